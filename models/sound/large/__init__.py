@@ -1,0 +1,1 @@
+"""The full-size sound networks, of the `paper` and `diff-foley` presets."""

@@ -1,0 +1,128 @@
+"""Training the UNet with its mixer (equation 10), and the alignment classifier. Both learn on noised latents."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ...engines.schedule import LAST_TIME, Schedule
+from ...models.sound.layers import unit_length
+from ...models.sound.networks import AlignmentClassifier
+from ...models.sound.unet import UNet
+from ...runtime.sound.spectra import Floats
+from ...runtime.sound.tokens import Tokeniser
+from ..loop import Phase
+from .clips import Crop
+from .features import FeatureBank
+from .lesson import Lesson
+from .wordings import paraphrase, wording_of_no_sound
+
+_EDGE_WINDOWS = (32, 64, 64, 64, 128)
+_BATCH_STEPS = {True: 2048, False: 256}
+"""For `edge`, and for the full size."""
+_FITTED_CROPS = 1000
+_VIDEO_SHARE = 0.3
+_FEATURE_BLUR = 0.6
+"""The most noise that is added to features, against their own length: new videos and wordings give less sure ones."""
+
+
+def unet_phase(lesson: Lesson, tokeniser: Tokeniser) -> Phase:
+    clips, preset, bank = lesson.clips, lesson.clips.preset, FeatureBank(lesson)
+    mixer, unet = lesson.networks["mixer"], lesson.networks["unet"]
+    # It halves the time on a CPU that has the instructions, and is far slower on any other.
+    in_bfloat16 = lesson.is_edge and torch.cpu._is_avx512_bf16_supported()
+    if isinstance(unet, UNet):
+        first = np.random.default_rng(0)
+        unet.variance.copy_(
+            _latents(lesson, [clips.crop(first, 128) for _ in range(_FITTED_CROPS)]).square().mean((0, 1)) + 1e-4
+        )
+
+    def example(generator: np.random.Generator, mel_frames: int, frames: int) -> tuple[Crop, Floats, str]:
+        """Either condition is sometimes left out, since guidance needs the UNet with each alone and with neither."""
+        unseen, draw = np.zeros((frames, preset.feature_width), np.float32), generator.random()
+        if clips.videos and generator.random() < _VIDEO_SHARE:
+            crop = clips.video_crop(generator, mel_frames)
+            worded = paraphrase(crop.caption, generator) if crop.caption else ""
+            text = worded if draw < 0.45 else wording_of_no_sound(generator) if draw < 0.6 else ""
+            return crop, bank.of(crop, frames, generator) if generator.random() > 0.1 else unseen, text
+        crop = clips.crop(generator, mel_frames)
+        if draw < 0.1 or not crop.caption:
+            return crop, unseen, ""
+        # A sound with no pictures of its own is shown others, so that a prompt is obeyed whatever the video.
+        is_shown_others = draw < 0.7 and clips.videos and not crop.clip.frames
+        return (
+            crop,
+            bank.unrelated(frames, generator) if is_shown_others else unseen,
+            paraphrase(crop.caption, generator),
+        )
+
+    def loss(generator: np.random.Generator) -> Tensor:
+        steps = int(generator.choice(_EDGE_WINDOWS)) if lesson.is_edge else preset.window_steps[1]
+        lengths, count = preset.window_lengths(steps), _BATCH_STEPS[lesson.is_edge] // steps
+        drawn = [example(generator, lengths["mel_frames"], lengths["video_frames"]) for _ in range(count)]
+        crops, videos, texts = zip(*drawn, strict=True)
+        with torch.no_grad():
+            text = lesson.networks["text_encoder"](*lesson.tokens(list(map(tokeniser, texts))))
+        context = mixer(_blurred(lesson, lesson.tensor(videos), generator), _blurred(lesson, text, generator))
+        noisy, time, noise, signal = _noised(lesson, _latents(lesson, crops), generator)
+        with torch.autocast("cpu", torch.bfloat16, enabled=in_bfloat16):
+            error = unet(noisy, time, context) - noise
+        # Over the signal's share, it is the error of the velocity, which gives the noisiest times their due.
+        return (error / signal if lesson.is_edge else error).square().mean()
+
+    rate, by_muon = (3e-3, [unet]) if lesson.is_edge else (1e-4, [])
+    dtype = torch.bfloat16 if in_bfloat16 else torch.float32
+    return Phase("UNet", lesson.steps, [(unet, rate), (mixer, rate)], loss, 0.05, by_muon=by_muon, muon_dtype=dtype)
+
+
+def alignment_phase(lesson: Lesson) -> Phase:
+    """Half of the pairs belong together. The others have the pictures of another moment, or of another video."""
+    clips, preset, bank, classifier = (
+        lesson.clips,
+        lesson.clips.preset,
+        FeatureBank(lesson),
+        lesson.networks["alignment"],
+    )
+    assert isinstance(classifier, AlignmentClassifier)
+    lengths, count = preset.window_lengths(64), 16 if lesson.is_edge else 2
+
+    def loss(generator: np.random.Generator) -> Tensor:
+        crops = [clips.video_crop(generator, lengths["mel_frames"]) for _ in range(count)]
+        own = [bank.of(crop, lengths["video_frames"], generator) for crop in crops]
+        strays = [
+            clips.video_crop(generator, lengths["mel_frames"], crop.clip if index % 2 else None)
+            for index, crop in enumerate(crops)
+        ]
+        others = [bank.of(crop, lengths["video_frames"], generator) for crop in strays]
+        noisy, time, _, _ = _noised(lesson, _latents(lesson, crops).repeat(2, 1, 1), generator)
+        logits = classifier.logit(noisy, time, _blurred(lesson, lesson.tensor(own + others), generator))
+        return functional.binary_cross_entropy_with_logits(logits, lesson.tensor([1.0] * count + [0.0] * count))
+
+    return Phase("alignment", lesson.steps, [(classifier, 3e-3 if lesson.is_edge else 1e-4)], loss, 0.1)
+
+
+@torch.no_grad()
+def _latents(lesson: Lesson, crops: Sequence[Crop]) -> Tensor:
+    return lesson.networks["mel_encoder"](lesson.tensor([crop.mel for crop in crops]))
+
+
+def _noised(lesson: Lesson, latents: Tensor, generator: np.random.Generator) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Return the noisy latents, their times, the noise, and the signal's amplitude."""
+    schedule, spread_out = (
+        Schedule(lesson.clips.preset.schedule),
+        (generator.permutation(len(latents)) + generator.random()),
+    )
+    # What a sound is and when it starts are settled at the noisy end, so `edge` spends more there.
+    times = LAST_TIME * (spread_out / len(latents)) ** (0.7 if lesson.is_edge else 1)
+    signal, spread = lesson.tensor(list(map(schedule.levels, times))).T[..., None, None]
+    noise = lesson.noise(latents, generator)
+    return signal * latents + spread * noise, lesson.tensor(times), noise, signal
+
+
+def _blurred(lesson: Lesson, features: Tensor, generator: np.random.Generator) -> Tensor:
+    """Zeros stay zeros."""
+    strength = lesson.tensor(generator.uniform(0, _FEATURE_BLUR, [len(features)] + [1] * (features.ndim - 1)))
+    noise = strength * lesson.noise(features, generator) / features.shape[-1] ** 0.5
+    return unit_length(features + noise * features.norm(dim=-1, keepdim=True))
