@@ -1,0 +1,69 @@
+"""What each measurement of sound is given."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from ...engines.backend import Backend
+from ...engines.runner import Runner
+from ...engines.sound import SAMPLE_RATE_HZ
+from ...engines.stages import Stage
+from ...runtime import Foley, SoundSettings
+from ...runtime.media.audio import read_audio
+from ...runtime.media.clips import ClipFile
+from ...runtime.sound.spectra import Floats
+from .judging import SoundJudge
+
+CLIP_S = 4.0
+LONGEST_CLIP_S = 5.0
+
+
+class LoadedOnce(Backend):
+    """Another backend, whose stages are shared by the hundreds of generators that a measurement makes."""
+
+    def __init__(self, backend: Backend) -> None:
+        self.name, self.bundle, self.precision = backend.name, backend.bundle, backend.precision
+        self._load = cache(backend.runner)
+
+    def load(self, stage: Stage) -> Runner:
+        return self._load(stage)
+
+    runner = load
+
+
+@dataclass(frozen=True)
+class Trial:
+    backend: Backend
+    settings: SoundSettings
+    judge: SoundJudge
+    sounds: Sequence[ClipFile]
+    """The clips with no pictures."""
+    videos: Sequence[ClipFile]
+    per_class: int
+    progress: Callable[[str, int, int], None]
+    examples: dict[str, tuple[Floats, Floats]] = field(default_factory=dict)
+    """A real and a generated waveform under each title, for the picture."""
+
+    def foley(self, **changes: Any) -> Foley:
+        return Foley(replace(self.settings, **changes), backend=self.backend)
+
+    def by_class(self) -> dict[str, list[ClipFile]]:
+        """Evenly spread over each class's clips, since neighbours tend to be cut from one recording."""
+        groups: dict[str, list[ClipFile]] = {}
+        for clip in self.sounds:
+            groups.setdefault(clip.caption, []).append(clip)
+        counts = {name: min(self.per_class, len(clips)) for name, clips in groups.items()}
+        return {
+            name: [clips[turn * len(clips) // counts[name]] for turn in range(counts[name])]
+            for name, clips in groups.items()
+        }
+
+
+def real_sound(clip: ClipFile, longest_s: float = LONGEST_CLIP_S) -> Floats:
+    waveform = read_audio(clip.path)
+    assert waveform is not None
+    waveform = waveform[: round(longest_s * SAMPLE_RATE_HZ)]
+    return np.pad(waveform, (0, max(0, 1024 - len(waveform))))

@@ -1,0 +1,52 @@
+"""`foley`."""
+
+import time
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ..engines.backend import DEFAULT_BACKEND
+from ..runtime import Foley, Sound, SoundSettings
+from ..runtime.media.video import video_duration_s
+from .console import Status, peak_memory_mb, say, show, show_json
+from .options import BackendOption, BundleOption, JsonOption, PrecisionOption
+from .sound_options import PromptOption, RefineOption, refined, with_sound_settings
+
+_FAINT_PEAK = 0.02
+
+
+@with_sound_settings
+def foley(
+    video: Annotated[Path, typer.Argument(metavar="VIDEO", help="Any video file. Its own sound is not used.")],
+    out: Annotated[Path, typer.Option(help="A .wav, or the video with the new sound: .mp4, .mov or .mkv.")],
+    prompt: PromptOption = None,
+    refine: RefineOption = None,
+    settings: SoundSettings | None = None,
+    bundle: BundleOption = None,
+    backend: BackendOption = DEFAULT_BACKEND,
+    precision: PrecisionOption = "auto",
+    json: JsonOption = False,
+) -> None:
+    """Generate sound for a video, from its pictures and a line of text."""
+    total_s = video_duration_s(video) if video.is_file() else None
+    prompt = refined(prompt, refine)
+    with Foley(settings, bundle=bundle, backend=backend, precision=precision) as generator, Status() as status:
+
+        def progress(sound: Sound) -> None:
+            done_s = sound.time_s + len(sound.samples) / sound.sample_rate_hz
+            status.update("Generating seconds of sound", round(done_s), round(total_s or 0) or None)
+
+        began_s = time.perf_counter()
+        generator.write(video, out, prompt, on_sound=progress)
+        report: dict[str, Any] = {**generator.report(), "total_s": round(time.perf_counter() - began_s, 3)}
+    if report["peak"] < _FAINT_PEAK:
+        say("Warning: the sound is faint, since these weights saw little to hear in the video. Give a --prompt.")
+    if json:
+        show_json({"out": out, **report, "peak_memory_mb": peak_memory_mb()})
+        return
+    texts = f"the text {report['prompts'][-1]!r}" if report["prompts"] else "no text"
+    show(
+        f"Wrote {out}: {report['seconds']:.2f} s of generated sound, from the video and {texts}, "
+        f"in {report['total_s']:.1f} s on {report['backend']} {report['precision']}."
+    )
