@@ -1,0 +1,171 @@
+"""SigMF recordings: a .sigmf-data file with its .sigmf-meta, or a .sigmf archive of the two."""
+
+import json
+import os
+import re
+import tarfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from ...engines.errors import SemlinkError
+from ...engines.files import scratch_folder, staged
+from ..media.sinks import check_writable
+from .channel import checked_symbols
+
+Samples = NDArray[np.complex64]
+
+_ARCHIVE, _DATA, _META = ".sigmf", ".sigmf-data", ".sigmf-meta"
+_VERSION = "1.2.0"
+_CHUNK_SAMPLES = 2**17
+_LARGEST_META_BYTES = 2**28
+
+
+def is_sigmf(link: str | os.PathLike[str]) -> bool:
+    return os.fspath(link).lower().endswith((_ARCHIVE, _DATA, _META)) and "://" not in os.fspath(link)
+
+
+class _Global(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+    datatype: str = Field(alias="core:datatype")
+    channels: int = Field(1, alias="core:num_channels")
+
+
+class _Metadata(BaseModel):
+    about: _Global = Field(alias="global")
+    captures: list[dict[str, Any]] = []
+    annotations: list[dict[str, Any]] = []
+
+
+@dataclass(frozen=True)
+class Recording:
+    name: str
+    metadata: dict[str, Any]
+    has_gains: bool
+    """Whether a second channel holds the gain of each symbol."""
+    samples: int
+    _file: IO[bytes]
+    _component: np.dtype[Any]
+
+    def chunks(self) -> Iterator[tuple[Samples, Samples | None]]:
+        """Symbols and their gains, from the start."""
+        self._file.seek(0)
+        component, channels = self._component, 1 + self.has_gains
+        full_scale = 1 if component.kind == "f" else 2 ** (8 * component.itemsize - 1)
+        middle = full_scale - 0.5 if component.kind == "u" else 0
+        for start in range(0, self.samples, _CHUNK_SAMPLES):
+            data = self._file.read(min(_CHUNK_SAMPLES, self.samples - start) * channels * 2 * component.itemsize)
+            with np.errstate(invalid="ignore"):
+                values = (np.frombuffer(data, component).astype(np.float64) - middle) / full_scale
+            samples = checked_symbols(values.view(np.complex128), f"samples in {self.name}").reshape(-1, channels)
+            yield samples[:, 0], samples[:, 1] if self.has_gains else None
+
+
+@contextmanager
+def open_recording(link: str | os.PathLike[str]) -> Iterator[Recording]:
+    path = _checked_name(link)
+    if not path.is_file():
+        raise SemlinkError(f"There is no recording at {path}.")
+    with ExitStack() as stack:
+        if path.suffix.lower() != _ARCHIVE:
+            for needed in (pair := _pair(path)):
+                if not needed.is_file():
+                    raise SemlinkError(f"{needed} is missing. A SigMF recording is a {_DATA} and a {_META} file.")
+            data, meta = (stack.enter_context(each.open("rb")) for each in pair)
+            yield _recording(str(path), data, meta)
+            return
+        try:
+            archive = stack.enter_context(tarfile.open(path, "r:"))
+            found = [[m for m in archive if m.isfile() and _is_named(m.name, end)] for end in (_DATA, _META)]
+        except tarfile.TarError as error:
+            raise SemlinkError(f"{path} is not a whole SigMF archive, which is an uncompressed tar file.") from error
+        if list(map(len, found)) != [1, 1]:
+            raise SemlinkError(f"{path} must hold exactly one recording. Unpack it, and name a {_DATA} file.")
+        packed_data, packed_meta = (archive.extractfile(members[0]) for members in found)
+        assert packed_data
+        assert packed_meta
+        yield _recording(str(path), packed_data, packed_meta)
+
+
+@contextmanager
+def write_recording(
+    link: str | os.PathLike[str], metadata: dict[str, Any]
+) -> Iterator[Callable[[Samples, Samples | None], None]]:
+    """Yield a function that appends symbols and their gains. `metadata` is read at the end, when the files appear."""
+    path = _checked_name(link)
+    is_archive = path.suffix.lower() == _ARCHIVE
+    for target in (path,) if is_archive else _pair(path):
+        check_writable(target)
+        if target.exists() and not target.is_file():
+            raise SemlinkError(f"{target} exists, and is not a file. Choose another name.")
+    channels: set[int] = set()
+    with scratch_folder(path) as scratch:
+        data, meta = scratch / (path.stem + _DATA), scratch / (path.stem + _META)
+        with data.open("wb") as file:
+
+            def write(symbols: Samples, gains: Samples | None) -> None:
+                columns = [symbols] if gains is None else [symbols, gains]
+                channels.add(len(columns))
+                file.write(np.stack(columns, 1).astype("<c8").tobytes())
+
+            yield write
+        if not channels:
+            return
+        layout = {"core:datatype": "cf32_le", "core:version": _VERSION, "core:num_channels": max(channels)}
+        about = {name: value for name, value in metadata["global"].items() if name != "core:sha512"}
+        meta.write_text(json.dumps({**metadata, "global": about | layout}, indent=1) + "\n")
+        if is_archive:
+            with staged(path) as packed, tarfile.open(packed, "w", format=tarfile.PAX_FORMAT) as archive:
+                archive.add(scratch, path.stem)
+        else:
+            for made, target in zip((data, meta), _pair(path), strict=True):
+                with staged(target) as beside:
+                    made.replace(beside)
+
+
+def _checked_name(link: str | os.PathLike[str]) -> Path:
+    if not is_sigmf(link):
+        raise SemlinkError(
+            f"{os.fspath(link)} is not a link for symbols. Name a file that ends in {_DATA} or {_ARCHIVE}."
+        )
+    return Path(link)
+
+
+def _pair(path: Path) -> tuple[Path, ...]:
+    """The data's file and the metadata's, in the letter case of the one that was named."""
+    ends = (end.upper() if path.suffix.isupper() else end for end in (_DATA, _META))
+    return tuple(path if path.suffix.lower() == end.lower() else path.with_suffix(end) for end in ends)
+
+
+def _is_named(member: str, end: str) -> bool:
+    """macOS adds a `._` twin of each file to an archive."""
+    return member.lower().endswith(end) and not Path(member).name.startswith("._")
+
+
+def _recording(name: str, data: IO[bytes], meta: IO[bytes]) -> Recording:
+    try:
+        parsed = _Metadata.model_validate(json.loads(meta.read(_LARGEST_META_BYTES)))
+    except (ValueError, RecursionError, ValidationError) as error:
+        raise SemlinkError(f"The metadata of {name} is not SigMF's JSON, with a global core:datatype.") from error
+    about, metadata = parsed.about, parsed.model_dump(by_alias=True)
+    found = re.fullmatch(r"c(?:([iu]8)(?:_[lb]e)?|(f32|f64|[iu]16|[iu]32)_([lb])e)", about.datatype.strip().lower())
+    if not found:
+        raise SemlinkError(f"{name} has the datatype {about.datatype!r}. Symbols need a complex one, such as cf32_le.")
+    if about.channels not in (1, 2):
+        raise SemlinkError(
+            f"{name} has {about.channels} channels. Give one of symbols, and at most one of their gains."
+        )
+    wrapping = [metadata["global"].get("core:trailing_bytes"), *(c.get("core:header_bytes") for c in parsed.captures)]
+    if any(wrapping):
+        raise SemlinkError(f"{name} has other bytes among its samples. Save it as a plain SigMF recording.")
+    kind = found[1] or found[2]
+    component = np.dtype(f"{'>' if found[3] == 'b' else '<'}{kind[0]}{int(kind[1:]) // 8}")
+    samples = data.seek(0, os.SEEK_END) // (2 * component.itemsize * about.channels)
+    return Recording(name, metadata, about.channels == 2, samples, data, component)
