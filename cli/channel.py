@@ -1,0 +1,129 @@
+"""`channel`."""
+
+import math
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..engines.errors import SemlinkError
+from ..runtime.link.ends import is_udp
+from ..runtime.link.impairment import ChannelCounts, Impairments
+from ..runtime.link.relay import Capacities, relay_recording, relay_udp
+from ..runtime.radio.sigmf import is_sigmf
+from . import radio
+from .console import Status, say, show, show_json, stopped_by_signal
+from .keys import require_loopback
+from .link import check_idle_timeout
+from .options import JsonOption, parse_bitrate
+
+_STATUS_PACKETS = 50
+
+
+def channel(
+    link: Annotated[
+        str, typer.Argument(metavar="LINK", help="udp://HOST:PORT to listen on, FILE.sem, or FILE.sigmf-data.")
+    ],
+    to: Annotated[str, typer.Option(metavar="LINK", help="A link of the same kind.")],
+    loss: Annotated[float, typer.Option(help="The share of packets to lose, such as 0.1.")] = 0.0,
+    burst: Annotated[int, typer.Option(help="Lose this many in a row.")] = 1,
+    varied: Annotated[bool, typer.Option("--varied", help="Make --burst the mean length of a burst.")] = False,
+    duplicate: Annotated[float, typer.Option(help="The share to deliver twice.")] = 0.0,
+    reorder: Annotated[float, typer.Option(help="The share to hold back by --reorder-ms.")] = 0.0,
+    reorder_ms: float = 10.0,
+    delay_ms: Annotated[float, typer.Option(help="In each direction.")] = 0.0,
+    jitter_ms: Annotated[float, typer.Option(help="A further delay, from none to this. It keeps the order.")] = 0.0,
+    capacity: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="RATE[@SECONDS]", help="Bits a second, from that long after the first packet. Repeatable."
+        ),
+    ] = None,
+    queue_ms: Annotated[float, typer.Option(help="Drop what would wait longer than this for the capacity.")] = 500.0,
+    one_way: Annotated[bool, typer.Option("--one-way", help="Pass nothing back.")] = False,
+    snr: Annotated[float | None, typer.Option(metavar="DB", help="For symbols, the signal-to-noise ratio.")] = None,
+    model: Annotated[
+        str | None, typer.Option("--model", "--fading", help="For symbols, awgn (default) or rayleigh.")
+    ] = None,
+    seed: int = 0,
+    idle_timeout: Annotated[float, typer.Option(metavar="SECONDS", help="Stop after this long idle.")] = math.inf,
+    insecure: Annotated[bool, typer.Option("--insecure", help="Listen beyond loopback.")] = False,
+    json: JsonOption = False,
+) -> None:
+    """Pass a link through a bad network, or symbols through noise, the same for the same seed."""
+    if is_sigmf(link) or is_sigmf(to) or snr is not None or model:
+        radio.refuse(loss=loss > 0, burst=burst > 1, varied=varied, duplicate=duplicate > 0, reorder=reorder > 0)
+        radio.refuse(delay_ms=delay_ms > 0, jitter_ms=jitter_ms > 0, capacity=capacity or None)
+        radio.channel(link, to, snr, model, seed, json)
+        return
+    if is_udp(link) != is_udp(to):
+        raise SemlinkError("A channel joins two UDP links, or two recordings. `receive --record` records a UDP link.")
+    if not insecure:
+        require_loopback(link, "A relay checks nothing. Add --insecure to allow that.")
+    check_idle_timeout(idle_timeout)
+    impairments = Impairments(
+        loss=loss,
+        burst=burst,
+        varied_bursts=varied,
+        duplicate=duplicate,
+        reorder=reorder,
+        reorder_s=reorder_ms / 1e3,
+        delay_s=delay_ms / 1e3,
+        jitter_s=jitter_ms / 1e3,
+        queue_s=queue_ms / 1e3,
+    )
+    capacities = parse_capacities(capacity or [])
+
+    def on_counts(counts: ChannelCounts) -> None:
+        if counts.packets % _STATUS_PACKETS == 0:
+            status.update(_summary(counts))
+
+    def finish(counts: ChannelCounts) -> None:
+        show_json(asdict(counts)) if json else show(_summary(counts))
+
+    if not is_udp(link):
+        with Status() as status:
+            counts = relay_recording(
+                Path(link), Path(to), impairments, seed=seed, capacities=capacities, on_counts=on_counts
+            )
+        finish(counts)
+        return
+    with stopped_by_signal() as stop:
+        with Status() as status:
+            counts = relay_udp(
+                link,
+                to,
+                impairments,
+                seed=seed,
+                capacities=capacities,
+                one_way=one_way,
+                idle_timeout_s=idle_timeout,
+                stop=stop,
+                on_listening=lambda address: say(f"Listening on {address}"),
+                on_counts=on_counts,
+            )
+        finish(counts)
+
+
+def parse_capacities(texts: list[str]) -> Capacities:
+    capacities = []
+    for text in texts:
+        rate, _, start = text.partition("@")
+        try:
+            start_s, rate_bps = float(start.strip().removesuffix("s") or 0), parse_bitrate(rate)
+            if not (start_s >= 0 and rate_bps > 0):
+                raise ValueError
+        except ValueError:
+            raise SemlinkError(
+                f"A capacity is a rate above 0, such as 4M, or 2M@10 from 10 s on; got {text!r}."
+            ) from None
+        capacities.append((start_s, rate_bps))
+    return sorted(capacities)
+
+
+def _summary(counts: ChannelCounts) -> str:
+    return (
+        f"{counts.packets} packets: {counts.lost} lost, {counts.overflowed} dropped by the queue, "
+        f"{counts.duplicated} duplicated, {counts.reordered} reordered."
+    )

@@ -1,0 +1,36 @@
+"""The link's clock, and capture times to the times of an output file, which start at zero and only move forwards."""
+
+import time
+
+_SHORTEST_FRAME_S, _FIRST_INTERVAL_S = 0.001, 0.1
+_LONGEST_FRAME_S = 6 * 3600.0
+"""An MP4 can hold little more."""
+_WALL_AHEAD_S = time.time() - time.monotonic()
+
+
+def steady_time_s() -> float:
+    """The wall clock as it stood at the start, run on without ever being set."""
+    return time.monotonic() + _WALL_AHEAD_S
+
+
+class OutputClock:
+    def __init__(self) -> None:
+        self.has_started = False
+        self.last_s, self.interval_s = 0.0, _FIRST_INTERVAL_S
+        """The latest frame's time, and how long it is taken to last."""
+        self._start_s = 0.0
+
+    def tick(self, time_s: float) -> float:
+        """Take the next frame's capture time, and return its time in the output."""
+        if not self.has_started:
+            self.has_started, self._start_s = True, time_s
+            return self.last_s
+        if not _SHORTEST_FRAME_S / 2 <= self.output_s(time_s) - self.last_s <= _LONGEST_FRAME_S:
+            # The transmitter's clock has started again, or has been set.
+            self._start_s = time_s - self.last_s - self.interval_s
+        self.interval_s = max(_SHORTEST_FRAME_S, self.output_s(time_s) - self.last_s)
+        self.last_s += self.interval_s
+        return self.last_s
+
+    def output_s(self, time_s: float) -> float:
+        return time_s - self._start_s

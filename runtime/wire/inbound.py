@@ -1,0 +1,164 @@
+"""The receiver's end of a live link: opening datagrams, and reporting on them. It owns no socket or clock."""
+
+import math
+from collections import OrderedDict, deque
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+from .control import (
+    CONTROL_MAGIC,
+    MAX_ARRIVALS,
+    TOKEN_BYTES,
+    Answer,
+    Report,
+    control_bytes,
+    packet_mark,
+    packet_stream_id,
+    parse_control,
+    report_size_bytes,
+)
+from .offset import ClockOffset, OffsetEstimator
+from .packets import BadPacketError, is_intact
+from .sealing import SEAL_BYTES, SEALED_MAGIC, Direction, Opener, ReplayedError, Sealer, Session
+
+REPORT_INTERVAL_S = 0.05
+REPORT_SHARE = 0.5
+"""A report is at most this share of the bytes that it is about, so a forged source address gains nothing."""
+MAX_PEERS = 16
+MAX_HELD_PACKETS = 1024
+_ANSWER_INTERVAL_S = 1.0
+_HOLD_S = 1.0
+
+
+@dataclass
+class _Peer:
+    arrivals: deque[tuple[bytes, float]] = field(default_factory=lambda: deque(maxlen=MAX_ARRIVALS))
+    unreported_bytes: int = 0
+    reports: int = 0
+    reported_s: float = -math.inf
+    answered_s: float = -math.inf
+    clock: OffsetEstimator = field(default_factory=OffsetEstimator)
+
+
+@dataclass
+class Refusals:
+    """Counts of datagrams that were not passed on."""
+
+    malformed: int = 0
+    unsealed: int = 0
+    """Whole packets with no seal, at a receiver with a key."""
+    unopened: int = 0
+    """Sealed ones that this receiver's key, or its lack of one, does not open."""
+    unanswered: int = 0
+    """Genuine, but from a transmitter that never showed that it is running now."""
+    replayed: int = 0
+
+    @property
+    def rejected(self) -> int:
+        return self.malformed + self.unsealed + self.unopened + self.unanswered
+
+
+class Inbound:
+    """`session_id` must be fresh random bytes.
+
+    With a key, once any transmitter has answered a report, or from the start with `two_way`, packets pass only from
+    those that have. A recording of an earlier run cannot answer.
+    """
+
+    def __init__(self, session_id: bytes, key: bytes | None = None, *, two_way: bool = False) -> None:
+        self.refusals = Refusals()
+        self.overhead_bytes = 0
+        """Of seals and answers."""
+        self.offsets: dict[int, ClockOffset] = {}
+        """By stream id. It is replaced whole, so any thread may read it."""
+        self._token, self._needs_answer = session_id[:TOKEN_BYTES], two_way
+        self._opener = Opener(key, Direction.FORWARD) if key else None
+        self._sealer = Sealer(key, Direction.BACK, session_id) if key else None
+        self._seal_bytes = SEAL_BYTES if key else 0
+        self._peers: OrderedDict[tuple[Hashable, Session | None, int], _Peer] = OrderedDict()
+        self._held: deque[tuple[float, Session, bytes]] = deque()
+
+    @property
+    def deadline_s(self) -> float:
+        """When to call `reports`, if no datagram comes before."""
+        return min(map(self._due_s, self._peers.values()), default=math.inf)
+
+    def push(self, datagram: bytes, source: Hashable, now_s: float) -> list[bytes]:
+        """Return the packets that this datagram brings, or frees."""
+        self.drop_held(now_s - _HOLD_S)
+        try:
+            session, data = self._opener.open(datagram) if self._opener else (None, datagram)
+            if data.startswith(CONTROL_MAGIC):
+                return self._take_answer(parse_control(data), source, session, len(datagram), now_s)
+            if not is_intact(data):
+                raise BadPacketError("This is not a packet.")
+        except ReplayedError:
+            self.refusals.replayed += 1
+            return []
+        except BadPacketError:
+            self._refuse(datagram)
+            return []
+        peer = self._peer((source, session, packet_stream_id(data)))
+        peer.arrivals.append((packet_mark(data), now_s))
+        peer.unreported_bytes += len(datagram)
+        if session and self._needs_answer and not session.has_answered:
+            self._held.append((now_s, session, data))
+            return []
+        self.overhead_bytes += self._seal_bytes
+        return [data]
+
+    def reports(self, now_s: float) -> list[tuple[bytes, Hashable]]:
+        """Return the datagrams that are due, each with where to send it."""
+        due = []
+        for (source, _, stream_id), peer in self._peers.items():
+            if self._due_s(peer) <= now_s:
+                wants_answer = now_s - peer.answered_s >= _ANSWER_INTERVAL_S
+                report = Report(self._token, stream_id, peer.reports, now_s, wants_answer, tuple(peer.arrivals))
+                data = control_bytes(report)
+                due.append((self._sealer.seal(data) if self._sealer else data, source))
+                peer.arrivals.clear()
+                peer.unreported_bytes, peer.reports, peer.reported_s = 0, peer.reports + 1, now_s
+        return due
+
+    def drop_held(self, before_s: float = math.inf) -> None:
+        while self._held and (self._held[0][0] < before_s or len(self._held) >= MAX_HELD_PACKETS):
+            self._held.popleft()
+            self.refusals.unanswered += 1
+
+    def _due_s(self, peer: _Peer) -> float:
+        if report_size_bytes(len(peer.arrivals)) + self._seal_bytes > REPORT_SHARE * peer.unreported_bytes:
+            return math.inf
+        return -math.inf if len(peer.arrivals) == MAX_ARRIVALS else peer.reported_s + REPORT_INTERVAL_S
+
+    def _peer(self, name: tuple[Hashable, Session | None, int]) -> _Peer:
+        if name not in self._peers:
+            self._peers[name] = _Peer()
+        self._peers.move_to_end(name)
+        if len(self._peers) > MAX_PEERS:
+            self._peers.popitem(last=False)
+        return self._peers[name]
+
+    def _take_answer(
+        self, answer: Report | Answer, source: Hashable, session: Session | None, size_bytes: int, now_s: float
+    ) -> list[bytes]:
+        peer = self._peers.get((source, session, answer.stream_id))
+        if not (isinstance(answer, Answer) and answer.token == self._token and peer):
+            self.refusals.malformed += 1
+            return []
+        peer.answered_s = now_s
+        peer.clock.push(answer, now_s)
+        self.offsets = {name[2]: each.clock.offset for name, each in self._peers.items() if each.clock.offset}
+        if session:
+            session.has_answered = self._needs_answer = True
+        freed = [packet for _, sender, packet in self._held if sender is session]
+        self._held = deque(held for held in self._held if held[1] is not session)
+        self.overhead_bytes += size_bytes + self._seal_bytes * len(freed)
+        return freed
+
+    def _refuse(self, datagram: bytes) -> None:
+        if datagram.startswith(SEALED_MAGIC) and len(datagram) >= SEAL_BYTES:
+            self.refusals.unopened += 1
+        elif self._opener and is_intact(datagram):
+            self.refusals.unsealed += 1
+        else:
+            self.refusals.malformed += 1

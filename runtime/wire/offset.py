@@ -1,0 +1,35 @@
+"""How far the transmitter's clock is from the receiver's, from reports and their answers, as NTP finds it."""
+
+from collections import deque
+from dataclasses import dataclass
+
+from .control import Answer
+
+_SAMPLES = 16
+_DRIFT = 2e-4
+"""How fast two crystals, each within 100 parts a million, may part."""
+
+
+@dataclass(frozen=True)
+class ClockOffset:
+    ahead_s: float
+    """Of the transmitter's clock."""
+    uncertainty_s: float
+    """The truth is within this, however unequal the two directions' delays are."""
+    origin_s: float
+    """When the stream's capture times were 0, on the receiver's clock."""
+
+
+class OffsetEstimator:
+    def __init__(self) -> None:
+        self.offset: ClockOffset | None = None
+        self._samples: deque[tuple[float, float, float]] = deque(maxlen=_SAMPLES)
+
+    def push(self, answer: Answer, now_s: float) -> None:
+        """The quickest recent exchange counts, since a queue in one direction skews the others."""
+        out_s, back_s = answer.heard_s - answer.asked_s, now_s - answer.sent_s
+        self._samples.append((now_s, (out_s - back_s) / 2, abs(out_s + back_s) / 2))
+        uncertainty_s, ahead_s = min(
+            (half_trip_s + _DRIFT * (now_s - then_s), ahead_s) for then_s, ahead_s, half_trip_s in self._samples
+        )
+        self.offset = ClockOffset(ahead_s, uncertainty_s, answer.origin_s - ahead_s)

@@ -1,0 +1,99 @@
+"""Authenticated encryption of datagrams, with replay protection. docs/network.md gives the layout."""
+
+from collections import OrderedDict
+from dataclasses import dataclass
+from enum import Enum
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+
+from ...engines.errors import SemlinkError
+from .packets import MAX_PACKET_BYTES, BadPacketError
+
+KEY_BYTES = 32
+SESSION_BYTES = 12
+SEALED_MAGIC = b"SE"
+_COUNTER_BYTES, _NONCE_BYTES, _TAG_BYTES = 6, 12, 16
+_COUNTER_START = len(SEALED_MAGIC) + SESSION_BYTES
+_HEADER_BYTES = _COUNTER_START + _COUNTER_BYTES
+SEAL_BYTES = _HEADER_BYTES + _TAG_BYTES
+REPLAY_WINDOW = 4096
+MAX_SESSIONS = 1024
+
+
+class Direction(Enum):
+    """Each has its own keys, so that no datagram can be reflected to its sender."""
+
+    FORWARD = b"semlink 1 forward"
+    BACK = b"semlink 1 back"
+    STORED = b"semlink 1 stored"
+
+
+class ReplayedError(SemlinkError):
+    """The datagram is genuine, but it has been seen before or is too old to tell."""
+
+
+def _cipher(key: bytes, direction: Direction, session_id: bytes) -> ChaCha20Poly1305:
+    return ChaCha20Poly1305(HKDF(SHA256(), KEY_BYTES, salt=session_id, info=direction.value).derive(key))
+
+
+def _nonce(header: bytes) -> bytes:
+    return header[_COUNTER_START:].ljust(_NONCE_BYTES, b"\0")
+
+
+class Sealer:
+    """`session_id` must be fresh random bytes. It gives the run its own key, so counting from 0 repeats no nonce."""
+
+    def __init__(self, key: bytes, direction: Direction, session_id: bytes) -> None:
+        self._start, self._cipher = SEALED_MAGIC + session_id, _cipher(key, direction, session_id)
+        self._counter = 0
+
+    def seal(self, data: bytes) -> bytes:
+        header = self._start + self._counter.to_bytes(_COUNTER_BYTES, "little")
+        self._counter += 1
+        return header + self._cipher.encrypt(_nonce(header), data, header)
+
+
+@dataclass(eq=False)
+class Session:
+    cipher: ChaCha20Poly1305
+    highest: int = -1
+    seen: int = 0
+    """A bit for each counter, from the highest downwards."""
+    has_answered: bool = False
+    """Whether it has shown that it is running now, and is no recording."""
+
+    def accept(self, counter: int) -> None:
+        if counter > self.highest:
+            shift = min(counter - self.highest, REPLAY_WINDOW)
+            self.highest, self.seen = counter, (self.seen << shift) & ((1 << REPLAY_WINDOW) - 1)
+        behind = self.highest - counter
+        if behind >= REPLAY_WINDOW or self.seen >> behind & 1:
+            raise ReplayedError("The datagram is a repeat.")
+        self.seen |= 1 << behind
+
+
+class Opener:
+    """It keeps nothing of a datagram that fails its tag."""
+
+    def __init__(self, key: bytes, direction: Direction) -> None:
+        self._key, self._direction = key, direction
+        self._sessions: OrderedDict[bytes, Session] = OrderedDict()
+
+    def open(self, datagram: bytes) -> tuple[Session, bytes]:
+        if not (SEAL_BYTES <= len(datagram) <= MAX_PACKET_BYTES and datagram.startswith(SEALED_MAGIC)):
+            raise BadPacketError("The datagram is not sealed.")
+        header, session_id = datagram[:_HEADER_BYTES], datagram[len(SEALED_MAGIC) : _COUNTER_START]
+        session = self._sessions.get(session_id) or Session(_cipher(self._key, self._direction, session_id))
+        try:
+            data = session.cipher.decrypt(_nonce(header), datagram[_HEADER_BYTES:], header)
+        except InvalidTag:
+            raise BadPacketError("The datagram is forged or damaged, or was sealed with another key.") from None
+        session.accept(int.from_bytes(header[_COUNTER_START:], "little"))
+        self._sessions[session_id] = session
+        self._sessions.move_to_end(session_id)
+        if len(self._sessions) > MAX_SESSIONS:
+            self._sessions.popitem(last=False)
+        return session, data
