@@ -1,0 +1,79 @@
+"""Driving a peer to several sizes with few encodings: each one informs the next, and may be kept for later runs."""
+
+import hashlib
+import math
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import av
+import numpy as np
+import PIL
+
+from ...engines.errors import SemlinkError
+from ...engines.files import staged
+from ...runtime.frames import Image
+from ..peers import Peer
+
+_CLOSE_ENOUGH = 0.02
+"""In bytes. It is worth about 0.1 dB, and a finer search would take more encodings."""
+_MAX_TRIES = 8
+_RECIPE = 1
+"""To be raised when a peer's settings or the judge's input change, so that nothing older is read from a cache."""
+
+
+def fingerprint(images: Sequence[Image], *about: object) -> str:
+    digest = hashlib.sha256(repr((_RECIPE, about, [image.shape for image in images])).encode())
+    for image in images:
+        digest.update(np.ascontiguousarray(image).data)
+    return digest.hexdigest()[:32]
+
+
+class Search:
+    """One peer on one run of pictures. `about` is whatever else decides its output."""
+
+    def __init__(self, peer: Peer, images: Sequence[Image], fps: float, cache: Path | None, about: object) -> None:
+        self._peer, self._images, self._fps = peer, images, fps
+        self._raw_bytes = sum(image.size for image in images)
+        self._folder = cache and cache / "coded" / fingerprint(images, about, fps, av.__version__, PIL.__version__)
+        stored = sorted(self._folder.glob("at *.npz")) if self._folder else []
+        self._tried = {float(path.stem.removeprefix("at ")): _read_frames(path) for path in stored}
+
+    def frames_at(self, target_bytes: int, like: "Search | None" = None) -> Sequence[bytes]:
+        """The nearest to the target. `like`, a search with similar pictures or a similar peer, guides the tries."""
+        ratio, (finest, coarsest) = self._raw_bytes / target_bytes, self._peer.coarseness
+        for _ in range(_MAX_TRIES):
+            if self._tried and abs(self._miss(self._nearest(ratio), ratio)) < _CLOSE_ENOUGH:
+                break
+            setting = round(min(max(self.setting_for(ratio, like), finest), coarsest), 3)
+            if setting in self._tried:
+                break
+            self._code(setting)
+        return self._tried[self._nearest(ratio)]
+
+    def setting_for(self, ratio: float, like: "Search | None" = None) -> float:
+        """What is expected, corrected by how far that was off at the ratios that have been reached."""
+        expected = like.setting_for if like else self._peer.first_guess
+        reached = sorted((self._miss(setting, ratio), setting) for setting in self._tried)
+        errors = [setting - expected(ratio * math.exp(miss)) for miss, setting in reached]
+        return expected(ratio) + (float(np.interp(0, [miss for miss, _ in reached], errors)) if reached else 0.0)
+
+    def _nearest(self, ratio: float) -> float:
+        return min(self._tried, key=lambda setting: abs(self._miss(setting, ratio)))
+
+    def _miss(self, setting: float, ratio: float) -> float:
+        return math.log(self._raw_bytes / sum(map(len, self._tried[setting])) / ratio)
+
+    def _code(self, setting: float) -> None:
+        self._tried[setting] = frames = self._peer.code(self._images, self._fps, setting).video_frames
+        if self._folder:
+            with staged(self._folder / f"at {float(setting)}.npz") as scratch:
+                np.savez(scratch, *(np.frombuffer(frame, np.uint8) for frame in frames))
+
+
+def _read_frames(path: Path) -> Sequence[bytes]:
+    try:
+        with np.load(path) as arrays:
+            return [array.tobytes() for array in arrays.values()]
+    except (EOFError, ValueError, zipfile.BadZipFile) as error:
+        raise SemlinkError(f"{path} is damaged. Delete it: it is only a cache.") from error

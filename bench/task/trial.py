@@ -1,0 +1,147 @@
+"""How much detection survives each coder: every pair through each of them, before each judge."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import asdict, astuple, dataclass, field
+
+import numpy as np
+
+from ...runtime.objects import Finder, Object3D
+from ..ap import DIFFICULTIES, Objects
+from ..clips import Clip, Score, score, stacked, vehicle_boxes
+from .coders import LINK, SOURCE_CASE, Case, Coders, Delivery
+from .samples import Sample, busiest_frame
+from .scores import Scorer, Verdict
+from .sets import LabelledSet, right_labels
+
+SIZE_TOLERANCE = 0.03
+_MAX_SAMPLES = 3
+
+
+@dataclass(frozen=True)
+class Judge:
+    name: str
+    find: Finder
+    sure_score: float
+    """From this up, a finding counts car by car. AP uses them all."""
+    ratios: Collection[float] | None = None
+    """A slow judge may sit only at some."""
+
+    def sits_at(self, case: Case) -> bool:
+        return case == SOURCE_CASE or self.ratios is None or case[1] in self.ratios
+
+
+@dataclass(frozen=True)
+class TaskRow:
+    coder: str
+    asked_ratio: float
+    size_bytes: int
+    ratio: float
+    equal_bytes: bool
+    """False where a peer could not come near semlink's bytes."""
+    quality: Score | None
+    verdicts: dict[str, Verdict]
+
+    def as_json(self) -> dict[str, object]:
+        about = {"coder": self.coder, "asked_ratio": self.asked_ratio, "bytes": self.size_bytes, "ratio": self.ratio}
+        verdicts = {name: asdict(verdict) for name, verdict in self.verdicts.items()}
+        quality = self.quality and asdict(self.quality)
+        return {**about, "equal_bytes": self.equal_bytes, "quality": quality, "judges": verdicts}
+
+
+@dataclass(frozen=True, eq=False)
+class TaskResult:
+    folders: dict[str, int]
+    """Each with its count of pairs."""
+    cars: dict[str, int]
+    """The labels of each difficulty."""
+    iou: float
+    judges: Sequence[Judge]
+    rows: list[TaskRow]
+    samples: list[Sample]
+
+
+@dataclass
+class _Evidence:
+    size_bytes: int = 0
+    scores: list[Score] = field(default_factory=list)
+    findings: dict[str, list[list[Object3D]]] = field(default_factory=lambda: defaultdict(list))
+
+
+def run_trial(
+    sets: Sequence[LabelledSet],
+    coders: Coders,
+    judges: Sequence[Judge],
+    iou: float,
+    progress: Callable[[str, int, int], None] = lambda work, done, total: None,
+) -> TaskResult:
+    """The first judge's findings are the ones that the samples show."""
+    evidence, samples = {case: _Evidence() for case in coders.cases}, list[Sample]()
+    labels, right = [own for each in sets for own in each.labels], list[Objects | None]()
+    done, total = 0, len(labels) * len(coders.cases)
+    for each in sets:
+        shown = busiest_frame(each.labels)
+        samples.append(Sample(f"{each.folder}, frame {each.names[shown]}", each.labels[shown]))
+        for places, clip in each.runs():
+            own_labels = each.labels[places.start : places.stop]
+            right += map(right_labels, own_labels, clip.pairs)
+
+            def starting(case: Case, folder: object = each.folder) -> None:
+                progress(f"{folder}: {case_name(case)}", done, total)  # noqa: B023
+
+            for delivery in coders.deliver(clip, starting):
+                own = evidence[delivery.case]
+                _examine(delivery, clip, own_labels, judges, own)
+                if shown in places:
+                    left = np.vsplit(delivery.pictures[shown - places.start], 2)[0]
+                    samples[-1].keep(delivery.case, left, own.findings[judges[0].name][shown - places.stop])
+                done += len(places)
+    progress("Resampling the frames", done, total)
+    source = evidence[SOURCE_CASE]
+    scorers = {each.name: Scorer(labels, right, source.findings[each.name], iou, each.sure_score) for each in judges}
+    cars = [label for own in labels for label in own if label.kind == "car"]
+    return TaskResult(
+        {str(each.folder): len(each.names) for each in sets},
+        {name: sum(map(difficulty.admits, cars)) for name, difficulty in DIFFICULTIES.items()},
+        iou,
+        judges,
+        [_row(case, evidence, scorers) for case in coders.cases],
+        samples[:_MAX_SAMPLES],
+    )
+
+
+def case_name(case: Case) -> str:
+    return case[0] if case == SOURCE_CASE else f"{case[0]} at {case[1]:g}x"
+
+
+def _examine(
+    delivery: Delivery, clip: Clip, labels: Sequence[Objects], judges: Sequence[Judge], evidence: _Evidence
+) -> None:
+    evidence.size_bytes += delivery.size_bytes
+    for picture, pair, own in zip(delivery.pictures, clip.pairs, labels, strict=True):
+        if delivery.case != SOURCE_CASE:
+            evidence.scores.append(score([stacked(pair)], [picture], [vehicle_boxes(own)]))
+        for judge in judges:
+            if judge.sits_at(delivery.case):
+                # Copies, since a user's finder may draw on its views.
+                left, right = np.vsplit(picture.copy(), 2)
+                evidence.findings[judge.name].append(judge.find(left, right, pair.calibration))
+
+
+def _row(case: Case, evidence: dict[Case, _Evidence], scorers: dict[str, Scorer]) -> TaskRow:
+    own = evidence[case]
+    sent_bytes = evidence.get((LINK, case[1]), own).size_bytes
+    return TaskRow(
+        *case,
+        own.size_bytes,
+        evidence[SOURCE_CASE].size_bytes / own.size_bytes,
+        abs(own.size_bytes / sent_bytes - 1) <= SIZE_TOLERANCE,
+        _mean(own.scores) if own.scores else None,
+        {name: scorers[name].verdict(findings) for name, findings in own.findings.items()},
+    )
+
+
+def _mean(scores: Sequence[Score]) -> Score:
+    figures = np.array(list(map(astuple, scores)), float)
+    keys = figures[~np.isnan(figures[:, 2]), 2:]
+    return Score(*figures[:, :2].mean(0).tolist(), *(keys.mean(0).tolist() if len(keys) else (None, None)))

@@ -1,0 +1,92 @@
+"""What the two networks make of one view."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...engines.presets import MAX_CROPS
+from ...engines.runner import Runner
+from ..frames import Image
+from ..shrinking import shrunk
+from .crops import Boxes, crops_of, overlaps, windows_around
+from .proposals import proposals
+from .solids import Floats
+
+_LEAST_PROPOSAL = 0.25
+"""At half of this there are twice as many crops to describe, and hardly a car more among them."""
+_LEAST_SCORE = 0.15
+_PROPOSER_SAY = 0.4
+"""The power of its score in an object's. The describer's has the rest."""
+_SAME_OBJECT_OVERLAP = 0.55
+_SMALLEST_SIDE_PX = 2
+_LEAST_CONTRAST = 8
+
+
+@dataclass(frozen=True)
+class Descriptions:
+    """One row an object, the surest first."""
+
+    scores: Floats
+    kinds: NDArray[np.intp]
+    """Indices into `KINDS`."""
+    boxes: Boxes
+    centres_px: Floats
+    heights_px: Floats
+    """The height that each would show at its centre's depth."""
+    sizes_m: Floats
+    seen_at_rad: Floats
+
+
+def describe(runners: Mapping[str, Runner], view: Image) -> Descriptions | None:
+    """None where there is nothing."""
+    images, factor = shrunk(view)
+    cells = runners["proposer"]({"images": images})
+    boxes, proposed = proposals(cells["scores"][0], cells["edges_px"][0], factor, _LEAST_PROPOSAL, MAX_CROPS)
+    limits = np.tile(view.shape[1::-1], 2) - 1
+    boxes = np.clip(boxes, 0, limits)
+    textured = np.array([_has_texture(view, box) for box in boxes], bool)
+    if not textured.any():
+        return None
+    proposed, windows = proposed[textured], windows_around(boxes[textured])
+    said = runners["describer"]({"crops": crops_of(view, windows)})
+    middles, spans = windows[:, :2], windows[:, 2:]
+    boxes = np.clip(np.tile(middles, 2) + said["edges"] * np.tile(spans, 2), 0, limits)
+    presence = (1 + np.tanh(said["presence"][:, 0] / 2)) / 2
+    has_area = (boxes[:, 2:] - boxes[:, :2]).min(1) >= _SMALLEST_SIDE_PX
+    scores = proposed**_PROPOSER_SAY * presence ** (1 - _PROPOSER_SAY) * has_area
+    leaders, shares = _groups(boxes, scores)
+    if not leaders:
+        return None
+    heading = shares @ said["heading"]
+    axes_rad = np.arctan2(heading[:, 1], heading[:, 0]) / 2
+    faces_back = np.cos(axes_rad) * heading[:, 2] + np.sin(axes_rad) * heading[:, 3] < 0
+    return Descriptions(
+        scores[leaders],
+        (shares @ said["kinds"]).argmax(1),
+        shares @ boxes,
+        shares @ (middles + said["centre"][:, :2] * spans),
+        shares @ (np.exp(said["centre"][:, 2]) * spans[:, 1]),
+        np.exp(shares @ said["log_size_m"]),
+        axes_rad + np.pi * faces_back,
+    )
+
+
+def _groups(boxes: Boxes, scores: Floats) -> tuple[list[int], Floats]:
+    """Take the best box with all that agree with it, and repeat. Gives each group's best, and its members' shares."""
+    agree = (overlaps(boxes, boxes) >= _SAME_OBJECT_OVERLAP) | np.eye(len(boxes), dtype=bool)
+    leaders: list[int] = []
+    votes, left = np.zeros(agree.shape), scores.copy()
+    while left[leader := int(left.argmax())] > _LEAST_SCORE:
+        votes[leader] = left**2 * agree[leader]
+        left[agree[leader]] = 0
+        leaders.append(leader)
+    return leaders, votes[leaders] / votes[leaders].sum(1, keepdims=True)
+
+
+def _has_texture(view: Image, box: Boxes) -> bool:
+    """Both networks see black beyond the view, and can take that edge of a plain picture for a car's."""
+    x0, y0, x1, y1 = map(round, box.tolist())
+    greens = view[y0 : y1 + 1 : 2, x0 : x1 + 1 : 2, 1]
+    return int(greens.max()) - int(greens.min()) >= _LEAST_CONTRAST

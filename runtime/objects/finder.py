@@ -1,0 +1,93 @@
+"""The shipped finder: boxes, sizes and headings from the left view, and depths from both."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from ...engines.backend import DEFAULT_BACKEND, Backend, open_objects_backend
+from ...engines.errors import SemlinkError
+from ...engines.runner import Runner
+from ..end import LinkEnd
+from ..frames import Image, check_views
+from ..geometry import Calibration
+from .alignment import aligned_depths_m
+from .crops import KINDS, Boxes
+from .description import Descriptions, describe
+from .found import Object3D, wrapped
+from .solids import Solids, disparities_px
+
+_SMALLEST_BASELINE_M = 1e-3
+_NEAREST_M = 1.0
+_RESCALING = 0.4
+"""The power of the correction in depth by which sizes change too."""
+
+
+class StereoFinder(LinkEnd):
+    """Finds cars, vans, trucks, pedestrians and cyclists from pixels alone. It keeps nothing from pair to pair."""
+
+    def __init__(
+        self,
+        *,
+        bundle: str | os.PathLike[str] | None = None,
+        backend: str | Backend = DEFAULT_BACKEND,
+        precision: str = "auto",
+    ) -> None:
+        super().__init__(open_objects_backend(backend, bundle, precision), "receiver")
+
+    def __call__(self, left: Image, right: Image, calibration: Calibration | None = None) -> list[Object3D]:
+        """The surest first. They are only 2D where `why_only_2d` gives a reason."""
+        check_views(left, right)
+        if not isinstance(calibration, Calibration | None):
+            raise SemlinkError(f"calibration must be a Calibration; got {type(calibration).__name__}.")
+        with self._timed_frame():
+            return find_objects(self._runners, left, right, calibration)
+
+
+def why_only_2d(left: Image, right: Image, calibration: Calibration | None) -> str | None:
+    if right is left:
+        return "there is one camera alone, and depth needs two"
+    if calibration is None:
+        return "there is no calibration, which metres need"
+    if calibration.baseline_m < _SMALLEST_BASELINE_M:
+        return (
+            f"the calibration's baseline is {calibration.baseline_m:.3g} m, and the right camera must be to the right"
+        )
+    return None
+
+
+def find_objects(
+    runners: Mapping[str, Runner], left: Image, right: Image, calibration: Calibration | None
+) -> list[Object3D]:
+    described = describe(runners, left)
+    return placed(described, left, right, calibration) if described else []
+
+
+def placed(described: Descriptions, left: Image, right: Image, calibration: Calibration | None) -> list[Object3D]:
+    rows = list(
+        zip([KINDS[kind] for kind in described.kinds], described.scores.tolist(), described.boxes.tolist(), strict=True)
+    )
+    if calibration is None or why_only_2d(left, right, calibration):
+        return [Object3D(*row) for row in rows]
+    guesses_m = np.maximum(calibration.left[1, 1] * described.sizes_m[:, 0] / described.heights_px, _NEAREST_M)
+    solids = Solids(calibration, described.centres_px, guesses_m, described.sizes_m, described.seen_at_rad)
+    depths_m = aligned_depths_m(left, right, described.boxes, described.scores, solids)
+    # An object that is farther than it looked is larger than it looked.
+    solids = replace(solids, depths_m=depths_m, sizes_m=solids.sizes_m * (depths_m / guesses_m)[:, None] ** _RESCALING)
+    right_boxes = _right_boxes(described.boxes, solids, left.shape[1])
+    columns = (right_boxes, solids.centres_m, solids.sizes_m, solids.headings_rad)
+    in_space = zip(*(each.tolist() for each in columns), strict=True)
+    return [
+        Object3D(kind, score, left_box, box if box[0] < box[2] else None, centre_m, size_m, wrapped(heading_rad))
+        for (kind, score, left_box), (box, centre_m, size_m, heading_rad) in zip(rows, in_space, strict=True)
+    ]
+
+
+def _right_boxes(boxes: Boxes, solids: Solids, width: int) -> Boxes:
+    """Each side moves by the disparity of the surface that it touches."""
+    calibration, columns = solids.calibration, np.linspace(boxes[:, 0], boxes[:, 2], 16, axis=1)
+    depths_m = solids.depths_m[:, None] + solids.surface_offsets_m(columns)
+    moved = columns - disparities_px(calibration, np.maximum(depths_m, _NEAREST_M))
+    sides = np.clip([moved.min(1), moved.max(1)], 0, width - 1)
+    return np.column_stack([sides[0], boxes[:, 1], sides[1], boxes[:, 3]])

@@ -1,0 +1,76 @@
+"""Finding the objects in each frame that a receiver rebuilds."""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from ...engines.errors import SemlinkError
+from ...engines.runner import Runner
+from ..cameras.files import Paths, one_or_two, read_rig
+from ..cameras.rectifier import Rectifier
+from ..end import _REMEMBERED_FRAMES, _percentiles_ms
+from ..frames import ReceivedFrame
+from ..geometry import Calibration
+from .finder import find_objects, why_only_2d
+from .found import Finder
+from .own import checked_call
+
+_log = logging.getLogger(__name__)
+
+
+class Watcher:
+    """With neither `objects` nor `calib`, it leaves frames as they are."""
+
+    def __init__(
+        self, objects: bool | Finder, calib: Calibration | Paths | None, load: Callable[[], Mapping[str, Runner]]
+    ) -> None:
+        """`load` gives the shipped finder's stages."""
+        if not (isinstance(objects, bool) or callable(objects)):
+            raise SemlinkError(f"objects must be True, False or a finder; got {type(objects).__name__}.")
+        self._calibration = calib if isinstance(calib, Calibration) else None
+        self._rig = None
+        if calib and not isinstance(calib, Calibration):
+            self._rig = read_rig([Path(path) for path in one_or_two(calib, "A calibration")])
+        self._rectifier = Rectifier(found=False)
+        self.runners = load() if objects is True else {}
+        self.finds_objects = objects is not False
+        self._find = partial(checked_call, objects) if callable(objects) else partial(find_objects, self.runners)
+        self._times_s: deque[float] = deque(maxlen=_REMEMBERED_FRAMES)
+        self._found = 0
+        self._only_2d: str | None = None
+
+    def __call__(self, frame: ReceivedFrame) -> ReceivedFrame:
+        frame = self._calibrated(frame)
+        if not self.finds_objects:
+            return frame
+        started_s = time.perf_counter()
+        objects = self._find(frame.left, frame.right, frame.calibration)
+        self._times_s.append(time.perf_counter() - started_s)
+        self._found += len(objects)
+        # A user's finder may well do without a second view or a calibration.
+        is_flat = bool(self.runners) or any(found.centre_m is None for found in objects)
+        if is_flat and (reason := why_only_2d(frame.left, frame.right, frame.calibration)) not in (None, self._only_2d):
+            self._only_2d = reason
+            advice = "" if frame.right is frame.left else " Give --calib to either end."
+            _log.warning("The boxes are only 2D: %s.%s", reason, advice)
+        return replace(frame, objects=objects)
+
+    def report(self) -> dict[str, object]:
+        about = {"found": self._found, "frame_ms": _percentiles_ms(list(self._times_s)), "only_2d": self._only_2d}
+        return {"objects": about} if self.finds_objects else {}
+
+    def _calibrated(self, frame: ReceivedFrame) -> ReceivedFrame:
+        if self._calibration:
+            return replace(frame, calibration=self._calibration)
+        if (rig := self._rig) is None or frame.right is frame.left:
+            return frame
+        if frame.calibration:
+            # The transmitter has rectified the views already.
+            size = frame.left.shape[1], frame.left.shape[0]
+            return replace(frame, calibration=rig.for_rectified(size).calibration)
+        (left, right), calibration = self._rectifier.apply([frame.left, frame.right], lambda: rig)
+        return replace(frame, left=left, right=right, calibration=calibration)

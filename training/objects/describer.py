@@ -1,0 +1,133 @@
+"""Training the describer on crops of labelled objects, and of what the proposer mistakes for them."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+
+import cv2
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from ...engines.errors import SemlinkError
+from ...models.detector import Detector
+from ...models.objects import Describer
+from ...runtime.objects.crops import KINDS, Boxes, areas, crop_of, overlaps, shared_areas, windows_around
+from ...runtime.objects.proposals import proposals
+from ...runtime.shrinking import shrunk
+from ..data import cached_image, recoloured
+from ..loop import Phase, computing_in, quickest_dtype
+from .damage import maybe_damaged
+from .scenes import Scene
+
+_BATCH = 48
+_PROPOSED_SHARE = 0.25
+_PEOPLE_WEIGHT = 0.5
+_HUNTS = ((0.85, False), (1.15, True))
+"""Zoom and mirroring. The proposer knows its own training views too well to make its usual mistakes on them."""
+_LEAST_SCORE, _MOST_PROPOSALS = 0.06, 24
+_LARGEST_OFFSET = 1.5
+
+
+def describer_phases(
+    describer: Describer,
+    proposer: Detector,
+    scenes: Sequence[Scene],
+    steps: int,
+    device: torch.device,
+    *,
+    pretrained: bool,
+) -> list[Phase]:
+    """A `pretrained` trunk keeps its first layers as they are, which saves a third of the time."""
+    describer.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    labelled = [(scene, box) for scene in scenes for box in scene.boxes]
+    if not labelled:
+        raise SemlinkError(f"The describer learns from 3D labels of {', '.join(KINDS)}, and these folders have none.")
+    kinds = np.concatenate([scene.kinds for scene in scenes])
+    chances = np.where(kinds >= KINDS.index("Pedestrian"), _PEOPLE_WEIGHT, 1.0)
+    mistakes = _mistakes_of(proposer.to(device).eval(), device)
+    dtype = quickest_dtype(device)
+
+    def loss(generator: np.random.Generator) -> Tensor:
+        samples = []
+        for index in generator.choice(len(labelled), _BATCH, p=chances / chances.sum()):
+            scene, box = labelled[index]
+            if generator.random() < _PROPOSED_SHARE:
+                scene = scenes[int(generator.integers(len(scenes)))]
+                boxes = mistakes(scene)
+                box = boxes[generator.integers(len(boxes))]
+            samples.append(_sample(scene, _jittered(box, generator), generator))
+        crops, *targets = (torch.from_numpy(np.stack(part)).to(device) for part in zip(*samples, strict=True))
+        with computing_in(dtype):
+            outputs = describer(crops)
+        return _loss([each.float() for each in outputs], *targets)
+
+    trunk = describer.trunk.layer2 if pretrained else describer.trunk
+    rates = [(trunk, 2e-3), (describer.head, 3e-3), (describer.answer, 1.5e-3)]
+    return [Phase("describer", steps, rates, loss, weight_decay=0.1, by_muon=[trunk, describer.head], muon_dtype=dtype)]
+
+
+def _mistakes_of(proposer: Detector, device: torch.device) -> Callable[[Scene], Boxes]:
+    @cache
+    def mistakes(scene: Scene) -> Boxes:
+        view = cached_image(scene.image)
+        images, factor = shrunk(view)
+        found = [np.array([[0.4, 0.4, 0.5, 0.6]]) * np.tile(view.shape[1::-1], 2)]
+        for zoom, mirrored in _HUNTS:
+            width, height = (max(32, 32 * round(zoom * side / 32)) for side in images.shape[2:0:-1])
+            image = cv2.resize(images[0, :, ::-1, ::-1] if mirrored else images[0], (width, height))
+            with torch.no_grad():
+                cells = [each[0].cpu().numpy() for each in proposer(torch.from_numpy(image[None]).to(device))]
+            boxes, _ = proposals(cells[0], cells[1], 1, _LEAST_SCORE, _MOST_PROPOSALS)
+            if mirrored:
+                boxes[:, [0, 2]] = width - boxes[:, [2, 0]]
+            found.append(boxes * factor * np.tile(np.divide(images.shape[2:0:-1], (width, height)), 2))
+        boxes = np.concatenate(found)
+        wrong = overlaps(boxes, scene.boxes).max(1, initial=0) < 0.55
+        wrong &= shared_areas(boxes, scene.unlabelled).max(1, initial=0) < 0.4 * areas(boxes)
+        return boxes[wrong] if wrong.any() else boxes
+
+    return mistakes
+
+
+def _jittered(box: Boxes, generator: np.random.Generator) -> Boxes:
+    spread = generator.uniform(0.02, 0.14)
+    sides = np.tile(box[2:] - box[:2], 2)
+    return np.asarray(box + sides * np.clip(generator.normal(0, spread, 4), -0.35, 0.35))
+
+
+def _sample(scene: Scene, box: Boxes, generator: np.random.Generator) -> tuple[NDArray[np.generic], ...]:
+    """A crop, its box's overlap with an object, whether that counts, and the object's kind and numbers."""
+    window = windows_around(box)
+    crop = crop_of(maybe_damaged(scene.image, generator), window)
+    if generator.random() < 0.3:
+        crop = np.asarray(cv2.GaussianBlur(crop, (0, 0), generator.uniform(0.4, 1.3)), np.uint8)
+    crop = recoloured(crop, generator)
+    shares = overlaps(box[None], scene.boxes)[0]
+    overlap, kind, numbers = shares.max(initial=0), 0, np.zeros(14)
+    counts = overlap > 0.5 or shared_areas(box[None], scene.unlabelled).max(initial=0) < 0.4 * areas(box)
+    mirrored = generator.random() < 0.5
+    if overlap > 0:
+        index = shares.argmax()
+        edges = (scene.boxes[index] - np.tile(window[:2], 2)) / np.tile(window[2:], 2)
+        centre = np.clip((scene.centres_px[index, :2] - window[:2]) / window[2:], -_LARGEST_OFFSET, _LARGEST_OFFSET)
+        angle = scene.seen_at_rad[index]
+        if mirrored:
+            edges[[0, 2]], centre[0], angle = -edges[[2, 0]], -centre[0], np.pi - angle
+        heading = np.cos(2 * angle), np.sin(2 * angle), np.cos(angle), np.sin(angle)
+        log_height = np.log(scene.centres_px[index, 2] / window[3])
+        kind, numbers = scene.kinds[index], np.r_[edges, centre, log_height, np.log(scene.sizes_m[index]), heading]
+    crop = np.asarray(cv2.flip(crop, 1), np.uint8) if mirrored else crop
+    return crop, np.array(overlap, np.float32), np.array(counts), np.array(kind), numbers.astype(np.float32)
+
+
+def _loss(outputs: Sequence[Tensor], overlap: Tensor, counts: Tensor, kinds: Tensor, numbers: Tensor) -> Tensor:
+    presence, kind_logits, *guesses = outputs
+    guessed = torch.cat(guesses, 1)
+    is_object = ((overlap - 0.3) / 0.25).clamp(0, 1)
+    present = functional.binary_cross_entropy_with_logits(presence[:, 0], is_object, reduction="none")
+    weights = numbers.new_tensor([4.0] * 4 + [3.0, 3.0, 3.0] + [2.0] * 3 + [0.7, 0.7, 0.25, 0.25])
+    described = (functional.smooth_l1_loss(guessed, numbers, reduction="none", beta=0.01) * weights).sum(1)
+    described += 0.4 * functional.cross_entropy(kind_logits, kinds, reduction="none", label_smoothing=0.02)
+    return (2 * present * counts + is_object * described).mean()
