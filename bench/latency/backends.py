@@ -1,0 +1,35 @@
+"""The other ways to run the same networks, against which semlink's own are timed."""
+
+from pathlib import Path
+
+import onnxruntime
+
+from ...engines.backend import Backend, open_backend
+from ...engines.bundle import Bundle
+from ...engines.cpu import SessionRunner
+from ...engines.errors import needs_extra
+from ...engines.runner import Runner
+from ...engines.stages import Stage
+
+PLAIN, COMPILED = "onnxruntime-plain", "torch-compile"
+
+
+class _PlainOnnxRuntime(Backend):
+    """The FP32 graphs in sessions with default options."""
+
+    name = PLAIN
+
+    def load(self, stage: Stage) -> Runner:
+        graph = self.bundle.checked_path(f"fp32/{stage.name}.onnx")
+        return SessionRunner(stage, "fp32", onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"]))
+
+
+def open_timed_backend(name: str, bundle: Path | None, precision: str) -> Backend:
+    """Like `open_backend`, with two more names."""
+    if name == PLAIN:
+        return _PlainOnnxRuntime(Bundle.open(bundle), precision)
+    if name == COMPILED:
+        with needs_extra("export", "torch.compile"):
+            from .compiled import CompiledBackend
+        return CompiledBackend(Bundle.open(bundle), precision)
+    return open_backend(name, bundle, precision)

@@ -1,0 +1,125 @@
+"""What is timed: semlink on some backend, or a video codec. Each is plain data, so another process can open it."""
+
+import os
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
+from pathlib import Path
+
+import av
+from platformdirs import user_cache_path
+
+from ...engines.backend import Backend
+from ...engines.bundle import MANIFEST, Bundle
+from ...engines.errors import SemlinkError
+from ...engines.files import staged
+from ...engines.presets import PAPER_SHRINK
+from ..peers import VideoCodec, VideoEncoder, x264, x265
+from .backends import COMPILED, PLAIN, open_timed_backend
+from .plan import Progress
+
+SUBJECT = "semlink"
+_NVENC = {"preset": "p4", "tune": "ull", "zerolatency": "1", "delay": "0", "bf": "0", "rc": "constqp"}
+_SVT = {"preset": "10", "svtav1-params": "pred-struct=1:rtc=1"}
+VIDEO_CODECS = {
+    "x264-ultrafast": x264("ultrafast", "zerolatency"),
+    "x265": x265("medium", "psnr"),
+    "x265-zerolatency": x265("medium", "zerolatency"),
+    # Its scale ends at 63, and it has no 4:4:4.
+    "svt-av1": VideoCodec("libsvtav1", "libdav1d", lambda crf: {**_SVT, "crf": f"{round(crf * 63 / 51)}"}, "yuv420p"),
+    "nvenc": VideoCodec("hevc_nvenc", "hevc", lambda crf: {**_NVENC, "qp": f"{round(crf)}"}),
+}
+_NETWORK_PEERS = {"torch": "torch", COMPILED: COMPILED, "onnxruntime-fp32": PLAIN}
+_PAPER_PEERS = {f"paper-{ratio}": ratio for ratio in PAPER_SHRINK}
+USUAL_PEERS = (*_NETWORK_PEERS, *VIDEO_CODECS)
+PEER_NAMES = (*USUAL_PEERS, *_PAPER_PEERS)
+_PROBE_SHAPE = (256, 256, 3)
+
+
+@dataclass(frozen=True)
+class LinkCoder:
+    name: str
+    backend: str
+    bundle: Path | None
+    precision: str
+    ratio: float
+
+    def open(self) -> Backend:
+        return open_timed_backend(self.backend, self.bundle, self.precision)
+
+    @property
+    def untrained(self) -> bool:
+        return Bundle.open(self.bundle).manifest.untrained
+
+
+@dataclass(frozen=True)
+class VideoCoder:
+    name: str
+    crf: float = 25.0
+    untrained = False
+
+    @property
+    def codec(self) -> VideoCodec:
+        return VIDEO_CODECS[self.name]
+
+
+Coder = LinkCoder | VideoCoder
+
+
+def chosen_peers(subject: LinkCoder, asked: Sequence[str], progress: Progress) -> tuple[list[Coder], dict[str, str]]:
+    """Return the peers, and why any others are absent. One that was asked for by name must be there."""
+    groups = {"usual": USUAL_PEERS, "all": PEER_NAMES, "none": ()}
+    for name in asked:
+        if name.lower() not in (*groups, *PEER_NAMES) and not Path(name).is_dir():
+            choices = ", ".join((*PEER_NAMES, *groups))
+            raise SemlinkError(f"There is no peer {name!r}. Choose from {choices}, or give a bundle's folder.")
+    asked = [name.lower() if name.lower() in (*groups, *PEER_NAMES) else name for name in asked]
+    # SVT-AV1 prints its settings unless told otherwise.
+    os.environ.setdefault("SVT_LOG", "0")
+    peers, absent = [], {}
+    for name in dict.fromkeys(member for each in asked for member in groups.get(each, (each,))):
+        if not (reason := _why_absent(name)):
+            peers.append(_peer(name, subject, progress))
+        elif name in asked:
+            raise SemlinkError(f"The peer {name} cannot run here: {reason}.")
+        else:
+            absent[name] = reason
+    return peers, absent
+
+
+def _why_absent(name: str) -> str | None:
+    if name in VIDEO_CODECS:
+        try:
+            VideoEncoder(VIDEO_CODECS[name], _PROBE_SHAPE, 10, 25).encode(None)
+        except (av.FFmpegError, ValueError):
+            return f"FFmpeg cannot open {VIDEO_CODECS[name].encoder} on this machine"
+    if name in ("torch", COMPILED, *_PAPER_PEERS) and not find_spec("torch"):
+        return "it needs PyTorch, from pip install '.[export]'"
+    if name == COMPILED and not shutil.which(os.environ.get("CXX", "g++")):
+        return "it needs g++, or another C++ compiler in CXX"
+    return None
+
+
+def _peer(name: str, subject: LinkCoder, progress: Progress) -> Coder:
+    if name in VIDEO_CODECS:
+        return VideoCoder(name)
+    if name in _NETWORK_PEERS:
+        return replace(subject, name=name, backend=_NETWORK_PEERS[name], precision="fp32")
+    bundle = _untrained_paper(_PAPER_PEERS[name], progress) if name in _PAPER_PEERS else Path(name)
+    nominal = Bundle.open(bundle).preset.paper_ratio
+    label = name if name in _PAPER_PEERS else f"bundle {name}"
+    return LinkCoder(label, subject.backend, bundle, "auto", nominal or subject.ratio)
+
+
+def _untrained_paper(ratio: int, progress: Progress) -> Path:
+    """It is exported once, and kept in the user's cache."""
+    folder = user_cache_path("semlink") / f"paper-{ratio}-untrained"
+    if not (folder / MANIFEST).is_file():
+        from ...export.bundling import export_bundle
+
+        with staged(folder) as scratch:
+            export_bundle(
+                scratch, (), "paper", lambda stage: progress(f"Exporting {stage}"), ratio=ratio, untrained=True
+            )
+    return folder

@@ -1,0 +1,212 @@
+"""A long run of the real server: its memory over time, and every frame that it writes against what it should be."""
+
+import itertools
+import json
+import tempfile
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+from prometheus_client.samples import Sample
+
+from ...runtime.clock import steady_time_s
+from ...runtime.frames import Image
+from ...runtime.link.keys import read_key, write_key
+from ...runtime.link.sockets import calling_socket
+from ...runtime.link.udp import UdpSender
+from ...runtime.wire.packets import MAX_PACKET_BYTES
+from ...runtime.wire.sealing import SEALED_MAGIC
+from .cameras import LOOP_FRAMES, Camera
+from .child import ChildServer, total
+
+TROUBLES = ("too-fast", "stalled", "flood")
+_TOO_FAST_FPS, _FLOOD_PER_S, _FLOOD_RUN = 200, 20_000, 200
+_SAMPLES, _SHORTEST_SAMPLE_S = 120, 0.5
+_SETTLED_SHARE = 0.1
+_ROUNDING = 1
+"""In grey levels. A batch may order a sum differently."""
+
+
+@dataclass(frozen=True)
+class Soak:
+    """Frames and times are those of the well-behaved streams."""
+
+    sent: int
+    frames: dict[str, int]
+    """Those written: `right`, as a lone receiver gives them; `mixed_up`, nearer to any other frame; or `damaged`."""
+    largest_difference: int
+    """In grey levels, among the right ones."""
+    dropped_frames: int
+    lost_packets: int
+    memory_mb: dict[str, float]
+    """`settled` is after a tenth of the run."""
+    growth_mb_per_hour: float
+    """The slope over the second half."""
+    cores: float
+    cpu_ms: float
+    """The server's, for each pair that it wrote."""
+    mean_batch: float
+    frame_ms: dict[str, float]
+    """From a frame's last packet to its output: the `mean`, and the bounds of the buckets that hold p50 and p99."""
+    stop_s: float
+    warnings: dict[str, int]
+    trouble: dict[str, object]
+    history: list[tuple[float, float]]
+    """Seconds, and resident megabytes."""
+
+
+def soak(
+    cameras: Sequence[Camera],
+    fps: float,
+    seconds: float,
+    options: Sequence[str],
+    *,
+    trouble: bool,
+    progress: Callable[[str, int], None],
+) -> Soak:
+    """With `trouble`, three more streams misbehave meanwhile. `options` are for `semlink serve`."""
+    names, count = [f"camera {place}" for place in range(len(cameras))], max(1, round(seconds * fps))
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="semlink-")))
+        server = stack.enter_context(ChildServer(_listed(folder, [*names, *(TROUBLES * trouble)], fps), options))
+        pool, stop = stack.enter_context(ThreadPoolExecutor(len(names) + len(TROUBLES))), threading.Event()
+        stack.callback(stop.set)
+
+        def send(name: str, frames: Iterable[list[bytes]], rate: float, delay_s: float = 0.0) -> None:
+            stop.wait(delay_s)
+            with UdpSender(server.links[name], 1 / rate, read_key(folder / f"{name}.key")) as sender:
+                for number, packets in enumerate(_paced(frames, rate, stop)):
+                    sender.set_origin(steady_time_s() - number / rate)
+                    sender.send(packets)
+
+        first, start_s, phases = server.samples(), time.monotonic(), np.random.default_rng(0).random(len(names))
+        sending = [
+            pool.submit(send, name, itertools.islice(camera.frames(fps), count), fps, phase / fps)
+            for name, camera, phase in zip(names, cameras, phases, strict=True)
+        ]
+        troubling = []
+        if trouble:
+            cut_off = (packets[: max(1, len(packets) // 2)] for packets in cameras[0].frames(fps))
+            troubling = [
+                pool.submit(send, "too-fast", cameras[0].frames(_TOO_FAST_FPS), _TOO_FAST_FPS),
+                pool.submit(send, "stalled", itertools.islice(cut_off, 3), fps),
+                pool.submit(_flood, server.links["flood"], stop),
+            ]
+        checker, history = _Checker(folder, dict(zip(names, cameras, strict=True))), []
+        is_over = False
+        while not is_over:
+            is_over = all(each.done() for each in sending)
+            time.sleep(_SHORTEST_SAMPLE_S if is_over else max(seconds / _SAMPLES, _SHORTEST_SAMPLE_S))
+            last = server.samples()
+            history.append((round(time.monotonic() - start_s, 1), total(last, "process_resident_memory_bytes") / 1e6))
+            checker.check()
+            progress(f"{history[-1][1]:.0f} MB, {checker.frames['mixed_up']} mixed up", checker.frames.total())
+        stop.set()
+        for each in (*sending, *troubling):
+            each.result()
+        stopping_s = time.monotonic()
+        report = server.stop()
+        stop_s = time.monotonic() - stopping_s
+        checker.check()
+
+    times_s, memory_mb = np.transpose(history)
+    cpu_s, half = (
+        total(last, "process_cpu_seconds_total") - total(first, "process_cpu_seconds_total"),
+        len(history) // 2,
+    )
+    settled_mb = memory_mb[int(_SETTLED_SHARE * len(history))]
+    events = (json.loads(line) for line in server.log if line.startswith("{"))
+    return Soak(
+        sent=count * len(names),
+        frames={verdict: checker.frames[verdict] for verdict in ("right", "mixed_up", "damaged")},
+        largest_difference=checker.largest_difference,
+        dropped_frames=sum(sum(report["streams"][name]["dropped_frames"].values()) for name in names),
+        lost_packets=sum(report["streams"][name]["packets"]["lost"] for name in names),
+        memory_mb={"settled": round(settled_mb, 1), "last": round(memory_mb[-1], 1), "most": round(memory_mb.max(), 1)},
+        growth_mb_per_hour=round(3600 * np.polyfit(times_s[half - 1 :], memory_mb[half - 1 :], 1)[0], 1),
+        cores=round(cpu_s / times_s[-1], 3),
+        cpu_ms=round(1e3 * cpu_s / max(1, report["frames"]), 2),
+        mean_batch=round(total(last, "semlink_batch_pairs_sum") / max(1, total(last, "semlink_batch_pairs_count")), 2),
+        frame_ms=_frame_ms([each for each in last if each.labels.get("stream") in names]),
+        stop_s=round(stop_s, 2),
+        warnings=dict(Counter(event["event"] for event in events if event["level"] != "info")),
+        trouble={name: report["streams"][name] for name in TROUBLES * trouble},
+        history=[(time_s, round(resident_mb, 2)) for time_s, resident_mb in history],
+    )
+
+
+def _listed(folder: Path, names: Sequence[str], fps: float) -> Path:
+    for name in names:
+        write_key(folder / f"{name}.key")
+    defaults = {"port": 0, "key_file": "{name}.key", "two_way": True, "out": "{name}", "max_fps": 2 * fps}
+    (folder / "streams.yaml").write_text(json.dumps({"defaults": defaults, "streams": [{"name": n} for n in names]}))
+    return folder / "streams.yaml"
+
+
+def _paced(items: Iterable[list[bytes]], per_s: float, stop: threading.Event) -> Iterator[list[bytes]]:
+    """Like a camera, it does not hurry to make up for a pause."""
+    due_s = time.monotonic()
+    for item in items:
+        if stop.wait(due_s - time.monotonic()):
+            return
+        due_s = max(due_s + 1 / per_s, time.monotonic())
+        yield item
+
+
+def _flood(link: str, stop: threading.Event) -> None:
+    """Noise that looks sealed is the dearest to refuse, since each datagram has a key derived for it."""
+    random = np.random.default_rng(0)
+    run = [SEALED_MAGIC + random.bytes(MAX_PACKET_BYTES - len(SEALED_MAGIC)) for _ in range(_FLOOD_RUN)]
+    opened, address = calling_socket(link)
+    with opened:
+        for datagrams in _paced(itertools.repeat(run), _FLOOD_PER_S / _FLOOD_RUN, stop):
+            for datagram in datagrams:
+                opened.sendto(datagram, address)
+
+
+class _Checker:
+    """It deletes each frame that it has judged, so the disk does not fill."""
+
+    def __init__(self, folder: Path, cameras: dict[str, Camera]) -> None:
+        self.frames: Counter[str] = Counter()
+        self.largest_difference = 0
+        self._folder, self._cameras = folder, cameras
+
+    def check(self) -> None:
+        for name, camera in self._cameras.items():
+            # The left view is the later to appear.
+            for left in list((self._folder / name / "image_2").glob("[0-9]*.png")):
+                views = left, self._folder / name / "image_3" / left.name
+                picture = np.vstack([np.asarray(cv2.imread(str(view)), np.uint8)[..., ::-1] for view in views])
+                self.frames[self.judge(picture, camera.rebuilt[int(left.stem) % LOOP_FRAMES])] += 1
+                for view in views:
+                    view.unlink()
+        for name in TROUBLES:
+            for view in list((self._folder / name).glob("image_*/[0-9]*.png")):
+                view.unlink()
+
+    def judge(self, picture: Image, expected: Image) -> str:
+        if (difference := int(cv2.norm(picture, expected, cv2.NORM_INF))) <= _ROUNDING:
+            self.largest_difference = max(self.largest_difference, difference)
+            return "right"
+        known = (frame for camera in self._cameras.values() for frame in camera.rebuilt)
+        return "damaged" if min(known, key=lambda frame: cv2.norm(picture, frame)) is expected else "mixed_up"
+
+
+def _frame_ms(samples: Sequence[Sample]) -> dict[str, float]:
+    name = "semlink_frame_seconds"
+    if not (count := total(samples, f"{name}_count")):
+        return {}
+    bounds = sorted({each.labels["le"] for each in samples if each.name == f"{name}_bucket"} - {"+Inf"}, key=float)
+    found = {"mean": round(1e3 * total(samples, f"{name}_sum") / count, 2)}
+    for rank in (50, 99):
+        within = (bound for bound in bounds if total(samples, f"{name}_bucket", le=bound) >= count * rank / 100)
+        found |= {f"p{rank}_under": 1e3 * float(bound) for bound in itertools.islice(within, 1)}
+    return found

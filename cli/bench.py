@@ -1,0 +1,120 @@
+"""`bench` and `bench compare`."""
+
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperGroup
+
+from ..engines.backend import DEFAULT_BACKEND
+from ..engines.errors import SemlinkError, needs_extra
+from ..engines.files import staged
+from .bench_tables import show_changes, show_report
+from .console import Status, say, show, show_json
+from .options import BackendOption, BundleOption, JsonOption, PartOption, PrecisionOption, parse_size
+
+REGRESSED = 3
+"""Apart from 1 and 2, so that a gate can tell a slower build from a wrong command."""
+_LONGEST_RUN_S = 3600.0
+
+
+class _RunByDefault(TyperGroup):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, args if args and args[0] in self.commands else ["run", *args])
+
+
+app = typer.Typer(
+    cls=_RunByDefault, help="Time every stage and the whole link beside their peers, or compare two runs."
+)
+
+
+@app.command()
+def run(
+    source: Annotated[
+        list[str] | None, typer.Argument(metavar="[SOURCE]", help="As for `transmit`. Default: the demo's clip.")
+    ] = None,
+    out: Annotated[Path, typer.Option(help="Gets bench.json, bench.png and trace.json.")] = Path("bench-out"),
+    only: Annotated[
+        list[str] | None, typer.Option(metavar="SECTION", help="stages, link, udp, startup or scaling. Repeatable.")
+    ] = None,
+    peer: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="torch, torch-compile, onnxruntime-fp32, x264-ultrafast, x265, x265-zerolatency, svt-av1, nvenc: "
+            "together `usual`, the default. Or paper-10, paper-30, paper-50, a bundle's folder, all or none. "
+            "Repeatable."
+        ),
+    ] = None,
+    size: Annotated[str | None, typer.Option(metavar="WxH", help="Scale the views to this size.")] = None,
+    ratio: Annotated[float | None, typer.Option(help="Raw 24-bit bytes over bytes sent. Default: 30.")] = None,
+    fps: Annotated[float | None, typer.Option(help="The camera's rate. Default: the source's.")] = None,
+    frames: Annotated[int, typer.Option(help="The first so many pairs make the clip.")] = 12,
+    rounds: Annotated[int, typer.Option(min=1, max=1000, help="How many turns each coder and stage gets.")] = 5,
+    warm_up: Annotated[int, typer.Option(min=1, max=1000, help="Frames or calls that are not counted.")] = 12,
+    seconds: Annotated[float, typer.Option(help="The length of each run over UDP.")] = 10.0,
+    part: PartOption = None,
+    bundle: BundleOption = None,
+    backend: BackendOption = DEFAULT_BACKEND,
+    precision: PrecisionOption = "auto",
+    json: JsonOption = False,
+) -> None:
+    """Time every stage and the whole link, beside their peers. `semlink bench compare A B` compares two runs."""
+    with needs_extra("eval", "The benchmark"):
+        from ..bench.clips import check_frame_count, load_clip
+        from ..bench.demo import motorcycle_clip
+        from ..bench.latency.plan import Plan, resized
+        from ..bench.latency.plots import plot_report
+        from ..bench.latency.run import Subject, chosen_sections, run_benchmark
+        from ..bench.latency.trace import write_trace
+    from ..runtime.media.sinks import check_writable
+
+    if not 0 < seconds <= _LONGEST_RUN_S:
+        raise SemlinkError(f"--seconds must be above 0 and at most {_LONGEST_RUN_S:g}; got {seconds:g}.")
+    if out.is_file() or out.suffix.lower() in (".json", ".png"):
+        raise SemlinkError(f"--out takes a folder, which gets several files; got {out}.")
+    check_writable(out)
+    check_frame_count(frames)
+    sections, new_size = chosen_sections(only or ()), size and parse_size(size)
+    clip = load_clip(source, frames) if source else motorcycle_clip(frames)
+    clip = replace(resized(clip, new_size) if new_size else clip, fps=clip.fps if fps is None else fps)
+    with Status() as status:
+        subject, plan = Subject(bundle, backend, precision, part, ratio), Plan(rounds, warm_up, seconds, status.update)
+        report, traces = run_benchmark(subject, clip, sections, peer or ["usual"], plan)
+    with staged(out / "bench.json") as scratch:
+        scratch.write_text(report.model_dump_json(indent=1) + "\n", encoding="utf-8")
+    plot_report(report, out / "bench.png")
+    if traces:
+        write_trace(traces, out / "trace.json")
+    if json:
+        show_json(report.model_dump())
+    else:
+        show_report(report)
+        trace = ", and trace.json for ui.perfetto.dev" if traces else ""
+        show(f"{out} has bench.json and bench.png{trace}.")
+
+
+@app.command()
+def compare(
+    before: Annotated[Path, typer.Argument(metavar="A", help="The earlier run: its folder, or its bench.json.")],
+    after: Annotated[Path, typer.Argument(metavar="B", help="The later run.")],
+    tolerance: Annotated[
+        float, typer.Option(metavar="PERCENT", help="A time or a size may move this far, even where noise is less.")
+    ] = 10.0,
+    json: JsonOption = False,
+) -> None:
+    """Flag the figures that moved beyond their noise. The exit status is 3 if any is worse in B, or missing from it."""
+    with needs_extra("eval", "Comparing runs"):
+        from ..bench.latency import compare as comparing
+        from ..bench.latency.report import read_report
+    reports = read_report(before), read_report(after)
+    changes, differences = comparing.compare(*reports, tolerance / 100), comparing.differences(*reports)
+    for name, (first, second) in differences.items():
+        say(f"Warning: the runs differ in {name}: {first}, then {second}.")
+    passed = not any(change.verdict in ("worse", "missing") for change in changes)
+    if json:
+        show_json({"passed": passed, "differences": differences, "changes": list(map(asdict, changes))})
+    else:
+        show_changes(changes)
+    if not passed:
+        raise typer.Exit(REGRESSED)

@@ -1,0 +1,59 @@
+"""`serve`."""
+
+import logging
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..engines.backend import DEFAULT_BACKEND, open_backend
+from ..engines.errors import needs_extra
+from ..runtime.serving.logs import JsonLines
+from ..runtime.serving.settings import ServerOptions, read_streams
+from .console import peak_memory_mb, show_json, stopped_by_signal
+from .keys import InsecureOption
+from .options import BackendOption, BundleOption, JsonOption, PrecisionOption
+
+_POLL_S = 0.1
+"""The signal may reach another thread, and then wakes no wait in this one."""
+BatchOption = Annotated[int, typer.Option(help="The most pairs, each from another stream, that run together.")]
+DelayOption = Annotated[float, typer.Option(help="The longest that a frame waits for others to share its batch.")]
+WorkersOption = Annotated[int, typer.Option(help="Batches that run at once, each on its own copy of the networks.")]
+
+
+def serve(
+    streams: Annotated[Path, typer.Argument(metavar="FILE.yaml", help="Each stream's name, port, key and output.")],
+    host: Annotated[str, typer.Option(help="The address that the streams' ports are on.")] = ServerOptions.host,
+    http: Annotated[str, typer.Option(metavar="HOST:PORT", help="For /metrics and /health.")] = ServerOptions.http,
+    insecure: InsecureOption = False,
+    max_streams: Annotated[
+        int, typer.Option(help="Streams that may be live at once. The next is refused.")
+    ] = ServerOptions.max_streams,
+    batch: BatchOption = ServerOptions.batch,
+    max_delay_ms: DelayOption = ServerOptions.max_delay_ms,
+    workers: WorkersOption = ServerOptions.workers,
+    bundle: BundleOption = None,
+    backend: BackendOption = DEFAULT_BACKEND,
+    precision: PrecisionOption = "auto",
+    json: JsonOption = False,
+) -> None:
+    """Receive many transmitters at once, until SIGTERM or Ctrl-C. The log is lines of JSON on standard error."""
+    with needs_extra("serve", "Serving"):
+        from ..runtime.serving.server import Server
+    options = ServerOptions(host, http, insecure, max_streams, batch, max_delay_ms, workers)
+    listed = read_streams(streams)
+    handler, log = logging.StreamHandler(), logging.getLogger("semlink")
+    handler.setFormatter(JsonLines())
+    log.handlers = [handler]
+    log.setLevel(logging.INFO)
+    server = Server(listed, open_backend(backend, bundle, precision), options)
+    # A signal is how a server is meant to end, so it is no failure.
+    with suppress(typer.Exit), stopped_by_signal() as stop, server:
+        while not stop.is_set():
+            time.sleep(_POLL_S)
+    if json:
+        show_json({**server.report(), "peak_memory_mb": peak_memory_mb()})
+    if server.unfinished:
+        raise typer.Exit(1)

@@ -1,0 +1,182 @@
+"""A backend that many receivers share, and that runs their frames together."""
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ...engines.backend import Backend
+from ...engines.deferred import Chain, DeferredRunner
+from ...engines.errors import SemlinkError
+from ...engines.runner import Runner, Tensors
+from ...engines.stages import Side, Stage
+
+_PROBE_INTERVAL_S = 1.0
+_STUCK_S = 60.0
+_LEAVING_S = 1.0
+_CLOSED = "The server is stopping."
+
+
+@dataclass(eq=False)
+class _Request:
+    chain: Chain
+    kind: Hashable
+    """Equal for requests that can share a batch."""
+    made_s: float = field(default_factory=time.monotonic)
+    result: "Future[Tensors]" = field(default_factory=Future)
+
+
+class BatchingBackend(Backend):
+    """Frames of one size that need the same stages are run as one batch, of up to `pairs`.
+
+    A frame waits for others for `max_delay_s` at most, and then only for a free worker, in order of arrival. Each
+    receiver has one frame here at a time, so under overload they take turns. Each worker has its own runners.
+    """
+
+    def __init__(self, inner: Backend, pairs: int, max_delay_s: float, workers: int) -> None:
+        self.name, self.bundle, self.precision, self._kind = inner.name, inner.bundle, inner.precision, inner._kind
+        self.on_batch: Callable[[list[float], float], None] = lambda waits_s, run_s: None
+        self.live_streams: Callable[[], int] = lambda: pairs
+        """No batch waits for more frames than there are streams to send them."""
+        self._pairs, self._max_delay_s = pairs, max_delay_s
+        self._stages = inner.bundle.stages("receiver")
+        self._runner_sets = [inner.runners("receiver") for _ in range(workers)]
+        self._probe = self._reference_chain(inner.reference)
+        self._changed = threading.Condition()
+        self._waiting: list[_Request] = []
+        self._running: set[_Request] = set()
+        self._fault: str | None = None
+        self._is_closed = False
+        self._workers = [threading.Thread(target=self._work, args=(each,), daemon=True) for each in self._runner_sets]
+        self._check_batch_size()
+        for worker in self._workers:
+            worker.start()
+
+    def __enter__(self) -> "BatchingBackend":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def fault(self) -> str | None:
+        """Why no stream can be decoded now. One stream's own frames never count as that."""
+        with self._changed:
+            is_stuck = any(time.monotonic() - request.made_s > _STUCK_S for request in self._running)
+        return self._fault or (f"A frame has been in the networks for over {_STUCK_S:g} s." if is_stuck else None)
+
+    def load(self, stage: Stage) -> Runner:
+        return DeferredRunner(stage, self._runner_sets[0][stage.name].precision, self.bundle.preset, self._submit)
+
+    def runners(self, side: Side) -> dict[str, Runner]:
+        """Unchecked, since those behind them have been."""
+        if side != "receiver":
+            raise SemlinkError("Only a receiver's stages are batched.")
+        return {name: self.load(stage) for name, stage in self._stages.items()}
+
+    def close(self) -> None:
+        """Fail every frame that is still here, so that no receiver is left waiting."""
+        with self._changed:
+            self._is_closed = True
+            _fail([*self._waiting, *self._running], SemlinkError(_CLOSED))
+            self._waiting.clear()
+            self._changed.notify_all()
+        deadline_s = time.monotonic() + _LEAVING_S
+        for worker in self._workers:
+            worker.join(max(0, deadline_s - time.monotonic()))
+
+    def _submit(self, chain: Chain) -> Tensors:
+        shapes = frozenset((name, tensor.shape) for name, tensor in chain.inputs.items())
+        request = _Request(chain, (tuple(stage.name for stage in chain.stages), shapes))
+        with self._changed:
+            if self._is_closed:
+                raise SemlinkError(_CLOSED)
+            self._waiting.append(request)
+            self._changed.notify()
+        return request.result.result()
+
+    def _work(self, runners: Mapping[str, Runner]) -> None:
+        while not self._is_closed:
+            if batch := self._next_batch():
+                self._run(batch, runners)
+            elif self._fault and not self._is_closed:
+                self._fault = self._probed(runners)
+        for runner in runners.values():
+            runner.close()
+
+    def _next_batch(self) -> list[_Request]:
+        """Empty if none is ready after a wait."""
+        with self._changed:
+            if not (batch := self._ready()) and not self._is_closed:
+                due_s = self._waiting[0].made_s + self._max_delay_s if self._waiting else None
+                self._changed.wait(_PROBE_INTERVAL_S if due_s is None else due_s - time.monotonic())
+                batch = self._ready()
+            self._waiting = [request for request in self._waiting if request not in batch]
+            self._running.update(batch)
+            if batch and self._waiting:
+                self._changed.notify()
+            return batch
+
+    def _ready(self) -> list[_Request]:
+        counts, now_s = Counter(request.kind for request in self._waiting), time.monotonic()
+        enough = min(self._pairs, self.live_streams())
+        for first in self._waiting:
+            if counts[first.kind] >= enough or now_s >= first.made_s + self._max_delay_s:
+                return [request for request in self._waiting if request.kind == first.kind][: self._pairs]
+        return []
+
+    def _run(self, batch: list[_Request], runners: Mapping[str, Runner]) -> None:
+        start_s = time.monotonic()
+        try:
+            outputs = _joined([request.chain for request in batch]).run_on(runners)
+        except Exception as error:  # Whatever it is, its streams must hear of it, and the worker must live.
+            _fail(batch, error)
+            self._fault = self._probed(runners)
+        else:
+            self._fault = None
+            self.on_batch([start_s - request.made_s for request in batch], time.monotonic() - start_s)
+            shares = {name: np.split(tensor, len(batch)) for name, tensor in outputs.items()}
+            for place, request in enumerate(batch):
+                with suppress(InvalidStateError):
+                    request.result.set_result({name: parts[place] for name, parts in shares.items()})
+        with self._changed:
+            self._running.difference_update(batch)
+
+    def _probed(self, runners: Mapping[str, Runner]) -> str | None:
+        try:
+            self._probe.run_on(runners)
+        except Exception as error:
+            return str(error) or type(error).__name__
+        return None
+
+    def _reference_chain(self, reference: Tensors) -> Chain:
+        stages = tuple(self._stages.values())
+        made = {name for stage in stages for name in stage.output_names}
+        return Chain(stages, {name: reference[name] for s in stages for name in s.input_names if name not in made})
+
+    def _check_batch_size(self) -> None:
+        try:
+            _joined([self._probe] * self._pairs).run_on(self._runner_sets[0])
+        except SemlinkError as error:
+            raise SemlinkError(
+                f"{self.name} did not run a batch of {self._pairs} pairs. Lower --batch, or give `semlink build` "
+                f"the same. The cause: {error}"
+            ) from error
+
+
+def _joined(chains: list[Chain]) -> Chain:
+    first = chains[0]
+    if len(chains) == 1:
+        return first
+    return Chain(first.stages, {name: np.concatenate([each.inputs[name] for each in chains]) for name in first.inputs})
+
+
+def _fail(requests: list[_Request], error: Exception) -> None:
+    for request in requests:
+        with suppress(InvalidStateError):
+            request.result.set_exception(error)

@@ -1,0 +1,75 @@
+"""A server's figures, for Prometheus."""
+
+import time
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from ...engines.targets import MAX_BATCH_PAIRS
+from .batching import BatchingBackend
+from .limits import Places
+from .stream import REFUSAL_REASONS, Stream
+
+_SECONDS = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5)
+
+
+class Metrics(Collector):
+    def __init__(self, streams: Sequence[Stream], backend: BatchingBackend, places: Places) -> None:
+        self._streams, self._backend, self._places = streams, backend, places
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+        ProcessCollector(registry=self._registry)
+        histogram = partial(Histogram, namespace="semlink", registry=self._registry, buckets=_SECONDS)
+        self._pairs = histogram("batch_pairs", "Frames in a batch.", buckets=range(1, MAX_BATCH_PAIRS + 1))
+        self._waits = histogram("batch_wait_seconds", "A frame's wait for its batch to start.")
+        self._runs = histogram("batch_run_seconds", "A batch's time in the networks.")
+        self._frames = histogram("frame_seconds", "From a frame's last packet to its output.", ["stream"])
+        self._latencies = histogram("latency_seconds", "From capture to output, on two-way links.", ["stream"])
+
+    def text(self) -> bytes:
+        return generate_latest(self._registry)
+
+    def saw_batch(self, waits_s: list[float], run_s: float) -> None:
+        self._pairs.observe(len(waits_s))
+        self._runs.observe(run_s)
+        for wait_s in waits_s:
+            self._waits.observe(wait_s)
+
+    def saw_frame(self, name: str, frame_s: float, latency_s: float | None) -> None:
+        self._frames.labels(name).observe(frame_s)
+        if latency_s is not None:
+            self._latencies.labels(name).observe(max(0, latency_s))
+
+    def collect(self) -> Iterator[Metric]:
+        backend = self._backend
+        about = {"backend": backend.name, "precision": backend.precision, "weights": backend.bundle.manifest.weights_id}
+        yield InfoMetricFamily("semlink", "What rebuilds the frames.", about)
+        yield GaugeMetricFamily("semlink_backend_up", "Whether the networks run.", backend.fault is None)
+        yield GaugeMetricFamily("semlink_live_streams", "Streams with a place.", self._places.taken(time.monotonic()))
+        yield GaugeMetricFamily("semlink_max_streams", "Places.", self._places.count)
+
+        def counter(name: str, meaning: str, *labels: str) -> CounterMetricFamily:
+            return CounterMetricFamily(f"semlink_{name}", meaning, labels=["stream", *labels])
+
+        live = GaugeMetricFamily("semlink_stream_live", "Whether it has a place.", labels=["stream"])
+        frames, size = counter("frames", "Frames written."), counter("received_bytes", "Bytes that were used.")
+        dropped = counter("dropped_frames", "Frames that were not written.", "reason")
+        packets = counter("packets", "Packets that did not simply arrive.", "fate")
+        refused = counter("refused_packets", "Whole packets among the rejected.", "reason")
+        paused = counter("paused_seconds", "Time for which its socket went unread, at its packet limit.")
+        for stream in self._streams:
+            name, counts = stream.name, stream.counts
+            live.add_metric([name], stream.is_live)
+            frames.add_metric([name], stream.frames)
+            size.add_metric([name], counts.bytes)
+            paused.add_metric([name], stream.listener.paused_s)
+            for reason, count in (stream.dropped | {"lost": counts.lost_frames}).items():
+                dropped.add_metric([name, reason], count)
+            for fate in ("lost", "recovered", "late", "rejected"):
+                packets.add_metric([name, fate], getattr(counts, fate))
+            for reason in REFUSAL_REASONS:
+                refused.add_metric([name, reason], stream.refused[reason])
+        yield from (live, frames, size, dropped, packets, refused, paused)

@@ -1,0 +1,85 @@
+"""A stream's files: a server overwrites none, and outlives the failure of any."""
+
+import itertools
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from ..frames import ReceivedFrame
+from ..media.sinks import open_sink
+from ..media.video import VIDEO_FORMATS
+
+Item = TypeVar("Item")
+RETRY_S, _LONGEST_RETRY_S = 5.0, 300.0
+"""It doubles while failures go on, or a full disk would be strewn with empty files."""
+
+
+def unused_path(path: Path) -> Path:
+    """The path itself, unless it holds something. Then the same with the time in its name."""
+    suffix = path.suffix if path.suffix.lower() in (*VIDEO_FORMATS, ".sem") and not path.is_dir() else ""
+    stem = f"{path.name.removesuffix(suffix)}.{datetime.now(timezone.utc):%Y%m%dT%H%M%SZ}"
+    later = (path.with_name(f"{stem}{f'-{count}' if count > 1 else ''}{suffix}") for count in itertools.count(1))
+    return next(each for each in itertools.chain([path], later) if not _holds_something(each))
+
+
+def _holds_something(path: Path) -> bool:
+    return any(path.iterdir()) if path.is_dir() else path.exists() and not (path.is_file() and not path.stat().st_size)
+
+
+@contextmanager
+def picture_writer(path: Path) -> Iterator[Callable[[ReceivedFrame], None]]:
+    with open_sink(path) as sink:
+        yield sink.frame
+
+
+class Output(Generic[Item]):
+    """It opens with its first item. After a failure it drops items for a while, and then begins a new file."""
+
+    def __init__(
+        self,
+        path: Path,
+        writer: Callable[[Path], AbstractContextManager[Callable[[Item], None]]],
+        on_open: Callable[[Path], None],
+        on_failure: Callable[[Path, Exception], None],
+    ) -> None:
+        self.is_failing = False
+        self._path = self._open_path = path
+        self._writer, self._on_open, self._on_failure = writer, on_open, on_failure
+        self._write: Callable[[Item], None] | None = None
+        self._open = ExitStack()
+        self._retry_s, self._wait_s = -math.inf, RETRY_S
+
+    def write(self, item: Item) -> bool:
+        if time.monotonic() < self._retry_s:
+            return False
+        try:
+            if self._write is None:
+                self._open_path = unused_path(self._path)
+                self._write = self._open.enter_context(self._writer(self._open_path))
+                self._on_open(self._open_path)
+            self._write(item)
+        except Exception as error:  # FFmpeg's errors, the system's and our own share no narrower base.
+            # Closing after a failed write is likely to fail too, and has nothing to add.
+            with suppress(Exception):
+                self._open.close()
+            self._fail(error)
+            return False
+        self.is_failing = False
+        return True
+
+    def close(self) -> None:
+        try:
+            self._open.close()
+        except Exception as error:
+            self._fail(error)
+
+    def _fail(self, error: Exception) -> None:
+        now_s = time.monotonic()
+        is_again = now_s - self._retry_s < _LONGEST_RETRY_S
+        self._wait_s = min(2 * self._wait_s, _LONGEST_RETRY_S) if is_again else RETRY_S
+        self._write, self.is_failing, self._retry_s = None, True, now_s + self._wait_s
+        self._on_failure(self._open_path, error)

@@ -1,0 +1,124 @@
+"""One receiver for many transmitters."""
+
+import logging
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import partial
+
+from ...engines.backend import Backend
+from ...engines.errors import SemlinkError
+from ..link.capture import frame_recorder
+from ..link.keys import read_key
+from ..link.sockets import is_loopback, resolve
+from .batching import BatchingBackend
+from .limits import Places
+from .logs import log_event
+from .metrics import Metrics
+from .outputs import picture_writer, unused_path
+from .routes import served_routes, with_port
+from .settings import ServerOptions, StreamSettings, check_distinct
+from .stream import Stream
+
+_DRAIN_S, _CLOSING_S = 3.0, 4.0
+"""Together they are within the ten seconds that Docker allows."""
+
+
+class Server:
+    """It serves while it is entered. Leaving finishes the frames in hand, and closes every file."""
+
+    def __init__(self, listed: Sequence[StreamSettings], backend: Backend, options: ServerOptions) -> None:
+        keys = _keys(listed, options)
+        for settings in listed:
+            _check_outputs(settings)
+        self._places, self._is_stopping = Places(options.max_streams), False
+        self.streams: list[Stream] = []
+        with ExitStack() as stack:
+            self._backend = BatchingBackend(backend, options.batch, options.max_delay_ms / 1e3, options.workers)
+            stack.enter_context(self._backend)
+            for settings in listed:
+                link = f"udp://{with_port(options.host, settings.port)}"
+                self.streams.append(Stream(settings, link, keys[settings.name], self._backend, self._places))
+                stack.enter_context(self.streams[-1].listener)
+            self._metrics = Metrics(self.streams, self._backend, self._places)
+            self.url = stack.enter_context(served_routes(options.http, self._metrics.text, self.health))
+            self._opened = stack.pop_all()
+        self._backend.on_batch = self._metrics.saw_batch
+        self._backend.live_streams = lambda: self._places.taken(time.monotonic())
+        for stream in self.streams:
+            stream.on_frame = partial(self._metrics.saw_frame, stream.name)
+
+    def __enter__(self) -> "Server":
+        for stream in self.streams:
+            stream.start()
+        links = {stream.name: stream.listener.name for stream in self.streams}
+        message = f"Listening for {len(links)} streams, on {self._backend.name} {self._backend.precision}."
+        log_event(logging.INFO, "ready", message, http=self.url, links=links)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._is_stopping = True
+        log_event(logging.INFO, "stopping", "Finishing the frames in hand.")
+        with self._opened:
+            for stream in self.streams:
+                stream.stop()
+            self._wait_for_streams(_DRAIN_S)
+            # A backend that does not answer must not keep a video from being closed.
+            self._backend.close()
+            self._wait_for_streams(_CLOSING_S)
+        for name in self.unfinished:
+            log_event(logging.ERROR, "unfinished", "Its output hangs, and may be cut off.", stream=name)
+        log_event(logging.INFO, "stopped", "Stopped.", frames=sum(stream.frames for stream in self.streams))
+
+    @property
+    def unfinished(self) -> list[str]:
+        """After leaving, the streams whose files could not be closed in time."""
+        return [stream.name for stream in self.streams if stream.is_running]
+
+    def health(self) -> dict[str, object]:
+        """What a transmitter sends, or fails to, never makes the server unhealthy."""
+        states = {stream.name: stream.state for stream in self.streams}
+        fault = self._backend.fault or ("A stream's threads are not running." if "stopped" in states.values() else None)
+        if self._is_stopping:
+            return {"status": "stopping", "cause": None, "streams": states}
+        return {"status": "failing" if fault else "ok", "cause": fault, "streams": states}
+
+    def report(self) -> dict[str, object]:
+        return {
+            "frames": sum(stream.frames for stream in self.streams),
+            "bytes": sum(stream.counts.bytes for stream in self.streams),
+            "backend": self._backend.name,
+            "precision": self._backend.precision,
+            "untrained": self._backend.bundle.manifest.untrained,
+            "streams": {stream.name: stream.report() for stream in self.streams},
+        }
+
+    def _wait_for_streams(self, wait_s: float) -> None:
+        deadline_s = time.monotonic() + wait_s
+        for stream in self.streams:
+            stream.join(deadline_s)
+
+
+def _keys(listed: Sequence[StreamSettings], options: ServerOptions) -> dict[str, bytes | None]:
+    keys = {settings.name: read_key(settings.key_file) for settings in listed}
+    # Either could then pass for the other, and anyone could replay one's packets to the other's port.
+    check_distinct(listed, "key. Make one for each with `semlink keygen`", lambda settings: [keys[settings.name]])
+    try:
+        address = resolve(f"//{with_port(options.host, 0)}", lowest_port=0)[1]
+    except SemlinkError as error:
+        raise SemlinkError(f"--host must be an address of this machine, with no port; got {options.host!r}.") from error
+    keyless = [name for name, key in keys.items() if key is None]
+    if keyless and not (is_loopback(address) or options.insecure):
+        raise SemlinkError(
+            f"Other machines could send anything to the stream {keyless[0]!r}. Give it a key_file, or add --insecure."
+        )
+    return keys
+
+
+def _check_outputs(settings: StreamSettings) -> None:
+    """Opening one touches nothing, and finds what is wrong with its path."""
+    with ExitStack() as stack:
+        if settings.out:
+            stack.enter_context(picture_writer(settings.out if settings.out.is_file() else unused_path(settings.out)))
+        if settings.record:
+            stack.enter_context(frame_recorder(settings.record))

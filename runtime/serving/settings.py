@@ -1,0 +1,212 @@
+"""A server's options, and the file that lists its streams."""
+
+import difflib
+import os
+import re
+import unicodedata
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+
+from ...engines.errors import SemlinkError
+from ...engines.targets import MAX_BATCH_PAIRS
+from ..frames import MAX_FPS, MAX_SIDE_PX, MIN_FPS, MIN_SIDE_PX
+
+MAX_LISTED_STREAMS = 256
+MAX_NAME_BYTES = 64
+_MAX_FILE_BYTES = 2**20
+_PATHS = ("key_file", "out", "record")
+_NOTHING = ("", "~", "null", "Null", "NULL")
+
+
+@dataclass(frozen=True)
+class ServerOptions:
+    host: str = "127.0.0.1"
+    http: str = "127.0.0.1:9600"
+    insecure: bool = False
+    max_streams: int = 64
+    """Live at once."""
+    batch: int = 4
+    max_delay_ms: float = 5.0
+    workers: int = 2
+
+    def __post_init__(self) -> None:
+        ranges = {
+            "max_streams": (1, MAX_LISTED_STREAMS),
+            "batch": (1, MAX_BATCH_PAIRS),
+            "max_delay_ms": (0, 1000),
+            "workers": (1, 64),
+        }
+        for name, (lowest, highest) in ranges.items():
+            if not lowest <= (value := getattr(self, name)) <= highest:
+                raise SemlinkError(f"--{name.replace('_', '-')} must be from {lowest} to {highest}; got {value:g}.")
+
+
+class StreamSettings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    name: str
+    port: int = Field(ge=0, le=65535)
+    key_file: Path | None = None
+    two_way: bool = False
+    out: Path | None = None
+    record: Path | None = None
+    max_fps: float = Field(60, ge=MIN_FPS, le=MAX_FPS)
+    max_packets_per_s: int = Field(5000, ge=100, le=1_000_000)
+    max_size: tuple[int, int] = (MAX_SIDE_PX, MAX_SIDE_PX)
+
+    @field_validator("name")
+    @classmethod
+    def _fits(cls, name: str) -> str:
+        name = unicodedata.normalize("NFC", name)
+        if not (name.strip() and _is_printable(name) and len(name.encode()) <= MAX_NAME_BYTES):
+            raise ValueError(f"it must be printable text of 1 to {MAX_NAME_BYTES} bytes")
+        return name
+
+    @field_validator("max_size", mode="before")
+    @classmethod
+    def _size(cls, size: object) -> object:
+        if not isinstance(size, str):
+            return size
+        found = re.fullmatch(r"(\d{1,5})\s*[xX\N{MULTIPLICATION SIGN}]\s*(\d{1,5})", size)
+        if not found or min(map(int, found.groups())) < MIN_SIDE_PX:
+            raise ValueError(f"it must be WIDTHxHEIGHT, each from {MIN_SIDE_PX} up")
+        return found.groups()
+
+
+def file_name(name: str) -> str:
+    """A stream's name as one part of a path. No two names give the same, and none has a suffix or leads elsewhere."""
+    return re.sub(r"[^\w \x80-\U0010ffff-]", lambda found: f"%{ord(found[0]):02X}", name)
+
+
+def read_streams(path: Path) -> list[StreamSettings]:
+    return _Reader(path).streams(_document(path))
+
+
+def check_distinct(streams: Sequence[StreamSettings], what: str, values: Callable[[StreamSettings], list[Any]]) -> None:
+    owners: dict[Hashable, StreamSettings] = {}
+    for stream in streams:
+        for value in filter(None, values(stream)):
+            if (owner := owners.setdefault(value, stream)) is not stream:
+                raise SemlinkError(f"The streams {owner.name!r} and {stream.name!r} have the same {what}.")
+
+
+def _document(path: Path) -> yaml.Node:
+    if not path.is_file():
+        raise SemlinkError(f"There is no file {path}. docs/serving.md shows how to list streams.")
+    if path.stat().st_size > _MAX_FILE_BYTES:
+        raise SemlinkError(f"{path} is over {_MAX_FILE_BYTES // 2**20} MB, which is too large for a list of streams.")
+    try:
+        # As nodes, which keep their lines and their repeats, and leave a name such as 007 or no as it was typed.
+        document = yaml.compose(path.read_bytes(), yaml.BaseLoader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise SemlinkError(
+            f"{path}, line {line}, is not YAML: {error.problem}. Use plain spaces, and put single quotes around a "
+            "value that starts with {name} or holds a colon."
+        ) from error
+    except (yaml.YAMLError, RecursionError) as error:
+        raise SemlinkError(f"{path} is not YAML text. Save it as UTF-8.") from error
+    if document is None:
+        raise SemlinkError(f"{path} is empty. List the transmitters under `streams:`.")
+    return document
+
+
+class _Reader:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def streams(self, document: yaml.Node) -> list[StreamSettings]:
+        top = self._mapping(document, ("defaults", "streams"))
+        listed, fields = top.get("streams"), tuple(StreamSettings.model_fields)
+        if not (isinstance(listed, yaml.SequenceNode) and listed.value):
+            raise SemlinkError(f"{self._path} lists no stream. Under `streams:`, start each with `- name:`.")
+        if len(listed.value) > MAX_LISTED_STREAMS:
+            raise SemlinkError(
+                f"{self._path} lists {len(listed.value)} streams, and one server takes {MAX_LISTED_STREAMS}. "
+                "Share them among several."
+            )
+        defaults = self._mapping(top["defaults"], fields) if "defaults" in top else {}
+        streams = [self._stream(node, defaults | self._mapping(node, fields)) for node in listed.value]
+        # Some file systems tell neither letter case nor the two ways to write an accent apart.
+        check_distinct(streams, "name", lambda stream: [_folded(stream.name)])
+        check_distinct(streams, "port. Each needs its own", lambda stream: [stream.port])
+        check_distinct(
+            streams,
+            "output. Put {name} in its path",
+            lambda stream: [path and _folded(str(path.resolve())) for path in (stream.out, stream.record)],
+        )
+        return streams
+
+    def _mapping(self, node: yaml.Node, known: Sequence[str]) -> dict[str, yaml.Node]:
+        if _is_nothing(node):
+            return {}
+        if not isinstance(node, yaml.MappingNode):
+            raise self._error(node, f"expected settings such as `{known[-1]}: ...`, with a space after the colon.")
+        found: dict[str, yaml.Node] = {}
+        for key, value in node.value:
+            typed = key.value if isinstance(key, yaml.ScalarNode) else "?"
+            name = re.sub(r"[- ]", "_", typed.lower())
+            if name not in known:
+                near = difflib.get_close_matches(name, known, 1)
+                advice = f"Did you mean {near[0]}?" if near else f"Choose from {', '.join(known)}."
+                raise self._error(key, f"there is no setting {typed!r}. {advice}")
+            if name in found:
+                raise self._error(key, f"{name} is given twice. A new stream starts with a dash.")
+            found[name] = value
+        return found
+
+    def _stream(self, entry: yaml.Node, nodes: dict[str, yaml.Node]) -> StreamSettings:
+        values: dict[str, Any] = {}
+        for name, node in nodes.items():
+            if not isinstance(node, yaml.ScalarNode):
+                raise self._error(node, f"{name} takes one value. Put quotes around one that starts with {{ or [.")
+            if not _is_nothing(node):
+                values[name] = node.value.strip()
+        # In much of the world 5.000 is five thousand, and elsewhere five.
+        if re.fullmatch(r"[1-9]\d{0,2}\.000", values.get("port", "")):
+            raise self._error(nodes["port"], f"port is {values['port']!r}. Write it in digits alone.")
+        try:
+            stream = StreamSettings.model_validate(values)
+        except ValidationError as error:
+            first = error.errors()[0]
+            if (name := str(first["loc"][0])) not in values:
+                raise self._error(entry, f"this stream has no {name}.") from error
+            cause = first["msg"].removeprefix("Value error, ").replace("Input", "it")
+            raise self._error(nodes[name], f"{name} is {values[name][:80]!r}, but {cause}.") from error
+        if not (stream.out or stream.record):
+            raise self._error(entry, f"give {stream.name!r} an `out`, a folder or a video, or a `record`, a .sem file.")
+        if stream.two_way and not stream.key_file:
+            raise self._error(entry, f"two_way needs a key_file, and {stream.name!r} has none.")
+        paths = {name: self._place(nodes[name], values[name], stream.name) for name in _PATHS if name in values}
+        return stream.model_copy(update=paths)
+
+    def _place(self, node: yaml.Node, text: str, name: str) -> Path:
+        if re.search(r"[{}\\]", text.replace("{name}", "")) or not _is_printable(text):
+            raise self._error(node, f"{text!r} is not a path. Write / between folders, and no braces but {{name}}.")
+        text = text.replace("{name}", file_name(name))
+        try:
+            os.fsencode(text)
+        except UnicodeEncodeError as error:
+            raise self._error(node, f"this locale has no file name {text!r}. Set LANG to C.UTF-8.") from error
+        return Path.home() / text[2:] if text.startswith("~/") else self._path.absolute().parent / text
+
+    def _error(self, node: yaml.Node, text: str) -> SemlinkError:
+        return SemlinkError(f"{self._path}, line {node.start_mark.line + 1}: {text}")
+
+
+def _is_nothing(node: yaml.Node) -> bool:
+    return isinstance(node, yaml.ScalarNode) and not node.style and node.value in _NOTHING
+
+
+def _is_printable(text: str) -> bool:
+    """Joiners are invisible, but Persian and emoji need them."""
+    return re.sub("[\u200c\u200d]", "", text).isprintable()
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFC", text).casefold()
