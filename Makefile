@@ -2,11 +2,20 @@ PYTHON ?= python3
 # The version that exported the shipped bundle, which the tests export again and compare.
 TORCH ?= torch==2.13.0
 PACKAGES := engines runtime calibration models training export bench cli
-SETUP := pyproject.toml runtime/codec/entropy.c
+SETUP := pyproject.toml $(wildcard runtime/*.c runtime/*/*.c)
+# The runtime, and each path through the engines that a board takes. `test` covers their faults and other backends.
+JETPACK_TESTS := tests/runtime \
+	$(addprefix tests/engines/test_,bundle.py contract.py diagnosis.py lint.py sound_bundle.py) \
+	tests/engines/gpu/test_building.py::test_a_packed_transmitter_builds_verifies_and_sends_on_the_board \
+	tests/cli/test_link_commands.py::test_a_folder_goes_through_a_recording_to_a_folder \
+	tests/cli/test_link_commands.py::test_two_processes_talk_over_udp
 # Installs skip compiling, since few of their modules are ever imported. Python must then keep what it compiles.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-jetpack install-jetpack lint
+# The tests use the servers that `make servers` installs, and skip without them.
+export PATH := $(PATH):$(CURDIR)/.venv-rtsp/bin
+
+.PHONY: demo test test-jetpack install-jetpack lint servers
 
 demo: .venv/.demo
 	.venv/bin/semlink demo $(ARGS)
@@ -17,11 +26,17 @@ test: .venv/.dev
 
 # What runs on a Jetson, with JetPack 6's Python and NumPy and with no PyTorch. It tests an installed copy.
 test-jetpack: install-jetpack
-	.venv-jetpack/bin/pytest tests/runtime tests/engines tests/cli/test_link_commands.py $(ARGS)
+	.venv-jetpack/bin/pytest $(JETPACK_TESTS) -k 'not (tensorrt-on-cpu or binding-on-cpu or pycuda)' $(ARGS)
 
 install-jetpack:
 	python3.10 -m venv .venv-jetpack
 	.venv-jetpack/bin/pip install --no-compile '.[demo,jetson]' 'numpy==1.26.*' hypothesis pytest
+
+# A real RTSP server and a real Triton, which the tests start on loopback. It needs micromamba.
+servers:
+	test -d .venv-rtsp || micromamba create --yes --quiet --prefix '$(CURDIR)/.venv-rtsp' \
+		--override-channels --channel conda-forge mediamtx=1.17.1
+	.ci/install-triton .venv-triton
 
 # mypy must see the folders under the name that they install as.
 lint: .venv/.dev

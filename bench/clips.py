@@ -52,11 +52,15 @@ def vehicle_boxes(objects: Sequence[LabelledObject]) -> list[Box]:
     return [found.box for found in objects if found.box.label == "vehicle" and found.truncation <= _MAX_TRUNCATION]
 
 
-def load_clip(paths: Sequence[str | os.PathLike[str]], frames: int) -> Clip:
+def check_frame_count(frames: int) -> None:
     if not 1 <= frames <= MAX_FRAMES:
         raise SemlinkError(f"A measurement holds its frames in memory, and takes 1 to {MAX_FRAMES}; got {frames}.")
-    source = open_source(paths)
-    pairs = list(itertools.islice(source, frames))
+
+
+def load_clip(paths: Sequence[str | os.PathLike[str]], frames: int) -> Clip:
+    check_frame_count(frames)
+    with open_source(paths) as source:
+        pairs = list(itertools.islice(source, frames))
     folder, labels = Path(paths[0]), None
     if len(paths) == 1 and folder.is_dir():
         labels = labels_for(folder, [left for left, _ in stereo_paths(folder)[:frames]])

@@ -1,16 +1,20 @@
 """Conventional codecs, each driven to the bytes that semlink sent. They code both views stacked, in 4:4:4."""
 
+import contextlib
 import io
+import itertools
 import math
+import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import Any
 
 import av
 import numpy as np
 import PIL.Image
-from av.video.reformatter import ColorRange, Interpolation
+from av.video.reformatter import ColorRange, Interpolation, VideoReformatter
 
 from ..runtime.frames import Image
 
@@ -24,6 +28,7 @@ class Coded:
     size_bytes: int
     encode_s: float
     decode: Callable[[], list[Image]]
+    video_frames: Sequence[bytes] = ()
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,10 @@ class Peer:
 
 
 def at_size(peer: Peer, images: Sequence[Image], fps: float, target_bytes: int) -> Coded:
+    return nearest_setting(peer, images, fps, target_bytes)[1]
+
+
+def nearest_setting(peer: Peer, images: Sequence[Image], fps: float, target_bytes: int) -> tuple[float, Coded]:
     """Search for the setting whose size is nearest the target. It may be far, where the codec cannot go."""
     tried: list[tuple[float, float, Coded]] = []
     setting = peer.first_guess(sum(image.size for image in images) / target_bytes)
@@ -56,7 +65,8 @@ def at_size(peer: Peer, images: Sequence[Image], fps: float, target_bytes: int) 
             setting = too_large[0] + (too_small[0] - too_large[0]) * too_large[1] / (too_large[1] - too_small[1])
         else:
             setting += excess / peer.slope
-    return min(tried, key=lambda attempt: abs(attempt[1]))[2]
+    setting, _, coded = min(tried, key=lambda attempt: abs(attempt[1]))
+    return setting, coded
 
 
 def _stills(images: Sequence[Image], kind: str, options: Callable[[int], dict[str, object]]) -> Coded:
@@ -67,6 +77,7 @@ def _stills(images: Sequence[Image], kind: str, options: Callable[[int], dict[st
         sum(file.getbuffer().nbytes for file in files),
         time.perf_counter() - start_s,
         lambda: [np.asarray(PIL.Image.open(file)) for file in files],
+        [file.getvalue() for file in files],
     )
 
 
@@ -87,40 +98,116 @@ def _jpeg2000(images: Sequence[Image], _fps: float, coarseness: float) -> Coded:
     return _stills(images, "JPEG2000", lambda _: options)
 
 
-def _video(encoder: str, decoder: str, settings: str, quiet: str) -> Peer:
-    def code(images: Sequence[Image], fps: float, crf: float) -> Coded:
+@dataclass(frozen=True)
+class VideoCodec:
+    encoder: str
+    decoder: str
+    options: Callable[[float], dict[str, str]]
+    """From a coarseness on x264's scale of CRF."""
+    pixel_format: str = "yuv444p"
+
+    def code(self, images: Sequence[Image], fps: float, crf: float) -> Coded:
         start_s = time.perf_counter()
-        context = av.CodecContext.create(encoder, "w")
+        encoder = VideoEncoder(self, images[0].shape, fps, crf)
+        coded = [data for image in (*images, None) for data in encoder.encode(image)]
+        encode_s = time.perf_counter() - start_s
+        return Coded(sum(map(len, coded)), encode_s, lambda: list(decoded_video(self.decoder, coded).values()), coded)
+
+    @property
+    def peer(self) -> Peer:
+        return Peer(self.code, (1, 51), lambda ratio: 5 + 6.5 * math.log(ratio), 0.15)
+
+
+@contextlib.contextmanager
+def _own_scheduling() -> Iterator[None]:
+    """Run as root, SVT-AV1 makes its caller real-time. All that it timed or started later would starve the rest."""
+    if not hasattr(os, "sched_getscheduler"):
+        yield
+        return
+    policy, priority = os.sched_getscheduler(0), os.sched_getparam(0)
+    try:
+        yield
+    finally:
+        os.sched_setscheduler(0, policy, priority)
+
+
+class VideoEncoder:
+    def __init__(self, codec: VideoCodec, shape: Sequence[int], fps: float, crf: float) -> None:
+        context = av.CodecContext.create(codec.encoder, "w")
         assert isinstance(context, av.VideoCodecContext)
-        context.height, context.width = images[0].shape[:2]
-        context.pix_fmt, context.color_range, context.thread_count = "yuv444p", ColorRange.JPEG, 0
+        context.height, context.width = shape[:2]
+        context.pix_fmt, context.color_range, context.thread_count = codec.pixel_format, ColorRange.JPEG, 0
         context.framerate = Fraction(fps).limit_denominator(1001)
         context.time_base = 1 / context.framerate
-        context.options = {"preset": "medium", "tune": "psnr", "crf": f"{crf:.3f}", settings: f"bframes=0{quiet}"}
-        packets = []
-        for number, image in enumerate(images):
-            frame = av.VideoFrame.from_ndarray(image, "rgb24").reformat(
-                format="yuv444p", interpolation=_EXACT_COLOUR, dst_color_range=ColorRange.JPEG
-            )
-            frame.pts = number
-            packets += context.encode(frame)
-        packets += context.encode(None)
-        return Coded(sum(packet.size for packet in packets), time.perf_counter() - start_s, lambda: decode(packets))
+        context.options = codec.options(crf)
+        with _own_scheduling():
+            context.open()
+        self._context, self._numbers, self._reformatter = context, itertools.count(), VideoReformatter()
 
-    def decode(packets: Sequence[av.Packet]) -> list[Image]:  # type: ignore[type-arg]
+    def encode(self, image: Image | None) -> list[bytes]:
+        """Return the frames that are finished. None asks for all that are left."""
+        frame = None
+        if image is not None:
+            frame = self._reformatter.reformat(
+                av.VideoFrame.from_ndarray(image, "rgb24"),
+                format=self._context.pix_fmt,
+                interpolation=_EXACT_COLOUR,
+                dst_color_range=ColorRange.JPEG,
+            )
+            frame.pts = next(self._numbers)
+        return list(map(bytes, self._context.encode(frame)))
+
+
+class VideoDecoder:
+    """It shows whatever FFmpeg can of frames that may be cut short, and holds none back."""
+
+    def __init__(self, decoder: str, threads: int = 1) -> None:
         context = av.CodecContext.create(decoder, "r")
         assert isinstance(context, av.VideoCodecContext)
-        frames = [frame for packet in (*packets, None) for frame in context.decode(packet)]
-        options = {"format": "rgb24", "interpolation": _EXACT_COLOUR, "src_color_range": ColorRange.JPEG}
-        return [np.asarray(frame.reformat(**options).to_ndarray(), np.uint8) for frame in frames]  # type: ignore[arg-type]
+        context.options = {"flags": "output_corrupt", "flags2": "showall", "max_frame_delay": "1"}
+        context.thread_count, context.thread_type = threads, "SLICE"
+        self._context, self._reformatter = context, VideoReformatter()
 
-    return Peer(code, (1, 51), lambda ratio: 5 + 6.5 * math.log(ratio), 0.15)
+    def decode(self, number: int, data: bytes | None) -> dict[int, Image]:
+        """Return finished pictures by number. None asks for all that are left."""
+        packet, frames = None, []
+        if data is not None:
+            packet = av.Packet(data)
+            packet.pts = number
+        with contextlib.suppress(av.FFmpegError):
+            frames = self._context.decode(packet)
+        options: dict[str, Any] = {"interpolation": _EXACT_COLOUR, "src_color_range": ColorRange.JPEG}
+        return {
+            frame.pts or 0: np.array(
+                self._reformatter.reformat(frame, format="rgb24", **options).to_ndarray(), np.uint8
+            )
+            for frame in frames
+        }
+
+
+def decoded_video(decoder: str, coded: Sequence[bytes]) -> dict[int, Image]:
+    """Return, by number, whatever FFmpeg can show of frames that may be cut short or empty."""
+    opened, pictures = VideoDecoder(decoder), dict[int, Image]()
+    for number, data in enumerate((*coded, None)):
+        if data != b"":
+            pictures |= opened.decode(number, data)
+    return pictures
+
+
+def x264(preset: str, tune: str) -> VideoCodec:
+    fixed = {"preset": preset, "tune": tune, "x264-params": "bframes=0"}
+    return VideoCodec("libx264", "h264", lambda crf: {**fixed, "crf": f"{crf:.3f}"})
+
+
+def x265(preset: str, tune: str) -> VideoCodec:
+    fixed = {"preset": preset, "tune": tune, "x265-params": "bframes=0:log-level=error:info=0"}
+    return VideoCodec("libx265", "hevc", lambda crf: {**fixed, "crf": f"{crf:.3f}"})
 
 
 PEERS = {
     "JPEG": _jpeg("4:4:4"),
     "JPEG 4:2:0": _jpeg("4:2:0"),
     "JPEG 2000": Peer(_jpeg2000, (0, 10), math.log, 1.0),
-    "x264": _video("libx264", "h264", "x264-params", ""),
-    "x265": _video("libx265", "hevc", "x265-params", ":log-level=error:info=0"),
+    "x264": x264("medium", "psnr").peer,
+    "x265": x265("medium", "psnr").peer,
 }

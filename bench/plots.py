@@ -1,12 +1,14 @@
-"""The plot of rate against quality."""
+"""Plots of quality, against rate and against loss."""
 
-from collections.abc import Sequence
+import io
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
 from ..engines.files import staged
+from .loss import LossRow
 from .quality import Row
 
 
@@ -31,3 +33,51 @@ def plot_quality(rows: Sequence[Row], key_area: str, path: Path) -> None:
     figure.axes[0].legend()
     with staged(path) as scratch:
         figure.savefig(scratch, format="png", dpi=90)
+
+
+def plot_loss(rows: Sequence[LossRow], key_area: str, path: Path) -> None:
+    bursts = sorted({row.burst for row in rows})
+    figure = Figure((12, 3.6 * len(bursts)), layout="constrained")
+    panels = ("psnr_db", "Whole frame"), ("key_psnr_db", key_area.capitalize()), ("worst_psnr_db", "Worst frame")
+    for burst, line in zip(bursts, figure.subplots(len(bursts), 3, squeeze=False, sharey=True), strict=True):
+        for axes, (figure_name, title) in zip(line, panels, strict=True):
+            for coder in dict.fromkeys(row.coder for row in rows):
+                own = sorted(
+                    (row for row in rows if (row.coder, row.burst) == (coder, burst)), key=lambda row: row.loss
+                )
+                points = [100 * row.loss for row in own], [getattr(row, figure_name) for row in own]
+                axes.plot(*points, "o-", label=coder, linewidth=3 if coder == "semlink" else 1)
+            manner = "at random" if burst == 1 else f"in bursts of {burst}"
+            axes.set(title=title, xlabel=f"Packets lost {manner} (%)", ylabel="RGB PSNR (dB)")
+            axes.grid(alpha=0.3)
+    figure.legend(handles=figure.axes[0].lines, loc="outside lower center", ncols=4)
+    with staged(path) as scratch:
+        figure.savefig(scratch, format="png", dpi=80)
+
+
+def plot_task(panels: Mapping[str, Mapping[str, Sequence[Sequence[float]]]], ratios: Sequence[float]) -> bytes:
+    """A PNG. Each panel has each coder's points of (ratio, figure, low, high); a ratio of 1 is drawn as a level."""
+    columns = min(3, len(panels))
+    lines = -(-len(panels) // columns)
+    figure = Figure((4.2 * columns, 3.3 * lines + 0.4), layout="constrained")
+    colours: dict[str, str] = {}
+    keys = {}
+    for place, (title, panel) in enumerate(panels.items(), 1):
+        axes = figure.add_subplot(lines, columns, place)
+        for coder, points in panel.items():
+            reached, values, lows, highs = zip(*points, strict=True)
+            if reached == (1,):
+                keys[coder] = axes.axhline(values[0], color="0.3", linestyle="--", linewidth=1)
+                continue
+            colour = colours.setdefault(coder, f"C{len(colours)}")
+            (keys[coder],) = axes.plot(reached, values, "o-", color=colour, markersize=4, linewidth=1.2)
+            if coder == "semlink":
+                keys[coder].set(linewidth=3, zorder=3)
+                axes.fill_between(reached, lows, highs, color=colour, alpha=0.15, linewidth=0)
+        axes.set(title=title, xscale="log", xlabel="Raw bytes / bytes sent")
+        axes.set_xticks(ratios, [f"{ratio:g}" for ratio in ratios])
+        axes.xaxis.set_minor_locator(NullLocator())
+        axes.grid(alpha=0.3)
+    figure.legend(keys.values(), keys.keys(), loc="outside upper center", ncols=2 * columns, frameon=False)
+    figure.savefig(file := io.BytesIO(), format="png", dpi=90)
+    return file.getvalue()

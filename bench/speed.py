@@ -1,16 +1,12 @@
-"""Time a pair at each end, for every backend and for x265, taking turns so that all meet the same machine."""
+"""The short form of the benchmark: a pair's median time at each end, for some backends and for x265."""
 
-import statistics
-from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from ..engines.backend import Backend
-from ..engines.errors import SemlinkError
-from ..runtime.receiver import Receiver
-from ..runtime.transmitter import Transmitter
-from .clips import Clip, through_link
-from .peers import PEERS, at_size
+from .clips import Clip
+from .latency.coders import VideoCoder
+from .latency.in_memory import LinkPlayer, VideoPlayer, at_equal_bytes, check_one_size, in_turns
+from .latency.plan import Plan
 
 
 def measure_speed(
@@ -21,24 +17,18 @@ def measure_speed(
     progress: Callable[[str], None] = lambda work: None,
 ) -> dict[str, dict[str, float]]:
     """Return milliseconds a pair by coder and figure: each the median over `rounds` plays of the clip."""
-    images = clip.stacked()
-    if len({image.shape for image in images}) > 1:
-        raise SemlinkError("Timing needs frames of one size, and this source has several.")
-    figures: defaultdict[str, defaultdict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for _ in range(rounds):
-        size_bytes = 0
-        for backend in backends:
-            progress(coder := f"{backend.name} {backend.precision}")
-            transmitter, receiver = Transmitter(ratio=ratio, backend=backend), Receiver(backend=backend)
-            _, size_bytes = through_link(transmitter, receiver, clip)
-            reports: dict[str, Any] = {"transmitter": transmitter.report(), "receiver": receiver.report()}
-            for side, report in reports.items():
-                figures[coder][f"{side}_ms"].append(report["frame_ms"]["p50"])
-                figures[coder][f"{side}_networks_ms"].append(report["engine_ms"]["p50"])
-        progress("x265")
-        encode_s = at_size(PEERS["x265"], images, clip.fps, size_bytes).encode_s
-        figures["x265"]["transmitter_ms"].append(1e3 * encode_s / len(images))
-    return {
-        coder: {name: round(statistics.median(values), 1) for name, values in by_name.items()}
-        for coder, by_name in figures.items()
+    check_one_size(clip)
+    links = [LinkPlayer(f"{backend.name} {backend.precision}", clip, backend, ratio) for backend in backends]
+    x265 = VideoPlayer(at_equal_bytes(VideoCoder("x265"), clip, links[0].pair_bytes()), clip)
+    *rows, peer = in_turns([*links, x265], Plan(rounds, warm_up=1, progress=progress))
+    figures = {
+        row.coder: {
+            "transmitter_ms": row.transmitter_ms,
+            "transmitter_networks_ms": row.networks_ms["transmitter"],
+            "receiver_ms": row.receiver_ms,
+            "receiver_networks_ms": row.networks_ms["receiver"],
+        }
+        for row in rows
     }
+    figures[peer.coder] = {"transmitter_ms": peer.transmitter_ms}
+    return {coder: {name: round(times.p50, 1) for name, times in own.items()} for coder, own in figures.items()}

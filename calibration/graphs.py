@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import onnx
 
 from ..engines.bundle import GraphKind
+from .dynamic_cpu import dynamic_int8_from_fp32
 from .half import fp16_from_fp32
 from .layers import Ranges, layer_names
 from .qdq_cpu import int8_from_fp32
@@ -24,7 +25,23 @@ class GraphMaker:
         """The `wider` layers of TensorRT's INT8 run in FP16, but for `fp32_layers`. Those of the others run in FP32."""
         narrow = [layer for layer in layer_names(self.fp32) if layer not in wider]
         if kind == "int8":
-            return int8_from_fp32(self.fp32, self.ranges, wider)
+            return self._cpu_int8(wider)
         if kind == "fp16":
-            return fp16_from_fp32(self.fp32, narrow)
-        return fp16_from_fp32(tensorrt_int8_from_fp32(self.fp32, self.ranges, narrow), set(wider) - set(fp32_layers))
+            return self._fp16(self.fp32, narrow)
+        return self._fp16(tensorrt_int8_from_fp32(self.fp32, self.ranges, narrow), set(wider) - set(fp32_layers))
+
+    def _cpu_int8(self, wider: Collection[str]) -> onnx.ModelProto:
+        return int8_from_fp32(self.fp32, self.ranges, wider)
+
+    def _fp16(self, model: onnx.ModelProto, layers: Collection[str]) -> onnx.ModelProto:
+        return fp16_from_fp32(model, layers)
+
+
+class SoundGraphMaker(GraphMaker):
+    """For networks of matrix products and attention, whose tensors are in no real units."""
+
+    def _cpu_int8(self, wider: Collection[str]) -> onnx.ModelProto:
+        return dynamic_int8_from_fp32(self.fp32, set(layer_names(self.fp32)) - set(wider))
+
+    def _fp16(self, model: onnx.ModelProto, layers: Collection[str]) -> onnx.ModelProto:
+        return fp16_from_fp32(model, layers, with_attention=True)

@@ -10,12 +10,21 @@ import numpy as np
 import onnx
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
+from ..engines.external import is_external
+
 _UNARY = ("Relu", "LeakyRelu", "Sigmoid", "MaxPool", "Resize", "Transpose", "Reshape", "DepthToSpace", "Slice", "Split")
 """Only their first input is data."""
 _JOINING = ("Add", "Mul", "Concat")
+_ATTENTION_UNARY, _ATTENTION_JOINING = ("Softmax", "Pad", "Unsqueeze", "Squeeze"), ("MatMul",)
 
 
-def fp16_from_fp32(fp32: onnx.ModelProto, layers: Collection[str]) -> onnx.ModelProto:
+def fp16_from_fp32(fp32: onnx.ModelProto, layers: Collection[str], *, with_attention: bool = False) -> onnx.ModelProto:
+    """`with_attention` takes in attention too, and the constant biases and gains that follow a matrix product.
+
+    An external weight only changes its declared type, and is converted when `write_data` copies it.
+    """
+    unary = _UNARY + (_ATTENTION_UNARY if with_attention else ())
+    joining = _JOINING + (_ATTENTION_JOINING if with_attention else ())
     nodes: list[NodeProto] = []
     constants = {tensor.name: tensor for tensor in fp32.graph.initializer}
     born_half: set[str] = set()
@@ -24,7 +33,11 @@ def fp16_from_fp32(fp32: onnx.ModelProto, layers: Collection[str]) -> onnx.Model
     def half(name: str) -> str:
         if name not in born_half and _half_name(name) not in written:
             written.add(_half_name(name))
-            if name in constants:
+            if name in constants and is_external(constants[name]):
+                constants[_half_name(name)] = tensor = TensorProto()
+                tensor.CopyFrom(constants[name])
+                tensor.name, tensor.data_type = _half_name(name), TensorProto.FLOAT16
+            elif name in constants:
                 values = numpy_helper.to_array(constants[name]).astype(np.float16)
                 constants[_half_name(name)] = numpy_helper.from_array(values, _half_name(name))
             else:
@@ -38,8 +51,12 @@ def fp16_from_fp32(fp32: onnx.ModelProto, layers: Collection[str]) -> onnx.Model
         return name
 
     for node in fp32.graph.node:
-        data = node.input[:1] if node.op_type in (*_UNARY, "Shape") else node.input
-        follows = node.op_type in (*_UNARY, *_JOINING, "Shape") and born_half.issuperset(data)
+        data = node.input[:1] if node.op_type in (*unary, "Shape") else node.input
+        takes_constants = with_attention and node.op_type in ("Add", "Mul")
+        computed = [name for name in data if not (takes_constants and name in constants)]
+        follows = node.op_type in (*unary, *joining, "Shape") and bool(computed) and born_half.issuperset(computed)
+        # The value to pad with would have to change its type too.
+        follows = follows and not (node.op_type == "Pad" and any(node.input[2:]))
         is_half = node.name in layers or follows
         inputs = [half(name) if is_half and index < len(data) else full(name) for index, name in enumerate(node.input)]
         if is_half and node.op_type != "Shape":

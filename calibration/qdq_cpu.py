@@ -16,10 +16,8 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from .half import with_nodes
 from .layers import Range, Ranges, layer_names
-from .weights import integer_weights
+from .weights import CPU_WEIGHT_LIMIT, integer_weights
 
-# Seven bits: without VNNI, x86 adds pairs of uint8 x int8 products in 16 bits, and full weights would saturate.
-_WEIGHT_LIMIT = 63
 _GREY_LEVELS: Range = (0.0, 255.0)
 _MOVES = ("Reshape", "Transpose")
 _LIMITERS = ("Relu", "Clip", "Round")
@@ -156,7 +154,7 @@ class _Writer:
         weight, *biases = (self._constants[name].astype(np.float64) for name in node.input[1:])
         # A channel with next to no weights would otherwise have a scale at which its bias overflows.
         smallest_scales = np.abs(biases[0]) / source.scale / 2**30 if biases else np.zeros(1)
-        rounded = integer_weights(weight.T if is_matrix else weight, smallest_scales, _WEIGHT_LIMIT, rgb=source.rgb)
+        rounded = integer_weights(weight.T if is_matrix else weight, smallest_scales, CPU_WEIGHT_LIMIT, rgb=source.rgb)
         integers = rounded.integers.T if is_matrix else rounded.integers
         inputs = [self._widened(source), self._stored(node, integers, rounded.scales, axis=int(is_matrix))]
         bias_scales = rounded.scales * source.scale

@@ -1,7 +1,7 @@
 """Watching the tensors inside each stage while real frames go through the real link."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,13 @@ from numpy.typing import NDArray
 from ..engines.backend import Backend
 from ..engines.bundle import Bundle
 from ..engines.cpu import session_options
+from ..engines.presets import CONCEALER
 from ..engines.runner import Runner, Tensors
 from ..engines.stages import Stage
 from ..runtime.frames import Box, StereoPair
 from ..runtime.receiver import Receiver
 from ..runtime.transmitter import Transmitter
+from .holes import holed_pairs
 from .layers import Range, layer_names
 from .methods import METHODS
 from .qdq_cpu import measured_tensors
@@ -24,13 +26,13 @@ from .qdq_cpu import measured_tensors
 _RATIOS = (30, 10, 50, 100, 20, 200)
 
 
-class _WatchingRunner(Runner):
-    def __init__(self, stage: Stage, graph: bytes, method: str) -> None:
+class WatchingRunner(Runner):
+    def __init__(self, stage: Stage, graph: bytes, method: str, *, layer_inputs_only: bool = False) -> None:
         super().__init__(stage, "fp32")
         model = onnx.load_from_string(graph)
         layers = layer_names(model)
         layer_inputs = [node.input[0] for node in model.graph.node if node.name in layers]
-        self._watched = list(dict.fromkeys(measured_tensors(model) + layer_inputs))
+        self._watched = list(dict.fromkeys(([] if layer_inputs_only else measured_tensors(model)) + layer_inputs))
         self._inner = [name for name in self._watched if name not in stage.input_names + stage.output_names]
         model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in self._inner)
         self._session = onnxruntime.InferenceSession(
@@ -38,6 +40,10 @@ class _WatchingRunner(Runner):
         )
         self._range_of = METHODS[method]
         self.by_frame: defaultdict[str, list[Range]] = defaultdict(list)
+
+    def widest_ranges(self) -> dict[str, Range]:
+        """Over all calls, for a network whose every step has ranges of its own."""
+        return {name: _four_digits(np.min(seen), np.max(seen)) for name, seen in self.by_frame.items()}
 
     def _run(self, inputs: Tensors) -> list[NDArray[Any]]:
         names = self.stage.output_names + self._inner
@@ -53,7 +59,7 @@ class _WatchingBackend(Backend):
     def __init__(self, bundle: Bundle, method: str) -> None:
         super().__init__(bundle)
         self.watchers = {
-            name: _WatchingRunner(stage, bundle.graph(name, "fp32"), method) for name, stage in bundle.stages().items()
+            name: WatchingRunner(stage, bundle.graph(name, "fp32"), method) for name, stage in bundle.stages().items()
         }
 
     def load(self, stage: Stage) -> Runner:
@@ -77,12 +83,28 @@ def measure_ranges(
         height, width = pair.left.shape[:2]
         # The region runs the key-area networks even on frames in which the detector finds nothing.
         region = Box(0.4 * width, 0.4 * height, 0.6 * width, 0.8 * height)
-        transmitter = Transmitter(ratio=ratios[turn % len(ratios)], regions=[region], backend=backend)
+        ratio = ratios[turn % len(ratios)]
+        transmitter = Transmitter(ratio=ratio, regions=[region], expected_loss=0, backend=backend)
         for packet in transmitter.encode(pair.left, pair.right):
             receiver.push(packet)
+        if bundle.preset.paper_ratio:
+            continue
+        # Rate control may run the encoders at several steps. Only the last counts, as the one that was sent.
+        for watcher in backend.watchers.values():
+            for seen in watcher.by_frame.values():
+                del seen[turn:-1]
+    ranges = median_ranges(backend.watchers)
+    if concealer := backend.watchers.get(CONCEALER):
+        for holed in holed_pairs(pairs, backend.watchers["spynet"]):
+            holed.quality_db(concealer)
+        ranges[CONCEALER] = concealer.widest_ranges()
+    return ranges
+
+
+def median_ranges(watchers: Mapping[str, WatchingRunner]) -> dict[str, dict[str, Range]]:
     return {
         stage: {name: _four_digits(*np.median(seen, 0)) for name, seen in watcher.by_frame.items()}
-        for stage, watcher in backend.watchers.items()
+        for stage, watcher in watchers.items()
     }
 
 

@@ -33,7 +33,7 @@ def fit_tables(
 
     def traces() -> Iterable[tuple[Trace, tuple[int, ...]]]:
         for number, (pair, boxes) in enumerate(frames()):
-            analysed = AnalysedPair(runners, pair.left, pair.right, boxes)
+            analysed = AnalysedPair.of(runners, pair.left, pair.right, boxes)
             for turn in range(number * repeats, (number + 1) * repeats):
                 trace = Trace.empty(analysed.key_mask.size)
                 analysed.code(tables, _STEPS[turn % len(_STEPS)] * STEP_UNIT, trace)

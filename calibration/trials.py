@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 
 from ..engines.bundle import Bundle
 from ..engines.cpu import CpuBackend
+from ..engines.presets import CONCEALER
 from ..engines.runner import Runner
 from ..runtime.codec.choice import decoder_for, entropy_tables
 from ..runtime.codec.detection import detect
@@ -16,6 +18,7 @@ from ..runtime.frames import Box, Image, StereoBoxes, StereoPair, box_mask
 from ..runtime.quality import psnr_db
 from ..runtime.wire.assembly import CodedFrame
 from ..runtime.wire.packets import STEP_UNIT, Body, FrameHeader, sent_bytes
+from .holes import HoledPair, holed_pairs
 
 _STEPS = (18, 50, 90, 250)
 """About 10x, 30x, 50x and 200x on a road."""
@@ -34,17 +37,19 @@ class Trials:
         self._fp32 = fp32.runners("transmitter") | fp32.runners("receiver")
         self._found = self._detected(self._fp32["detector"], pairs)
         found = self._detected(self._fp32["detector"], coded_pairs)
-        self._boxes = [boxes if any(boxes) else _middle(pair) for pair, boxes in zip(coded_pairs, found, strict=True)]
+        self._boxes = [
+            boxes if any(boxes) else middle_boxes(pair) for pair, boxes in zip(coded_pairs, found, strict=True)
+        ]
         self._frames = self._encode(self._fp32)
         self._fp32_db = self._score_db(self._fp32, self._frames)
 
     def cost(self, runner: Runner) -> float:
         """For the detector, the share of pixels that changed sides. For another stage, the dB that it loses."""
-        return (
-            self.changed_key_area(runner)
-            if runner.stage.name == "detector"
-            else self.cost_db({runner.stage.name: runner})
-        )
+        if runner.stage.name == "detector":
+            return self.changed_key_area(runner)
+        if runner.stage.name == CONCEALER:
+            return float(np.mean([fp32_db - pair.quality_db(runner) for pair, fp32_db in self._holed]))
+        return self.cost_db({runner.stage.name: runner})
 
     def cost_db(self, candidates: Mapping[str, Runner]) -> float:
         """The PSNR lost at equal bytes, when these stages take the place of the FP32 ones."""
@@ -61,6 +66,11 @@ class Trials:
                 shares.append((before != after).mean())
         return float(np.mean(shares))
 
+    @cached_property
+    def _holed(self) -> list[tuple[HoledPair, float]]:
+        pairs = holed_pairs(self._coded_pairs, self._fp32["spynet"])
+        return [(pair, pair.quality_db(self._fp32[CONCEALER])) for pair in pairs]
+
     def _detected(self, detector: Runner, pairs: Sequence[StereoPair]) -> list[StereoBoxes]:
         return [detect(detector, pair.left, pair.right, self._bundle.preset.yolo) for pair in pairs]
 
@@ -71,7 +81,7 @@ class Trials:
                 bodies: Sequence[Body] = PaperEncoder(runners, factors).encode(pair.left, pair.right, boxes)
             else:
                 step = _STEPS[number % len(_STEPS)] * STEP_UNIT
-                bodies = AnalysedPair(runners, pair.left, pair.right, boxes).code(entropy_tables(self._bundle), step)
+                bodies = AnalysedPair.of(runners, pair.left, pair.right, boxes).code(entropy_tables(self._bundle), step)
             header = FrameHeader(0, 0, 0, 0, *pair.left.shape[1::-1])
             frames.append(CodedFrame(header, len(bodies), dict(enumerate(bodies))))
         return frames
@@ -85,7 +95,7 @@ class Trials:
         return float(np.mean(scores))
 
 
-def _middle(pair: StereoPair) -> StereoBoxes:
+def middle_boxes(pair: StereoPair) -> StereoBoxes:
     height, width = pair.left.shape[:2]
     box = Box(0.3 * width, 0.3 * height, 0.7 * width, 0.7 * height)
     return (box,), (box,)

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+CPU_WEIGHT_LIMIT = 63
+"""Seven bits: without VNNI, x86 adds pairs of uint8 x int8 products in 16 bits, and full weights would saturate."""
+
 
 @dataclass(frozen=True, eq=False)
 class IntegerWeights:

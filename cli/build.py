@@ -2,20 +2,35 @@
 
 import shlex
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ..engines.bundle import Bundle
-from ..engines.targets import MODULES, SHARE_OF_PEAK, TARGETS, USUAL_SIZE
+from ..engines.errors import SemlinkError, needs_extra
+from ..engines.parts import open_parts
+from ..engines.stages import Side
+from ..engines.targets import MAX_BATCH_PAIRS, MODULES, SHARE_OF_PEAK, TARGETS, USUAL_SIZE
 from .console import Status, figure, show, show_json, show_table
-from .options import BundleArgument, BundleOption, JsonOption, PrecisionOption, one_bundle, parse_size
+from .options import (
+    BundleArgument,
+    BundleOption,
+    JsonOption,
+    PartOption,
+    PrecisionOption,
+    joined,
+    one_bundle,
+    parse_size,
+)
 
 if TYPE_CHECKING:
+    from ..engines.building import Build
     from ..engines.sizing import Sizing
 
 _ESTIMATE = f"a roofline estimate at {SHARE_OF_PEAK:.0%} of each module's peak, and no measurement"
+_SOUND_SIZE = "one call of each sound stage, on one chunk of video or on the longest window with two guidance branches"
 
 
 def build(
@@ -25,64 +40,98 @@ def build(
     size: Annotated[
         str | None, typer.Option(metavar="WxH", help="The view size to tune for, and on a GPU the largest allowed.")
     ] = None,
-    batch: Annotated[int, typer.Option(help="Likewise, the pairs a call.")] = 1,
+    batch: Annotated[int | None, typer.Option(help="Likewise, the pairs a call. Default: 1, and for Triton 8.")] = None,
     side: Annotated[
         str | None, typer.Option(help="transmitter, receiver or both. Default: a Jetson's transmitter, else both.")
     ] = None,
     out: Annotated[
-        Path | None, typer.Option(help="The folder to copy to a Jetson. Default: semlink-TARGET, here.")
+        Path | None, typer.Option(help="The folder to copy to a Jetson, or Triton's. Default: semlink-TARGET, here.")
     ] = None,
+    model_format: Annotated[
+        str | None, typer.Option("--format", help="What Triton gets: onnx (default), plan, or python.")
+    ] = None,
+    part: PartOption = None,
     bundle: BundleOption = None,
     json: JsonOption = False,
 ) -> None:
     """Build a bundle's engines, and report their size. Off the board, a Jetson target writes the bundle to copy."""
     from ..engines import building
-    from ..engines.sizing import summed
 
-    opened, view = Bundle.open(one_bundle(folder, bundle)), None if size is None else parse_size(size)
+    parts, view = open_parts(one_bundle(folder, bundle), part), None if size is None else parse_size(size)
+    if "receiver" not in building.chosen_sides(next(iter(parts.values())), target, side) and len(parts) > 1:
+        parts.pop("objects", None)
+    batch = batch if batch is not None else MAX_BATCH_PAIRS if target == "triton" else 1
+    if target == "triton":
+        with needs_extra("triton", "Writing a Triton repository"):
+            from ..engines.triton.repository import build_repository
+        out = out or Path("semlink-triton")
+        build_part = partial(build_repository, out=out, model_format=model_format or "onnx")
+    elif model_format:
+        raise SemlinkError("--format is for --target triton.")
+    else:
+        build_part = partial(building.build, target=target, out=out)
     with Status() as status:
-        built = building.build(
-            opened, target, precision=precision, size=view, batch=batch, side=side, out=out, progress=status.update
-        )
-    size_text = "{}x{}".format(*view or USUAL_SIZE)
-    by_side = {
-        each: summed([built.stages[name].sizing for name in opened.stages(each)])
-        for each in opened.manifest.sides
-        if opened.stages(each).keys() <= built.stages.keys()
-    }
+        builds = {
+            name: build_part(opened, precision=precision, size=view, batch=batch, side=side, progress=status.update)
+            for name, opened in parts.items()
+        }
+    size_text, packed = "{}x{}".format(*view or USUAL_SIZE), next(iter(builds.values())).packed
     on_board = []
-    if built.packed:
+    if packed:
         given = {"--precision": precision != "auto" and precision, "--size": view and size_text, "--side": side}
         given["--batch"] = batch > 1 and str(batch)
         options = [word for flag, value in given.items() if value for word in (flag, str(value))]
-        copied = f"./{built.packed.resolve().name}"
+        copied = f"./{packed.resolve().name}"
         on_board = [
             shlex.join(["semlink", "build", copied, "--target", target, *options]),
             shlex.join(["semlink", "verify", copied]),
         ]
     if json:
-        about = {"target": target, "size": size_text, "batch": batch, "untrained": opened.manifest.untrained}
-        sides = {each: asdict(sizing) for each, sizing in by_side.items()}
-        show_json({**about, **asdict(built), "sides": sides, "estimate_ms_is": _ESTIMATE, "on_board": on_board})
+        about = {"target": target, "size": size_text, "batch": batch, "packed": packed}
+        about |= {"repository": out} if target == "triton" else {}
+        results = joined({name: _report(parts[name], built) for name, built in builds.items()})
+        show_json({**about, **results, "estimate_ms_is": _ESTIMATE, "on_board": on_board})
         return
+    for name, built in builds.items():
+        _show(parts[name], built, _SOUND_SIZE if name == "sound" else f"{batch} x {size_text}")
+    if packed:
+        show(f"This is not a Jetson, and engines are built where they run. Copy {packed} over, and run there:")
+        for command in on_board:
+            show(f"  {command}")
+    elif target == "triton":
+        show(f"Serve it with: {shlex.join(['tritonserver', '--model-repository', str(out)])}")
+    else:
+        show(f"The engines are in {next(iter(parts.values())).engine_folder}.")
+    if target == "rtx":
+        show("They have not been run. On an RTX card, `semlink verify --backend tensorrt-rtx` checks them.")
+
+
+def _by_side(bundle: Bundle, built: "Build") -> "dict[Side, Sizing]":
+    from ..engines.sizing import summed
+
+    return {
+        side: summed([built.stages[name].sizing for name in bundle.stages(side)])
+        for side in bundle.manifest.sides
+        if bundle.stages(side).keys() <= built.stages.keys()
+    }
+
+
+def _report(bundle: Bundle, built: "Build") -> dict[str, object]:
+    sides = {side: asdict(sizing) for side, sizing in _by_side(bundle, built).items()}
+    return {"untrained": bundle.manifest.untrained, **asdict(built), "sides": sides}
+
+
+def _show(bundle: Bundle, built: "Build", size_text: str) -> None:
     rows = [
         (name, stage.precision, _measured(stage.run_ms), *_cells(stage.sizing)) for name, stage in built.stages.items()
     ]
-    rows += [(f"whole {each}", "", "", *_cells(sizing)) for each, sizing in by_side.items()]
+    rows += [(f"whole {side}", "", "", *_cells(sizing)) for side, sizing in _by_side(bundle, built).items()]
     show_table(("Stage", "Precision", "Measured ms", "GMACs", "Weights MB", "Activations MB"), [r[:6] for r in rows])
     show("")
     show_table(("Estimated ms", *(module.name for module in MODULES)), [(row[0], *row[6:]) for row in rows])
-    show(f"All are for {batch} x {size_text}. The second table is {_ESTIMATE}.")
-    if opened.manifest.untrained:
+    show(f"All are for {size_text}. The second table is {_ESTIMATE}.")
+    if bundle.manifest.untrained:
         show("The weights are untrained.")
-    if built.packed:
-        show(f"This is not a Jetson, and engines are built where they run. Copy {built.packed} over, and run there:")
-        for command in on_board:
-            show(f"  {command}")
-    else:
-        show(f"The engines are in {opened.engine_folder}.")
-    if target == "rtx":
-        show("They have not been run. On an RTX card, `semlink verify --backend tensorrt-rtx` checks them.")
 
 
 def _measured(run_ms: dict[str, float]) -> str:

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from ..engines.backend import DEFAULT_BACKEND, open_backend
+from ..engines.bundle import OBJECTS_FOLDER
 from ..engines.errors import needs_extra
 from ..runtime import ReceivedFrame, Receiver, Transmitter
 from ..runtime.codec.detection import detected
@@ -14,19 +15,22 @@ from .console import Status, say, show, show_json, stopped_by_signal
 from .evaluate import key_area_name, show_quality
 from .link import Meter
 from .options import BackendOption, BundleOption, JsonOption, PrecisionOption, RegionOption, parse_regions
+from .view_options import View, ViewFileOption, ViewOption
 
 _FOUND_SHARE = 0.8
 
 
 def demo(
     source: Annotated[
-        list[Path] | None,
+        list[str] | None,
         typer.Argument(metavar="[SOURCE]", help="As for transmit. Default: a pan across a motorcycle."),
     ] = None,
     out: Annotated[Path, typer.Option(help="The folder for the video and the picture.")] = Path("demo-out"),
     ratio: Annotated[float | None, typer.Option(help="Raw 24-bit bytes over bytes sent. Default: 30.")] = None,
     frames: Annotated[int, typer.Option(min=1, max=300, help="Play at most this many pairs.")] = 40,
     region: RegionOption = None,
+    view: ViewOption = False,
+    view_file: ViewFileOption = None,
     bundle: BundleOption = None,
     backend: BackendOption = DEFAULT_BACKEND,
     precision: PrecisionOption = "auto",
@@ -37,6 +41,7 @@ def demo(
         from ..bench import demo as steps
         from ..bench.clips import load_clip
         from ..bench.pictures import write_pictures
+    viewing = View(view, view_file, out / "demo.mp4")
     opened, regions = open_backend(backend, bundle, precision), parse_regions(region)
     clip = load_clip(source, frames) if source else steps.motorcycle_clip(frames)
     if not source and not regions and (found := steps.motorcycle_share(detected(opened, clip.pairs))) < _FOUND_SHARE:
@@ -46,16 +51,18 @@ def demo(
             f"marked, in yellow, with --region {','.join(map(str, regions[0].corners))}."
         )
     ratio = ratio if ratio is not None else opened.bundle.preset.paper_ratio or DEFAULT_RATIO
+    has_metres = clip.pairs[0].calibration is not None and (opened.bundle.folder / OBJECTS_FOLDER).is_dir()
     transmitter, receiver = (
         Transmitter(ratio=ratio, fps=clip.fps, regions=regions, backend=opened),
-        Receiver(backend=opened),
+        Receiver(objects=viewing.wanted and has_metres, backend=opened),
     )
     out.mkdir(parents=True, exist_ok=True)
     video, picture, meter = out / "demo.mp4", out / "demo.png", Meter()
     with stopped_by_signal() as stop:
-        with Status(len(clip.pairs)) as status:
+        with viewing.of(receiver) as show_frame, Status(len(clip.pairs)) as status:
 
             def on_frame(frame: ReceivedFrame) -> None:
+                show_frame(frame)
                 status.update(f"UDP, {opened.precision}: {meter.tick()}, {len(frame.boxes[0])} key areas")
 
             received = steps.over_loopback(clip, transmitter, receiver, stop, on_frame)

@@ -192,7 +192,7 @@ def speed(
         from ..bench.speed import measure_speed
     paths = ((CPU_BACKEND, "int8"), (CPU_BACKEND, "fp32"), ("torch", "fp32"))
     backends = [open_backend(name, bundle, precision) for name, precision in paths]
-    with Status(rounds * (len(backends) + 1)) as status:
+    with Status((rounds + 1) * (len(backends) + 1)) as status:
         times = measure_speed(load_clip(source, frames), backends, ratio, rounds, status.update)
     if json:
         show_json(times)

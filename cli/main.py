@@ -7,11 +7,30 @@ from collections import deque
 import typer
 
 from ..engines.errors import SemlinkError
-from . import build, checks, demo, evaluate, link, making
+from . import (
+    bench,
+    build,
+    channel,
+    checks,
+    demo,
+    evaluate,
+    evaluate_ap,
+    evaluate_channel,
+    evaluate_loss,
+    evaluate_serving,
+    evaluate_sound,
+    evaluate_task,
+    foley,
+    keys,
+    link,
+    making,
+    serve,
+    train,
+)
 from .console import say
 
 app = typer.Typer(
-    help="A stereo video link that finds the objects and spends its bits on them.",
+    help="A stereo video link that spends its bits on the objects, and generates sound at the receiver.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -21,7 +40,11 @@ for command in (
     demo.demo,
     link.transmit,
     link.receive,
-    making.train,
+    serve.serve,
+    channel.channel,
+    keys.keygen,
+    foley.foley,
+    train.train,
     making.export,
     making.calibrate,
     build.build,
@@ -29,7 +52,15 @@ for command in (
     checks.doctor,
 ):
     app.command()(command)
+evaluate.app.command()(evaluate_ap.ap)
+evaluate.app.command()(evaluate_channel.channel)
+evaluate.app.command()(evaluate_loss.loss)
+evaluate.app.command()(evaluate_serving.serving)
+evaluate.app.command()(evaluate_serving.batching)
+evaluate.app.command()(evaluate_sound.sound)
+evaluate.app.command()(evaluate_task.task)
 app.add_typer(evaluate.app, name="eval")
+app.add_typer(bench.app, name="bench")
 
 
 class _Warnings(logging.Handler):

@@ -4,6 +4,7 @@ FROM ${BASE}
 
 RUN apt-get update \
     && apt-get install -y --no-install-recommends gcc python3-dev python3-venv \
+        gstreamer1.0-tools gstreamer1.0-plugins-base gstreamer1.0-plugins-good \
     && rm -rf /var/lib/apt/lists/*
 COPY . /src
 # TensorRT comes from the image's own packages.

@@ -1,7 +1,8 @@
 # TensorRT and CUDA's libraries come as Python packages, and the container runtime supplies the driver.
 FROM python:3.12 AS install
+ARG EXTRAS=gpu,serve
 COPY . /src
-RUN python -m venv /opt/semlink && /opt/semlink/bin/pip install --no-cache-dir '/src[gpu]'
+RUN python -m venv /opt/semlink && /opt/semlink/bin/pip install --no-cache-dir "/src[$EXTRAS]"
 
 FROM python:3.12-slim
 COPY --from=install /opt/semlink /opt/semlink

@@ -11,7 +11,9 @@ from .bundle import REFERENCE_TENSORS, Bundle, GraphKind
 from .checks import check_against_reference
 from .errors import SemlinkError, needs_extra
 from .gpu.store import EngineStore
+from .objects_bundle import ObjectsBundle
 from .runner import Runner, Tensors
+from .sound_bundle import SoundBundle
 from .stages import Precision, Side, Stage
 
 DEFAULT_BACKEND = "auto"
@@ -34,9 +36,21 @@ class Backend(ABC):
             advice = f"Use --precision {' or '.join(self.graphs)}, or a backend that `semlink doctor` lists for it."
             raise SemlinkError(f"The {self.name} backend does not run {precision!r}. {advice}")
         self.bundle = bundle
-        self.precision: str = chosen[0]
+        # Calibration may have left every sound stage wider, and the report must not claim otherwise.
+        in_use = next(
+            known
+            for known in present[present.index(chosen[0]) :]
+            if known == present[-1]
+            or any(bundle.stored_kind(name, self.graphs[known]) == self.graphs[known] for name in bundle.stages())
+        )
+        self.precision: str = in_use
         """As it is reported: a precision, or "mixed" where each stage has its own."""
-        self._kind = self.graphs[chosen[0]]
+        self._kind = self.graphs[in_use]
+
+    @classmethod
+    def at(cls, url: str, bundle: Bundle, precision: str) -> "Backend":
+        """Open one that was named as NAME://ADDRESS."""
+        raise SemlinkError(f"The {cls.name} backend runs on this machine, and takes no address; got {url}.")
 
     @abstractmethod
     def load(self, stage: Stage) -> Runner:
@@ -44,7 +58,7 @@ class Backend(ABC):
 
     def kind(self, stage: Stage) -> GraphKind:
         """The graph that this stage runs from."""
-        return self._kind
+        return self.bundle.stored_kind(stage.name, self._kind)
 
     def runner(self, stage: Stage) -> Runner:
         """Load one stage, and refuse it unless it gives the bundle's reference outputs."""
@@ -70,16 +84,45 @@ def open_backend(
     backend: str | Backend = DEFAULT_BACKEND, bundle: str | os.PathLike[str] | None = None, precision: str = "auto"
 ) -> Backend:
     """Find a backend by name. One that is already open has its own bundle and precision, and is returned as it is."""
+    return _open(Bundle, backend, bundle, precision)
+
+
+def open_sound_backend(
+    backend: str | Backend = DEFAULT_BACKEND, bundle: str | os.PathLike[str] | None = None, precision: str = "auto"
+) -> Backend:
+    """Like `open_backend`, for a bundle's sound. `bundle` is the outer folder, or its sound folder."""
+    opened = _open(SoundBundle, backend, bundle, precision)
+    opened.bundle.sound  # noqa: B018 - an open backend may be the link's.
+    return opened
+
+
+def open_objects_backend(
+    backend: str | Backend = DEFAULT_BACKEND, bundle: str | os.PathLike[str] | None = None, precision: str = "auto"
+) -> Backend:
+    """Like `open_backend`, for a bundle's 3D detector."""
+    opened = _open(ObjectsBundle, backend, bundle, precision)
+    if not isinstance(opened.bundle, ObjectsBundle):
+        raise SemlinkError("This backend was opened for another part of its bundle. Give its name instead.")
+    return opened
+
+
+def _open(part: type[Bundle], backend: str | Backend, bundle: str | os.PathLike[str] | None, precision: str) -> Backend:
     if isinstance(backend, Backend):
         if bundle is not None or precision != "auto":
             raise SemlinkError("An open backend has its own bundle and precision. Leave those arguments out.")
         return backend
-    opened = Bundle.open(bundle)
+    return backend_for(part.open(bundle), backend, precision)
+
+
+def backend_for(bundle: Bundle, backend: str = DEFAULT_BACKEND, precision: str = "auto") -> Backend:
+    """For a bundle that is already open, of either part."""
     if backend == "auto":
         # Only where engines were built, since a build takes minutes and nobody expects it of a first run.
-        backend = "tensorrt" if find_spec("tensorrt") and EngineStore(opened, "tensorrt").plan() else CPU_BACKEND
-    if backend not in backend_names():
+        backend = "tensorrt" if find_spec("tensorrt") and EngineStore(bundle, "tensorrt").plan() else CPU_BACKEND
+    scheme, has_address, _ = backend.partition("://")
+    name = scheme.lower() if has_address else backend
+    if name not in backend_names():
         raise SemlinkError(f"There is no backend {backend!r}. Choose from {', '.join(backend_names())}.")
-    with needs_extra("export", f"The {backend} backend"):
-        backend_type = entry_points(group="semlink.backends")[backend].load()
-    return backend_type(opened, precision)
+    with needs_extra("export", f"The {name} backend"):
+        backend_type = entry_points(group="semlink.backends")[name].load()
+    return backend_type.at(backend, bundle, precision) if has_address else backend_type(bundle, precision)

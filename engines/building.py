@@ -21,15 +21,16 @@ from .packing import pack_sides
 from .runner import Runner
 from .sizing import Sizing, size_stage
 from .stages import Precision, Side, Stage
-from .targets import GPU_TARGETS, TARGETS, USUAL_SIZE, Target, jetson_model
+from .targets import GPU_TARGETS, MAX_BATCH_PAIRS, TARGETS, USUAL_SIZE, Target, jetson_model
 
-MAX_BATCH_PAIRS = 8
 _SIDES: dict[str, tuple[Side, ...]] = {
     "transmitter": ("transmitter",),
     "receiver": ("receiver",),
     "both": ("transmitter", "receiver"),
 }
 _WARM_UP_RUNS, _MAX_TIMED_RUNS, _TIMING_S = 2, 30, 0.3
+_SLOW_RUN_S = 3.0
+"""Warming up makes little difference to a run as long as this."""
 _log = logging.getLogger(__name__)
 
 
@@ -64,18 +65,21 @@ class _Request:
 
     def candidates(self, target: Target, stage: Stage) -> Sequence[Precision]:
         if self.precision == "auto" and self.bundle.is_calibrated:
-            return target.candidates(stage.name)
+            has_int8 = self.bundle.stored_kind(stage.name, "int8-tensorrt") == "int8-tensorrt"
+            return target.candidates(stage.name) if has_int8 else ("fp16",)
         chosen = TensorRtGraphsOnCpu(self.bundle, self.precision).precision
         return [precision for precision in TENSORRT_GRAPHS if precision == chosen]
 
     def run_ms(self, runner: Runner) -> float:
-        lengths = self.bundle.preset.axis_lengths(self.batch, *(self.size or USUAL_SIZE))
+        lengths = self.bundle.usual_lengths(runner.stage, self.batch, self.size or USUAL_SIZE)
         inputs = {spec.name: np.ones(spec.shape_at(lengths), spec.dtype) for spec in runner.stage.inputs}
         times_s: list[float] = []
         while len(times_s) < _MAX_TIMED_RUNS and (len(times_s) <= _WARM_UP_RUNS or sum(times_s) < _TIMING_S):
             start_s = time.perf_counter()
             runner(inputs)
             times_s.append(time.perf_counter() - start_s)
+            if times_s[0] > _SLOW_RUN_S:
+                return round(1e3 * times_s[0], 3)
         return round(1e3 * statistics.median(times_s[_WARM_UP_RUNS:]), 3)
 
 
@@ -93,16 +97,16 @@ def build(
     """A GPU's engines take views up to `size`, and up to `batch` pairs. The CPU's take any, and are tried on those."""
     if target not in TARGETS:
         raise SemlinkError(f"There is no target {target!r}. Choose from {', '.join(TARGETS)}.")
-    if side is not None and side not in _SIDES:
-        raise SemlinkError(f"There is no side {side!r}. Choose from {', '.join(_SIDES)}.")
-    if not 1 <= batch <= MAX_BATCH_PAIRS:
-        raise SemlinkError(f"The batch must be from 1 to {MAX_BATCH_PAIRS} pairs; got {batch}.")
+    if target == "triton":
+        raise SemlinkError("A Triton repository is written by `build_repository`.")
+    check_batch(batch)
     gpu, request = GPU_TARGETS.get(target), _Request(bundle, precision, size, batch, progress)
     is_elsewhere = gpu is not None and gpu.board is not None and jetson_model() is None
     if out is not None and not is_elsewhere:
-        raise SemlinkError("--out is for a Jetson target off its board. Other engines are kept with their bundle.")
-    usual_sides = [each for each in bundle.manifest.sides if gpu is None or each in gpu.sides]
-    sides = _SIDES[side] if side else tuple(usual_sides or bundle.manifest.sides)
+        raise SemlinkError(
+            "--out is for Triton, or a Jetson target off its board. Other engines are kept with their bundle."
+        )
+    sides = chosen_sides(bundle, target, side)
     stages = bundle.stages(*sides)
     if gpu is None:
         return Build({name: _for_cpu(request, stage) for name, stage in stages.items()})
@@ -115,12 +119,28 @@ def build(
     return Build({name: built for name, (_, built) in results.items()})
 
 
+def check_batch(batch: int) -> None:
+    if not 1 <= batch <= MAX_BATCH_PAIRS:
+        raise SemlinkError(f"The batch must be from 1 to {MAX_BATCH_PAIRS} pairs; got {batch}.")
+
+
+def chosen_sides(bundle: Bundle, target: str, side: str | None) -> tuple[Side, ...]:
+    if side is not None and side not in _SIDES:
+        raise SemlinkError(f"There is no side {side!r}. Choose from {', '.join(_SIDES)}.")
+    if side == "both":
+        return bundle.declared_sides
+    gpu = GPU_TARGETS.get(target)
+    usual_sides = [each for each in bundle.manifest.sides if gpu is None or each in gpu.sides]
+    return _SIDES[side] if side else tuple(usual_sides or bundle.manifest.sides)
+
+
 def _for_cpu(request: _Request, stage: Stage) -> BuiltStage:
     request.progress(f"Building {stage.name}")
     backend = CpuBackend(request.bundle, request.precision)
     check_graph(stage.name, request.bundle.graph(stage.name, "fp32"))
     engine = backend.build(stage)
-    return request.built(stage, backend.kind(stage), engine, {backend.precision: request.run_ms(backend.load(stage))})
+    kind = backend.kind(stage)
+    return request.built(stage, kind, engine, {kind: request.run_ms(backend.load(stage))})
 
 
 def _for_board(request: _Request, target: Target, stage: Stage) -> BuiltStage:

@@ -1,7 +1,6 @@
 """The ONNX Runtime backend on the CPU."""
 
 import hashlib
-import os
 import platform
 from collections.abc import Mapping
 from functools import cache
@@ -12,19 +11,15 @@ import onnxruntime
 from numpy.typing import NDArray
 
 from .backend import Backend
-from .bundle import TENSORRT_GRAPHS, GraphKind, graph_file
+from .bundle import TENSORRT_GRAPHS, Bundle, GraphKind
+from .cores import thread_count
 from .errors import SemlinkError
 from .files import staged
 from .runner import Runner, Tensors
 from .stages import Precision, Stage
 
 _PROVIDERS = ["CPUExecutionProvider"]
-_MAX_THREADS = 8
 _ERRORS_ONLY = 3
-
-
-def core_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @cache
@@ -36,33 +31,56 @@ def _share_one_arena() -> None:
     onnxruntime.create_and_register_allocator(memory, onnxruntime.OrtArenaCfg({"arena_extend_strategy": 1}))
 
 
-def session_options() -> onnxruntime.SessionOptions:
+def session_options(data_folder: Path | None = None, *, has_brief_layers: bool = False) -> onnxruntime.SessionOptions:
+    """`data_folder` holds the graph's external data, if it has any."""
     _share_one_arena()
     options = onnxruntime.SessionOptions()
     options.log_severity_level = _ERRORS_ONLY
-    options.intra_op_num_threads = min(core_count(), _MAX_THREADS)
+    options.intra_op_num_threads = thread_count()
     # A pattern is kept for every frame size ever seen, so memory would grow with a source of mixed sizes.
-    options.enable_mem_pattern = False
+    options.enable_mem_pattern = has_brief_layers
     options.add_session_config_entry("session.use_env_allocators", "1")
     # A spinning worker would take its core from the stages that read, code and write meanwhile.
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.add_session_config_entry("session.intra_op.allow_spinning", str(int(has_brief_layers)))
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    if data_folder:
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(data_folder))
     return options
 
 
-class OnnxRunner(Runner):
-    def __init__(self, stage: Stage, precision: Precision, graph: bytes, kind: GraphKind = "fp32") -> None:
+class SessionRunner(Runner):
+    def __init__(self, stage: Stage, precision: Precision, session: onnxruntime.InferenceSession) -> None:
         super().__init__(stage, precision)
-        options = session_options()
+        self._session = session
+
+    def _run(self, inputs: Tensors) -> list[NDArray[Any]]:
+        return self._session.run(self.stage.output_names, inputs)
+
+
+class OnnxRunner(SessionRunner):
+    def __init__(
+        self,
+        stage: Stage,
+        precision: Precision,
+        graph: bytes,
+        kind: GraphKind = "fp32",
+        data_folder: Path | None = None,
+    ) -> None:
+        options = session_options(data_folder, has_brief_layers=stage.has_brief_layers)
         if kind in ("fp16", "int8-tensorrt"):
             from .rounding import rounding_like_fp16  # Importing onnx would slow every start.
 
             graph = rounding_like_fp16(graph)
             # Rounded as on a GPU, then multiplied in float: the CPU's own kernels can saturate on full weights.
             options.add_session_config_entry("session.disable_quant_qdq", "1")
-        self._session = onnxruntime.InferenceSession(graph, options, _PROVIDERS)
+        super().__init__(stage, precision, onnxruntime.InferenceSession(graph, options, _PROVIDERS))
 
-    def _run(self, inputs: Tensors) -> list[NDArray[Any]]:
-        return self._session.run(self.stage.output_names, inputs)
+
+def runner_on_cpu(bundle: Bundle, stage: Stage, kind: GraphKind) -> Runner:
+    name, kind = stage.name, bundle.stored_kind(stage.name, kind)
+    return OnnxRunner(
+        stage, bundle.precision(name, kind), bundle.graph(name, kind), kind, bundle.data_folder(name, kind)
+    )
 
 
 class TensorRtGraphsOnCpu(Backend):
@@ -72,8 +90,7 @@ class TensorRtGraphsOnCpu(Backend):
     graphs = TENSORRT_GRAPHS
 
     def load(self, stage: Stage) -> Runner:
-        graph = self.bundle.graph(stage.name, self._kind)
-        return OnnxRunner(stage, self.bundle.precision(stage.name, self._kind), graph, self._kind)
+        return runner_on_cpu(self.bundle, stage, self._kind)
 
 
 class CpuBackend(Backend):
@@ -85,28 +102,34 @@ class CpuBackend(Backend):
     def load(self, stage: Stage) -> Runner:
         engine = self.engine_path(stage)
         if not engine.is_file():
-            return self._loaded(stage, self.bundle.graph(stage.name, self._kind))
+            return runner_on_cpu(self.bundle, stage, self._kind)
         try:
-            return self._loaded(stage, engine.read_bytes())
+            return self._loaded(stage, engine)
         except Exception as error:  # ONNX Runtime's errors share no narrower base.
             raise SemlinkError(f"The engine {engine} is damaged. Delete it, or run `semlink build` again.") from error
 
     def build(self, stage: Stage) -> Path:
         """Save the stage with its layers fused, once that has passed the reference check."""
-        with staged(self.engine_path(stage)) as scratch:
-            options = session_options()
+        engine, data_folder = self.engine_path(stage), self.bundle.data_folder(stage.name, self._kind)
+        with staged(engine) as scratch:
+            options = session_options(data_folder)
+            if data_folder:
+                options.add_session_config_entry(
+                    "session.optimized_model_external_initializers_file_name", engine.with_suffix(".data").name
+                )
             # The last level lays weights out for one processor model, so it is left until loading.
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
             options.optimized_model_filepath = str(scratch)
             onnxruntime.InferenceSession(self.bundle.graph(stage.name, self._kind), options, _PROVIDERS)
-            self._checked(self._loaded(stage, scratch.read_bytes()))
-        return self.engine_path(stage)
+            self._checked(self._loaded(stage, scratch))
+        return engine
 
     def engine_path(self, stage: Stage) -> Path:
         """The name holds all that the engine depends on, so a stale one is never found."""
-        graph_hash = self.bundle.manifest.files.get(graph_file(stage.name, self._kind))
+        graph_hash = self.bundle.graph_hash(stage.name, self._kind)
         key = hashlib.sha256(f"{graph_hash} {onnxruntime.__version__} {platform.machine()}".encode()).hexdigest()
         return self.bundle.engine_folder / "cpu" / f"{stage.name}-{self.precision}-{key[:16]}.engine"
 
-    def _loaded(self, stage: Stage, graph: bytes) -> Runner:
-        return OnnxRunner(stage, self.bundle.precision(stage.name, self._kind), graph)
+    def _loaded(self, stage: Stage, engine: Path) -> Runner:
+        precision = self.bundle.precision(stage.name, self._kind)
+        return OnnxRunner(stage, precision, engine.read_bytes(), data_folder=engine.parent)

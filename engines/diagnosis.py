@@ -9,7 +9,7 @@ from importlib import metadata
 from importlib.util import find_spec
 from typing import Literal
 
-from .backend import CPU_BACKEND, backend_names, open_backend
+from .backend import CPU_BACKEND, backend_for, backend_names
 from .bundle import Bundle
 from .errors import SemlinkError
 from .gpu.backend import TensorRtBackend
@@ -34,7 +34,7 @@ class Finding:
 
 
 def diagnose(bundle: Bundle, progress: Callable[[str], None] = lambda work: None) -> list[Finding]:
-    versions = {name: found for name in {*_VERSIONS_OF, *_OPENCVS} if (found := _version(name))}
+    versions = package_versions()
     listed = ", ".join(f"{name} {versions[name]}" for name in _VERSIONS_OF if name in versions)
     findings = [
         Finding("system", "ok", f"{platform.system()} {platform.machine()}, Python {platform.python_version()}"),
@@ -47,6 +47,40 @@ def diagnose(bundle: Bundle, progress: Callable[[str], None] = lambda work: None
         progress(f"Trying {name}")
         findings.append(_backend(name, bundle, has_gpu=gpu.state == "ok"))
     return findings
+
+
+def package_versions() -> dict[str, str]:
+    return {name: found for name in sorted({*_VERSIONS_OF, *_OPENCVS}) if (found := _version(name))}
+
+
+def hardware() -> list[Finding]:
+    """The GPU, then whether this is a Jetson, and if so its power mode."""
+    return [_gpu(), *_jetson()]
+
+
+def diagnose_sound(bundle: Bundle | None) -> Finding:
+    return _part("sound", bundle)
+
+
+def diagnose_radio(bundle: Bundle | None) -> Finding:
+    return _part("radio", bundle)
+
+
+def diagnose_objects(bundle: Bundle | None) -> Finding:
+    return _part("objects", bundle)
+
+
+def _part(part: str, bundle: Bundle | None) -> Finding:
+    """Whether a bundle's sound, channel codec or 3D detector runs on the backend that it gets by default."""
+    if bundle is None:
+        return Finding(part, "absent", f"This bundle has none. `semlink export --part {part}` adds it.")
+    try:
+        backend, stage = backend_for(bundle), next(iter(bundle.stages().values()))
+        backend.runner(stage).close()
+    except SemlinkError as error:
+        return Finding(part, "problem", str(error))
+    weights = ", with untrained weights" if bundle.manifest.untrained else ""
+    return Finding(part, "ok", f"The {bundle.manifest.preset} preset ran {stage.name} on {backend.name}{weights}.")
 
 
 def clashes(versions: dict[str, str]) -> Iterator[Finding]:
@@ -96,7 +130,7 @@ def _backend(name: str, bundle: Bundle, *, has_gpu: bool) -> Finding:
     """A backend works if it loads a stage and that gives the reference outputs."""
     subject = f"backend {name}"
     try:
-        backend = open_backend(name, bundle.folder)
+        backend = backend_for(bundle, name)
         stage = next(iter(bundle.stages().values()))
         if isinstance(backend, TensorRtBackend):
             Lane().close()

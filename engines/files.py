@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,3 +21,11 @@ def staged(path: Path) -> Iterator[Path]:
         if scratch.is_dir():
             shutil.rmtree(scratch)
         scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def scratch_folder(near: Path) -> Iterator[Path]:
+    """Beside `near` where that is allowed, since a system's temporary folder may be small, or held in memory."""
+    parent = next(folder for folder in near.resolve().parents if folder.is_dir())
+    with tempfile.TemporaryDirectory(prefix=".semlink-", dir=parent if os.access(parent, os.W_OK) else None) as folder:
+        yield Path(folder)

@@ -1,7 +1,7 @@
 """The stages of each preset, and the lengths of their axes."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, cast, get_args
 
 from pydantic import BaseModel
@@ -61,7 +61,11 @@ _THUMBNAILS = _per("cell", "thumbnails", 3)
 _FEATURES = _per("cell", "features", 32)
 _KEY_FEATURES = _per("cell", "key_features", 16)
 _STEP = TensorSpec("step", ("batch", 1, 1, 1))
+_CHOICES = _per("cell", "known", 1), _per("cell", "guesses", 9), _per("cell", "trust", 3)
+_MENDED = _per("cell", "colours", 3), _per("cell", "detail_shares", 2)
 
+CONCEALER = "concealer"
+"""The one stage of a link that runs only when packets are lost, and that an older bundle lacks."""
 DETECTOR = Stage("detector", "transmitter", (_IMAGES,), (_SCORES, _EDGES), fp32_tolerance=0.02, int8_tolerance=0.5)
 EDGE_STAGES = _by_name(
     DETECTOR,
@@ -74,6 +78,7 @@ EDGE_STAGES = _by_name(
     Stage("global_decoder", "receiver", (_CELLS, _THUMBNAILS, _FLOW, _BLOCK_INFO, _STEP), (_FEATURES,)),
     Stage("key_decoder", "receiver", (_FEATURES, _BLOCK_INFO), (_KEY_FEATURES,)),
     Stage("fusion", "receiver", (_CELLS, _FEATURES, _KEY_FEATURES, _STEP), (_REBUILT,), fp32_tolerance=1.0),
+    Stage(CONCEALER, "receiver", _CHOICES, _MENDED, fp32_tolerance=0.01),
 )
 
 
@@ -94,6 +99,38 @@ _PAPER_STAGES = _by_name(
     Stage("fusion", "receiver", (_GLOBAL_VIEWS, _KEY_VIEWS, _KEY_PIXELS), (_REBUILT,), fp32_tolerance=1.0),
 )
 
+_WHITENED, _STRENGTHS, _SENDING_GAINS, _ESTIMATES, _TRUST, _RECEIVING_GAINS = (
+    _per("block", name, 64)
+    for name in ("whitened", "strengths", "sending_gains", "estimates", "trust", "receiving_gains")
+)
+_BLOCK_ERRORS = _per("block", "block_errors", 3)
+_PLANE = _per("plane", "plane", 3, "uint8")
+_PLANE_VALUES = _per("plane", "plane_values", 9)
+_RECEIVED_PLANE = _per("plane", "received_plane", 3, "uint8")
+
+EDGE_RADIO_STAGES = _by_name(
+    Stage("channel_encoder", "transmitter", (_WHITENED, _STRENGTHS), (_SENDING_GAINS,)),
+    Stage("channel_decoder", "receiver", (_ESTIMATES, _TRUST), (_RECEIVING_GAINS,)),
+    Stage("channel_restorer", "receiver", (_CELLS, _THUMBNAILS, _BLOCK_ERRORS), (_REBUILT,), fp32_tolerance=1.0),
+)
+PAPER_RADIO_STAGES = _by_name(
+    Stage("channel_encoder", "transmitter", (_PLANE,), (_PLANE_VALUES,)),
+    Stage("channel_decoder", "receiver", (_PLANE_VALUES,), (_RECEIVED_PLANE,), fp32_tolerance=1.0),
+)
+
+CROP_PX = 64
+MAX_CROPS = 48
+"""For one pair."""
+_CROPS = TensorSpec("crops", ("crops", CROP_PX, CROP_PX, 3), "uint8")
+_DESCRIPTION = tuple(
+    TensorSpec(name, ("crops", length))
+    for name, length in {"presence": 1, "kinds": 5, "edges": 4, "centre": 3, "log_size_m": 3, "heading": 4}.items()
+)
+OBJECT_STAGES = _by_name(
+    replace(DETECTOR, name="proposer", side="receiver"),
+    Stage("describer", "receiver", (_CROPS,), _DESCRIPTION, int8_tolerance=0.5),
+)
+
 
 def decimation(width: int, height: int) -> int:
     """The whole factor by which views shrink for the detector, so that its cost hardly grows with their size."""
@@ -109,6 +146,7 @@ class Preset:
     paper_ratio: PaperRatio | None = None
     """None for `edge`."""
     yolo: Yolo | None = None
+    has_concealer: bool = True
 
     @property
     def paper_factors(self) -> tuple[int, int] | None:
@@ -118,6 +156,7 @@ class Preset:
     def stages(self) -> dict[str, Stage]:
         """In the order in which they run."""
         stages = _PAPER_STAGES if self.paper_ratio else EDGE_STAGES
+        stages = {name: stage for name, stage in stages.items() if self.has_concealer or name != CONCEALER}
         return stages | {"detector": self.yolo.stage if self.yolo else DETECTOR}
 
     def axis_lengths(self, pairs: int, width: int, height: int) -> dict[str, int]:

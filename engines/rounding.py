@@ -4,6 +4,8 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from .external import is_external
+
 
 def rounding_like_fp16(graph: bytes) -> bytes:
     """Return an FP32 graph that rounds each tensor that `graph` has in FP16.
@@ -14,10 +16,13 @@ def rounding_like_fp16(graph: bytes) -> bytes:
     model = onnx.shape_inference.infer_shapes(onnx.load_from_string(graph))
     body = model.graph
     halves = {value.name for value in body.value_info if value.type.tensor_type.elem_type == TensorProto.FLOAT16}
-    for tensor in body.initializer:
-        if tensor.data_type == TensorProto.FLOAT16:
-            tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype(np.float32), tensor.name))
     nodes = []
+    for tensor in body.initializer:
+        if tensor.data_type == TensorProto.FLOAT16 and is_external(tensor):
+            nodes.append(helper.make_node("Cast", [f"{tensor.name}#stored"], [tensor.name], to=TensorProto.FLOAT))
+            tensor.name += "#stored"
+        elif tensor.data_type == TensorProto.FLOAT16:
+            tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype(np.float32), tensor.name))
     for node in body.node:
         nodes.append(node)
         for index, name in enumerate(node.output):

@@ -13,10 +13,13 @@ from onnx import TensorProto
 
 from .bundle import Bundle, GraphKind
 from .errors import SemlinkError
+from .external import is_external, weight_bytes
 from .stages import Precision, Stage
 from .targets import MODULES, SHARE_OF_PEAK, Module
 
 _VALUE_BYTES: Mapping[Precision, int] = {"int8": 1, "fp16": 2, "fp32": 4}
+_RENAMING_FUSIONS = ["MatMulAddFusion"]
+"""It would turn products into other layers, whose precision could not be looked up."""
 _FP32_SLOWDOWN = 8
 """Orin's CUDA cores against its tensor cores in FP16."""
 
@@ -51,12 +54,12 @@ def layer_precisions(graph: onnx.GraphProto) -> dict[str, tuple[Precision, int]]
     return {
         node.name.partition("#")[0]: (names.get(weights.data_type, "fp32"), math.prod(weights.dims))
         for node in graph.node
-        if node.op_type in ("Conv", "MatMul") and (weights := stored.get(node.input[1])) is not None
+        if node.op_type in ("Conv", "MatMul", "MatMulInteger") and (weights := stored.get(node.input[1])) is not None
     }
 
 
 def size_stage(bundle: Bundle, stage: Stage, kind: GraphKind, size: tuple[int, int], pairs: int = 1) -> Sizing:
-    lengths = bundle.preset.axis_lengths(pairs, *size)
+    lengths = bundle.usual_lengths(stage, pairs, size)
     graph = _with_static_shapes(onnx.load_from_string(bundle.graph(stage.name, "fp32")), stage, lengths)
     shapes = {
         value.name: [axis.dim_value for axis in value.type.tensor_type.shape.dim]
@@ -69,7 +72,7 @@ def size_stage(bundle: Bundle, stage: Stage, kind: GraphKind, size: tuple[int, i
     edge_bytes = sum(math.prod(spec.shape_at(lengths)) * np.dtype(spec.dtype).itemsize for spec in edges)
     layers = []
     for node in graph.node:
-        if node.op_type in ("Conv", "MatMul"):
+        if node.op_type in ("Conv", "MatMul", "Gemm"):
             source, weights, result = (shapes.get(name, [0]) for name in (*node.input[:2], node.output[0]))
             macs = math.prod(result) * (math.prod(weights[1:]) if node.op_type == "Conv" else source[-1])
             if not macs:
@@ -84,7 +87,7 @@ def size_stage(bundle: Bundle, stage: Stage, kind: GraphKind, size: tuple[int, i
     calls = 1 if isinstance(stage.inputs[0].shape[0], str) else 2 * pairs
     return Sizing(
         calls * sum(macs for _, macs, _ in layers) / 1e9,
-        sum(tensor.ByteSize() for tensor in chosen.initializer) / 1e6,
+        weight_bytes(chosen) / 1e6,
         (4 * _most_alive(graph, shapes) + 2 * edge_bytes) / 1e6,
         {module.name: calls * _roofline_ms(module, [*layers, ("fp32", 0, edge_bytes)]) for module in MODULES},
     )
@@ -121,11 +124,17 @@ def _with_static_shapes(model: onnx.ModelProto, stage: Stage, lengths: Mapping[s
         value.type.CopyFrom(
             onnx.helper.make_tensor_type_proto(value.type.tensor_type.elem_type, spec.shape_at(lengths))
         )
+    # Only shapes matter here, so external weights become inputs and are never read.
+    for tensor in [tensor for tensor in model.graph.initializer if is_external(tensor)]:
+        model.graph.input.append(onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
+        model.graph.initializer.remove(tensor)
     with tempfile.TemporaryDirectory() as folder:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 3
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
         options.optimized_model_filepath = str(Path(folder) / "static.onnx")
-        onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+        onnxruntime.InferenceSession(
+            model.SerializeToString(), options, ["CPUExecutionProvider"], disabled_optimizers=_RENAMING_FUSIONS
+        )
         static = onnx.load(options.optimized_model_filepath)
     return onnx.shape_inference.infer_shapes(static, data_prop=True).graph

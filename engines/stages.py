@@ -17,7 +17,7 @@ class TensorSpec:
     name: str
     shape: tuple[str | int, ...]
     """A string names an axis whose length changes from call to call."""
-    dtype: Literal["float32", "uint8"] = "float32"
+    dtype: Literal["float32", "uint8", "int32"] = "float32"
 
     def shape_at(self, lengths: Mapping[str, int]) -> tuple[int, ...]:
         return tuple(lengths[axis] if isinstance(axis, str) else axis for axis in self.shape)
@@ -35,6 +35,8 @@ class Stage:
     """The root mean square difference from PyTorch, as a share of that of the output itself."""
     fp16_tolerance: float = 0.03
     """Likewise."""
+    has_brief_layers: bool = False
+    """Most take less time than it takes to wake a thread, and it meets only a few shapes."""
 
     @property
     def input_names(self) -> list[str]:

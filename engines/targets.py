@@ -7,6 +7,7 @@ from pathlib import Path
 from .stages import Precision, Side
 
 USUAL_SIZE = (1242, 375)
+MAX_BATCH_PAIRS = 8
 SHARE_OF_PEAK = 0.25
 """What estimates expect a module to reach, of both its arithmetic and its memory bandwidth."""
 _DEVICE_MODEL = Path("/proc/device-tree/model")
@@ -60,7 +61,7 @@ GPU_TARGETS = {
         Target("rtx", 4096, ("transmitter", "receiver"), library="tensorrt_rtx"),
     )
 }
-TARGETS = ("cpu", *GPU_TARGETS)
+TARGETS = ("cpu", *GPU_TARGETS, "triton")
 
 
 def jetson_model() -> str | None:

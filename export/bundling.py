@@ -1,34 +1,35 @@
 """Checkpoints to a bundle of FP32 graphs."""
 
-import hashlib
+import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import torch
 
-from ..engines.bundle import (
-    CHECKPOINT,
-    ENTROPY_TABLES,
-    REFERENCE_TENSORS,
-    SHIPPED_BUNDLE,
-    Manifest,
-    array_bytes,
-    graph_file,
-)
-from ..engines.cpu import OnnxRunner
+from ..engines.bundle import CHECKPOINT, Bundle, Manifest
 from ..engines.errors import SemlinkError
-from ..engines.lint import check_graph
-from ..engines.packing import replaceable_bundle, write_bundle
-from ..engines.presets import PAPER_SHRINK, SMALLEST_SIZE, Preset, paper_ratio
-from ..engines.runner import Runner
-from ..models.checkpoint import PAPER, Checkpoint, CheckpointError, read_checkpoints
-from ..models.loading import stage_modules
-from ..models.paper.networks import PaperCodec
-from .graphs import onnx_from_module
-from .parity import check_parity
-from .reference import TorchRunner
-from .samples import sample_tensors
-from .yolo import import_yolo
+from ..engines.files import scratch_folder
+from ..engines.packing import replaceable_part, write_bundle
+from ..engines.parts import Part, named_parts
+from ..engines.presets import paper_ratio
+from ..engines.sound import SOUND_PRESETS
+from ..models.checkpoint import (
+    OBJECTS_PREFIX,
+    PAPER,
+    RADIO_PREFIXES,
+    RESNET_PREFIX,
+    Checkpoint,
+    CheckpointError,
+    read_checkpoints,
+)
+from .link import link_source
+from .objects import objects_source
+from .parts import PartSource, exported_files
+from .radio import radio_source, suits
+from .sound import SoundOptions, diff_foley_source, edge_source, paper_source
+
+_DIFF_FOLEY = "diff-foley"
+_log = logging.getLogger(__name__)
 
 
 def export_bundle(
@@ -41,74 +42,106 @@ def export_bundle(
     untrained: bool = False,
     detector: Path | None = None,
 ) -> dict[str, float]:
-    """Export the shipped networks, replaced by any in `weights`. Return how far each stage is from its source."""
-    paper_ratio(preset, ratio)
-    if untrained and preset != PAPER:
-        raise SemlinkError("--untrained is for --preset paper. `edge` comes with trained weights.")
-    yolo = import_yolo(detector) if detector else None
+    """Export the stereo link alone. Return how far each stage is from its source."""
+    parts = export_parts(
+        out, weights, preset, progress, part="link", ratio=ratio, untrained=untrained, detector=detector
+    )
+    return parts["link"]
+
+
+def export_parts(
+    out: Path,
+    weights: Sequence[Path] = (),
+    preset: str = "edge",
+    progress: Callable[[str], None] = lambda stage: None,
+    *,
+    part: str | None = None,
+    ratio: int | None = None,
+    untrained: bool = False,
+    detector: Path | None = None,
+    sound: SoundOptions = SoundOptions(),  # noqa: B008 - it is frozen.
+) -> dict[Part, dict[str, float]]:
+    """Export the shipped networks, replaced by any in `weights`. Return how far each stage is from its source.
+
+    Nothing is written until every stage of every part has passed.
+    """
+    _check_preset(preset, ratio, sound, untrained=untrained)
+    sources: dict[Part, PartSource] = {}
     try:
-        checkpoint = read_checkpoints([SHIPPED_BUNDLE / CHECKPOINT])
-        given = read_checkpoints(weights, preset)
-        nominal = paper_ratio(preset, ratio or given.recipes.get(PAPER, {}).get("ratio"))
-        if nominal:
-            checkpoint = _paper_checkpoint(checkpoint, given, nominal, untrained=untrained)
-        checkpoint = Checkpoint(checkpoint.tensors | given.tensors, checkpoint.recipes | given.recipes)
-        layout = Preset(nominal, yolo.layout if yolo else None)
-        modules = stage_modules(checkpoint.tensors, layout.paper_factors)
+        given = read_checkpoints(() if preset == _DIFF_FOLEY else weights, preset)
+        if given.part(RESNET_PREFIX):
+            raise SemlinkError("A ResNet is not a semlink checkpoint. It is for `semlink train describer --init`.")
+        given, radio_weights = given.split(RADIO_PREFIXES.values())
+        given, object_weights = given.split([OBJECTS_PREFIX])
+        link_weights, sound_weights = given.link_and_sound()
+        parts = _chosen_parts(
+            part,
+            preset,
+            {"link": link_weights, "radio": radio_weights, "sound": sound_weights, "objects": object_weights},
+        )
+        if "link" not in parts and (ratio is not None or detector):
+            raise SemlinkError("--ratio and --detector are for the stereo link, which is not being exported.")
+        if "sound" not in parts and sound != SoundOptions():
+            raise SemlinkError("--agent-attention and --text-model are for sound. Add --part sound or --part both.")
+        if "link" in parts:
+            sources["link"] = link_source(link_weights, preset, ratio=ratio, untrained=untrained, detector=detector)
+        if "radio" in parts:
+            link = sources.get("link")
+            carried = (link.manifest, link.checkpoint) if link else _link_at(out, preset, link_weights)
+            if part or radio_weights.tensors or suits(carried[1]):
+                sources["radio"] = radio_source(radio_weights, *carried, untrained=untrained)
+            else:
+                _log.warning("The shipped channel codec is left out: this codec needs its own, from `train channel`.")
+        if preset == _DIFF_FOLEY:
+            sources["sound"] = diff_foley_source(weights, sound, progress)
+        elif "sound" in parts and preset == PAPER:
+            sources["sound"] = paper_source(sound_weights, sound, untrained=untrained)
+        elif "sound" in parts:
+            sources["sound"] = edge_source(sound_weights, sound)
+        if "objects" in parts:
+            sources["objects"] = objects_source(object_weights)
     except CheckpointError as error:
         raise SemlinkError(str(error)) from error
-    manifest = Manifest(
-        preset="paper" if nominal else "edge",
-        weights_id=_weights_id(checkpoint),
-        paper_ratio=nominal,
-        untrained=checkpoint.recipes.get(PAPER, {}).get("untrained", False),
-        yolo=layout.yolo,
-    )
-    replaceable_bundle(out, manifest.weights_id)
-
-    runners: dict[str, Runner] = {name: TorchRunner(stage, modules[name]) for name, stage in layout.stages.items()}
-    if yolo:
-        runners["detector"] = OnnxRunner(yolo.layout.stage, "fp32", yolo.reference_graph)
-    # The second sample has another batch and size, so a graph that froze either fails.
-    samples = [sample_tensors(layout, runners, 1, *SMALLEST_SIZE), sample_tensors(layout, runners, 2, 152, 88)]
-    files = {CHECKPOINT: checkpoint.to_bytes(), REFERENCE_TENSORS: array_bytes(samples[0])}
-    if tables := sorted(checkpoint.part("entropy").items()):
-        files[ENTROPY_TABLES] = array_bytes({name: table.numpy() for name, table in tables})
-    differences = {}
-    for name, stage in layout.stages.items():
-        progress(name)
-        graph = yolo.graph if yolo and name == "detector" else onnx_from_module(stage, modules[name], samples[0])
-        check_graph(name, graph)
-        differences[name] = check_parity(stage, graph, samples)
-        files[graph_file(name, "fp32")] = graph
-    write_bundle(out, manifest, files)
-    return differences
+    for source in sources.values():
+        replaceable_part(out, source.manifest)
+    with scratch_folder(out) as scratch:
+        made = {name: exported_files(source, scratch / name, progress) for name, source in sources.items()}
+        for name, (files, _) in made.items():
+            write_bundle(out, sources[name].manifest, files)
+    return {name: differences for name, (_, differences) in made.items()}
 
 
-def _paper_checkpoint(shipped: Checkpoint, given: Checkpoint, ratio: int, *, untrained: bool) -> Checkpoint:
-    """The shipped detector, and where `given` has no codec, a seeded random one."""
-    base = Checkpoint({f"detector.{name}": tensor for name, tensor in shipped.part("detector").items()})
-    base.recipes["detector"] = shipped.recipes.get("detector")
-    if recipe := given.recipes.get(PAPER):
-        if recipe["ratio"] != ratio:
-            raise CheckpointError(f"These weights are for --ratio {recipe['ratio']}, and not {ratio}.")
-        return base
-    if not untrained:
-        raise CheckpointError(
-            "The paper's weights were never released. Give --weights from `semlink train codec --preset paper`, "
-            "or --untrained for random ones, which serve only for timing."
-        )
-    with torch.random.fork_rng([]):
-        torch.manual_seed(0)
-        codec = PaperCodec(*PAPER_SHRINK[ratio])
-    base.tensors |= codec.state_dict(prefix=f"{PAPER}.")
-    base.recipes[PAPER] = {"ratio": ratio, "untrained": True}
-    return base
+def _link_at(out: Path, preset: str, given: Checkpoint) -> tuple[Manifest, Checkpoint]:
+    """The link to which a channel codec is added."""
+    link = Bundle.open(out)
+    if link.manifest.preset != preset:
+        raise SemlinkError(f"{out} has the {link.manifest.preset} preset. Add --preset {link.manifest.preset}.")
+    held = read_checkpoints([link.checked_path(CHECKPOINT)], preset)
+    if not all(name in held.tensors and torch.equal(held.tensors[name], each) for name, each in given.tensors.items()):
+        raise SemlinkError(f"These --weights hold another codec than {out}. Leave --part out, and name a new folder.")
+    return link.manifest, held
 
 
-def _weights_id(checkpoint: Checkpoint) -> str:
-    digest = hashlib.sha256()
-    for name, tensor in sorted(checkpoint.tensors.items()):
-        if not name.startswith("detector."):
-            digest.update(name.encode() + tensor.numpy().tobytes())
-    return digest.hexdigest()[:8]
+def _check_preset(preset: str, ratio: int | None, sound: SoundOptions, *, untrained: bool) -> None:
+    if preset not in SOUND_PRESETS:
+        raise SemlinkError(f"There is no preset {preset!r}. Choose from {', '.join(SOUND_PRESETS)}.")
+    if preset != _DIFF_FOLEY:
+        paper_ratio(preset, ratio)
+    if untrained and preset != PAPER:
+        raise SemlinkError(f"--untrained is for --preset paper. `{preset}` comes with trained weights.")
+    if sound.text_model and preset != PAPER:
+        raise SemlinkError("--text-model is for --preset paper, whose text encoder is Flan-T5.")
+    if sound.embedded_classifier and preset != _DIFF_FOLEY:
+        raise SemlinkError("--embedded-classifier is for --preset diff-foley.")
+
+
+def _chosen_parts(part: str | None, preset: str, given: dict[Part, Checkpoint]) -> tuple[Part, ...]:
+    held = tuple(name for name, checkpoint in given.items() if checkpoint.tensors)
+    if part is None:
+        return (held or ("link",)) if preset == PAPER else ("sound",) if preset == _DIFF_FOLEY else tuple(given)
+    parts = named_parts(part)
+    if preset == _DIFF_FOLEY and parts != ("sound",):
+        raise SemlinkError("The diff-foley preset has only sound. Leave --part out.")
+    if held and not set(held) & set(parts):
+        raise SemlinkError(f"These --weights hold networks of --part {held[0]} alone, and would go unused.")
+    return parts

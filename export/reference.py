@@ -10,10 +10,14 @@ from torch import nn
 from ..engines.backend import Backend
 from ..engines.bundle import CHECKPOINT
 from ..engines.cpu import OnnxRunner
+from ..engines.errors import needs_extra
+from ..engines.objects_bundle import ObjectsManifest
+from ..engines.radio_bundle import RadioManifest
 from ..engines.runner import Runner, Tensors
+from ..engines.sound_bundle import SoundManifest
 from ..engines.stages import Stage
-from ..models.checkpoint import checkpoint_from_bytes
-from ..models.loading import stage_modules
+from ..models.checkpoint import read_checkpoints
+from ..models.loading import object_modules, radio_modules, sound_networks, stage_modules
 
 
 class TorchRunner(Runner):
@@ -38,5 +42,14 @@ class TorchBackend(Backend):
 
     @cached_property
     def _modules(self) -> dict[str, nn.Module]:
-        checkpoint = checkpoint_from_bytes(self.bundle.read(CHECKPOINT), str(self.bundle.folder / CHECKPOINT))
-        return stage_modules(checkpoint.tensors, self.bundle.preset.paper_factors)
+        manifest = self.bundle.manifest
+        checkpoint = read_checkpoints([self.bundle.checked_path(CHECKPOINT)], manifest.preset)
+        if isinstance(manifest, ObjectsManifest):
+            return object_modules(checkpoint.tensors)
+        if isinstance(manifest, RadioManifest):
+            return radio_modules(checkpoint.tensors, manifest.preset)
+        if not isinstance(manifest, SoundManifest):
+            return stage_modules(checkpoint.tensors, self.bundle.preset.paper_factors)
+        options = manifest.model_dump(include={"agent_attention", "embedded_classifier"})
+        with needs_extra("large", f"The {manifest.preset} preset's sound"):
+            return sound_networks(checkpoint, manifest.preset, **options).stages()

@@ -1,13 +1,15 @@
-"""Checkpoints: safetensors files that each hold some of the link's networks, and how each was trained."""
+"""Checkpoints: safetensors files that each hold some of the networks, and how each was trained."""
 
+import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from safetensors import SafetensorError
-from safetensors.torch import load, save
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import load, save, save_file
 from torch import Tensor
 
 from .paper.spynet import weights_from_basicsr
@@ -15,7 +17,17 @@ from .paper.spynet import weights_from_basicsr
 CHECKPOINT_VERSION = 1
 PAPER = "paper"
 """The prefix of that preset's tensors, and the name of its recipe."""
+SOUND_PREFIXES = {"edge": "sound", "paper": "paper_sound", "diff-foley": "diff_foley"}
+"""By preset, the prefix of its sound's tensors and recipes."""
+RADIO_PREFIXES = {"edge": "radio", "paper": "paper_radio"}
+"""Likewise for its channel codec."""
+OBJECTS_PREFIX = "objects"
+"""Likewise for the 3D detector, which every preset shares."""
+RESNET_PREFIX = "resnet"
+"""Given to the tensors of a published ResNet, from which the describer may start."""
 _HEADER_LENGTH_BYTES = 8
+_SMALLEST_MAPPED_BYTES = 2**28
+"""A mapped file costs no memory, but must not be overwritten while in use, so small ones are read."""
 
 
 class CheckpointError(ValueError):
@@ -33,25 +45,77 @@ class Checkpoint:
         start = f"{prefix}."
         return {name.removeprefix(start): tensor for name, tensor in self.tensors.items() if name.startswith(start)}
 
+    def link_and_sound(self) -> tuple["Checkpoint", "Checkpoint"]:
+        return self.split(SOUND_PREFIXES.values())
+
+    def split(self, prefixes: Collection[str]) -> tuple["Checkpoint", "Checkpoint"]:
+        """All that is under none of these prefixes, and all that is under one."""
+        rest, chosen = Checkpoint(), Checkpoint()
+        for name, tensor in self.tensors.items():
+            (chosen if name.partition(".")[0] in prefixes else rest).tensors[name] = tensor
+        for name, recipe in self.recipes.items():
+            (chosen if name.partition(".")[0] in prefixes else rest).recipes[name] = recipe
+        return rest, chosen
+
     def to_bytes(self) -> bytes:
-        # One metadata key, because safetensors writes several in no fixed order.
-        header = json.dumps({"version": CHECKPOINT_VERSION, "recipes": self.recipes}, sort_keys=True)
-        tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in self.tensors.items()}
-        return save(tensors, {"semlink": header})
+        return save(self._storable(), self._metadata())
+
+    def save(self, path: Path) -> None:
+        """The same as `to_bytes`, with no second copy in memory."""
+        path.touch()
+        mode = path.stat().st_mode
+        save_file(self._storable(), path, self._metadata())
+        # The library may leave the file readable by its owner alone.
+        path.chmod(mode)
+
+    def _storable(self) -> dict[str, Tensor]:
+        """The format has no tied weights, so each gets its own copy."""
+        tensors, seen = {}, set()
+        for name, tensor in self.tensors.items():
+            tensor = tensor.detach().cpu().contiguous()
+            tensors[name] = tensor.clone() if tensor.untyped_storage().data_ptr() in seen else tensor
+            seen.add(tensor.untyped_storage().data_ptr())
+        return tensors
+
+    def _metadata(self) -> dict[str, str]:
+        # One key, because safetensors writes several in no fixed order.
+        return {"semlink": json.dumps({"version": CHECKPOINT_VERSION, "recipes": self.recipes}, sort_keys=True)}
 
 
 def checkpoint_from_bytes(data: bytes, origin: str) -> Checkpoint:
-    try:
+    with _reading(origin):
         tensors = load(data)
+        if {"conv1.weight", "layer4.1.bn2.weight"} <= tensors.keys():
+            resnet = {f"{RESNET_PREFIX}.{name}": tensor for name, tensor in tensors.items()}
+            return Checkpoint(resnet, {RESNET_PREFIX: {"sha256": hashlib.sha256(data).hexdigest()}})
         # The library gives metadata only for a path, and these bytes have just had their hash checked.
         header_end = _HEADER_LENGTH_BYTES + int.from_bytes(data[:_HEADER_LENGTH_BYTES], "little")
-        header = json.loads(json.loads(data[_HEADER_LENGTH_BYTES:header_end])["__metadata__"]["semlink"])
-        is_newer, recipes = header["version"] > CHECKPOINT_VERSION, dict(header.get("recipes", {}))
+        return Checkpoint(tensors, _recipes(json.loads(data[_HEADER_LENGTH_BYTES:header_end])["__metadata__"], origin))
+
+
+def _from_file(path: Path) -> Checkpoint:
+    if path.stat().st_size < _SMALLEST_MAPPED_BYTES:
+        return checkpoint_from_bytes(path.read_bytes(), str(path))
+    with _reading(str(path)), safe_open(path, "pt") as file:
+        names = file.keys()
+        return Checkpoint({name: file.get_tensor(name) for name in names}, _recipes(file.metadata(), str(path)))
+
+
+@contextmanager
+def _reading(origin: str) -> Iterator[None]:
+    try:
+        yield
+    except CheckpointError:
+        raise
     except (SafetensorError, KeyError, TypeError, ValueError) as error:
         raise CheckpointError(f"{origin} is not a semlink checkpoint. `semlink train` writes one.") from error
-    if is_newer:
+
+
+def _recipes(metadata: dict[str, str], origin: str) -> dict[str, Any]:
+    header = json.loads(metadata["semlink"])
+    if header["version"] > CHECKPOINT_VERSION:
         raise CheckpointError(f"{origin} has checkpoint format {header['version']}, newer than this release. Upgrade.")
-    return Checkpoint(tensors, recipes)
+    return dict(header.get("recipes", {}))
 
 
 def read_checkpoints(paths: Iterable[Path], preset: str = "edge") -> Checkpoint:
@@ -61,13 +125,18 @@ def read_checkpoints(paths: Iterable[Path], preset: str = "edge") -> Checkpoint:
         if not path.is_file():
             raise CheckpointError(f"There is no checkpoint file at {path}. `semlink train` writes one.")
         is_torch_file = path.suffix.lower() in (".pth", ".pt")
-        checkpoint = _spynet(path) if is_torch_file else checkpoint_from_bytes(path.read_bytes(), str(path))
-        codec = [name for name in checkpoint.tensors if not name.startswith("detector.")]
-        if any(name.startswith(f"{PAPER}.") != (preset == PAPER) for name in codec):
+        checkpoint = _spynet(path) if is_torch_file else _from_file(path)
+        shared = ("detector.", f"{OBJECTS_PREFIX}.")
+        if any(_preset_of(name) != preset for name in checkpoint.tensors if not name.startswith(shared)):
             raise CheckpointError(f"{path} holds networks of another preset than {preset}. Check --preset.")
         merged.tensors |= checkpoint.tensors
         merged.recipes |= checkpoint.recipes
     return merged
+
+
+def _preset_of(name: str) -> str:
+    presets = {prefix: preset for preset, prefix in (*SOUND_PREFIXES.items(), *RADIO_PREFIXES.items(), (PAPER, PAPER))}
+    return presets.get(name.partition(".")[0], "edge")
 
 
 def _spynet(path: Path) -> Checkpoint:

@@ -1,13 +1,23 @@
 """Each preset's networks, filled from a checkpoint's tensors."""
 
 from collections.abc import Mapping
+from typing import Any, get_args
 
+import torch
 from torch import Tensor, nn
 
-from .checkpoint import PAPER, CheckpointError
+from .checkpoint import OBJECTS_PREFIX, PAPER, RADIO_PREFIXES, SOUND_PREFIXES, Checkpoint, CheckpointError
 from .codec import Codec
+from .concealer import Concealer
 from .detector import Detector
+from .objects import ObjectNetworks
 from .paper.networks import PaperCodec
+from .radio import PaperRadio, Radio
+from .sound.edge import edge_networks
+from .sound.mixers import MixerName
+from .sound.networks import SoundNetworks
+
+DEFAULT_TEXT_MODEL = "google/flan-t5-base"
 
 
 def load_weights(module: nn.Module, tensors: Mapping[str, Tensor], prefix: str = "") -> None:
@@ -21,7 +31,9 @@ def load_weights(module: nn.Module, tensors: Mapping[str, Tensor], prefix: str =
             )
         if not found.isfinite().all():
             raise CheckpointError(f"The checkpoint's {prefix}{name} is not finite. Train it again.")
-    module.load_state_dict({name: tensors[prefix + name] for name in own})
+    state = {name: tensors[prefix + name].to(weight.dtype) for name, weight in own.items()}
+    # A module on the meta device has no memory of its own, and takes the tensors themselves.
+    module.load_state_dict(state, assign=any(weight.is_meta for weight in own.values()))
 
 
 def stage_modules(tensors: Mapping[str, Tensor], paper_factors: tuple[int, int] | None = None) -> dict[str, nn.Module]:
@@ -29,4 +41,53 @@ def stage_modules(tensors: Mapping[str, Tensor], paper_factors: tuple[int, int] 
     detector, codec = Detector().eval(), (PaperCodec(*paper_factors) if paper_factors else Codec()).eval()
     load_weights(detector, tensors, "detector.")
     load_weights(codec, tensors, f"{PAPER}." if paper_factors else "")
-    return {"detector": detector, **codec.stages()}
+    modules = {"detector": detector, **codec.stages()}
+    if any(name.startswith("concealer.") for name in tensors):
+        modules["concealer"] = Concealer().eval()
+        load_weights(modules["concealer"], tensors, "concealer.")
+    return modules
+
+
+def radio_modules(tensors: Mapping[str, Tensor], preset: str) -> dict[str, nn.Module]:
+    radio = (PaperRadio() if preset == PAPER else Radio()).eval()
+    load_weights(radio, tensors, f"{RADIO_PREFIXES[preset]}.")
+    return dict(radio.named_children())
+
+
+def object_modules(tensors: Mapping[str, Tensor]) -> dict[str, nn.Module]:
+    networks = ObjectNetworks().eval()
+    load_weights(networks, tensors, f"{OBJECTS_PREFIX}.")
+    return dict(networks.named_children())
+
+
+def sound_recipe(checkpoint: Checkpoint, preset: str, network: str) -> dict[str, Any]:
+    return checkpoint.recipes.get(f"{SOUND_PREFIXES[preset]}.{network}") or {}
+
+
+def unfilled_sound_networks(
+    checkpoint: Checkpoint, preset: str, *, agent_attention: bool = False, embedded_classifier: bool = False
+) -> SoundNetworks:
+    """In the shapes that the checkpoint's recipes call for, with random weights."""
+    mixer: MixerName = sound_recipe(checkpoint, preset, "unet").get("mixer", "concat")
+    if mixer not in get_args(MixerName):
+        raise CheckpointError(f"The checkpoint's UNet was trained with the unknown mixer {mixer!r}. Upgrade.")
+    if preset == "edge":
+        return edge_networks(mixer, agent_attention=agent_attention)
+    from .sound.large import presets  # It needs diffusers and transformers.
+
+    if preset == PAPER:
+        text_config = sound_recipe(checkpoint, preset, "cvalp")["text_config"]
+        return presets.paper_networks(mixer, text_config, agent_attention=agent_attention).eval()
+    return presets.diff_foley_networks(agent_attention=agent_attention, embedded_classifier=embedded_classifier).eval()
+
+
+def sound_networks(
+    checkpoint: Checkpoint, preset: str, *, agent_attention: bool = False, embedded_classifier: bool = False
+) -> SoundNetworks:
+    """From a checkpoint that holds them all."""
+    with torch.device("cpu" if preset == "edge" else "meta"):
+        networks = unfilled_sound_networks(
+            checkpoint, preset, agent_attention=agent_attention, embedded_classifier=embedded_classifier
+        )
+    load_weights(networks, checkpoint.tensors, f"{SOUND_PREFIXES[preset]}.")
+    return networks

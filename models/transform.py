@@ -1,6 +1,7 @@
 """The linear path: an orthonormal transform between the pixels of an 8x8 block and its 192 latents."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -54,8 +55,11 @@ class Synthesis(nn.Module):
         super().__init__()
         self.transform = transform
 
-    def forward(self, latents: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the picture as uint8 4x4 cells [N, H/4, W/4, 48], and the cells' means [N, H/4, W/4, 3]."""
+    def finished(self, latents: Tensor, finish: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
         by_cell = self.transform.basis.reshape(LATENTS, 2, CELL_PX, 2, 3 * CELL_PX).transpose(2, 3).reshape(LATENTS, -1)
         means = by_cell.reshape(LATENTS, 4, CELL_PX**2, 3).mean(2).reshape(LATENTS, -1)
-        return grey_levels(untiled(latents @ by_cell, 2, CELL_VALUES, latents)), untiled(latents @ means, 2, 3, latents)
+        return finish(untiled(latents @ by_cell, 2, CELL_VALUES, latents)), untiled(latents @ means, 2, 3, latents)
+
+    def forward(self, latents: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the picture as uint8 4x4 cells [N, H/4, W/4, 48], and the cells' means [N, H/4, W/4, 3]."""
+        return self.finished(latents, grey_levels)

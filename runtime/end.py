@@ -9,7 +9,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from ..engines.backend import Backend
+from ..engines.backend import Backend, open_objects_backend, open_sound_backend
+from ..engines.runner import Runner
 from ..engines.stages import Side
 
 _REMEMBERED_FRAMES = 10_000
@@ -52,15 +53,33 @@ class LinkEnd:
             "engine_ms": _percentiles_ms([engine for _, engine in times_s]),
         }
 
+    def _sound_backend(self, backend: str | Backend, precision: str) -> Backend:
+        """The sound of the link's own bundle."""
+        return open_sound_backend(
+            backend if isinstance(backend, str) else backend.name, self._backend.bundle.folder, precision
+        )
+
+    def _load_finder(self, backend: str | Backend, precision: str) -> dict[str, Runner]:
+        """The stages of the 3D detector in the link's own bundle. They are timed, reported and closed with its own."""
+        name = backend if isinstance(backend, str) else backend.name
+        runners = open_objects_backend(name, self._backend.bundle.folder, precision).runners("receiver")
+        self._runners |= runners
+        return runners
+
     @contextmanager
     def _timed_frame(self) -> Iterator[None]:
-        start_s, busy_s = time.perf_counter(), self._busy_s()
+        started = self._clocks_s()
         yield
-        self._times_s.append((time.perf_counter() - start_s, self._busy_s() - busy_s))
-        self._frames += 1
+        self._count_frame(started)
 
-    def _busy_s(self) -> float:
-        return sum(runner.busy_s for runner in self._runners.values())
+    def _clocks_s(self) -> tuple[float, float]:
+        """The time, and how much of it the networks have had."""
+        return time.perf_counter(), sum(runner.busy_s for runner in self._runners.values())
+
+    def _count_frame(self, started: tuple[float, float]) -> None:
+        now_s, busy_s = self._clocks_s()
+        self._times_s.append((now_s - started[0], busy_s - started[1]))
+        self._frames += 1
 
 
 def _percentiles_ms(times_s: list[float]) -> dict[str, float | None]:

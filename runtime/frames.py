@@ -3,12 +3,16 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import TYPE_CHECKING, Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..engines.errors import SemlinkError
+from .geometry import Calibration
+
+if TYPE_CHECKING:
+    from .objects import Object3D
 
 Image = NDArray[np.uint8]
 Label = Literal["vehicle", "person", "cyclist", "region"]
@@ -63,6 +67,7 @@ class StereoPair:
     right: Image
     time_s: float | None = None
     """Since the start of their source. Without it, the pair's place and the frame rate give its time."""
+    calibration: Calibration | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,18 +84,27 @@ class ReceivedFrame:
     """The key areas of the left and the right view."""
     lost_fraction: float
     """The share of the picture whose packets never came, and that was concealed."""
+    calibration: Calibration | None = None
+    """The latest that the stream has carried."""
+    objects: "Sequence[Object3D] | None" = None
+    """What the receiver found in these pixels, or None if it was not asked to look."""
 
 
 def size_is_supported(width: int, height: int) -> bool:
     return min(width, height) >= MIN_SIDE_PX and max(width, height) <= MAX_SIDE_PX and width * height <= MAX_VIEW_PIXELS
 
 
+def check_picture(image: Image, name: str = "A picture") -> Image:
+    if not (isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.shape[2:] == (3,) and image.size):
+        found = f"{image.dtype} {list(image.shape)}" if isinstance(image, np.ndarray) else type(image).__name__
+        raise SemlinkError(f"{name} must be a uint8 RGB array [height, width, 3]; got {found}.")
+    return image
+
+
 def check_views(left: Image, right: Image) -> None:
     """Refuse anything but two 8-bit RGB views of one supported size."""
-    for name, view in (("left", left), ("right", right)):
-        if not isinstance(view, np.ndarray) or view.dtype != np.uint8 or view.ndim != 3 or view.shape[2] != 3:
-            found = f"{view.dtype} {list(view.shape)}" if isinstance(view, np.ndarray) else type(view).__name__
-            raise SemlinkError(f"The {name} view must be a uint8 RGB array [height, width, 3]; got {found}.")
+    check_picture(left, "The left view")
+    check_picture(right, "The right view")
     if left.shape != right.shape:
         raise SemlinkError(
             f"The views differ in size: left is {size_text(left)}, right is {size_text(right)}. "

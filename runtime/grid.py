@@ -34,6 +34,10 @@ class Scan:
     """An index into the flattened [2, rows, columns] grid."""
     left: NDArray[np.int32]
     above: NDArray[np.int32]
+    square: NDArray[np.int32]
+    """The rank of its square in the order."""
+    square_starts: NDArray[np.int32]
+    """For each square, its first place, and at the end the count of places."""
 
 
 @lru_cache(maxsize=8)
@@ -46,8 +50,11 @@ def scan(rows: int, columns: int, patch_blocks: int) -> Scan:
     while math.gcd(stride, patches) != 1:
         stride += 1
     patch = (view * patch_rows + row // patch_blocks) * patch_columns + column // patch_blocks
-    block = np.argsort((patch * stride % patches).ravel(), kind="stable")
+    rank = (patch * stride % patches).ravel()
+    block = np.argsort(rank, kind="stable")
     place = np.argsort(block).reshape(2, rows, columns)
     left = np.where(column % patch_blocks, np.roll(place, 1, 2), -1)
     above = np.where(row % patch_blocks, np.roll(place, 1, 1), -1)
-    return Scan(*(part.astype(np.int32) for part in (block, left.ravel()[block], above.ravel()[block])))
+    square_starts = rank[block].searchsorted(np.arange(patches + 1))
+    parts = block, left.ravel()[block], above.ravel()[block], rank[block], square_starts
+    return Scan(*(part.astype(np.int32) for part in parts))

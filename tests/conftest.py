@@ -4,7 +4,7 @@ import pytest
 from doubles.simulation import simulated_gpu
 from hypothesis import settings
 from semlink.engines.backend import open_backend
-from semlink.engines.bundle import ENTROPY_TABLES, SHIPPED_BUNDLE
+from semlink.engines.bundle import ENTROPY_TABLES, OBJECTS_FOLDER, RADIO_FOLDER, SHIPPED_BUNDLE, SOUND_FOLDER
 from semlink.runtime import Transmitter, transmit
 from semlink.runtime.codec.tables import EntropyTables
 from support import stereo_pairs, write_folder
@@ -39,7 +39,10 @@ def gpu(tmp_path):
 
 @pytest.fixture
 def bundle_copy(tmp_path):
-    return shutil.copytree(SHIPPED_BUNDLE, tmp_path / "bundle")
+    """The shipped link, without the other parts."""
+    return shutil.copytree(
+        SHIPPED_BUNDLE, tmp_path / "bundle", ignore=shutil.ignore_patterns(RADIO_FOLDER, SOUND_FOLDER, OBJECTS_FOLDER)
+    )
 
 
 @pytest.fixture

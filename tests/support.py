@@ -1,8 +1,11 @@
 """Pictures, folders and commands that tests in several folders need."""
 
+import io
 import json
 import subprocess
 import sys
+import time
+from contextlib import redirect_stdout
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -12,6 +15,7 @@ import numpy as np
 import PIL.Image
 import pytest
 import skimage.data
+from semlink.cli.main import app
 from semlink.runtime import StereoPair
 
 ROOT = Path(__file__).parents[1]
@@ -58,6 +62,14 @@ def pushed(receiver, packets):
     return [frame for packet in packets for frame in receiver.push(packet)]
 
 
+def wait_until(condition):
+    """The limit only ends a test that would hang."""
+    deadline_s = time.monotonic() + 200
+    while not condition():
+        assert time.monotonic() < deadline_s
+        time.sleep(0.02)
+
+
 def skip_without(package):
     """Without importing it: two builds of TensorRT cannot share a process."""
     if not find_spec(package):
@@ -78,6 +90,13 @@ def semlink_json(*arguments, **options):
     return json.loads(done.stdout)
 
 
+def semlink_here(*arguments):
+    """Like `semlink_json`, in this process, which spares the seconds that importing PyTorch takes."""
+    with redirect_stdout(io.StringIO()) as printed:
+        assert not app([*map(str, arguments), "--json"], standalone_mode=False)
+    return json.loads(printed.getvalue())
+
+
 def refusal(*arguments, **options):
     """Return the one line with which the command fails."""
     done = semlink(*arguments, **options)
@@ -87,8 +106,9 @@ def refusal(*arguments, **options):
     return line
 
 
-def built_with_rtx(bundle, precision, *options):
+def built_with_rtx(bundle, precision, *options, part="link"):
     """Return the stages for which the real builder wrote a TensorRT plan."""
     skip_without("tensorrt_rtx")
-    stages = semlink_json("build", bundle, "--target", "rtx", "--precision", precision, *options)["stages"]
+    built = semlink_here("build", bundle, "--part", part, "--target", "rtx", "--precision", precision, *options)
+    stages = built.get(part, built)["stages"]
     return [name for name, stage in stages.items() if Path(stage["engine"]).read_bytes()[1:4] == b"trt"]

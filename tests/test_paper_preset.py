@@ -6,7 +6,9 @@ from semlink.engines.bundle import Bundle
 from semlink.export.bundling import export_bundle
 from semlink.runtime import Box, Receiver, SemlinkError, Transmitter
 from semlink.runtime.quality import psnr_db
-from support import built_with_rtx, pushed, semlink, semlink_json, stereo_pair, stereo_pairs, write_folder
+from semlink.runtime.radio import Channel, RadioReceiver, RadioTransmitter
+from semlink.training import paper
+from support import built_with_rtx, pushed, semlink, semlink_here, semlink_json, stereo_pair, stereo_pairs, write_folder
 
 
 @pytest.fixture(scope="module")
@@ -17,9 +19,15 @@ def data(tmp_path_factory):
 @pytest.fixture(scope="module")
 def bundle(data, tmp_path_factory):
     folder = tmp_path_factory.mktemp("paper")
-    semlink_json("train", "codec", "--preset", "paper", "--data", data, "--out", folder / "weights", "--steps", 1)
-    semlink_json("export", "--preset", "paper", "--weights", folder / "weights", "--out", folder / "bundle")
-    semlink_json("calibrate", folder / "bundle", "--data", data)
+    with pytest.MonkeyPatch.context() as patch:
+        # Every phase still takes its step, on an eighth of the pixels.
+        for name, value in (("_PAIRS", 1), ("_WIDTH_PX", 96), ("_HEIGHT_PX", 48)):
+            patch.setattr(paper, name, value)
+        semlink_here("train", "codec", "--preset", "paper", "--data", data, "--out", folder / "codec", "--steps", 1)
+        channel = ("--init", folder / "codec", "--out", folder / "weights", "--steps", 1)
+        semlink_here("train", "channel", "--preset", "paper", "--data", data, *channel)
+    semlink_here("export", "--preset", "paper", "--weights", folder / "weights", "--out", folder / "bundle")
+    semlink_here("calibrate", folder / "bundle", "--data", data)
     return folder / "bundle"
 
 
@@ -35,6 +43,24 @@ def test_a_trained_bundle_verifies_and_streams_in_int8(bundle, data, tmp_path):
 @pytest.mark.parametrize("precision", ["fp16", "int8"])
 def test_every_stage_builds_with_the_real_builder(bundle, precision):
     assert built_with_rtx(bundle, precision) == list(Bundle.open(bundle).stages())
+
+
+def test_the_channel_codec_sends_nine_values_for_each_cell(bundle):
+    pair, box = stereo_pair(95, 65), Box(12, 12, 60, 36)
+    symbols = RadioTransmitter(bundle=bundle).encode(pair.left, pair.right, boxes=([box], []))
+    assert 0 < len(symbols) - 9 * (2 * 16 * 11 + 24 * 12) / 2 < 2000
+    receiver, scores = RadioReceiver(bundle=bundle), []
+    for snr_db in (0, 20):
+        (frame,) = receiver.push(*Channel(snr_db, "rayleigh")(symbols))
+        assert frame.boxes == ((box,), ())
+        scores.append(psnr_db(pair.left, frame.left))
+    assert scores[1] > max(15, scores[0] + 1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("precision", ["fp16", "int8"])
+def test_the_channel_codec_builds_with_the_real_builder(bundle, precision):
+    assert built_with_rtx(bundle, precision, part="radio") == ["channel_encoder", "channel_decoder"]
 
 
 @pytest.mark.parametrize(("ratio", "global_factor", "key_factor"), [(10, 6, 1), (50, 8, 4)])

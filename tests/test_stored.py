@@ -19,3 +19,32 @@ def test_a_recording_of_format_1_opens_whole(precision, tolerance_db):
         )
         quality_db = psnr_db(np.stack([pair.left, pair.right]), np.stack([frame.left, frame.right]))
         assert quality_db == pytest.approx(expected_db, abs=tolerance_db)
+
+
+def test_a_stream_of_format_2_is_repaired_from_its_parity_and_keeps_its_calibration():
+    frames, receiver = [], Receiver(precision="fp32")
+    receive(receiver, ROOT / "tests/stored/format-2-lossy.sem", on_frame=frames.append)
+    assert receiver.report()["packets"] == {"lost": 0, "recovered": 3, "late": 0, "rejected": 0}
+    for frame, pair, expected_db in zip(frames, stereo_pairs(2, 157, 91), (33.445, 33.045), strict=True):
+        assert (frame.calibration.focal_px, frame.calibration.baseline_m) == (700, 0.5)
+        assert frame.boxes[1][0] == Box(30, 20, 90, 60)
+        assert psnr_db(pair.right, frame.right) == pytest.approx(expected_db, abs=0.005)
+
+
+def test_a_sealed_stream_of_format_2_from_one_camera_opens_with_its_key(tmp_path):
+    frames, key = [], tmp_path / "key"
+    key.write_text(bytes(range(32)).hex())
+    stored = ROOT / "tests/stored/format-2-mono-sealed.sem"
+    receive(Receiver(precision="fp32"), stored, key_file=key, on_frame=frames.append)
+    for frame, pair, expected_db in zip(frames, stereo_pairs(2, 157, 91), (35.682, 36.041), strict=True):
+        assert frame.right is frame.left
+        assert psnr_db(pair.left, frame.left) == pytest.approx(expected_db, abs=0.005)
+
+
+def test_a_recording_of_format_1_keeps_its_sound():
+    """The networks after the video encoder may be retrained, so the samples themselves are not pinned."""
+    frames, sounds, receiver = [], [], Receiver(sound=True)
+    receive(receiver, ROOT / "tests/stored/format-1-sound.sem", on_frame=frames.append, on_sound=sounds.append)
+    samples = np.concatenate([sound.samples for sound in sounds])
+    assert (len(frames), len(samples), receiver.report()["sound"]["prompt"]) == (15, 24_000, "a siren wails")
+    assert samples.std() > 0.003

@@ -1,6 +1,6 @@
 """Training the detector on KITTI-style labels."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import cv2
@@ -17,7 +17,7 @@ from ..runtime.frames import LABELS, Image
 from ..runtime.media.folders import list_images, view_folders
 from ..runtime.media.labels import LabelledObject, labels_for
 from .data import PHOTOGRAPHS, cached_image, photograph, recoloured
-from .loop import Phase
+from .loop import Phase, computing_in, quickest_dtype
 
 _BATCH = 12
 _WIDTH_PX, _HEIGHT_PX = 320, 160
@@ -29,15 +29,37 @@ Objects = NDArray[np.float64]
 
 
 def detector_phases(detector: Detector, folders: Sequence[Path], steps: int, device: torch.device) -> list[Phase]:
+    # Large objects are rare and hold most of the pixels, so they are shown more often.
+    loss = _batch_loss(detector, folders, device, size_power=1)
+    return [Phase("detector", steps, [(detector, 4e-3)], loss, weight_decay=0.08)]
+
+
+def proposer_phases(proposer: Detector, folders: Sequence[Path], steps: int, device: torch.device) -> list[Phase]:
+    """The same network for the receiver, where a distant car counts as much as a near one."""
+    dtype = quickest_dtype(device)
+    loss = _batch_loss(proposer, folders, device, size_power=0, dtype=dtype)
+    return [Phase("proposer", steps, [(proposer, 2.5e-3)], loss, 0.1, by_muon=[proposer], muon_dtype=dtype)]
+
+
+def _batch_loss(
+    detector: Detector,
+    folders: Sequence[Path],
+    device: torch.device,
+    size_power: int,
+    dtype: torch.dtype = torch.float32,
+) -> Callable[[np.random.Generator], Tensor]:
+    """Crops are drawn around objects in proportion to this power of their width."""
     frames = [frame for folder in folders for frame in _labelled_frames(folder)]
     detector.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def loss(generator: np.random.Generator) -> Tensor:
-        samples = [_sample(frames, generator) for _ in range(_BATCH)]
+        samples = [_sample(frames, size_power, generator) for _ in range(_BATCH)]
         images, *targets = (torch.from_numpy(np.stack(part)).to(device) for part in zip(*samples, strict=True))
-        return _loss(*detector.logits_and_edges(images), *targets)
+        with computing_in(dtype):
+            logits, edges_px = detector.logits_and_edges(images)
+        return _loss(logits.float(), edges_px.float(), *targets)
 
-    return [Phase("detector", steps, [(detector, 4e-3)], loss, weight_decay=0.08)]
+    return loss
 
 
 def _labelled_frames(folder: Path) -> list[tuple[Path, Objects]]:
@@ -53,25 +75,28 @@ def _rows(objects: list[LabelledObject]) -> Objects:
     return np.array([(box.x0, box.y0, box.x1, box.y1, LABELS.index(box.label)) for box in boxes]).reshape(-1, 5)
 
 
-def _sample(frames: list[tuple[Path, Objects]], generator: np.random.Generator) -> tuple[NDArray[np.generic], ...]:
+def _sample(
+    frames: list[tuple[Path, Objects]], size_power: int, generator: np.random.Generator
+) -> tuple[NDArray[np.generic], ...]:
     if generator.random() < _PHOTOGRAPH_SHARE:
         image, objects = photograph(generator.choice(PHOTOGRAPHS)), np.zeros((0, 5))
     else:
         path, objects = frames[generator.integers(len(frames))]
         image = cached_image(path)
-    image, objects = _random_window(image, objects, generator)
+    image, objects = _random_window(image, objects, size_power, generator)
     return recoloured(image, generator), *cell_targets(objects, _HEIGHT_PX // CELL_PX, _WIDTH_PX // CELL_PX)
 
 
-def _random_window(image: Image, objects: Objects, generator: np.random.Generator) -> tuple[Image, Objects]:
+def _random_window(
+    image: Image, objects: Objects, size_power: int, generator: np.random.Generator
+) -> tuple[Image, Objects]:
     """Zoom, stretch, mirror and crop around the scale at which the transmitter runs the detector."""
     height, width = image.shape[:2]
     zoom = np.exp(generator.uniform(-0.4, 0.65) + generator.uniform(-0.1, 0.1, 2)) / decimation(width, height)
     window = np.array([_WIDTH_PX, _HEIGHT_PX])
     centre = generator.uniform([0, 0.4], [1, 0.8]) * (width, height)
     if len(objects) and generator.random() < 0.6:
-        # Large objects are rare and hold most of the pixels, so they are shown more often.
-        widths = objects[:, 2] - objects[:, 0]
+        widths = (objects[:, 2] - objects[:, 0]) ** size_power
         chosen = objects[generator.choice(len(objects), p=widths / widths.sum())]
         centre = (chosen[:2] + chosen[2:4]) / 2 + generator.uniform(-0.45, 0.45, 2) * window / zoom
     slack = zoom * (width, height) - window

@@ -52,7 +52,7 @@ def flow_loss(
 
 
 @lru_cache(maxsize=256)
-def _guided_views(paths: tuple[Path, Path]) -> tuple[tuple[Image, Floats], ...]:
+def guided_views(paths: tuple[Path, Path]) -> tuple[tuple[Image, Floats], ...]:
     """Return both views at half size, each with its model-labelled horizontal flow."""
     left, right = (scaled(view, 0.5) for view in read_views(paths))
     to_left = _disparity_px(right[:, ::-1], left[:, ::-1])[:, ::-1]
@@ -68,7 +68,7 @@ def _disparity_px(left: Image, right: Image) -> Floats:
 
 
 def _sample(paths: tuple[Path, Path], generator: np.random.Generator) -> list[tuple[Image, Floats]]:
-    views = _guided_views(paths)
+    views = guided_views(paths)
     zoom = 0.5 * np.exp(generator.uniform(-0.25, 0.35))
     slack = np.maximum(0, zoom * np.array(views[0][0].shape[1::-1]) - (_WIDTH_PX, _HEIGHT_PX))
     corner = generator.random(2) * slack

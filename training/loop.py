@@ -35,6 +35,7 @@ class Phase:
     """Runs once, after the last step."""
     by_muon: Sequence[nn.Module] = ()
     """The parts whose weight matrices learn by Muon. All else learns by AdamW."""
+    muon_dtype: torch.dtype = torch.float32
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,15 @@ class Run:
     recipe: dict[str, Any]
     """Everything that shapes the result. A run resumes only from a state with the same recipe."""
     progress: Progress
+
+
+def quickest_dtype(device: torch.device) -> torch.dtype:
+    """For small networks: bfloat16 on a CPU that has it, where it halves their time."""
+    return torch.bfloat16 if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else torch.float32
+
+
+def computing_in(dtype: torch.dtype) -> torch.autocast:
+    return torch.autocast("cpu", torch.bfloat16, enabled=dtype == torch.bfloat16)
 
 
 def optimise(model: nn.Module, phases: Sequence[Phase], run: Run) -> None:
@@ -82,7 +92,7 @@ def _optimisers(model: nn.Module, phase: Phase) -> list[torch.optim.Optimizer]:
     for_muon = [{"params": [weight for weight in part if weight in matrices]} for part in parts]
     return [
         torch.optim.AdamW(for_adam, betas=(0.9, 0.99), weight_decay=phase.weight_decay, fused=True),
-        Muon(for_muon, phase.weight_decay),
+        Muon(for_muon, phase.weight_decay, phase.muon_dtype),
     ]
 
 

@@ -32,8 +32,11 @@ def orthogonalised(matrix: Tensor) -> Tensor:
 class Muon(torch.optim.Optimizer):
     """It moves a layer equally far in every direction, so a small network learns rare patterns as soon as common."""
 
-    def __init__(self, groups: Iterable[dict[str, Any]], weight_decay: float) -> None:
+    def __init__(
+        self, groups: Iterable[dict[str, Any]], weight_decay: float, dtype: torch.dtype = torch.float32
+    ) -> None:
         super().__init__(groups, {"lr": 0.0, "weight_decay": weight_decay})
+        self._dtype = dtype
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
@@ -41,7 +44,7 @@ class Muon(torch.optim.Optimizer):
             for weight in group["params"]:
                 momentum = self.state[weight].setdefault("momentum", torch.zeros_like(weight))
                 momentum.lerp_(weight.grad, 1 - _MOMENTUM)
-                update = orthogonalised(weight.grad.lerp(momentum, _MOMENTUM).flatten(1))
+                update = orthogonalised(weight.grad.lerp(momentum, _MOMENTUM).flatten(1).to(self._dtype))
                 weight.mul_(1 - group["lr"] * group["weight_decay"])
                 weight.sub_(
                     update.reshape(weight.shape), alpha=group["lr"] * _ADAM_UPDATE_RMS * max(update.shape) ** 0.5

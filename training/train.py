@@ -1,35 +1,63 @@
-"""Training one of the link's networks into a checkpoint."""
+"""Training one network into a checkpoint."""
 
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ..engines.bundle import CHECKPOINT, SHIPPED_BUNDLE
 from ..engines.errors import SemlinkError
 from ..engines.files import staged
-from ..engines.presets import PAPER_SHRINK, paper_ratio
-from ..models.checkpoint import PAPER, Checkpoint, CheckpointError, read_checkpoints
+from ..engines.presets import CONCEALER, OBJECT_STAGES, PAPER_SHRINK, paper_ratio
+from ..models.checkpoint import (
+    OBJECTS_PREFIX,
+    PAPER,
+    RADIO_PREFIXES,
+    RESNET_PREFIX,
+    Checkpoint,
+    CheckpointError,
+    read_checkpoints,
+)
 from ..models.codec import Codec
+from ..models.concealer import Concealer
 from ..models.detector import Detector
 from ..models.loading import load_weights
+from ..models.objects import Describer
 from ..models.paper.networks import PaperCodec
+from ..models.radio import PaperRadio, Radio, fingerprint
+from ..models.sound.judge import JUDGE
 from ..models.spynet import SpyNet
 from .codec import codec_phases
+from .concealer import concealer_phases
 from .crops import Crops
-from .detector import detector_phases
+from .detector import detector_phases, proposer_phases
 from .flow import flow_phases
 from .loop import Phase, Progress, Run, optimise
+from .objects.describer import describer_phases
+from .objects.scenes import read_scenes
 from .paper import paper_phases
 from .quantised import fine_tuning, round_like_int8
+from .radio import fitted_levels, paper_radio_phases, radio_phases
 from .rate import RateModel
+from .sound.judge import train_judge
+from .sound.start import NETWORKS as SOUND_NETWORKS
+from .sound.train import SoundOptions, train_sound
 from .tables import entropy_tensors
 from .transform import Rotation, transform_phase
 
-DEFAULT_STEPS = {"detector": 14_000, "flow": 4_000, "codec": 48_000}
+DEFAULT_STEPS = {
+    "detector": 14_000,
+    "flow": 4_000,
+    "codec": 48_000,
+    "concealer": 12_000,
+    "channel": 2_800,
+    "proposer": 2_000,
+    "describer": 2_000,
+}
 """As the shipped weights were trained."""
 _FINE_TUNING_STEPS = 2_000
 _log = logging.getLogger(__name__)
@@ -64,16 +92,35 @@ def train(
     ratio: int | None = None,
     quantisation_aware: bool = False,
     progress: Progress = lambda phase, done, total, loss: None,
+    sound: SoundOptions = SoundOptions(),  # noqa: B008 - it is frozen.
+    preparing: Callable[[str, int, int], None] = lambda work, done, total: None,
 ) -> None:
     """Train from scratch, or from the networks in `init`. A run that was stopped carries on from `out`.resume."""
-    if network not in DEFAULT_STEPS:
-        raise SemlinkError(f"There is no network {network!r} to train. Choose from {', '.join(DEFAULT_STEPS)}.")
-    if paper_ratio(preset, ratio) and network != "codec":
-        raise SemlinkError("The paper preset trains as one network, `codec`. It shares the detector of `edge`.")
+    if network not in (known := [*DEFAULT_STEPS, *SOUND_NETWORKS, JUDGE]):
+        raise SemlinkError(f"There is no network {network!r} to train. Choose from {', '.join(known)}.")
     if out.is_dir():
         raise SemlinkError(f"{out} is a folder. Give --out a file, such as {network}.safetensors.")
     if out.suffix.lower() in (".pth", ".pt"):
         raise SemlinkError(f"A checkpoint is a safetensors file. Name it {out.with_suffix('.safetensors').name}.")
+    if network not in DEFAULT_STEPS and (quantisation_aware or ratio is not None):
+        raise SemlinkError("--quantisation-aware and --ratio are for the networks of the stereo link.")
+    if network in SOUND_NETWORKS:
+        settings = {"steps": steps, "init": init, "seed": seed, "device": _device(device), "preset": preset}
+        train_sound(network, folders, out, **settings, options=sound, progress=progress, preparing=preparing)  # type: ignore[arg-type]
+        return
+    if sound != SoundOptions() or (network == JUDGE and (init or preset != "edge")):
+        raise SemlinkError(
+            f"Some of these options are for other networks than the {network}. See `semlink train --help`."
+        )
+    if network == JUDGE:
+        train_judge(folders, out, steps, seed, _device(device), progress, preparing)
+        return
+    if paper_ratio(preset, ratio) and network not in ("codec", "channel"):
+        raise SemlinkError("The paper preset trains as `codec`, and then `channel`. It shares the detector of `edge`.")
+    if quantisation_aware and network == "channel":
+        raise SemlinkError("--quantisation-aware is not for the channel codec, whose noise far outweighs INT8's.")
+    if quantisation_aware and network in (*OBJECT_STAGES, CONCEALER):
+        raise SemlinkError("--quantisation-aware is for the codec, the detector and the flow.")
     if quantisation_aware and not init and preset != PAPER:
         init = [SHIPPED_BUNDLE / CHECKPOINT]
     steps = steps or (_FINE_TUNING_STEPS if quantisation_aware else DEFAULT_STEPS[network])
@@ -81,7 +128,13 @@ def train(
     torch.manual_seed(seed)
     try:
         request = _Request(folders, steps, read_checkpoints(init, preset), _device(device), quantisation_aware)
-        if nominal := paper_ratio(preset, ratio or request.start.recipes.get(PAPER, {}).get("ratio")):
+        nominal = paper_ratio(preset, ratio or request.start.recipes.get(PAPER, {}).get("ratio"))
+        if network == "channel":
+            network = RADIO_PREFIXES[preset]
+            job = _paper_radio_job(request, nominal) if nominal else _radio_job(request, seed)
+        elif network in OBJECT_STAGES:
+            network, job = f"{OBJECTS_PREFIX}.{network}", _objects_job(request, network)
+        elif nominal:
             network, recipe["ratio"], job = PAPER, nominal, _paper_job(request, nominal)
         else:
             job = _codec_job(request) if network == "codec" else _single_job(request, network)
@@ -96,8 +149,10 @@ def train(
     optimise(job.model, phases, run)
     if init:
         recipe["init"] = request.start.recipes
+    # The paper's step 5 changes its codec too, so that goes along, with the recipe that holds its ratio.
+    kept = {PAPER: request.start.recipes[PAPER]} if network == RADIO_PREFIXES[PAPER] else {}
     with staged(out) as scratch:
-        scratch.write_bytes(Checkpoint(job.result(), {network: recipe}).to_bytes())
+        scratch.write_bytes(Checkpoint(job.result(), {**kept, network: recipe}).to_bytes())
     run.resume_file.unlink()
 
 
@@ -114,12 +169,37 @@ def _single_job(request: _Request, network: str) -> _Job:
     if network == "detector":
         detector = Detector()
         model, phases = nn.ModuleDict({"detector": detector}), detector_phases(detector, *schedule)
+    elif network == CONCEALER:
+        concealer = Concealer()
+        model, phases = nn.ModuleDict({CONCEALER: concealer}), concealer_phases(concealer, *schedule)
     else:
         spynet = SpyNet()
         model, phases = nn.ModuleDict({"spynet": spynet}), flow_phases(spynet, *schedule)
     if request.start.tensors:
         load_weights(model, request.start.tensors)
     return _Job(model, phases, model.state_dict)
+
+
+def _objects_job(request: _Request, network: str) -> _Job:
+    """Both lean on a detector: a proposer or the link's detector in `start`, or else the shipped link's."""
+    start, proposer, prefix = request.start, Detector(), f"{OBJECTS_PREFIX}.{network}"
+    detector = start.part(f"{OBJECTS_PREFIX}.proposer") or start.part("detector")
+    if start.tensors and not (detector or start.part(prefix) or (network == "describer" and start.part(RESNET_PREFIX))):
+        raise CheckpointError(f"--init holds nothing that the {network} can start from.")
+    load_weights(proposer, detector or read_checkpoints([SHIPPED_BUNDLE / CHECKPOINT]).part("detector"))
+    if network == "proposer":
+        phases = proposer_phases(proposer, request.folders, request.steps, request.device)
+        return _Job(proposer, phases, lambda: proposer.state_dict(prefix=f"{prefix}."))
+    describer = Describer()
+    if start.part(prefix):
+        load_weights(describer, start.part(prefix))
+    elif start.part(RESNET_PREFIX):
+        load_weights(describer.trunk, start.tensors, f"{RESNET_PREFIX}.")
+        describer.trunk.loosen()
+    scenes = [scene for folder in request.folders for scene in read_scenes(folder)]
+    pretrained = bool(start.part(prefix) or start.part(RESNET_PREFIX))
+    phases = describer_phases(describer, proposer, scenes, request.steps, request.device, pretrained=pretrained)
+    return _Job(describer, phases, lambda: describer.state_dict(prefix=f"{prefix}."))
 
 
 def _codec_job(request: _Request) -> _Job:
@@ -154,3 +234,34 @@ def _paper_job(request: _Request, ratio: int) -> _Job:
         _log.warning("The paper starts from a trained SpyNet, and this one is random. --init takes BasicSR's file.")
     phases = paper_phases(codec.to(request.device), Crops(request.folders, request.device), request.steps)
     return _Job(codec, phases[-1:] if request.fine_tunes else phases, lambda: codec.state_dict(prefix=f"{PAPER}."))
+
+
+def _radio_job(request: _Request, seed: int) -> _Job:
+    """For the link's codec in `start`, or else the shipped one."""
+    codec, radio, start, prefix = Codec(), Radio(), request.start, RADIO_PREFIXES["edge"]
+    load_weights(codec, (start if start.part("transform") else read_checkpoints([SHIPPED_BUNDLE / CHECKPOINT])).tensors)
+    crops = Crops(request.folders, request.device)
+    codec.requires_grad_(False).to(request.device)
+    if start.part(prefix):
+        load_weights(radio, start.tensors, f"{prefix}.")
+    else:
+        radio.levels = fitted_levels(codec, crops, np.random.default_rng(seed), request.steps)
+        radio.channel_restorer.start_from(codec)
+    radio.fingerprint = fingerprint(codec.transform.basis)
+    radio.to(request.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return _Job(radio, radio_phases(radio, codec, crops, request.steps), lambda: radio.state_dict(prefix=f"{prefix}."))
+
+
+def _paper_radio_job(request: _Request, ratio: int) -> _Job:
+    codec, radio, start, prefix = PaperCodec(*PAPER_SHRINK[ratio]), PaperRadio(), request.start, RADIO_PREFIXES[PAPER]
+    if PAPER not in start.recipes:
+        raise SemlinkError(
+            "The channel codec learns on a trained codec. Give --init from `train codec --preset paper`."
+        )
+    load_weights(codec, start.tensors, f"{PAPER}.")
+    if start.part(prefix):
+        load_weights(radio, start.tensors, f"{prefix}.")
+    model = nn.ModuleDict({PAPER: codec, prefix: radio}).to(request.device)
+    return _Job(
+        model, paper_radio_phases(radio, codec, Crops(request.folders, request.device), request.steps), model.state_dict
+    )

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from functools import cached_property
 
 from ..backend import Backend
-from ..bundle import TENSORRT_GRAPHS, Bundle, GraphKind, graph_file
+from ..bundle import TENSORRT_GRAPHS, Bundle, GraphKind
 from ..lint import check_graph
-from ..presets import SMALLEST_SIZE
 from ..runner import Runner
+from ..sound_bundle import SoundBundle
 from ..stages import Precision, Side, Stage
 from ..targets import GPU_TARGETS, USUAL_SIZE, Target, this_machine
 from .builder import Job, run_job
@@ -54,7 +54,7 @@ class TensorRtBackend(Backend):
         return f"TensorRT {self.trt.__version__} on {lane.cuda.gpu}"
 
     def kind(self, stage: Stage) -> GraphKind:
-        return TENSORRT_GRAPHS[self._recipes[stage.name].precision]
+        return self.bundle.stored_kind(stage.name, TENSORRT_GRAPHS[self._recipes[stage.name].precision])
 
     def load(self, stage: Stage, lane: Lane | None = None) -> Runner:
         lane, recipe = lane or Lane(), self._recipes[stage.name]
@@ -78,11 +78,12 @@ class TensorRtBackend(Backend):
             return built
         name, start_s = f"{stage.name} in {recipe.precision}", time.monotonic()
         progress(f"Building {name}")
-        check_graph(name, self.bundle.graph(stage.name, kind))
-        usual = self.bundle.preset.axis_lengths(recipe.batch, *recipe.usual_size)
+        graph, data_folder = self.bundle.graph(stage.name, kind), self.bundle.data_folder(stage.name, kind)
+        check_graph(name, graph)
+        usual = self.bundle.usual_lengths(stage, recipe.batch, recipe.usual_size)
         job = Job(
             library=self.library,
-            graph=(self.bundle.folder / graph_file(stage.name, kind)).resolve(),
+            data_folder=data_folder and data_folder.resolve(),
             engine=built.path.resolve(),
             timing_cache=self.store.timing_cache(self.environment).resolve(),
             workspace_mb=recipe.workspace_mb,
@@ -91,7 +92,7 @@ class TensorRtBackend(Backend):
                 for spec in stage.inputs
             },
         )
-        run_job(job, name, lambda: progress(f"Building {name}, {time.monotonic() - start_s:.0f} s"))
+        run_job(job, graph, name, lambda: progress(f"Building {name}, {time.monotonic() - start_s:.0f} s"))
         return built
 
     def default_target(self) -> Target:
@@ -106,16 +107,13 @@ class TensorRtBackend(Backend):
         return recipes
 
     def _engine(self, stage: Stage, recipe: Recipe) -> BuiltEngine:
-        preset = self.bundle.preset
-        smallest, largest = (
-            preset.axis_lengths(1, *SMALLEST_SIZE),
-            preset.longest_axes(recipe.batch, *recipe.largest_size),
-        )
+        smallest, largest = self.bundle.length_limits(stage, recipe.batch, recipe.largest_size)
         return BuiltEngine(
             self.store.path(stage.name, recipe, self.environment),
             recipe,
             self.bundle.precision(stage.name, TENSORRT_GRAPHS[recipe.precision]),
             {spec.name: (spec.shape_at(smallest), spec.shape_at(largest)) for spec in stage.inputs + stage.outputs},
+            isinstance(self.bundle, SoundBundle),
         )
 
 

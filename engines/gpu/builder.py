@@ -16,11 +16,13 @@ from .store import read_sealed, write_sealed
 
 Shape = tuple[int, ...]
 _HEARTBEAT_S = 1.0
+_GRAPH = "graph.onnx"
 
 
 class Job(BaseModel):
     library: str
-    graph: Path
+    data_folder: Path | None
+    """Where the graph has its external data."""
     engine: Path
     timing_cache: Path
     workspace_mb: int
@@ -28,11 +30,12 @@ class Job(BaseModel):
     """The smallest, usual and largest shape of each input."""
 
 
-def run_job(job: Job, name: str, heartbeat: Callable[[], None]) -> None:
+def run_job(job: Job, graph: bytes, name: str, heartbeat: Callable[[], None]) -> None:
     # -I would hide a user's PYTHONPATH, so the working folder alone is kept off the path.
-    with tempfile.TemporaryDirectory() as empty, tempfile.TemporaryFile("w+", errors="replace") as log:
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+", errors="replace") as log:
+        (Path(folder) / _GRAPH).write_bytes(graph)
         command = [sys.executable, "-m", __name__, job.model_dump_json()]
-        with subprocess.Popen(command, cwd=empty, stdin=subprocess.DEVNULL, stdout=log, stderr=log) as child:
+        with subprocess.Popen(command, cwd=folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log) as child:
             try:
                 while not _has_ended(child):
                     heartbeat()
@@ -66,7 +69,8 @@ def _build(job: Job) -> None:
     is_version_10 = job.library == "tensorrt" and trt.__version__.startswith("10.")
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED) if is_version_10 else 0)
     parser = trt.OnnxParser(network, log)
-    if not parser.parse(job.graph.read_bytes()):
+    # The parser looks for external data beside the path that it is given.
+    if not parser.parse(Path(_GRAPH).read_bytes(), str((job.data_folder or Path()) / _GRAPH)):
         sys.exit(" ".join(str(parser.get_error(0)).split()))
     config = builder.create_builder_config()
     config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, job.workspace_mb * 2**20)

@@ -67,6 +67,14 @@ class Cuda(ABC):
     @abstractmethod
     def synchronize(self) -> None: ...
 
+    @abstractmethod
+    def record(self, event: int) -> None:
+        """Queue a time stamp. Events go by number, and each is made on first use."""
+
+    @abstractmethod
+    def elapsed_ms(self, start: int, end: int) -> float:
+        """The GPU's time between two events, after `synchronize`."""
+
     def capture(self, enqueue: Callable[[], bool]) -> Graph | None:
         """Record what `enqueue` puts on the stream, without running it. Return None where that cannot be done."""
         return None

@@ -50,6 +50,7 @@ class _Bindings(Cuda):
             self._stream = _checked(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING.value))
         self._owned.callback(driver.cuStreamDestroy, self._stream)
         self.stream_handle = int(self._stream)
+        self._events: dict[int, Any] = {}
 
     @contextmanager
     def current(self) -> Iterator[None]:
@@ -77,6 +78,15 @@ class _Bindings(Cuda):
 
     def synchronize(self) -> None:
         _checked(driver.cuStreamSynchronize(self._stream))
+
+    def record(self, event: int) -> None:
+        if event not in self._events:
+            self._events[event] = _checked(driver.cuEventCreate(driver.CUevent_flags.CU_EVENT_DEFAULT.value))
+            self._owned.callback(driver.cuEventDestroy, self._events[event])
+        _checked(driver.cuEventRecord(self._events[event], self._stream))
+
+    def elapsed_ms(self, start: int, end: int) -> float:
+        return float(_checked(driver.cuEventElapsedTime(self._events[start], self._events[end])))
 
     def capture(self, enqueue: Callable[[], bool]) -> Graph | None:
         # Relaxed, so that the other end of a link may allocate or free meanwhile.

@@ -1,5 +1,6 @@
 """The CUDA seam through pycuda."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -24,6 +25,8 @@ class _PyCuda(Cuda):
         with self.current():
             self._stream = driver.Stream(_NON_BLOCKING)
         self.stream_handle = self._stream.handle
+        self._events: defaultdict[int, Any] = defaultdict(driver.Event)
+        self._owned.callback(self._events.clear)
 
     @contextmanager
     def current(self) -> Iterator[None]:
@@ -55,6 +58,12 @@ class _PyCuda(Cuda):
 
     def synchronize(self) -> None:
         self._stream.synchronize()
+
+    def record(self, event: int) -> None:
+        self._events[event].record(self._stream)
+
+    def elapsed_ms(self, start: int, end: int) -> float:
+        return float(self._events[start].time_till(self._events[end]))
 
     def close(self) -> None:
         with self.current():

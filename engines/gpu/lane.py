@@ -65,19 +65,19 @@ class Buffer:
         if self._uploaded_at == self._lane.syncs:
             # The last copy may not have left the pinned memory yet.
             self._lane.synchronize()
-        pinned = self._staging(array.nbytes)
+        pinned = self.staging(array.nbytes)
         pinned.view(array.dtype).reshape(array.shape)[...] = array
         self._lane.cuda.upload(self.address, pinned)
         self._uploaded_at = self._lane.syncs
         return self.address
 
     def download(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
-        pinned = self._staging(math.prod(shape) * dtype.itemsize)
+        pinned = self.staging(math.prod(shape) * dtype.itemsize)
         self._lane.cuda.download(pinned, self.address)
         self._lane.synchronize()
         return pinned.view(dtype).reshape(shape).copy()
 
-    def _staging(self, size_bytes: int) -> Bytes:
+    def staging(self, size_bytes: int) -> Bytes:
         if self._pinned is None:
             self._pinned = self._lane.cuda.allocate_pinned(self._size_bytes)
         return self._pinned[:size_bytes]

@@ -13,10 +13,9 @@ import onnxruntime
 from numpy.typing import NDArray
 
 from ..backend import Backend
-from ..bundle import TENSORRT_GRAPHS, Bundle, GraphKind, graph_file
+from ..bundle import TENSORRT_GRAPHS, Bundle, GraphKind
 from ..cpu import session_options
 from ..errors import SemlinkError
-from ..presets import SMALLEST_SIZE
 from ..runner import Runner, Tensors
 from ..stages import Precision, Stage
 from ..targets import USUAL_SIZE, this_machine
@@ -85,7 +84,8 @@ class CudaProviderBackend(Backend):
         self._find_libraries()
 
     def load(self, stage: Stage) -> Runner:
-        graph, options = self.bundle.graph(stage.name, self._kind), session_options()
+        graph = self.bundle.graph(stage.name, self._kind)
+        options = session_options(self.bundle.data_folder(stage.name, self._kind))
         options.log_severity_level = 4
         if self._kind == "int8-tensorrt":
             # Its own rewrites of quantised layers are for CPUs, and TensorRT refuses them.
@@ -123,9 +123,9 @@ class TensorRtProviderBackend(CudaProviderBackend):
 
     def _providers(self, stage: Stage) -> list[tuple[str, dict[str, object]]]:
         """With neither its FP16 nor its INT8 option on, the provider keeps the types that the graph has."""
-        preset, target = self.bundle.preset, this_machine()
+        target = this_machine()
         # The provider's own cache key leaves out the weights.
-        graph_hash = self.bundle.manifest.files[graph_file(stage.name, self._kind)]
+        graph_hash = self.bundle.graph_hash(stage.name, self._kind)
         cache = self.bundle.engine_folder / self.name / f"{stage.name}-{graph_hash[:16]}-{onnxruntime.__version__}"
         cache.mkdir(parents=True, exist_ok=True)
         options: dict[str, object] = {
@@ -133,11 +133,9 @@ class TensorRtProviderBackend(CudaProviderBackend):
             "trt_engine_cache_path": str(cache),
             "trt_max_workspace_size": target.workspace_mb * 2**20,
         }
-        for bound, lengths in (
-            ("min", preset.axis_lengths(1, *SMALLEST_SIZE)),
-            ("opt", preset.axis_lengths(1, *USUAL_SIZE)),
-            ("max", preset.longest_axes(_MAX_BATCH_PAIRS, *target.largest_size)),
-        ):
+        shortest, longest = self.bundle.length_limits(stage, _MAX_BATCH_PAIRS, target.largest_size)
+        usual = self.bundle.usual_lengths(stage, 1, USUAL_SIZE)
+        for bound, lengths in (("min", shortest), ("opt", usual), ("max", longest)):
             shapes = (f"{spec.name}:{'x'.join(map(str, spec.shape_at(lengths)))}" for spec in stage.inputs)
             options[f"trt_profile_{bound}_shapes"] = ",".join(shapes)
         return [(self.provider, options), *super()._providers(stage)]

@@ -30,6 +30,17 @@ class BuiltEngine:
     precision: Precision
     limits: dict[str, tuple[Shape, Shape]]
     """The smallest and the largest shape of each input and output."""
+    is_for_sound: bool = False
+
+
+@dataclass(frozen=True)
+class GpuTimes:
+    """In milliseconds. `enqueue` is the host's time, and the others are the GPU's."""
+
+    upload: float
+    enqueue: float
+    compute: float
+    download: float
 
 
 @dataclass(eq=False)
@@ -89,6 +100,27 @@ class TensorRtRunner(Runner):
         """This closes the other stages of its lane too."""
         self.lane.close()
 
+    def timed_on_gpu(self, inputs: Tensors) -> GpuTimes:
+        """Run on host arrays, then again between CUDA events. As in trtexec, the copies start from pinned memory."""
+        with self._turn:
+            outputs = self(inputs)
+            sizes_in = [(self._buffers[name], inputs[name].nbytes) for name in self.stage.input_names]
+            sizes_out = [(self._buffers[name], output.nbytes) for name, output in outputs.items()]
+            with self.lane.entered() as cuda:
+                cuda.record(0)
+                for buffer, size_bytes in sizes_in:
+                    cuda.upload(buffer.address, buffer.staging(size_bytes))
+                cuda.record(1)
+                start_s = time.perf_counter()
+                self._enqueue(cuda)
+                enqueue_ms = 1e3 * (time.perf_counter() - start_s)
+                cuda.record(2)
+                for buffer, size_bytes in sizes_out:
+                    cuda.download(buffer.staging(size_bytes), buffer.address)
+                cuda.record(3)
+                self.lane.synchronize()
+                return GpuTimes(cuda.elapsed_ms(0, 1), enqueue_ms, cuda.elapsed_ms(1, 2), cuda.elapsed_ms(2, 3))
+
     def _load(self, trt: ModuleType) -> None:
         loaded, path = self._loaded, self._built.path
         self._errors.clear()
@@ -117,20 +149,28 @@ class TensorRtRunner(Runner):
                 self._bind(bound)
             elif self._use_graphs and self._loaded.graph is None:
                 self._capture(cuda)
-            if self._loaded.graph:
-                self._loaded.graph.launch()
-            else:
-                self._require(self._loaded.context.execute_async_v3(cuda.stream_handle))
+            self._enqueue(cuda)
         return [
             DeviceTensor(shape, np.dtype(spec.dtype), self._buffers[spec.name], self, self.calls)
             for spec, shape in zip(self.stage.outputs, self._output_shapes, strict=True)
         ]
+
+    def _enqueue(self, cuda: Cuda) -> None:
+        if self._loaded.graph:
+            self._loaded.graph.launch()
+        else:
+            self._require(self._loaded.context.execute_async_v3(cuda.stream_handle))
 
     def _check_profile(self, inputs: Tensors) -> None:
         for name, tensor in inputs.items():
             smallest, largest = self._built.limits[name]
             if not all(low <= side <= high for low, side, high in zip(smallest, tensor.shape, largest, strict=True)):
                 recipe = self._built.recipe
+                if self._built.is_for_sound:
+                    raise SemlinkError(
+                        f"The engine of {self.stage.name} takes {name!r} from {list(smallest)} to {list(largest)}; "
+                        f"got {list(tensor.shape)}. Use a window that the preset allows, or --backend onnxruntime."
+                    )
                 raise SemlinkError(
                     f"These frames are outside the profile of the engines, which take views up to "
                     f"{recipe.largest_size[0]}x{recipe.largest_size[1]}, {recipe.batch} at a time. Run "

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from ..bundle import TENSORRT_GRAPHS, Bundle, graph_file
+from ..bundle import TENSORRT_GRAPHS, Bundle
 from ..errors import SemlinkError
 from ..files import staged
 from ..stages import Precision
@@ -23,6 +23,7 @@ class Recipe(BaseModel):
     batch: int
 
 
+_PRECISIONS = {kind: precision for precision, kind in TENSORRT_GRAPHS.items()}
 _PLAN = TypeAdapter(dict[str, Recipe])
 
 
@@ -45,7 +46,10 @@ class EngineStore:
 
     def path(self, stage: str, recipe: Recipe, environment: str) -> Path:
         """The name holds the graph, the options, TensorRT's version and the GPU, so a stale engine is never found."""
-        graph_hash = self._bundle.manifest.files[graph_file(stage, TENSORRT_GRAPHS[recipe.precision])]
+        kind = self._bundle.stored_kind(stage, TENSORRT_GRAPHS[recipe.precision])
+        # Precisions that share a graph share its engine.
+        recipe = recipe.model_copy(update={"precision": _PRECISIONS[kind]})
+        graph_hash = self._bundle.graph_hash(stage, kind)
         key = _digest(f"{graph_hash} {recipe.model_dump_json()} {environment}".encode())
         return self.folder / f"{stage}-{recipe.precision}-{key[:16]}.engine"
 

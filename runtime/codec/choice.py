@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from ...engines.bundle import ENTROPY_TABLES, Bundle
+from ...engines.errors import SemlinkError
 from ...engines.runner import Runner
 from .decoder import Decoder
 from .encoder import Encoder
@@ -10,9 +11,11 @@ from .paper import PaperDecoder, PaperEncoder
 from .tables import EntropyTables
 
 
-def encoder_for(bundle: Bundle, runners: Mapping[str, Runner]) -> Encoder | PaperEncoder:
+def encoder_for(bundle: Bundle, runners: Mapping[str, Runner], views: int) -> Encoder | PaperEncoder:
     factors = bundle.preset.paper_factors
-    return PaperEncoder(runners, factors) if factors else Encoder(runners, entropy_tables(bundle))
+    if factors and views == 1:
+        raise SemlinkError("The paper's networks need two views. For one camera, use the `edge` preset.")
+    return PaperEncoder(runners, factors) if factors else Encoder(runners, entropy_tables(bundle), views)
 
 
 def decoder_for(bundle: Bundle, runners: Mapping[str, Runner]) -> Decoder | PaperDecoder:

@@ -1,17 +1,18 @@
 """Key areas from the detector: preparing its input, and turning its scores into boxes."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from ...engines.backend import Backend
-from ...engines.presets import Yolo, decimation, detector_side_px
+from ...engines.presets import Yolo
 from ...engines.runner import Runner
 from ..frames import LABELS, Box, Image, Label, StereoBoxes, StereoPair
+from ..merging import Rules, cell_boxes, merged
+from ..shrinking import shrunk
 
-_CELL_PX = 8
 _SURE_SCORE = 0.35
 _VOTING_SCORE = 0.15
 _SAME_OBJECT_OVERLAP = 0.45
@@ -30,25 +31,22 @@ def detected(backend: Backend, pairs: Iterable[StereoPair]) -> list[StereoBoxes]
 
 
 def detect(detector: Runner, left: Image, right: Image, yolo: Yolo | None = None) -> StereoBoxes:
+    return start_detecting(detector, left, right, yolo)()
+
+
+def start_detecting(detector: Runner, left: Image, right: Image, yolo: Yolo | None) -> Callable[[], StereoBoxes]:
+    """Run the network. What is returned does the rest, on any thread."""
     if yolo:
-        return _yolo_objects(detector, left, yolo), _yolo_objects(detector, right, yolo)
-    height, width = left.shape[:2]
-    factor = decimation(width, height)
-    rows, columns = height // factor, width // factor
-    images = np.zeros((2, detector_side_px(height, factor), detector_side_px(width, factor), 3), np.uint8)
-    for image, view in zip(images, (left, right), strict=True):
-        whole = view[: rows * factor, : columns * factor]
-        image[:rows, :columns] = cv2.resize(whole, (columns, rows), interpolation=cv2.INTER_AREA)
+        boxes = _yolo_objects(detector, left, yolo), _yolo_objects(detector, right, yolo)
+        return lambda: boxes
+    images, factor = shrunk(left, right)
     outputs = detector({"images": images})
     scores, edges_px = outputs["scores"], outputs["edges_px"]
-    return _objects(scores[0], edges_px[0], factor), _objects(scores[1], edges_px[1], factor)
+    return lambda: (_objects(scores[0], edges_px[0], factor), _objects(scores[1], edges_px[1], factor))
 
 
 def _objects(scores: NDArray[np.float32], edges_px: NDArray[np.float32], factor: int) -> tuple[Box, ...]:
-    rows, columns = np.nonzero(scores.max(2) >= _VOTING_SCORE)
-    centres = (np.column_stack([columns, rows, columns, rows]) + 0.5) * _CELL_PX
-    corners = (centres + np.maximum(edges_px[rows, columns], 0.5) * (-1, -1, 1, 1)) * factor
-    return _merged(corners, scores[rows, columns], LABELS, _SURE_SCORE)
+    return _merged(cell_boxes(edges_px, factor), scores, LABELS[: scores.shape[2]], _SURE_SCORE)
 
 
 def _yolo_objects(detector: Runner, view: Image, yolo: Yolo) -> tuple[Box, ...]:
@@ -70,20 +68,9 @@ def _yolo_objects(detector: Runner, view: Image, yolo: Yolo) -> tuple[Box, ...]:
 def _merged(
     corners: NDArray[np.float64], scores: NDArray[np.float32], labels: Sequence[Label], sure_score: float
 ) -> tuple[Box, ...]:
-    """Take the best candidate, let all that agree with it vote on its box, and repeat."""
-    order = np.argsort(-scores.max(1), kind="stable")[:_MAX_CANDIDATES]
-    corners, votes, classes = corners[order], scores[order].max(1), scores[order].argmax(1)
-    boxes: list[Box] = []
-    while len(votes) and votes[0] >= sure_score and len(boxes) < _MAX_OBJECTS:
-        agree = _overlap_with_first(corners) >= _SAME_OBJECT_OVERLAP
-        x0, y0, x1, y1 = (votes[agree] @ corners[agree] / votes[agree].sum()).tolist()
+    rules = Rules(_SAME_OBJECT_OVERLAP, _VOTING_SCORE, sure_score, _MAX_CANDIDATES, _MAX_OBJECTS)
+    boxes = []
+    for x0, y0, x1, y1, score, label in merged(corners, scores, rules).tolist():
         across, down = _MARGIN * (x1 - x0), _MARGIN * (y1 - y0)
-        boxes.append(Box(x0 - across, y0 - down, x1 + across, y1 + down, labels[classes[0]], min(1.0, float(votes[0]))))
-        corners, votes, classes = corners[~agree], votes[~agree], classes[~agree]
+        boxes.append(Box(x0 - across, y0 - down, x1 + across, y1 + down, labels[int(label)], min(1.0, score)))
     return tuple(boxes)
-
-
-def _overlap_with_first(corners: NDArray[np.float64]) -> NDArray[np.float64]:
-    sides = np.minimum(corners[:, 2:], corners[0, 2:]) - np.maximum(corners[:, :2], corners[0, :2])
-    shared, areas = np.maximum(sides, 0).prod(1), (corners[:, 2:] - corners[:, :2]).prod(1)
-    return shared / (areas + areas[0] - shared)

@@ -11,6 +11,8 @@ from ...engines.runner import Runner
 from ..frames import Image, ReceivedFrame, StereoBoxes, box_mask, padded_views
 from ..wire.assembly import CodedFrame
 from ..wire.packets import MAX_TILE_CELLS, Tile
+from ..wire.protection import Protection
+from .encoder import Picture
 
 _GLOBAL, _KEY = 0, 1
 
@@ -35,6 +37,14 @@ class PaperEncoder:
             tiles += _tiles(_KEY, self._runners["key_encoder"](inputs)["key_latents"], key_cells)
         return tiles
 
+    def protected(self, left: Image, right: Image, boxes: StereoBoxes, loss: float | None) -> Picture:
+        """With no budget to come out of, parity is sent on top, and only against a given `loss`."""
+        tiles = self.encode(left, right, boxes)
+        key, background = ([tile for tile in tiles if tile.plane == plane] for plane in (_KEY, _GLOBAL))
+        if loss is None:
+            return Picture(key, background, Protection())
+        return Picture(key, background, Protection.against(loss, len(key) / (1 - loss), len(background) / (1 - loss)))
+
 
 def _tiles(plane: int, latents: Image, wanted: NDArray[np.bool_]) -> Iterator[Tile]:
     """Cover the wanted cells, once each, with rectangles, and cut each into runs that fill a packet."""
@@ -56,6 +66,7 @@ class PaperDecoder:
         self._global_factor, self._key_factor = factors
         self._stream: tuple[int, int, int] | None = None
         self._global_latents = np.empty(0, np.uint8)
+        self.flow_px: Any = None
 
     def decode(self, frame: CodedFrame) -> ReceivedFrame:
         header = frame.header
@@ -78,4 +89,5 @@ class PaperDecoder:
         tensors["key_pixels"] = _key_pixels(arrived[_KEY], self._key_factor)
         for stage in ("spynet", "global_decoder", "key_decoder"):
             tensors |= self._runners[stage].resident(tensors)
+        self.flow_px = tensors["flow_px"]
         return frame.received(self._runners["fusion"](tensors)["rebuilt"], 1 - float(arrived[_GLOBAL].mean()))

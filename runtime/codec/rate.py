@@ -9,6 +9,18 @@ _LOWEST_FILL, _AIMED_FILL = 0.95, 0.98
 _BYTES_EXPONENT = 1.15
 """On road scenes, bytes fall about as this power of the step."""
 _MAX_TRIES = 20
+_LEAST_KEY_GAIN, _MOST_KEY_GAIN = 2.0, 4.0
+_THIN_STEP, _KEY_GAIN_EXPONENT = 110 * STEP_UNIT, 0.6
+"""Past this step, about 55x on a road, distant cars lose their depth unless they get a growing share of the bits."""
+_MOST_KEY_BITS = 2.0
+"""As a multiple of the background's. Past it, a coarser background has too little left to give."""
+
+
+def key_gain(step: int, key_share: float) -> float:
+    """How much finer key areas, this share of the picture, are quantised than a background at this step."""
+    wanted = _LEAST_KEY_GAIN * (step / _THIN_STEP) ** _KEY_GAIN_EXPONENT
+    affordable = _MOST_KEY_BITS * (1 - key_share) / key_share if key_share else math.inf
+    return float(max(_LEAST_KEY_GAIN, min(wanted, affordable, _MOST_KEY_GAIN)))
 
 
 def minimum_budget_bytes(blocks: int) -> int:

@@ -24,6 +24,11 @@ class EntropyTables:
     weights: NDArray[np.uint16]
     """[WEIGHT_ROWS, LATENTS]: what each known value adds to a latent's expected magnitude, which picks its table."""
 
+    def __post_init__(self) -> None:
+        # A latent says nothing of itself or of earlier ones, and the encoder relies on that to work a block at a time.
+        weights = np.vstack([np.triu(self.weights[:LATENTS], 1), self.weights[LATENTS:]])
+        object.__setattr__(self, "weights", weights)
+
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> "EntropyTables":
         """Check what a file holds, since the C code trusts it."""

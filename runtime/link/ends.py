@@ -1,12 +1,13 @@
 """What the loops need of a link, and choosing one from its name."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Protocol
 
 from ...engines.errors import SemlinkError
+from ..wire.outbound import Allowance
 from .recording import RecordingReader, RecordingWriter
 from .udp import UdpListener, UdpSender
 
@@ -19,24 +20,25 @@ class Outlet(Protocol):
 
     def send(self, packets: Sequence[bytes]) -> None: ...
 
+    def allowance(self) -> Allowance: ...
 
-class Inlet(Protocol):
-    live: bool
-    name: str
+    def set_origin(self, origin_s: float) -> None:
+        """Take the time, by `steady_time_s`, at which the stream's capture times were 0."""
 
-    def packets(self) -> Iterator[bytes | None]:
-        """Yield each packet, and None after each short silence on a live link."""
-
-
-def open_outlet(link: Link, frame_interval_s: float) -> AbstractContextManager[Outlet]:
-    return UdpSender(str(link), frame_interval_s) if _is_udp(link) else RecordingWriter(Path(link))
+    def report(self) -> dict[str, object]: ...
 
 
-def open_inlet(link: Link) -> AbstractContextManager[Inlet]:
-    return UdpListener(str(link)) if _is_udp(link) else RecordingReader(Path(link))
+def open_outlet(link: Link, frame_interval_s: float, key: bytes | None = None) -> AbstractContextManager[Outlet]:
+    return UdpSender(str(link), frame_interval_s, key) if is_udp(link) else RecordingWriter(Path(link), key)
 
 
-def _is_udp(link: Link) -> bool:
+def open_inlet(link: Link, key: bytes | None = None, *, two_way: bool = False) -> UdpListener | RecordingReader:
+    if two_way and not (key and is_udp(link)):
+        raise SemlinkError("--two-way is for a UDP link with a key. Add --key-file, or leave it out.")
+    return UdpListener(str(link), key, two_way=two_way) if is_udp(link) else RecordingReader(Path(link), key)
+
+
+def is_udp(link: Link) -> bool:
     name = os.fspath(link).lower()
     if name.startswith("udp://"):
         return True

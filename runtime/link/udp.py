@@ -1,79 +1,114 @@
-"""Packets over UDP."""
+"""Packets over UDP, with reports coming back."""
 
+import logging
+import math
+import secrets
 import socket
+import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
-from urllib.parse import urlsplit
 
 from ...engines.errors import SemlinkError
-from ..wire.packets import MAX_PACKET_BYTES
+from ..clock import steady_time_s
+from ..wire.inbound import Inbound
+from ..wire.outbound import Allowance, Outbound
+from ..wire.sealing import SESSION_BYTES
+from .sockets import calling_socket, is_loopback, listening_socket, read_datagram, socket_link
 
-_RECEIVE_BUFFER_BYTES = 8 * 2**20
-_SILENCE_S = 0.2
-_BURST_PACKETS = 16
-_BURST_GAP_S = 0.002
-
-
-def _resolve(link: str, *, lowest_port: int) -> tuple[socket.AddressFamily, Any]:
-    try:
-        parts = urlsplit(link)
-        if not parts.hostname or parts.port is None or parts.port < lowest_port or parts.path.strip("/") or parts.query:
-            raise ValueError
-        addresses = socket.getaddrinfo(parts.hostname, parts.port, type=socket.SOCK_DGRAM)
-    except ValueError as error:
-        raise SemlinkError(f"{link} is not a UDP link. Give udp://HOST:PORT, with a port from 1 to 65535.") from error
-    except socket.gaierror as error:
-        raise SemlinkError(f"The host in {link} was not found: {error.strerror}.") from error
-    # IPv4 first, so that both ends take a name with two addresses, such as localhost, for the same one.
-    family, *_, address = min(addresses, key=lambda found: found[0] != socket.AF_INET)
-    return family, address
+_POLL_S = 0.05
+_SHORTEST_SLEEP_S = 0.001
+_FIRST_ANSWER_S = 0.5
+_log = logging.getLogger(__name__)
 
 
 class UdpSender:
     live = True
 
-    def __init__(self, link: str, frame_interval_s: float) -> None:
-        family, self._address = _resolve(link, lowest_port=1)
-        self._link = link
-        self._frame_interval_s = frame_interval_s
-        self._socket = socket.socket(family, socket.SOCK_DGRAM)
+    def __init__(self, link: str, frame_interval_s: float, key: bytes | None = None) -> None:
+        self._socket, self._address = calling_socket(link)
+        self._link, self._frame_interval_s, self._is_sealed = link, frame_interval_s, key is not None
+        self._outbound = Outbound(secrets.token_bytes(SESSION_BYTES), key)
+        self._lock, self._closing = threading.Lock(), threading.Event()
+        self._listening = threading.Thread(target=self._listen, daemon=True)
+        self._first_sent_s: float | None = None
+        self._is_down = False
 
     def __enter__(self) -> "UdpSender":
+        self._listening.start()
         return self
 
     def __exit__(self, *_: object) -> None:
+        # A receiver may be holding a short sealed stream until it is answered.
+        deadline_s = self._first_sent_s + _FIRST_ANSWER_S if self._is_sealed and self._first_sent_s else 0
+        while not self._outbound.answers and steady_time_s() < deadline_s:
+            time.sleep(_POLL_S)
+        self._closing.set()
+        self._listening.join()
         self._socket.close()
 
+    def allowance(self) -> Allowance:
+        with self._lock:
+            return self._outbound.allowance()
+
+    def set_origin(self, origin_s: float) -> None:
+        self._outbound.origin_s = origin_s
+
+    def report(self) -> dict[str, object]:
+        with self._lock:
+            path = self._outbound.path
+            feedback = {
+                "reports": path.reports,
+                "rejected": self._outbound.rejected,
+                "loss": round(path.loss, 3),
+                "queue_ms": round(1e3 * path.queue_s, 1),
+                "limit_bps": round(path.rate_bps) if path.rate_bps < math.inf else None,
+            }
+        return {"encrypted": self._is_sealed, "feedback": feedback}
+
     def send(self, packets: Sequence[bytes]) -> None:
-        # A whole frame at once would overflow a default receive buffer.
-        gap_s = min(_BURST_GAP_S, self._frame_interval_s / 2 * _BURST_PACKETS / len(packets))
-        for index, packet in enumerate(packets):
-            if index and index % _BURST_PACKETS == 0:
-                time.sleep(gap_s)
-            try:
-                self._socket.sendto(packet, self._address)
-            except OSError as error:
+        size_bytes, due_s = sum(map(len, packets)), steady_time_s()
+        with self._lock:
+            byte_s = self._outbound.start_frame(size_bytes, self._frame_interval_s) / size_bytes
+        for packet in packets:
+            if (wait_s := due_s - steady_time_s()) >= _SHORTEST_SLEEP_S:
+                time.sleep(wait_s)
+            due_s += byte_s * len(packet)
+            with self._lock:
+                datagram = self._outbound.datagram(packet, steady_time_s())
+            self._send(datagram)
+
+    def _send(self, datagram: bytes) -> None:
+        """A fault is an error at the start. Later it is a radio that has lost its network, and the packet is lost."""
+        try:
+            self._socket.sendto(datagram, self._address)
+        except OSError as error:
+            if self._first_sent_s is None:
                 raise SemlinkError(f"Cannot send to {self._link}: {error.strerror}.") from error
+            if not self._is_down:
+                _log.warning("Cannot send to %s, and frames are lost until that ends: %s.", self._link, error.strerror)
+            self._is_down = True
+        else:
+            self._first_sent_s, self._is_down = self._first_sent_s or steady_time_s(), False
+
+    def _listen(self) -> None:
+        while not self._closing.is_set():
+            if arrival := read_datagram(self._socket, _POLL_S):
+                with self._lock:
+                    answer = self._outbound.push(arrival[0], arrival[2], steady_time_s())
+                if answer:
+                    with suppress(OSError):
+                        self._socket.sendto(answer, self._address)
 
 
 class UdpListener:
-    live = True
-
-    def __init__(self, link: str) -> None:
-        family, address = _resolve(link, lowest_port=0)
-        self._socket = socket.socket(family, socket.SOCK_DGRAM)
-        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _RECEIVE_BUFFER_BYTES)
-        self._socket.settimeout(_SILENCE_S)
-        try:
-            self._socket.bind(address)
-        except OSError as error:
-            self._socket.close()
-            raise SemlinkError(
-                f"Cannot listen on {link}: {error.strerror}. Give an address of this machine and a free port."
-            ) from error
-        host, port = self._socket.getsockname()[:2]
-        self.name = f"udp://[{host}]:{port}" if family == socket.AF_INET6 else f"udp://{host}:{port}"
+    def __init__(self, link: str, key: bytes | None = None, *, two_way: bool = False) -> None:
+        self._socket = listening_socket(link)
+        self.name, self.is_loopback = socket_link(self._socket), is_loopback(self._socket.getsockname())
+        self.buffer_bytes = self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF)
+        """What the system granted."""
+        self.inbound = Inbound(secrets.token_bytes(SESSION_BYTES), key, two_way=two_way)
 
     def __enter__(self) -> "UdpListener":
         return self
@@ -81,10 +116,16 @@ class UdpListener:
     def __exit__(self, *_: object) -> None:
         self._socket.close()
 
-    def packets(self) -> Iterator[bytes | None]:
-        while True:
-            try:
-                # One byte more, so that a longer datagram is seen to be too long.
-                yield self._socket.recv(MAX_PACKET_BYTES + 1)
-            except TimeoutError:
-                yield None
+    def read(self, deadline_s: float) -> tuple[list[bytes], float]:
+        """Wait for a datagram, for a moment at most and not past the deadline. Return its packets, and the time."""
+        # Taken first, so that whatever arrived before this time has been read.
+        now_s = steady_time_s()
+        packets = []
+        if arrival := read_datagram(self._socket, min(min(deadline_s, self.inbound.deadline_s) - now_s, _POLL_S)):
+            datagram, source, now_s = arrival
+            packets = self.inbound.push(datagram, source, now_s)
+        address: Any
+        for report, address in self.inbound.reports(steady_time_s()):
+            with suppress(OSError):  # The link is one-way.
+                self._socket.sendto(report, socket.MSG_DONTWAIT, address)
+        return packets, now_s

@@ -1,13 +1,22 @@
 """Finding the views in a folder of images and pairing them by name."""
 
 import re
+from contextlib import suppress
 from decimal import Decimal
 from pathlib import Path
 
 from ...engines.errors import SemlinkError
 from .images import IMAGE_SUFFIXES
 
-VIEW_FOLDERS = (("image_2", "image_3"), ("image_02", "image_03"), ("left", "right"), ("cam0", "cam1"))
+VIEW_FOLDERS = (
+    ("image_2", "image_3"),
+    ("image_02", "image_03"),
+    ("left", "right"),
+    ("cam0", "cam1"),
+    ("image_0", "image_1"),
+    ("image_00", "image_01"),
+)
+_MONO_ADVICE = "To transmit one camera alone, add --mono."
 _VIEW_WORDS = re.compile(r"left|right|(?<![a-z])[lr](?![a-z])")
 
 NameKey = tuple[str | int | Decimal, ...]
@@ -16,6 +25,13 @@ NameKey = tuple[str | int | Decimal, ...]
 def subfolder(folder: Path, name: str) -> Path | None:
     """Return the subfolder with this name in any letter case."""
     return next((path for path in sorted(folder.iterdir()) if path.is_dir() and path.name.lower() == name), None)
+
+
+def file_in(folder: Path, name: str) -> Path | None:
+    """Return the file with this name in any letter case. The folder may be one above ours, and closed to us."""
+    with suppress(PermissionError):
+        return next((path for path in folder.iterdir() if path.name.lower() == name and path.is_file()), None)
+    return None
 
 
 def name_key(path: Path) -> NameKey:
@@ -52,7 +68,7 @@ def view_folders(folder: Path) -> tuple[Path, Path | None]:
         if right:
             raise SemlinkError(f"{folder} has {right.name} but no left view. Add the folder {left_name}.")
     layouts = ", or ".join(" and ".join(names) for names in VIEW_FOLDERS)
-    raise SemlinkError(f"{folder} is not a stereo folder. It needs the subfolders {layouts}.")
+    raise SemlinkError(f"{folder} is not a stereo folder. It needs the subfolders {layouts}. {_MONO_ADVICE}")
 
 
 def pair_folders(left_folder: Path, right_folder: Path) -> list[tuple[Path, Path]]:
@@ -65,10 +81,20 @@ def pair_folders(left_folder: Path, right_folder: Path) -> list[tuple[Path, Path
     return [(path, right[key]) for key, path in left.items()]
 
 
-def stereo_paths(folder: Path) -> list[tuple[Path, Path]]:
-    """Return the (left, right) image files of a KITTI object, KITTI raw, EuRoC or left/right folder."""
+def one_view_folder(folder: Path) -> Path:
+    """Return the left view of a stereo layout, or else the right one, or else the folder itself."""
+    inner = subfolder(folder, "mav0") or folder
+    return next(filter(None, (subfolder(inner, names[side]) for side in (0, 1) for names in VIEW_FOLDERS)), folder)
+
+
+def stereo_folders(folder: Path) -> list[Path]:
     left, right = view_folders(folder)
     if right is None:
         right_name = dict(VIEW_FOLDERS)[left.name.lower()]
-        raise SemlinkError(f"{folder} has {left.name} but no right view. Add the folder {right_name}.")
-    return pair_folders(left, right)
+        raise SemlinkError(f"{folder} has {left.name} but no right view. Add the folder {right_name}. {_MONO_ADVICE}")
+    return [left, right]
+
+
+def stereo_paths(folder: Path) -> list[tuple[Path, Path]]:
+    """Return the (left, right) image files of a KITTI, EuRoC or left/right folder."""
+    return pair_folders(*stereo_folders(folder))

@@ -1,14 +1,19 @@
-"""Gathering packets into frames. It owns no socket or clock: the caller says when to stop waiting."""
+"""Gathering packets into frames. It owns no socket or clock: the caller gives the time, or ends the wait."""
 
+import math
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from ...engines.errors import SemlinkError
 from ..frames import Image, ReceivedFrame, StereoBoxes
+from ..geometry import Calibration
 from ..grid import grid_shape
+from .erasure import MAX_PARITY_ROWS
 from .packets import (
+    MAX_FRAME_PACKETS,
     MAX_VIEW_BOXES,
     BadPacketError,
     Body,
@@ -17,13 +22,44 @@ from .packets import (
     KeyAreas,
     NewerStreamError,
     Packet,
+    Parity,
     Patch,
+    SoundCues,
     Tile,
+    packet_bytes,
     parse_packet,
 )
+from .protection import recovered_rows
 
-_WAITING_FRAMES = 2
+REORDER_WAIT_S = 0.05
+"""How long a frame waits for its missing packets once a later frame has begun."""
+SILENCE_WAIT_S = 0.2
+"""And how long after its own latest packet."""
+MAX_WAITING_FRAMES = 8
+MAX_WAITING_PACKETS = 2 * MAX_FRAME_PACKETS
+_UNTIMED_WAITING_FRAMES = 2
+_COMEBACK_FRAMES = 3
 _REMEMBERED_STREAMS = 16
+_REMEMBERED_CUES = 128
+
+
+@dataclass
+class _Group:
+    first: int
+    count: int
+    missing: int
+    parity: dict[int, bytes] = field(default_factory=dict)
+    is_solved: bool = False
+
+
+@dataclass
+class _Stream:
+    id: int
+    next_number: int = 0
+    has_begun: bool = False
+    """Whether a frame has left."""
+    unheeded: set[int] = field(default_factory=set)
+    """The new frames that it has begun since the current stream was last heard."""
 
 
 @dataclass
@@ -32,6 +68,22 @@ class CodedFrame:
     packet_count: int
     bodies: dict[int, Body | None] = field(default_factory=dict)
     blocks: int = 0
+    box_count: int = 0
+    patch_blocks: int | None = None
+    first_s: float = 0.0
+    last_s: float = 0.0
+    """When its first and its latest packet came."""
+    rows: dict[int, bytes] = field(default_factory=dict)
+    """The bodies as parity sees them, until it leaves."""
+    groups: dict[int, _Group] = field(default_factory=dict)
+    """For each index that parity covers, its group."""
+    parity_count: int = 0
+    calibration: Calibration | None = None
+    """The stream's latest when it left."""
+    cues: tuple[SoundCues, ...] = ()
+    """The stream's latest when it left, so that a frame which is dropped takes none with it."""
+    received_bytes: int = 0
+    """The link's total when it left."""
 
     @property
     def is_whole(self) -> bool:
@@ -40,6 +92,10 @@ class CodedFrame:
     @property
     def patches(self) -> list[Patch]:
         return [body for body in self.bodies.values() if isinstance(body, Patch)]
+
+    @property
+    def is_mono(self) -> bool:
+        return any(patch.views == 1 for patch in self.patches)
 
     @property
     def tiles(self) -> list[Tile]:
@@ -51,10 +107,16 @@ class CodedFrame:
         left, right = (tuple(box for view, box in listed if view == side)[:MAX_VIEW_BOXES] for side in (0, 1))
         return left, right
 
+    def packets(self) -> list[bytes]:
+        """Those that arrived or were recovered, with no parity."""
+        return [packet_bytes(self.header, index, self.packet_count, row) for index, row in sorted(self.rows.items())]
+
     def received(self, padded_views: Image, lost_fraction: float) -> ReceivedFrame:
         header = self.header
         left, right = (np.ascontiguousarray(view[: header.height, : header.width]) for view in padded_views)
-        return ReceivedFrame(left, right, header.number, header.time_us / 1e6, self.boxes, lost_fraction)
+        right = left if self.is_mono else right
+        time_s = header.time_us / 1e6
+        return ReceivedFrame(left, right, header.number, time_s, self.boxes, lost_fraction, self.calibration)
 
 
 @dataclass
@@ -63,52 +125,117 @@ class PacketCounts:
     """The size of the packets that were used."""
     lost: int = 0
     """Packets missing from the frames that were delivered."""
+    recovered: int = 0
+    """Missing too, but rebuilt from parity."""
     late: int = 0
     """Repeats, and packets of a frame or stream that had already gone."""
     rejected: int = 0
-    """Damaged or foreign."""
+    """Damaged, foreign, or past a limit."""
+    lost_frames: int = 0
+    """Frames of which no picture came at all."""
 
 
 class Assembler:
-    """Frames come out in order. One that is not whole leaves when a later one is, or when two later ones have begun."""
+    """Frames come out in order.
+
+    Given the time, one that is not whole leaves at its deadline. Without it, when a later one is whole, or when two
+    later ones have begun.
+    """
 
     def __init__(self, weights_id: int, picture_type: type[Patch | Tile] = Patch) -> None:
         self.counts = PacketCounts()
         self.ended = False
         """Whether the current transmitter has said that it is finished."""
+        self.cues: deque[SoundCues] = deque(maxlen=_REMEMBERED_CUES)
+        self.on_release: Callable[[CodedFrame], None] | None = None
+        """It is shown every frame that leaves, even one with no picture, while that still has its packets."""
         self._weights_id, self._picture_type = weights_id, picture_type
-        self._streams: deque[int] = deque(maxlen=_REMEMBERED_STREAMS)
+        self._streams: deque[_Stream] = deque(maxlen=_REMEMBERED_STREAMS)
         self._waiting: dict[int, CodedFrame] = {}
-        self._next_number = 0
+        self._end: tuple[int, float] | None = None
+        """The count of frames in an end packet that may have overtaken some, and when it came."""
+        self._calibration: Calibration | None = None
 
-    def push(self, data: bytes) -> list[CodedFrame]:
+    @property
+    def deadline_s(self) -> float:
+        """When to call `expire`, if no packet comes before."""
+        begun_s = [frame.first_s for _, frame in sorted(self._waiting.items())] + ([self._end[1]] if self._end else [])
+        if not begun_s:
+            return math.inf
+        stream, oldest = self._streams[-1], self._waiting[min(self._waiting)] if self._waiting else None
+        if oldest and not oldest.is_whole:
+            return min(oldest.last_s + SILENCE_WAIT_S, min(begun_s[1:], default=math.inf) + REORDER_WAIT_S)
+        number = oldest.header.number if oldest else self._end[0] if self._end else 0
+        # A frame before this one may have been overtaken whole.
+        is_next = number == stream.next_number or not (stream.has_begun or number == 1)
+        return -math.inf if is_next else min(begun_s) + REORDER_WAIT_S
+
+    def push(self, data: bytes, now_s: float | None = None) -> list[CodedFrame]:
+        ready = [] if now_s is None else self.expire(now_s)
         packet = self._usable(data)
         if packet is None:
             self.counts.rejected += 1
-            return []
-        header, ready = packet.header, []
-        if header.stream_id not in self._streams:
-            # A restarted transmitter takes over from the one before it.
-            ready = self.flush()
-            self._streams.append(header.stream_id)
-            self._next_number, self.ended = 0, False
-        if header.stream_id != self._streams[-1] or header.number < self._next_number:
+            return ready
+        ready += self._choose_stream(packet.header)
+        header, stream = packet.header, self._streams[-1]
+        if (
+            header.stream_id == stream.id
+            and isinstance(packet.body, Parity)
+            and header.number == stream.next_number - 1
+        ):
+            # Its frame was whole without it, as is usual.
+            self.counts.bytes += len(data)
+        elif header.stream_id != stream.id or header.number < stream.next_number:
             self.counts.late += 1
         elif isinstance(packet.body, End):
             self.counts.bytes += len(data)
-            self.ended = True
-            ready += self.flush()
-        elif self._store(packet):
-            self.counts.bytes += len(data)
-            if self._waiting[header.number].is_whole:
-                ready += self._release(header.number)
-            elif len(self._waiting) > _WAITING_FRAMES:
-                ready += self._release(min(self._waiting))
+            self._end = self._end or (header.number, now_s or 0.0)
+        else:
+            self.counts.bytes += len(data) * self._take(packet, now_s or 0.0)
+        return ready + (self._untimed_release(header.number) if now_s is None else self.expire(now_s))
+
+    def expire(self, now_s: float) -> list[CodedFrame]:
+        """Return the frames whose wait is over."""
+        ready = []
+        while self._is_crowded(MAX_WAITING_FRAMES) or ((self._waiting or self._end) and self.deadline_s <= now_s):
+            ready += self._release(min(self._waiting)) if self._waiting else self.flush()
         return ready
 
     def flush(self) -> list[CodedFrame]:
         """Stop waiting for missing packets."""
+        self.ended, self._end = self.ended or self._end is not None, None
         return self._release(max(self._waiting)) if self._waiting else []
+
+    def _untimed_release(self, number: int) -> list[CodedFrame]:
+        if self._end:
+            return self.flush()
+        if number in self._waiting and self._waiting[number].is_whole:
+            return self._release(number)
+        return self._release(min(self._waiting)) if self._is_crowded(_UNTIMED_WAITING_FRAMES) else []
+
+    def _is_crowded(self, most_frames: int) -> bool:
+        packets = sum(len(frame.bodies) + frame.parity_count for frame in self._waiting.values())
+        return len(self._waiting) > most_frames or packets > MAX_WAITING_PACKETS
+
+    def _choose_stream(self, header: FrameHeader) -> list[CodedFrame]:
+        """A restarted transmitter takes over at once. The one before comes back only if it goes on alone."""
+        stream = next((known for known in reversed(self._streams) if known.id == header.stream_id), None)
+        if stream and stream is self._streams[-1]:
+            for known in self._streams:
+                known.unheeded.clear()
+            return []
+        if stream:
+            stream.unheeded.update([header.number] if header.number >= stream.next_number else [])
+            if len(stream.unheeded) < _COMEBACK_FRAMES:
+                return []
+        ready = self.flush()
+        if stream:
+            self._streams.remove(stream)
+            stream.unheeded.clear()
+        self._streams.append(stream or _Stream(header.stream_id))
+        self.ended, self._calibration = False, None
+        self.cues.clear()
+        return ready
 
     def _usable(self, data: bytes) -> Packet | None:
         """A stream that cannot be decoded is an error at the start, but never stops one that is already playing."""
@@ -129,21 +256,94 @@ class Assembler:
             f"({self._weights_id:08x}). Give --bundle the transmitter's bundle."
         )
 
-    def _store(self, packet: Packet) -> bool:
-        frame = self._waiting.setdefault(packet.header.number, CodedFrame(packet.header, packet.count))
-        rows, columns = grid_shape(frame.header.width, frame.header.height)
-        blocks = frame.blocks + (packet.body.block_count if isinstance(packet.body, Patch) else 0)
+    def _take(self, packet: Packet, now_s: float) -> bool:
+        frame = self._waiting.get(packet.header.number) or CodedFrame(packet.header, packet.count, first_s=now_s)
+        if (frame.header, frame.packet_count) != (packet.header, packet.count):
+            self.counts.rejected += 1
+            return False
+        if isinstance(packet.body, Parity):
+            is_stored = self._store_parity(frame, packet.index, packet.body)
+        else:
+            is_stored = self._store(frame, packet)
+        if is_stored:
+            self._waiting[packet.header.number], frame.last_s = frame, now_s
+            if group := frame.groups.get(packet.index):
+                self._recover(frame, group)
+        return is_stored
+
+    def _store(self, frame: CodedFrame, packet: Packet) -> bool:
         if packet.index in frame.bodies:
             self.counts.late += 1
-        elif (frame.header, frame.packet_count) != (packet.header, packet.count) or blocks > 2 * rows * columns:
+            return False
+        body, blocks, box_count, patch_blocks = packet.body, frame.blocks, frame.box_count, frame.patch_blocks
+        if isinstance(body, Patch):
+            # Each size of square would cost the decoder a coding order of its own.
+            blocks, patch_blocks = blocks + body.block_count, body.patch_blocks
+        elif isinstance(body, KeyAreas):
+            box_count += len(body.boxes)
+        if (
+            blocks > 2 * math.prod(grid_shape(frame.header.width, frame.header.height))
+            or box_count > 2 * MAX_VIEW_BOXES
+            or frame.patch_blocks not in (None, patch_blocks)
+        ):
             self.counts.rejected += 1
-        else:
-            frame.bodies[packet.index], frame.blocks = packet.body, blocks
-            return True
-        return False
+            return False
+        frame.bodies[packet.index], frame.rows[packet.index] = body, packet.row
+        frame.blocks, frame.box_count, frame.patch_blocks = blocks, box_count, patch_blocks
+        if group := frame.groups.get(packet.index):
+            group.missing -= 1
+        if isinstance(body, SoundCues):
+            self.cues.append(body)
+        return True
+
+    def _store_parity(self, frame: CodedFrame, first: int, parity: Parity) -> bool:
+        """Groups may not overlap, and each is solved once, so that a frame's work is in proportion to its packets."""
+        covered = range(first, first + parity.count)
+        group = frame.groups.get(first)
+        fits = (group.first, group.count) == (first, parity.count) if group else frame.groups.keys().isdisjoint(covered)
+        if not fits or frame.parity_count >= frame.packet_count + MAX_PARITY_ROWS:
+            self.counts.rejected += 1
+            return False
+        if group is None:
+            group = _Group(first, parity.count, sum(index not in frame.bodies for index in covered))
+            frame.groups.update(dict.fromkeys(covered, group))
+        if parity.row in group.parity:
+            self.counts.late += 1
+            return False
+        group.parity[parity.row] = parity.data
+        frame.parity_count += 1
+        return True
+
+    def _recover(self, frame: CodedFrame, group: _Group) -> None:
+        if group.is_solved or not 0 < group.missing <= len(group.parity):
+            return
+        group.is_solved = True
+        for index, row in recovered_rows(frame.rows, group.first, group.count, group.parity).items():
+            try:
+                packet = parse_packet(packet_bytes(frame.header, index, frame.packet_count, row))
+            except BadPacketError:
+                packet = None
+            if packet is None or isinstance(packet.body, Parity):
+                # The parity was not made from these packets.
+                self.counts.rejected += 1
+                return
+            self.counts.recovered += self._store(frame, packet)
 
     def _release(self, last_number: int) -> list[CodedFrame]:
-        frames = [self._waiting.pop(number) for number in sorted(self._waiting) if number <= last_number]
-        self._next_number = last_number + 1
-        self.counts.lost += sum(frame.packet_count - len(frame.bodies) for frame in frames)
-        return [frame for frame in frames if self._picture_type in map(type, frame.bodies.values())]
+        stream, pictures = self._streams[-1], []
+        for number in sorted(number for number in self._waiting if number <= last_number):
+            frame = self._waiting.pop(number)
+            has_picture = self._picture_type in map(type, frame.bodies.values())
+            self.counts.lost += frame.packet_count - len(frame.bodies)
+            self.counts.lost_frames += stream.has_begun * (number - stream.next_number)
+            self.counts.lost_frames += not (has_picture or frame.is_whole)
+            stream.next_number, stream.has_begun = number + 1, True
+            carried = (body for body in frame.bodies.values() if isinstance(body, Calibration))
+            frame.calibration = self._calibration = next(carried, self._calibration)
+            frame.cues, frame.received_bytes = tuple(self.cues), self.counts.bytes
+            if self.on_release:
+                self.on_release(frame)
+            frame.rows.clear()
+            frame.groups.clear()
+            pictures += [frame] if has_picture else []
+        return pictures

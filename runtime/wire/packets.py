@@ -2,35 +2,51 @@
 
 import struct
 import zlib
-from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
 
 from ...engines.errors import SemlinkError
 from ..frames import LABELS, Box, StereoBoxes, size_is_supported
+from ..geometry import Calibration
 from ..grid import grid_shape
+from .erasure import MAX_DATA_ROWS, MAX_PARITY_ROWS
 
-STREAM_VERSION = 1
+STREAM_VERSION = 2
 MAX_PACKET_BYTES = 1200
 MAX_FRAME_PACKETS = 16384
 MAX_VIEW_BOXES = 256
+MAX_PATCH_SQUARES = 256
+"""The most squares that one patch spans, counting those that it skips."""
 STEP_UNIT = 16
 """Quantiser steps travel in sixteenths."""
 SMALLEST_STEP, LARGEST_STEP = STEP_UNIT, 2**16 - 1
 
 MAGIC = b"SL"
-_TAG_ROOM_BYTES = 16
-_PATCH, _BOXES, _END, _TILE = 1, 2, 3, 4
+_TAG_ROOM_BYTES = 36
+_PATCH, _BOXES, _END, _TILE, _SOUND, _PICKED_PATCH, _CALIBRATION, _PARITY = range(1, 9)
+_NO_TEXT = 2**16 - 1
 _LARGEST_PATCH_BLOCKS = 16
 _PREFIX = struct.Struct("<2sBB")
 _HEADER = struct.Struct("<IIIqHH")
+_ROW = struct.Struct("<BH")
+_PARITY_FIELDS = struct.Struct("<BB")
+_PICK_FIELDS = struct.Struct("<BB")
 _PLACE = struct.Struct("<HH")
 _PATCH_FIELDS = struct.Struct("<HHBIH")
+_PICKED_ROW = struct.Struct(_ROW.format + _PATCH_FIELDS.format[1:] + _PICK_FIELDS.format[1:])
 _TILE_FIELDS = struct.Struct("<BBHHHI")
+_SOUND_FIELDS = struct.Struct("<IqHHH")
 _BOX = struct.Struct("<BBHHHH")
 _CHECKSUM_BYTES = 4
-_BODY_START = _PREFIX.size + _HEADER.size + _PLACE.size
-_MAX_BODY_BYTES = MAX_PACKET_BYTES - _TAG_ROOM_BYTES - _BODY_START - _CHECKSUM_BYTES
-MAX_CODED_BYTES = _MAX_BODY_BYTES - _PATCH_FIELDS.size
+_START = struct.Struct(f"{_PREFIX.format}{_HEADER.size}s{_PLACE.format[1:]}")
+_BODY_START = _START.size
+FULL_PACKET_BYTES = MAX_PACKET_BYTES - _TAG_ROOM_BYTES
+_MAX_BODY_BYTES = FULL_PACKET_BYTES - _BODY_START - _CHECKSUM_BYTES - _PARITY_FIELDS.size - _ROW.size
+"""So that a parity packet can hold any other."""
+MAX_CODED_BYTES = _MAX_BODY_BYTES - _PATCH_FIELDS.size - _PICK_FIELDS.size - MAX_PATCH_SQUARES // 8
+MAX_CUE_BYTES = _MAX_BODY_BYTES - _SOUND_FIELDS.size
 MAX_TILE_CELLS = (_MAX_BODY_BYTES - _TILE_FIELDS.size) // 3
 
 
@@ -65,6 +81,10 @@ class Patch:
     first_block: int
     block_count: int
     coded: bytes
+    squares: bytes | None = None
+    """A bit for each square from that of the first block on, set if the run visits it. None visits every one."""
+    views: int = 2
+    """1 if the stream has only a left view."""
 
 
 @dataclass(frozen=True)
@@ -90,11 +110,36 @@ class KeyAreas:
 
 
 @dataclass(frozen=True)
+class SoundCues:
+    """A run of video features, from which the receiver generates sound."""
+
+    features_id: int
+    time_us: int
+    """The capture time of the first."""
+    text_number: int
+    """Names the prompt that goes with them."""
+    text: str | None
+    """That prompt, in some of the packets."""
+    width: int
+    rows: bytes
+    """Signed bytes, `width` for each frame."""
+
+
+@dataclass(frozen=True)
 class End:
     """The transmitter has finished. The header's number is its count of frames."""
 
 
-Body = Patch | Tile | KeyAreas | End
+@dataclass(frozen=True)
+class Parity:
+    """A row of the erasure code over `count` packets, from this one's index on. It is not counted among a frame's."""
+
+    count: int
+    row: int
+    data: bytes
+
+
+Body = Patch | Tile | KeyAreas | SoundCues | End | Calibration | Parity
 
 
 @dataclass(frozen=True)
@@ -102,9 +147,11 @@ class Packet:
     header: FrameHeader
     index: int
     count: int
-    """The packets in this frame, of all types."""
+    """The packets in this frame, of all types but parity."""
     body: Body | None
     """None for a type that this release does not know."""
+    row: bytes
+    """The body as parity sees it."""
 
 
 def key_area_bodies(boxes: StereoBoxes) -> list[Body]:
@@ -115,15 +162,41 @@ def key_area_bodies(boxes: StereoBoxes) -> list[Body]:
 
 
 def sent_bytes(bodies: Sequence[Body]) -> int:
-    return sum(_BODY_START + len(_body_bytes(body)[1]) + _CHECKSUM_BYTES for body in bodies)
+    return len(bodies) * (_BODY_START + _CHECKSUM_BYTES) + sum(map(_body_size_bytes, bodies))
+
+
+def _body_size_bytes(body: Body) -> int:
+    if isinstance(body, Patch) and body.squares is not None:
+        # Rate control asks this of every patch at every try.
+        return _PATCH_FIELDS.size + _PICK_FIELDS.size + len(body.squares) + len(body.coded)
+    return len(body_row(body)) - _ROW.size
 
 
 def frame_packets(header: FrameHeader, bodies: Sequence[Body]) -> list[bytes]:
-    fields, packets = _HEADER.pack(*astuple(header)), []
-    for index, (kind, body) in enumerate(map(_body_bytes, bodies)):
-        packet = _PREFIX.pack(MAGIC, STREAM_VERSION, kind) + fields + _PLACE.pack(index, len(bodies)) + body
-        packets.append(packet + _checksum(packet))
-    return packets
+    return row_packets(header, len(bodies), enumerate(map(body_row, bodies)))
+
+
+def body_row(body: Body) -> bytes:
+    """The body after its type and length."""
+    if isinstance(body, Patch) and (squares := body.squares) is not None:
+        # Nearly all of a frame, so it is packed in one call.
+        size = _PICKED_ROW.size - _ROW.size + len(squares) + len(body.coded)
+        fields = body.step, body.key_step, body.patch_blocks, body.first_block, body.block_count, body.views
+        return _PICKED_ROW.pack(_PICKED_PATCH, size, *fields, len(squares)) + squares + body.coded
+    kind, data = _body_bytes(body)
+    return _ROW.pack(kind, len(data)) + data
+
+
+def packet_bytes(header: FrameHeader, index: int, count: int, row: bytes) -> bytes:
+    """Any padding after the row's body is left out."""
+    return row_packets(header, count, [(index, row[: _ROW.size + _ROW.unpack_from(row)[1]])])[0]
+
+
+def row_packets(header: FrameHeader, count: int, rows: Iterable[tuple[int, bytes]]) -> list[bytes]:
+    """Each row comes with its index, and has no padding."""
+    fields, start, body = _HEADER.pack(*vars(header).values()), _START.pack, slice(_ROW.size, None)
+    packets = [start(MAGIC, STREAM_VERSION, row[0], fields, index, count) + row[body] for index, row in rows]
+    return [packet + _checksum(packet) for packet in packets]
 
 
 def is_intact(data: bytes) -> bool:
@@ -147,10 +220,14 @@ def parse_packet(data: bytes) -> Packet:
     index, count = _PLACE.unpack_from(data, _PREFIX.size + _HEADER.size)
     if not (index < count <= MAX_FRAME_PACKETS and size_is_supported(header.width, header.height)):
         raise BadPacketError("The packet's header is out of range.")
+    contents = data[_BODY_START:-_CHECKSUM_BYTES]
     try:
-        return Packet(header, index, count, _parse_body(kind, data[_BODY_START:-_CHECKSUM_BYTES], header))
-    except (struct.error, IndexError, SemlinkError) as error:
+        body = _parse_body(kind, contents, header)
+    except (struct.error, IndexError, ValueError, SemlinkError) as error:
         raise BadPacketError("The packet's body is malformed.") from error
+    if isinstance(body, Parity) and index + body.count > count:
+        raise BadPacketError("The parity covers more packets than the frame has.")
+    return Packet(header, index, count, body, _ROW.pack(kind, len(contents)) + contents)
 
 
 def _checksum(data: bytes) -> bytes:
@@ -161,6 +238,10 @@ def _body_bytes(body: Body) -> tuple[int, bytes]:
     if isinstance(body, Patch):
         fields = _PATCH_FIELDS.pack(body.step, body.key_step, body.patch_blocks, body.first_block, body.block_count)
         return _PATCH, fields + body.coded
+    if isinstance(body, Parity):
+        return _PARITY, _PARITY_FIELDS.pack(body.count, body.row) + body.data
+    if isinstance(body, Calibration):
+        return _CALIBRATION, np.array([body.left, body.right], "<f4").tobytes()
     if isinstance(body, Tile):
         return _TILE, _TILE_FIELDS.pack(body.plane, body.view, body.x, body.y, body.width, body.first) + body.cells
     if isinstance(body, KeyAreas):
@@ -168,20 +249,24 @@ def _body_bytes(body: Body) -> tuple[int, bytes]:
             _BOX.pack(2 * LABELS.index(box.label) + view, round(255 * box.score), *map(int, box.corners))
             for view, box in body.boxes
         )
+    if isinstance(body, SoundCues):
+        text = (body.text or "").encode()
+        text_bytes = _NO_TEXT if body.text is None else len(text)
+        fields = _SOUND_FIELDS.pack(body.features_id, body.time_us, body.text_number, text_bytes, body.width)
+        return _SOUND, fields + text + body.rows
     return _END, b""
 
 
 def _parse_body(kind: int, body: bytes, header: FrameHeader) -> Body | None:
-    if kind == _PATCH:
-        step, key_step, patch_blocks, first_block, block_count = _PATCH_FIELDS.unpack_from(body)
-        rows, columns = grid_shape(header.width, header.height)
-        if not (
-            min(step, key_step) >= SMALLEST_STEP
-            and 1 <= patch_blocks <= _LARGEST_PATCH_BLOCKS
-            and first_block + block_count <= 2 * rows * columns
-        ):
-            raise BadPacketError("The patch is out of range.")
-        return Patch(step, key_step, patch_blocks, first_block, block_count, body[_PATCH_FIELDS.size :])
+    if kind in (_PATCH, _PICKED_PATCH):
+        return _parse_patch(body, header, is_picked=kind == _PICKED_PATCH)
+    if kind == _PARITY:
+        count, row = _PARITY_FIELDS.unpack_from(body)
+        if not (1 <= count <= MAX_DATA_ROWS and row < MAX_PARITY_ROWS and len(body) >= _PARITY_FIELDS.size + _ROW.size):
+            raise BadPacketError("The parity is out of range.")
+        return Parity(count, row, body[_PARITY_FIELDS.size :])
+    if kind == _CALIBRATION:
+        return Calibration(*np.frombuffer(body, "<f4").reshape(2, 3, 4).tolist())
     if kind == _TILE:
         tile = Tile(*_TILE_FIELDS.unpack_from(body), cells=body[_TILE_FIELDS.size :])  # type: ignore[misc]
         if max(tile.plane, tile.view) > 1 or not tile.width or not tile.cells or len(tile.cells) % 3:
@@ -194,4 +279,33 @@ def _parse_body(kind: int, body: bytes, header: FrameHeader) -> Body | None:
                 for code, score, x0, y0, x1, y1 in _BOX.iter_unpack(body)
             )
         )
+    if kind == _SOUND:
+        return _parse_cues(body)
     return End() if kind == _END else None
+
+
+def _parse_patch(body: bytes, header: FrameHeader, *, is_picked: bool) -> Patch:
+    step, key_step, patch_blocks, first_block, block_count = _PATCH_FIELDS.unpack_from(body)
+    coded, squares, views = body[_PATCH_FIELDS.size :], None, 2
+    if is_picked:
+        views, length = _PICK_FIELDS.unpack_from(coded)
+        squares, coded = coded[_PICK_FIELDS.size :][:length], coded[_PICK_FIELDS.size + length :]
+        if not (views in (1, 2) and len(squares) == length <= MAX_PATCH_SQUARES // 8 and squares[0] & 1):
+            raise BadPacketError("The patch's squares are out of range.")
+    rows, columns = grid_shape(header.width, header.height)
+    if not (
+        min(step, key_step) >= SMALLEST_STEP
+        and 1 <= patch_blocks <= _LARGEST_PATCH_BLOCKS
+        and first_block + (1 if is_picked else block_count) <= 2 * rows * columns
+    ):
+        raise BadPacketError("The patch is out of range.")
+    return Patch(step, key_step, patch_blocks, first_block, block_count, coded, squares, views)
+
+
+def _parse_cues(body: bytes) -> SoundCues:
+    features_id, time_us, text_number, text_bytes, width = _SOUND_FIELDS.unpack_from(body)
+    rows_start = _SOUND_FIELDS.size + text_bytes % _NO_TEXT
+    text = None if text_bytes == _NO_TEXT else body[_SOUND_FIELDS.size : rows_start].decode(errors="replace")
+    if not width or not (rows := body[rows_start:]) or len(rows) % width:
+        raise BadPacketError("The sound's features are cut off.")
+    return SoundCues(features_id, time_us, text_number, text, width, rows)

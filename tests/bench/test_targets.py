@@ -1,10 +1,13 @@
 """The quality that the shipped bundle must keep, on frames that it was not trained on."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 import pytest
-from semlink.bench.clips import load_clip
+from semlink.bench import clips
+from semlink.bench.ablation import ablate
+from semlink.bench.peers import PEERS, at_size
 from semlink.bench.quality import compare_quality
 from semlink.engines.backend import open_backend
 from support import DATA, KITTI, needs_data, semlink_json
@@ -12,28 +15,41 @@ from support import DATA, KITTI, needs_data, semlink_json
 pytestmark = needs_data
 RATIOS = (30, 50)
 CLIP_BYTES = 12 * 2 * 1242 * 375 * 3
+X265_CRF = {30: 30.39, 50: 33.557}
+"""Where the search for equal bytes ends, so that it takes one try. If the codec's bytes change, it takes more."""
 
 
-@pytest.fixture(scope="module")
-def beside_x265(tmp_path_factory):
-    options = ("--ratio", 30, "--ratio", 50, "--peer", "x265", "--out", tmp_path_factory.mktemp("plot"))
-    rows = semlink_json("eval", "quality", KITTI / "clip", *options)["rows"]
-    return {(row["coder"], row["asked_ratio"]): row for row in rows}
-
-
-@pytest.mark.parametrize("ratio", RATIOS)
-def test_vehicles_beat_x265_and_the_rest_stays_near_it(beside_x265, ratio):
-    ours, x265 = beside_x265["semlink", ratio], beside_x265["x265", ratio]
-    assert 0.9 <= ours["bytes"] / (CLIP_BYTES / ratio) <= 1.02
-    assert x265["bytes"] == pytest.approx(ours["bytes"], rel=0.015)
-    assert ours["key_psnr_db"] >= x265["key_psnr_db"] + 1.5
-    assert ours["psnr_db"] >= x265["psnr_db"] - 2.5
+@pytest.fixture(autouse=True)
+def _without_ssim(monkeypatch):
+    """No target here is in SSIM, which takes longer than the link does."""
+    monkeypatch.setattr(clips, "ssim_map", lambda original, rebuilt: np.zeros(original.shape[:2], np.float32))
 
 
 @cache
-def psnrs_db(backend, precision):
-    rows = compare_quality(load_clip([KITTI / "clip"], 12), open_backend(backend, None, precision), RATIOS, peers=())
-    return np.array([(row.score.psnr_db, row.score.key_psnr_db) for row in rows])
+def clip():
+    return clips.load_clip([KITTI / "clip"], 12)
+
+
+@cache
+def rows(backend, precision):
+    return compare_quality(clip(), open_backend(backend, None, precision), RATIOS, peers=())
+
+
+def psnrs_db(found):
+    return np.array([(row.score.psnr_db, row.score.key_psnr_db) for row in found])
+
+
+@pytest.mark.parametrize("ratio", RATIOS)
+def test_vehicles_beat_x265_and_the_rest_stays_near_it(ratio):
+    ours, originals = rows("onnxruntime", "int8")[RATIOS.index(ratio)], clip().stacked()
+    coded = at_size(
+        replace(PEERS["x265"], first_guess=lambda _: X265_CRF[ratio]), originals, clip().fps, ours.size_bytes
+    )
+    x265 = clips.score(originals, coded.decode(), clip().vehicles)
+    assert 0.9 <= ours.size_bytes / (CLIP_BYTES / ratio) <= 1.02
+    assert coded.size_bytes == pytest.approx(ours.size_bytes, rel=0.015)
+    assert ours.score.key_psnr_db >= x265.key_psnr_db + 1.5
+    assert ours.score.psnr_db >= x265.psnr_db - 2.5
 
 
 @pytest.mark.parametrize(
@@ -41,16 +57,12 @@ def psnrs_db(backend, precision):
     [("onnxruntime", "int8", 0.3), ("tensorrt-on-cpu", "int8", 0.3), ("tensorrt-on-cpu", "fp16", 0.1)],
 )
 def test_fewer_bits_cost_little(backend, precision, limit_db):
-    assert (psnrs_db("onnxruntime", "fp32") - psnrs_db(backend, precision)).max() <= limit_db
+    assert (psnrs_db(rows("onnxruntime", "fp32")) - psnrs_db(rows(backend, precision))).max() <= limit_db
 
 
-def test_the_networks_earn_their_place():
-    variants = ("--variant", "all stages", "--variant", "untrained linear path")
-    rows = semlink_json("eval", "ablation", KITTI / "clip", *variants)["rows"]
-    scores = {(row["variant"], row["asked_ratio"]): row["score"] for row in rows}
-    for ratio in RATIOS:
-        for figure in ("psnr_db", "key_psnr_db"):
-            assert scores["all stages", ratio][figure] >= scores["untrained linear path", ratio][figure] + 0.7
+def test_the_networks_earn_their_place(int8):
+    linear = ablate(clip(), int8, RATIOS, ["untrained linear path"])
+    assert (psnrs_db(rows("onnxruntime", "int8")) - psnrs_db(linear)).min() >= 0.7
 
 
 def test_the_flow_is_real():

@@ -7,7 +7,7 @@ from support import semlink, semlink_json
 
 
 def test_verify_checks_the_link_too_when_given_frames(source):
-    checks = semlink_json("verify", "--data", source)["checks"]
+    checks = semlink_json("verify", "--part", "link", "--data", source)["checks"]
     assert {check["passed"] for check in checks} == {True}
     assert "link: dB lost" in [check["name"] for check in checks]
 

@@ -1,14 +1,13 @@
 import json
 import signal
 import subprocess
-import time
 
 import pytest
 from semlink.cli.options import parse_bitrate, parse_regions, parse_size
 from semlink.engines.bundle import Bundle
 from semlink.runtime import Box, Receiver, SemlinkError, open_source, receive
 from semlink.runtime.quality import psnr_db
-from support import SEMLINK, refusal, semlink, semlink_json, stereo_pair, write_folder
+from support import SEMLINK, refusal, semlink, semlink_json, stereo_pair, wait_until, write_folder
 
 
 @pytest.fixture
@@ -32,10 +31,7 @@ def address_of(receiver):
 
 
 def wait_for_bytes(path, size_bytes):
-    deadline_s = time.monotonic() + 120
-    while not (path.exists() and path.stat().st_size >= size_bytes):
-        assert time.monotonic() < deadline_s, f"{path} never reached {size_bytes} bytes"
-        time.sleep(0.05)
+    wait_until(lambda: path.exists() and path.stat().st_size >= size_bytes)
 
 
 def test_a_folder_goes_through_a_recording_to_a_folder(source, tmp_path):

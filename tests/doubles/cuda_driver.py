@@ -124,4 +124,22 @@ def cuGraphLaunch(hGraphExec, hStream):
     return (_OK,)
 
 
+def cuEventCreate(Flags):
+    return _OK, driver.CUevent(device.installed.new_event())
+
+
+def cuEventRecord(hEvent, hStream):
+    device.installed.record(int(hEvent), int(hStream))
+    return (_OK,)
+
+
+def cuEventElapsedTime(hStart, hEnd):
+    return _OK, device.installed.elapsed_ms(int(hStart), int(hEnd))
+
+
+def cuEventDestroy(hEvent):
+    device.installed.destroy_event(int(hEvent))
+    return (_OK,)
+
+
 FUNCTIONS = {name: function for name, function in globals().items() if name.startswith("cu")}

@@ -6,6 +6,7 @@ from collections import Counter
 
 import numpy as np
 
+KERNEL_MS, COPY_MS_PER_BYTE = 2.0, 1e-6
 installed = None
 """The device that the doubles are talking to."""
 
@@ -28,13 +29,17 @@ class Device:
         self.free_bytes = 2**32
         self.counts = Counter()
         self.memory, self.pinned, self.streams, self.graphs = {}, {}, {}, {}
+        self.events = {}
+        self.clock_ms = 0.0
+        """Only work moves it: a copy by its bytes, and anything else by `KERNEL_MS`."""
         self.context_users = 0
         self._handles = itertools.count(2**32, 2**32)
         self._thread = threading.local()
 
     @property
     def is_clean(self):
-        return not (self.memory or self.pinned or self.streams or self.graphs or self.context_users or self.depth)
+        held = self.memory, self.pinned, self.streams, self.graphs, self.events
+        return not (any(held) or self.context_users or self.depth)
 
     @property
     def depth(self):
@@ -96,6 +101,7 @@ class Device:
             ends = self.view(address, size_bytes), self.pinned[host_address][:size_bytes]
             np.copyto(*(ends if direction == "uploads" else ends[::-1]))
 
+        work.duration_ms = COPY_MS_PER_BYTE * size_bytes
         self.streams[stream].put(work)
 
     def synchronize(self, handle):
@@ -103,7 +109,32 @@ class Device:
         stream = self.streams[handle]
         assert stream.captured is None, "a stream cannot be waited for while it is captured"
         while stream.queued:
-            stream.queued.pop(0)()
+            work = stream.queued.pop(0)
+            work()
+            self.clock_ms += getattr(work, "duration_ms", KERNEL_MS)
+
+    def new_event(self):
+        self.require_context()
+        return self._keep(self.events, None)
+
+    def destroy_event(self, handle):
+        self.require_context()
+        del self.events[handle]
+
+    def record(self, handle, stream):
+        self.require_context()
+        self.events[handle] = None
+
+        def work():
+            self.events[handle] = self.clock_ms
+
+        work.duration_ms = 0
+        self.streams[stream].put(work)
+
+    def elapsed_ms(self, start, end):
+        self.require_context()
+        assert None not in (self.events[start], self.events[end]), "an event was read before it happened"
+        return self.events[end] - self.events[start]
 
     def keep_graph(self, work):
         self.require_context()

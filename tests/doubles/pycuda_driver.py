@@ -55,6 +55,21 @@ class Stream:
         device.installed.destroy_stream(self.handle)
 
 
+class Event:
+    def __init__(self, flags=0):
+        self._handle = device.installed.new_event()
+
+    def record(self, stream=None):
+        device.installed.record(self._handle, stream.handle)
+        return self
+
+    def time_till(self, event):
+        return device.installed.elapsed_ms(self._handle, event._handle)
+
+    def __del__(self):
+        device.installed.destroy_event(self._handle)
+
+
 class DeviceAllocation(int):
     def free(self):
         device.installed.free(self)

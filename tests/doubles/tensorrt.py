@@ -18,7 +18,7 @@ NetworkDefinitionCreationFlag = enum.IntEnum("NetworkDefinitionCreationFlag", {"
 MemoryPoolType = enum.Enum("MemoryPoolType", ["WORKSPACE"])
 BuilderFlag = enum.Enum("BuilderFlag", ["TF32"])
 _MAGIC = b"double "
-_DTYPES = {"tensor(float)": np.dtype("float32"), "tensor(uint8)": np.dtype("uint8")}
+_DTYPES = {"tensor(float)": np.dtype("float32"), "tensor(uint8)": np.dtype("uint8"), "tensor(int32)": np.dtype("int32")}
 
 
 def _has_fault(name):

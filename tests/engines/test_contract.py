@@ -1,4 +1,7 @@
-"""What every backend promises. The TensorRT ones run on a simulated GPU, and with `-m gpu` on a real one."""
+"""What every backend promises. The TensorRT ones run on a simulated GPU, and with `-m gpu` on a real one.
+
+Triton's runs against a real server.
+"""
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
@@ -16,6 +19,7 @@ from semlink.engines.presets import EDGE_STAGES, Preset
 from semlink.runtime import Box, Receiver, SemlinkError, Transmitter
 from semlink.runtime.quality import psnr_db
 from support import pushed, stereo_pair
+from triton_server import TritonServer, python_repository
 
 ON_GPU = [
     *(f"{name} {precision}" for name in ("tensorrt", "tensorrt-rtx") for precision in ("int8", "fp16", "fp32")),
@@ -24,6 +28,7 @@ ON_GPU = [
 CASES = [
     *("onnxruntime int8", "onnxruntime fp32", "torch fp32", "tensorrt-on-cpu int8", "binding-on-cpu fp16"),
     *("tensorrt int8 cuda-bindings 10.3.0", "tensorrt fp16 pycuda 11.4.0"),
+    "triton int8",
     *(pytest.param(case, marks=pytest.mark.gpu) for case in ON_GPU),
 ]
 
@@ -52,6 +57,10 @@ def backend(request, tmp_path_factory):
         skip_without_gpu(name, precision)
     if name == "torch":
         pytest.importorskip("torch")
+    if name == "triton":
+        with TritonServer(python_repository(tmp_path_factory.mktemp("models"), "--part", "link")) as server:
+            yield open_backend(server.url, None, precision)
+        return
     with simulated_gpu(tmp_path_factory.mktemp("cache"), *simulation) if simulation else nullcontext():
         if target := {"tensorrt": "server", "tensorrt-rtx": "rtx"}.get(name):
             build(Bundle.open(), target, precision=precision, size=(208, 112), batch=2)

@@ -1,21 +1,34 @@
+import itertools
+
 import numpy as np
 import onnx
 import pytest
 import torch
 from onnx import numpy_helper
-from semlink.engines.bundle import CHECKPOINT, ENTROPY_TABLES, REFERENCE_TENSORS, SHIPPED_BUNDLE, Bundle, graph_file
+from semlink.calibration.calibrate import CalibrationReport
+from semlink.calibration.ranges import measure_ranges
+from semlink.engines.bundle import (
+    CALIBRATION_REPORT,
+    CHECKPOINT,
+    ENTROPY_TABLES,
+    REFERENCE_TENSORS,
+    SHIPPED_BUNDLE,
+    Bundle,
+    graph_file,
+)
 from semlink.engines.errors import SemlinkError
 from semlink.engines.presets import EDGE_STAGES
 from semlink.export.bundling import export_bundle
 from semlink.export.parity import check_parity
 from semlink.models.checkpoint import Checkpoint, read_checkpoints
-from support import KITTI, needs_data, semlink_json
+from semlink.runtime import open_source
+from support import KITTI, needs_data, semlink_here, semlink_json
 
 
 @pytest.fixture(scope="module")
 def exported(tmp_path_factory):
     folder = tmp_path_factory.mktemp("exported")
-    semlink_json("export", "--out", folder)
+    semlink_here("export", "--part", "link", "--out", folder)
     return folder
 
 
@@ -39,6 +52,20 @@ def test_the_shipped_graphs_are_what_export_makes(exported):
 
 
 @needs_data
+def test_the_shipped_ranges_are_those_of_the_training_frames():
+    """Another test derives the graphs from these ranges, and the slow one below repeats the gate's search too."""
+    bundle, source = Bundle.open(), open_source(KITTI / "train")
+    report = CalibrationReport.model_validate_json(bundle.read(CALIBRATION_REPORT))
+    stride = max(1, source.frames // report.frames)
+    pairs = list(itertools.islice(source, 0, stride * report.frames, stride))
+    for stage, ranges in measure_ranges(bundle, pairs, report.method, lambda work: None).items():
+        shipped = report.stages[stage].ranges
+        assert list(ranges) == list(shipped)
+        np.testing.assert_allclose(list(ranges.values()), list(shipped.values()), 0.03, 1e-3, err_msg=stage)
+
+
+@needs_data
+@pytest.mark.slow
 def test_the_shipped_int8_graphs_are_what_calibrate_and_build_make(exported):
     semlink_json("calibrate", exported, "--data", KITTI / "train")
     assert Bundle.open(exported).manifest.files.keys() == Bundle.open().manifest.files.keys()

@@ -5,6 +5,7 @@ import onnx
 import pytest
 import torch
 from semlink.calibration.calibrate import calibrate
+from semlink.calibration.trials import Trials
 from semlink.engines.bundle import Bundle
 from semlink.export.bundling import export_bundle
 from semlink.export.yolo import import_yolo
@@ -54,7 +55,9 @@ pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
 
 @pytest.mark.parametrize(("version", "opset", "dtype"), [(5, 12, torch.float16), (8, 20, torch.float32)])
-def test_its_boxes_arrive_in_the_frames_own_pixels(tmp_path, version, opset, dtype):
+def test_its_boxes_arrive_in_the_frames_own_pixels(tmp_path, monkeypatch, version, opset, dtype):
+    # The codec's gate has tests of its own, and its search would take most of this one's time.
+    monkeypatch.setattr(Trials, "cost_db", lambda trials, candidates: 0.0)
     bundle, pair = tmp_path / "bundle", marked_pair()
     export_bundle(bundle, detector=write_yolo(tmp_path / "yolo.onnx", version, opset, dtype=dtype))
     calibrate(Bundle.open(bundle), [pair])

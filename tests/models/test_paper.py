@@ -1,3 +1,4 @@
+import itertools
 import os
 
 import pytest
@@ -6,7 +7,15 @@ from semlink.engines.presets import PAPER_SHRINK
 from semlink.models.checkpoint import CheckpointError, read_checkpoints
 from semlink.models.paper.networks import PaperCodec
 from semlink.models.paper.spynet import FullSpyNet
+from semlink.models.radio import PaperRadio
 from support import ROOT
+
+
+def test_the_channel_codec_has_the_layers_of_table_ix():
+    for network, widths in zip(PaperRadio().children(), ([3, *[64] * 4, 9], [9, *[64] * 6, 3]), strict=True):
+        shapes = [layer.weight.shape for layer in network.modules() if isinstance(layer, torch.nn.Conv2d)]
+        assert shapes == [(after, before, 3, 3) for before, after in itertools.pairwise(widths)]
+        assert sum(isinstance(layer, torch.nn.BatchNorm2d) for layer in network.modules()) == len(widths) - 3
 
 
 def basicsr_weights():

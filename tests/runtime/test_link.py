@@ -7,6 +7,7 @@ import pytest
 from semlink.engines.backend import open_backend
 from semlink.runtime import Box, Receiver, SemlinkError, Transmitter
 from semlink.runtime.quality import psnr_db
+from semlink.runtime.wire.packets import Patch, parse_packet
 from support import pushed, skip_without, stereo_pair, stereo_pairs
 
 NO_BOXES = ((), ())
@@ -72,6 +73,14 @@ def test_a_key_area_gets_the_bits_in_its_own_view(int8):
     assert psnr_db(pair.right[inside], keyed.right[inside]) < psnr_db(pair.right[inside], plain.right[inside])
 
 
+@pytest.mark.parametrize(("ratio", "width", "gain"), [(10, 40, 2), (200, 40, 4), (200, 300, 2)])
+def test_a_thin_budget_goes_more_to_key_areas_unless_they_fill_the_picture(int8, ratio, width, gain):
+    pair, boxes = stereo_pair(400, 240), ([Box(0, 0, width, 240)],) * 2
+    packets = Transmitter(ratio=ratio, backend=int8).encode(pair.left, pair.right, boxes=boxes)
+    patch = next(body for packet in packets if isinstance(body := parse_packet(packet).body, Patch))
+    assert patch.step / patch.key_step == pytest.approx(gain, abs=0.02)
+
+
 def test_regions_are_cut_to_the_view_and_go_in_both(int8):
     pair = stereo_pair()
     transmitter = Transmitter(regions=[Box(-5, 10.5, 500, 50)], backend=int8)
@@ -91,6 +100,9 @@ def test_any_receiver_decodes_any_transmitter(sender, reader):
     own, other = (pushed(Receiver(backend=backends[name]), packets)[0] for name in (sender, reader))
     assert own.boxes == other.boxes
     assert psnr_db(own.left, other.left) > 42
+    # INT8's rounding scales with the quantiser's step, so it is held against what the quantiser loses.
+    assert psnr_db(own.left, other.left) > psnr_db(pair.left, own.left) + 15
+    assert psnr_db(pair.left, other.left) == pytest.approx(psnr_db(pair.left, own.left), abs=0.15)
     assert psnr_db(pair.left, other.left) == pytest.approx(psnr_db(pair.left, own.left), abs=0.3)
 
 
@@ -108,7 +120,7 @@ def test_a_lost_packet_costs_a_patch_of_one_frame(int8):
     assert 0 < broken.lost_fraction < 0.15
     assert (np.abs(broken.left.astype(int) - whole.left) > 12).mean() < 0.2
     np.testing.assert_array_equal(whole.left, pushed(Receiver(backend=int8), second)[0].left)
-    assert receiver.report()["packets"] == {"lost": 1, "late": 0, "rejected": 0}
+    assert receiver.report()["packets"] == {"lost": 1, "recovered": 0, "late": 0, "rejected": 0}
 
 
 def test_the_size_may_change_within_a_stream(int8):

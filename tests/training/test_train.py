@@ -6,7 +6,7 @@ from semlink.models.checkpoint import read_checkpoints
 from semlink.training import loop
 from semlink.training.codec import charbonnier
 from semlink.training.train import train
-from support import label_line, refusal, semlink_json, stereo_pairs, write_folder, write_labels
+from support import label_line, refusal, semlink_here, semlink_json, stereo_pairs, write_folder, write_labels
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +23,9 @@ def interrupt_at(step):
     return progress
 
 
-@pytest.mark.parametrize(("network", "steps", "stop"), [("detector", 4, 2), ("flow", 4, 2), ("codec", 10, 3)])
+@pytest.mark.parametrize(
+    ("network", "steps", "stop"), [("detector", 4, 2), ("flow", 4, 2), ("concealer", 4, 2), ("codec", 10, 3)]
+)
 def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(data, tmp_path, monkeypatch, network, steps, stop):
     monkeypatch.setattr(loop, "_SAVE_INTERVAL_S", 0)
     train(network, [data], tmp_path / "whole", steps=steps, device="cpu")
@@ -46,11 +48,11 @@ def test_the_detector_learns(data, tmp_path):
 
 def test_a_users_own_codec_goes_from_training_to_a_stream(data, tmp_path):
     weights, bundle = tmp_path / "codec.safetensors", tmp_path / "bundle"
-    semlink_json("train", "codec", "--data", data, "--out", weights, "--steps", 12, "--seed", 5)
+    semlink_here("train", "codec", "--data", data, "--out", weights, "--steps", 12, "--seed", 5)
     assert read_checkpoints([weights]).recipes["codec"]["seed"] == 5
-    semlink_json("export", "--weights", weights, "--out", bundle)
-    semlink_json("calibrate", bundle, "--data", data)
-    semlink_json("build", bundle, "--target", "cpu", "--size", "256x128")
+    semlink_here("export", "--part", "link", "--weights", weights, "--out", bundle)
+    semlink_here("calibrate", bundle, "--data", data)
+    semlink_here("build", bundle, "--target", "cpu", "--size", "256x128")
     assert semlink_json("transmit", data, "--to", tmp_path / "a.sem", "--bundle", bundle)["precision"] == "int8"
     assert semlink_json("receive", tmp_path / "a.sem", "--out", tmp_path / "out", "--bundle", bundle)["frames"] == 2
     assert "other weights" in refusal("receive", tmp_path / "a.sem", "--out", tmp_path / "out")

@@ -11,7 +11,7 @@ import pytest
 from doubles.simulation import simulated_gpu
 from semlink.engines.backend import open_backend
 from semlink.engines.building import build
-from semlink.engines.bundle import SHIPPED_BUNDLE, Bundle
+from semlink.engines.bundle import SHIPPED_BUNDLE, SOUND_FOLDER, Bundle
 from semlink.engines.gpu.store import write_sealed
 from semlink.runtime import Box, Receiver, SemlinkError, Transmitter, receive, transmit
 from support import pushed, stereo_pair, stereo_pairs
@@ -21,7 +21,8 @@ REGIONS = [Box(30, 20, 90, 60)]
 
 @pytest.fixture(scope="module")
 def built_once(tmp_path_factory):
-    folder = shutil.copytree(SHIPPED_BUNDLE, tmp_path_factory.mktemp("built") / "bundle")
+    folder = tmp_path_factory.mktemp("built") / "bundle"
+    shutil.copytree(SHIPPED_BUNDLE, folder, ignore=shutil.ignore_patterns(SOUND_FOLDER))
     with simulated_gpu(folder.parent):
         build(Bundle.open(folder), "server", precision="fp16", size=(160, 96))
     return folder

@@ -54,8 +54,9 @@ def test_each_patch_decodes_alone(tables):
     whole, _ = decoded(tables, patches, latents)
     assert len(patches) > 5
     for patch in patches:
-        alone, _ = decoded(tables, [patch], latents)
-        present = ~np.isnan(alone[..., 0])
+        alone = np.full_like(latents, np.nan)
+        present = decode_patches(tables, [patch], alone, np.zeros((*latents.shape[:3], 3), np.float32))
+        np.testing.assert_array_equal(present, ~np.isnan(alone[..., 0]))
         assert present.sum() == patch.block_count
         np.testing.assert_array_equal(alone[present], whole[present])
 
@@ -80,7 +81,7 @@ def test_the_c_code_is_never_handed_memory_that_it_would_overrun(tables):
         encode_patches(tables, latents[:, :3], thresholds, key_mask, (160, 80))
     patch = encode_patches(tables, latents, thresholds, key_mask, (160, 80))[0]
     with pytest.raises(ValueError, match="outside"):
-        decoded(tables, [replace(patch, first_block=30)], latents)
+        decoded(tables, [replace(patch, first_block=32)], latents)
     with pytest.raises(SemlinkError, match="damaged"):
         EntropyTables.from_arrays({"cdfs": np.minimum(tables.cdfs, 100), "weights": tables.weights})
 

@@ -6,11 +6,12 @@ from semlink.runtime.quality import psnr_db
 from support import stereo_pair, stereo_pairs, write_folder
 
 
-def write(path, numbers, size=(161, 97)):
+def write(path, numbers, size=(161, 97), jump_s=0):
     with open_sink(path) as sink:
         for number in numbers:
             pair = stereo_pair(*size, number)
-            sink(ReceivedFrame(pair.left, pair.right, number, 5 + number / 10, ((), ()), 0.0))
+            time_s = 5 + number / 10 + jump_s * (number > 1)
+            sink.frame(ReceivedFrame(pair.left, pair.right, number, time_s, ((), ()), 0.0))
     return path
 
 
@@ -47,8 +48,23 @@ def test_a_video_keeps_odd_sizes_colours_and_times(tmp_path, name):
     assert psnr_db(stereo_pair(161, 97, 3).right, pairs[2].right) > 38
 
 
+def test_a_clock_that_is_set_years_ahead_does_not_stop_the_video(tmp_path):
+    times_s = [pair.time_s for pair in open_source(write(tmp_path / "a.mp4", [0, 1, 3], jump_s=9e11))]
+    assert times_s == pytest.approx([0, 0.1, 0.2], abs=2e-3)
+
+
 @pytest.mark.parametrize("name", ["a.avi", "a.png", "file", "file/inside"])
 def test_an_output_that_cannot_be_written_is_refused_at_once(tmp_path, name):
     (tmp_path / "file").touch()
     with pytest.raises(SemlinkError, match="Cannot write"):
         write(tmp_path / name, [])
+
+
+@pytest.mark.parametrize("name", ["folder", "a.mp4"])
+def test_one_camera_alone_is_written_as_one_view(tmp_path, name):
+    view = stereo_pair(161, 97).left
+    with open_sink(tmp_path / name) as sink:
+        sink.frame(ReceivedFrame(view, view, 0, 0.0, ((), ()), 0.0))
+    (pair,) = open_source(tmp_path / name, mono=True)
+    assert psnr_db(view, pair.left) > 38
+    assert not list(tmp_path.rglob("image_3"))

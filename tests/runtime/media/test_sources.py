@@ -11,6 +11,7 @@ from support import stereo_pair, stereo_pairs, write_folder
 
 PAIRS = stereo_pairs(3)
 SIDE_BY_SIDE = [np.hstack([pair.left, pair.right]) for pair in PAIRS]
+LOSSLESS = {"codec": "ffv1", "pixels": "bgr0"}
 
 
 def assert_plays(source, pairs=PAIRS):
@@ -138,3 +139,28 @@ def test_a_foreign_file_is_no_video(tmp_path, name, content):
 def test_an_odd_width_cannot_be_two_views(tmp_path):
     with pytest.raises(SemlinkError, match="319 pixels wide"):
         list(open_source(write_video(tmp_path / "a.mov", [SIDE_BY_SIDE[0][:, 1:]])))
+
+
+@pytest.mark.parametrize(
+    ("left_ms", "right_ms", "matched"),
+    [
+        pytest.param((0, 40, 80, 120, 160), (3, 43, 123, 163), [0, 1, 3, 4], id="a dropped frame"),
+        pytest.param((0, 40, 80, 120, 160), (80, 120, 160), [2, 3, 4], id="a late start"),
+        pytest.param((0, 40, 80, 120, 160), (0, 80, 160), [0, 2, 4], id="half the rate"),
+        pytest.param((0, 40, 80, 120), (19, 61, 99, 141), [0, 1, 2, 3], id="half a frame apart"),
+        pytest.param((0, 40, 80), (9000, 9040, 9080), [0, 1, 2], id="unrelated clocks"),
+    ],
+)
+def test_two_videos_pair_by_time(tmp_path, left_ms, right_ms, matched):
+    pairs = stereo_pairs(len(left_ms))
+    left = write_video(tmp_path / "l.mkv", [pair.left for pair in pairs], times_ms=left_ms, **LOSSLESS)
+    right = write_video(tmp_path / "r.mkv", [pairs[number].right for number in matched], times_ms=right_ms, **LOSSLESS)
+    assert_plays(source := open_source([left, right]), [pairs[number] for number in matched])
+    assert source.report()["unpaired"] == len(left_ms) - len(matched)
+
+
+@pytest.mark.parametrize("pixels", ["rgba", "rgb48be", "gray", "gray16be"])
+def test_a_video_may_be_grey_or_deep_or_have_alpha(tmp_path, pixels):
+    grey = np.dstack([PAIRS[0].left[..., 1]] * 3)
+    (pair,) = open_source(write_video(tmp_path / "A.MOV", [grey], pixels=pixels), mono=True)
+    np.testing.assert_allclose(pair.left, grey, atol=1)

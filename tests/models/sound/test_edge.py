@@ -1,0 +1,32 @@
+import pytest
+import torch
+from semlink.engines.backend import open_sound_backend
+from semlink.engines.schedule import Schedule
+from semlink.models.sound.mixers import Mixer
+from semlink.models.sound.unet import cosine_levels
+
+
+@pytest.mark.parametrize("steps", [16, 128])
+def test_the_shipped_gradient_graph_matches_autograd(steps):
+    onnx, eager = open_sound_backend(precision="fp32"), open_sound_backend("torch")
+    random = torch.Generator().manual_seed(0)
+    latents, time = torch.randn(2, steps, 128, generator=random, requires_grad=True), torch.tensor([40.5, 700.0])
+    video = torch.nn.functional.normalize(torch.randn(2, steps, 64, generator=random), dim=2)
+    (expected,) = torch.autograd.grad(eager._modules["alignment"](latents, time, video).log().sum(), latents)
+    inputs = {"latents": latents.detach().numpy(), "time": time.numpy(), "video_features": video.numpy()}
+    found = onnx.runner(onnx.bundle.stages()["alignment_gradient"])(inputs)["gradient"]
+    assert (torch.from_numpy(found) - expected).abs().max() < 1e-4 * expected.abs().max()
+
+
+@pytest.mark.parametrize("time", [0.0, 123.4, 999.0])
+def test_the_unet_and_the_sampler_have_one_schedule(time):
+    levels = [level.item() for level in cosine_levels(torch.tensor([time]))]
+    assert levels == pytest.approx(Schedule("cosine").levels(time), abs=1e-5)
+
+
+def test_the_average_mixer_is_equation_6():
+    mixer = Mixer("average", 4, 8)
+    mixer.projection = torch.nn.Identity()
+    video, text = torch.eye(4)[None, :2], torch.eye(4)[3:]
+    expected = 2 * (text + 1.25 * video) / 2.25
+    torch.testing.assert_close(mixer(video, text), expected)

@@ -1,0 +1,102 @@
+import numpy as np
+import pytest
+from semlink.runtime import SemlinkError, open_source
+from support import stereo_pairs, write_folder
+
+PAIRS = stereo_pairs(4)
+TIMES_S = [0, 0.05, 0.1, 0.22]
+
+
+def projection(focal_px, shift_m):
+    return f"{focal_px} 0 80 {-focal_px * shift_m} 0 {focal_px} 48 0 0 0 1 0"
+
+
+def kitti_calibration(focal_px=100):
+    return "".join(f"P{n}: {projection(focal_px, shift_m)}\n" for n, shift_m in enumerate((0, 0.5, -0.1, 0.3)))
+
+
+def times_of(source):
+    return pytest.approx([pair.time_s for pair in source])
+
+
+def test_a_kitti_raw_drive_has_its_own_times_and_its_days_calibration(tmp_path):
+    drive = write_folder(tmp_path / "drive_0001_sync", PAIRS, ("image_02/data", "image_03/data"))
+    for name, skew_s in (("image_02", 0), ("image_03", 0.002)):
+        lines = [f"2011-09-26 13:02:{25 + time_s + skew_s:.9f}\r\n" for time_s in TIMES_S]
+        (drive / name / "timestamps.txt").write_text("".join(lines) + "\r\n")
+    (tmp_path / "calib_cam_to_cam.txt").write_text(f"P_rect_02: {projection(99, 0)}\nP_rect_03: {projection(99, 0.5)}")
+    source = open_source(drive)
+    assert (times_of(source), source.fps, source.report()["skew_ms"]["max"]) == (TIMES_S, 20, 2)
+    assert {pair.calibration.baseline_m for pair in source} == {0.5}
+    assert times_of(open_source(drive, fps=2)) == [0, 0.5, 1, 1.5]
+
+
+@pytest.mark.parametrize(("names", "baseline_m"), [(("image_0", "image_1"), 0.5), (("image_2", "image_3"), 0.4)])
+def test_kitti_odometry_gives_the_grey_and_the_colour_pair_their_own_projections(tmp_path, names, baseline_m):
+    write_folder(tmp_path, PAIRS, names)
+    (tmp_path / "times.txt").write_text("".join(f"{time_s:e}\n" for time_s in TIMES_S))
+    (tmp_path / "calib.txt").write_text(kitti_calibration())
+    source = open_source(tmp_path)
+    assert times_of(source) == TIMES_S
+    assert next(iter(source)).calibration.baseline_m == pytest.approx(baseline_m)
+
+
+def test_kitti_object_frames_each_have_their_calibration(tmp_path, caplog):
+    (write_folder(tmp_path, PAIRS, ("image_2", "image_3")) / "calib").mkdir()
+    for number in (0, 1, 3):
+        (tmp_path / f"calib/{number:06d}.txt").write_text(kitti_calibration(100 + number))
+    assert [pair.calibration and pair.calibration.focal_px for pair in open_source(tmp_path)] == [100, 101, None, 103]
+    assert "has no 000002.txt" in caplog.text
+
+
+@pytest.mark.parametrize("row", [None, "{0},{0}.png\n", '"{0}";"{0}.png"\r\n'])
+def test_euroc_pairs_by_time_and_leaves_out_a_frame_without_a_partner(tmp_path, caplog, row):
+    write_folder(tmp_path / "mav0", PAIRS, ("cam0/data", "cam1/data"))
+    (tmp_path / "mav0/cam1/data/000001.png").unlink()
+    for side, folder in enumerate(sorted(tmp_path.glob("mav0/cam*"))):
+        rows = "#timestamp [ns],filename\n"
+        for path in sorted((folder / "data").iterdir()):
+            time_ns = 1403715273262142976 + round(1e9 * TIMES_S[int(path.stem)]) + 1000 * side
+            path.rename(path.with_stem(str(time_ns)))
+            rows += (row or "").format(time_ns)
+        if row:
+            (folder / "data.csv").write_text(rows)
+    source = open_source(tmp_path)
+    np.testing.assert_array_equal(
+        [(p.left, p.right) for p in source], [(p.left, p.right) for p in PAIRS[:1] + PAIRS[2:]]
+    )
+    assert (times_of(source), source.report()["unpaired"]) == ([0, 0.1, 0.22], 1)
+    assert "left out" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("0\n0.1\n0,2\n0.3", "line 3"),
+        ("0\n0.1", "2 times for 4 images"),
+        ("0\n0.1\n0.1\n0.2", "no later"),
+        ("0\n1e8\n2e8\n3e8", "another unit"),
+    ],
+)
+def test_times_that_cannot_be_right_are_passed_over_aloud(source, caplog, text, cause):
+    (source / "times.txt").write_text(text)
+    assert times_of(open_source(source)) == [0, 0.1, 0.2, 0.3]
+    assert cause in caplog.text
+
+
+@pytest.mark.parametrize(("inside", "side"), [(".", "left"), ("left", "left"), ("right", "right")])
+def test_one_camera_alone_is_both_views(source, inside, side):
+    mono = open_source(source / inside, mono=True)
+    assert (mono.mono, mono.live, mono.dropped) == (True, False, 0)
+    for pair, original in zip(mono.looped(), PAIRS, strict=False):
+        assert pair.right is pair.left
+        np.testing.assert_array_equal(pair.left, getattr(original, side))
+
+
+def test_one_view_or_two_must_be_what_was_asked_for(source, caplog):
+    with pytest.raises(SemlinkError, match="add --mono"):
+        open_source(source / "left")
+    with pytest.raises(SemlinkError, match="Give one source"):
+        open_source([source / "left", source / "right"], mono=True)
+    list(open_source(source / "left/000000.png"))
+    assert "looks like one" in caplog.text
