@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ..engines.errors import SemlinkError
+from ..engines.plurals import counted
 from ..runtime.media.folders import NameKey, subfolder
 from ..runtime.media.labels import label_files, read_labels
 from .ap import Objects
@@ -22,7 +23,8 @@ def paired_files(
     if in_order:
         if len(truth) != len(found):
             raise SemlinkError(
-                f"{labels} has {len(truth)} files and {predictions} has {len(found)}, so they do not pair in order."
+                f"{labels} has {counted(len(truth), 'file')} and {predictions} has {len(found)}, so they do not pair "
+                "in order."
             )
         return list(zip(truth.values(), found.values(), strict=True))
     if strays := [path for key, path in found.items() if key not in truth]:
@@ -34,8 +36,8 @@ def paired_files(
         )
     if missing == "refuse" and (unanswered := [path for key, path in truth.items() if key not in found]):
         raise SemlinkError(
-            f"{predictions} has no file for {len(unanswered)} of {len(truth)} frames, first {unanswered[0]}. Add "
-            "--missing empty if nothing was found in them, or --missing skip if they are not part of the test."
+            f"{predictions} has no file for {len(unanswered)} of {counted(len(truth), 'frame')}, first {unanswered[0]}."
+            " Add --missing empty if nothing was found in them, or --missing skip if they are not part of the test."
         )
     return [(path, found.get(key)) for key, path in truth.items() if key in found or missing == "empty"]
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from ..engines.plurals import counted
 from .console import figure, show, show_table
 
 if TYPE_CHECKING:
@@ -18,8 +19,8 @@ _SIDES = ("transmitter", "receiver")
 def show_report(report: "Report") -> None:
     workload = report.workload
     show(
-        f"{report.backend} {report.precision}, on {workload.frames} pairs of {workload.size[0]}x{workload.size[1]} "
-        f"at {workload.ratio:g}x. Times are in milliseconds, and PSNR in dB."
+        f"{report.backend} {report.precision}, on {counted(workload.frames, 'pair')} of "
+        f"{workload.size[0]}x{workload.size[1]} at {workload.ratio:g}x. Times are in milliseconds, and PSNR in dB."
     )
     show("; ".join(f"{name}: {value}" for name, value in report.environment.items()))
     for name, reason in report.absent_peers.items():

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from ..engines.errors import SemlinkError
+from ..engines.plurals import counted
 from ..runtime.link.ends import is_udp
 from ..runtime.link.impairment import ChannelCounts, Impairments
 from ..runtime.link.relay import Capacities, relay_recording, relay_udp
@@ -124,6 +125,6 @@ def parse_capacities(texts: list[str]) -> Capacities:
 
 def _summary(counts: ChannelCounts) -> str:
     return (
-        f"{counts.packets} packets: {counts.lost} lost, {counts.overflowed} dropped by the queue, "
+        f"{counted(counts.packets, 'packet')}: {counts.lost} lost, {counts.overflowed} dropped by the queue, "
         f"{counts.duplicated} duplicated, {counts.reordered} reordered."
     )

@@ -8,6 +8,7 @@ import typer
 from ..engines.backend import DEFAULT_BACKEND, open_backend
 from ..engines.bundle import OBJECTS_FOLDER
 from ..engines.errors import needs_extra
+from ..engines.plurals import counted
 from ..runtime import ReceivedFrame, Receiver, Transmitter
 from ..runtime.codec.detection import detected
 from ..runtime.transmitter import DEFAULT_RATIO
@@ -63,7 +64,7 @@ def demo(
 
             def on_frame(frame: ReceivedFrame) -> None:
                 show_frame(frame)
-                status.update(f"UDP, {opened.precision}: {meter.tick()}, {len(frame.boxes[0])} key areas")
+                status.update(f"UDP, {opened.precision}: {meter.tick()}, {counted(len(frame.boxes[0]), 'key area')}")
 
             received = steps.over_loopback(clip, transmitter, receiver, stop, on_frame)
             if not received:
@@ -80,8 +81,7 @@ def demo(
             )
             return
         pace = f", at {meter.pairs_per_s:.1f} a second" if meter.pairs_per_s else ""
-        show(
-            f"{len(received)} of {sent['frames']} pairs crossed loopback UDP on {opened.name} {opened.precision}{pace}."
-        )
+        crossed = f"{len(received)} of {counted(sent['frames'], 'pair')}"
+        show(f"{crossed} crossed loopback UDP on {opened.name} {opened.precision}{pace}.")
         show_quality(result.rows, key_area_name(clip))
         show(f"Watch {video}, or look at {picture}.")

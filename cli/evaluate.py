@@ -9,6 +9,7 @@ import typer
 
 from ..engines.backend import CPU_BACKEND, DEFAULT_BACKEND, open_backend
 from ..engines.errors import SemlinkError, needs_extra
+from ..engines.plurals import counted
 from ..runtime import open_source
 from .console import Status, figure, show, show_json, show_table
 from .options import (
@@ -89,7 +90,7 @@ def quality(
         show_json({**about, "key_area": key_area_name(clip), "plot": plot, "rows": [row.as_json() for row in rows]})
     else:
         show_quality(rows, key_area_name(clip))
-        show(f"{len(clip.pairs)} pairs on {opened.name} {opened.precision}. The plot is {plot}.")
+        show(f"{counted(len(clip.pairs), 'pair')} on {opened.name} {opened.precision}. The plot is {plot}.")
 
 
 @app.command()
@@ -145,7 +146,8 @@ def detector(
         show_json(asdict(coverage))
         return
     show_table(("Class", "Pixels covered"), [(label, f"{share:.1%}") for label, share in coverage.covered.items()])
-    show(f"On {coverage.images} images, the boxes mark {figure(coverage.marked_area)} times the labelled area.")
+    images = counted(coverage.images, "image")
+    show(f"On {images}, the boxes mark {figure(coverage.marked_area)} times the labelled area.")
 
 
 @app.command()
@@ -172,7 +174,8 @@ def flow(
     if json:
         show_json({**asdict(warp), "end_point_error_px": error_px})
         return
-    show(f"{warp.pairs} pairs at quarter size: {warp.warped_db:.2f} dB warped, {warp.unwarped_db:.2f} dB unwarped.")
+    measured = counted(warp.pairs, "pair")
+    show(f"{measured} at quarter size: {warp.warped_db:.2f} dB warped, {warp.unwarped_db:.2f} dB unwarped.")
     if disparity:
         show(f"End-point error: {error_px:.2f} pixels of the full view.")
 

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from ..engines.errors import SemlinkError
+from ..engines.plurals import counted
 from .console import Status, figure, say, show, show_json, show_table
 from .options import JsonOption
 
@@ -71,4 +72,4 @@ def ap(
             for metric, figures in own.items()
         ],
     )
-    show(f"AP in percent, on {len(frames)} frames. A dash means that there is no such label to find.")
+    show(f"AP in percent, on {counted(len(frames), 'frame')}. A dash means that there is no such label to find.")

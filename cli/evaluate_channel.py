@@ -8,6 +8,7 @@ import typer
 
 from ..engines.backend import DEFAULT_BACKEND, open_backend
 from ..engines.errors import SemlinkError, needs_extra
+from ..engines.plurals import counted
 from ..engines.radio_bundle import RadioBundle
 from ..runtime.media.sinks import check_writable
 from ..runtime.radio.channel import MODELS
@@ -95,4 +96,4 @@ def channel(
         show("")
     show(f"RGB PSNR in dB of the whole frame / the left view's {key_area}. A lost frame is scored as plain grey.")
     weights = ", with untrained weights" if untrained else ""
-    show(f"{len(clip.pairs)} pairs on {opened.name} {opened.precision}{weights}. The plot is {plot}.")
+    show(f"{counted(len(clip.pairs), 'pair')} on {opened.name} {opened.precision}{weights}. The plot is {plot}.")

@@ -10,6 +10,7 @@ import typer
 
 from ..engines.backend import DEFAULT_BACKEND, Backend, open_backend
 from ..engines.errors import SemlinkError, needs_extra
+from ..engines.plurals import counted
 from ..runtime import open_source
 from ..runtime.media.sinks import check_writable
 from ..runtime.serving.settings import ServerOptions
@@ -60,7 +61,7 @@ def serving(
     with Status(sent) as status:
         found = soak(cameras, fps, seconds, options, trouble=trouble, progress=status.update)
     if out:
-        plot_memory(found.history, f"{streams} streams of {size} at {fps:g} pairs a second", out)
+        plot_memory(found.history, f"{counted(streams, 'stream')} of {size} at {fps:g} pairs a second", out)
     frames, memory_mb = found.frames, found.memory_mb
     if json:
         show_json({"streams": streams, "size": size, "fps": fps, **provenance(opened), **asdict(found)})
@@ -79,7 +80,8 @@ def serving(
             f"A frame was written {figure(found.frame_ms.get('mean'), 1)} ms after its last packet, on average."
         )
     if frames["mixed_up"] or not frames["right"]:
-        raise SemlinkError(f"{frames['mixed_up']} frames were mixed up, and {frames['right']} were right.")
+        mixed_up = counted(frames["mixed_up"], "frame was", "frames were")
+        raise SemlinkError(f"{mixed_up} mixed up, and {frames['right']} came out right.")
 
 
 def batching(
@@ -116,7 +118,7 @@ def batching(
         ("Batch", "Pairs/s", "Slowest round", "Fastest round", "Mean batch", "CPU ms a pair"),
         [(str(row.batch), *map(figure, astuple(row)[1:])) for row in rows],
     )
-    show(f"{streams} streams of {size}, on {opened.name} {opened.precision}.")
+    show(f"{counted(streams, 'stream')} of {size}, on {opened.name} {opened.precision}.")
 
 
 def _cameras(source: list[str], count: int, size: str, backend: Backend) -> "list[Camera]":

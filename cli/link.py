@@ -14,6 +14,7 @@ import typer
 from .. import runtime
 from ..engines.backend import DEFAULT_BACKEND
 from ..engines.errors import SemlinkError
+from ..engines.plurals import counted
 from ..runtime.radio.sigmf import is_sigmf
 from . import radio
 from .console import Status, figure, peak_memory_mb, say, show, show_json, stopped_by_signal
@@ -210,12 +211,12 @@ def check_idle_timeout(idle_timeout_s: float | None) -> None:
 
 
 def _summarise(verb: str, report: dict[str, Any], meter: Meter, as_json: bool) -> None:
-    if report.get("dropped_frames"):
-        say(f"Warning: the receiver fell behind, and dropped {report['dropped_frames']} frames. Lower the frame rate.")
+    if dropped := report.get("dropped_frames"):
+        say(f"Warning: the receiver fell behind, and dropped {counted(dropped, 'frame')}. Lower the frame rate.")
     if lost := report.get("packets", {}).get("lost"):
-        say(f"Warning: {lost} packets were lost, and their blocks concealed.")
+        say(f"Warning: {counted(lost, 'packet was lost, and its', 'packets were lost, and their')} blocks concealed.")
     if report.get("lost_frames"):
-        say(f"Warning: {report['lost_frames']} frames were lost whole.")
+        say(f"Warning: {counted(report['lost_frames'], 'frame was', 'frames were')} lost whole.")
     sound = report.get("sound", {})
     if sound.get("skipped_s"):
         say(f"Warning: sound fell behind, and {sound['skipped_s']:.1f} s of it are silence. Use fewer --steps.")
@@ -225,7 +226,7 @@ def _summarise(verb: str, report: dict[str, Any], meter: Meter, as_json: bool) -
         ratio = f" ({report['ratio']:.1f}x)" if report.get("ratio") else ""
         frame_ms, engine_ms = (figure(report[name]["p50"], 1) for name in ("frame_ms", "engine_ms"))
         show(
-            f"{verb} {report['frames']} frames, {report['bytes']:,} bytes{ratio}, on {report['backend']} "
+            f"{verb} {counted(report['frames'], 'frame')}, {report['bytes']:,} bytes{ratio}, on {report['backend']} "
             f"{report['precision']}: {frame_ms} ms a frame, {engine_ms} in the networks."
         )
         packets = report.get("packets", {})

@@ -10,6 +10,7 @@ import typer
 from ..engines.bundle import Bundle, GraphKind
 from ..engines.errors import needs_extra
 from ..engines.parts import open_parts
+from ..engines.plurals import counted
 from ..engines.radio_bundle import RadioBundle
 from ..runtime import StereoPair, open_source
 from .console import Status, show, show_json, show_table
@@ -158,7 +159,8 @@ def calibrate(
     if link:
         _show_gates(link.stages, lambda name, cost: f"{cost:.2%} of pixels" if name == "detector" else f"{cost:.3f} dB")
         codec = "untrained codec" if parts["link"].manifest.untrained else "whole codec"
-        show(f"Calibrated {bundle} on {link.frames} pairs. The {codec} loses {_by_kind(link.link_cost_db)}.")
+        used = counted(link.frames, "pair")
+        show(f"Calibrated {bundle} on {used}. The {codec} loses {_by_kind(link.link_cost_db)}.")
     if radio:
         _show_gates(radio.stages, lambda name, cost: f"{cost:.3f} dB")
         codec = f"{'untrained ' * parts['radio'].manifest.untrained}channel codec"

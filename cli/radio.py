@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from ..engines.errors import SemlinkError
+from ..engines.plurals import counted
 from ..runtime import Box, ReceivedFrame
 from ..runtime.media.sources import Source
 from ..runtime.radio import Channel, RadioReceiver, RadioTransmitter, pass_symbols, receive_symbols, transmit_symbols
@@ -84,7 +85,8 @@ def receive(
             receive_symbols(receiver, link, out, frames=frames, stop=stop, on_frame=on_frame)
         report = receiver.report()
         if report["lost_frames"]:
-            say(f"Warning: {report['lost_frames']} frames were lost, since noise destroyed their protected part.")
+            lost = counted(report["lost_frames"], "frame was", "frames were")
+            say(f"Warning: {lost} lost, since noise destroyed the protected part.")
         _summarise("Received", report, f"at an SNR of {report['snr_db']} dB", as_json)
         if not as_json:
             show_objects(report)
@@ -96,6 +98,6 @@ def _summarise(verb: str, report: dict[str, Any], about: str, as_json: bool) -> 
         return
     frame_ms, engine_ms = (figure(report[name]["p50"], 1) for name in ("frame_ms", "engine_ms"))
     show(
-        f"{verb} {report['frames']} frames in {report['symbols']:,} symbols, {about}, on {report['backend']} "
-        f"{report['precision']}: {frame_ms} ms a frame, {engine_ms} in the networks."
+        f"{verb} {counted(report['frames'], 'frame')} in {report['symbols']:,} symbols, {about}, on "
+        f"{report['backend']} {report['precision']}: {frame_ms} ms a frame, {engine_ms} in the networks."
     )

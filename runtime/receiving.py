@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from ..engines.errors import SemlinkError
+from ..engines.plurals import counted
 from .clock import steady_time_s
 from .frames import ReceivedFrame
 from .link.capture import recorded_to
@@ -125,7 +126,7 @@ def _recorded(inlet: RecordingReader, assembler: Assembler) -> Iterator[CodedFra
             yield frame
     # The last frame of a cut-off file stays behind in the assembler, unless it is whole.
     if count and not assembler.ended:
-        _log.warning("%s is cut off. Its %d whole frames were read.", inlet.name, count)
+        _log.warning("%s is cut off. Its %s read.", inlet.name, counted(count, "whole frame was", "whole frames were"))
 
 
 def _live(

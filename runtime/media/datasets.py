@@ -9,6 +9,7 @@ from decimal import Decimal
 from pathlib import Path
 
 from ...engines.errors import SemlinkError
+from ...engines.plurals import counted
 from ..cameras.files import KITTI_COLOUR
 from .folders import VIEW_FOLDERS, file_in, list_images, pair_folders, subfolder
 from .pairing import by_time
@@ -40,9 +41,8 @@ def stored_frames(folders: Sequence[Path]) -> tuple[list[StoredFrame], int]:
         frames, alone = _by_time(images, [times[0], times[1]])
         if 2 * len(frames) >= min(map(len, images)):
             if alone:
-                _log.warning(
-                    "%d images have no other view of their time, and are left out: first %s.", len(alone), alone[0]
-                )
+                images_have = counted(len(alone), "image has", "images have")
+                _log.warning("%s no other view of that time, and will be left out: first %s.", images_have, alone[0])
             return frames, len(alone)
         _log.warning("The times of %s and %s do not match, so their images are paired by name.", *folders)
     files: Sequence[Sequence[Path]] = pair_folders(*folders) if len(folders) == 2 else [[path] for path in images[0]]

@@ -10,6 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from ...engines.errors import SemlinkError
+from ...engines.plurals import counted
 from ..frames import DEFAULT_FPS, Image
 from .video import first_picture_s, timed_pictures, video_duration_s, video_rate_and_length
 
@@ -103,5 +104,6 @@ def paired_videos(paths: Sequence[Path], tally: Tally) -> Iterator[tuple[list[Im
     if counts[0] != counts[1] and max(since_last_pair) > max(1, _MOST_LEFT_OVER * pairs):
         short = since_last_pair[1] < since_last_pair[0]
         raise SemlinkError(
-            f"{paths[short]} ends after {counts[short]} frames, before the other view. Cut both to one length."
+            f"{paths[short]} ends after {counted(counts[short], 'frame')}, before the other view. "
+            "Cut both to one length."
         )

@@ -10,6 +10,7 @@ from decimal import Decimal
 from pathlib import Path
 
 from ...engines.errors import SemlinkError
+from ...engines.plurals import counted
 from ..frames import MAX_FPS, MIN_FPS
 from .folders import file_in, name_key
 
@@ -69,7 +70,9 @@ def _by_line(rows: Sequence[tuple[int, str]], images: Sequence[Path]) -> list[De
         return times
     # A part of a drive, beside the times of all of it.
     if not all(image.stem.isdecimal() and int(image.stem) < len(times) for image in images):
-        raise SemlinkError(f"it has {len(times)} times for {len(images)} images, which end with {images[-1].name}.")
+        raise SemlinkError(
+            f"it has {counted(len(times), 'time')} for {counted(len(images), 'image')}, up to {images[-1].name}."
+        )
     return [times[int(image.stem)] for image in images]
 
 

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from ...engines.errors import SemlinkError
+from ...engines.plurals import counted
 from ..frames import ReceivedFrame, StereoPair
 from ..media.sinks import open_sink
 from ..overlap import Ahead
@@ -106,9 +107,11 @@ def receive_symbols(
     if not count:
         cause = "It holds no symbols of semlink's, at one sample a symbol and with no frequency offset."
         if lost := receiver.report()["lost_frames"]:
-            cause = f"The noise is too strong for its {lost} frames."
+            cause = f"The noise is too strong for its {counted(lost, 'frame')}."
         raise SemlinkError(
             f"No frame came from {recording.name}. {'It is cut off.' if is_cut_off and not lost else cause}"
         )
     if is_cut_off:
-        _log.warning("%s is cut off. Its %d whole frames were read.", recording.name, count)
+        _log.warning(
+            "%s is cut off. Its %s read.", recording.name, counted(count, "whole frame was", "whole frames were")
+        )

@@ -8,6 +8,7 @@ from functools import partial
 
 from ...engines.backend import Backend
 from ...engines.errors import SemlinkError
+from ...engines.plurals import counted
 from ..link.capture import frame_recorder
 from ..link.keys import read_key
 from ..link.sockets import is_loopback, resolve
@@ -52,7 +53,7 @@ class Server:
         for stream in self.streams:
             stream.start()
         links = {stream.name: stream.listener.name for stream in self.streams}
-        message = f"Listening for {len(links)} streams, on {self._backend.name} {self._backend.precision}."
+        message = f"Listening for {counted(len(links), 'stream')}, on {self._backend.name} {self._backend.precision}."
         log_event(logging.INFO, "ready", message, http=self.url, links=links)
         return self
 

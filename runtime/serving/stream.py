@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ...engines.backend import Backend
 from ...engines.errors import SemlinkError
+from ...engines.plurals import counted
 from ..clock import steady_time_s
 from ..link.capture import frame_recorder
 from ..link.udp import UdpListener
@@ -153,9 +154,8 @@ class Stream:
             )
             return False
         if not self._places.claim(self.name, time.monotonic()):
-            self.refuse(
-                "server_full", f"{self._places.count} streams are live, which is all that --max-streams allows."
-            )
+            live = counted(self._places.count, "stream is", "streams are")
+            self.refuse("server_full", f"{live} live, which is all that --max-streams allows.")
             return False
         if not was_live:
             log_event(logging.INFO, "live", f"Views of {header.width}x{header.height} are coming.")

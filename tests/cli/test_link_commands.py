@@ -46,6 +46,12 @@ def test_a_folder_goes_through_a_recording_to_a_folder(source, tmp_path):
         assert psnr_db(original.right, rebuilt.right) > 29
 
 
+@pytest.mark.parametrize(("frames", "said"), [(1, "1 frame"), (2, "2 frames")])
+def test_the_summary_counts_the_frames(source, tmp_path, frames, said):
+    done = semlink("transmit", source, "--to", tmp_path / "a.sem", "--frames", frames)
+    assert done.stdout.startswith(f"Sent {said}, ")
+
+
 def test_two_processes_talk_over_udp(source, tmp_path, start):
     receiver = start("receive", "udp://127.0.0.1:0", "--out", tmp_path / "a.mp4", "--json")
     semlink_json("transmit", source, "--to", address_of(receiver), "--loop", "--frames", 7, "--bitrate", "500k")

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...engines.errors import SemlinkError
+from ...engines.plurals import counted
 from ...engines.sound import HOP_SAMPLES, MEL_BANDS, SAMPLE_RATE_HZ, SoundPreset
 from ...runtime.frames import Image
 from ...runtime.media.audio import read_audio
@@ -106,7 +107,7 @@ class Clips:
             if clip := self._read(file, pictures=pictures):
                 self.all.append(clip)
         if not self.all:
-            raise SemlinkError(f"None of the {len(files)} clips has any sound to learn from.")
+            raise SemlinkError(f"There is no sound to learn from in {counted(len(files), 'clip')}.")
         self.videos = [clip for clip in self.all if clip.frames]
         by_caption = defaultdict(list)
         for clip in self.all:

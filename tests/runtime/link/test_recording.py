@@ -35,7 +35,8 @@ def test_a_cut_off_recording_gives_its_whole_frames_and_one_warning(recording, i
     recording.write_bytes(recording.read_bytes()[: frame_ends(recording)[1] + past_frame_1])
     after = frames_of(recording, int8)
     np.testing.assert_array_equal([frame.left for frame in after], [frame.left for frame in before[:whole]])
-    assert caplog.messages == [f"{recording} is cut off. Its {whole} whole frames were read."]
+    read = {1: "1 whole frame was", 2: "2 whole frames were"}[whole]
+    assert caplog.messages == [f"{recording} is cut off. Its {read} read."]
 
 
 def test_damage_in_the_middle_costs_only_its_packets(recording, int8, caplog):

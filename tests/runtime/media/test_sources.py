@@ -107,7 +107,7 @@ def test_a_videos_colour_matrix_and_range_are_obeyed(tmp_path, colour):
 def test_two_videos_are_two_views_and_must_be_as_long(tmp_path):
     left = write_video(tmp_path / "l.mov", [pair.left for pair in PAIRS])
     assert_plays(open_source([left, write_video(tmp_path / "r.mov", [pair.right for pair in PAIRS])]))
-    with pytest.raises(SemlinkError, match=r"short\.mov ends after 1 frames"):
+    with pytest.raises(SemlinkError, match=r"short\.mov ends after 1 frame,"):
         list(open_source([left, write_video(tmp_path / "short.mov", [PAIRS[0].right])]))
 
 
