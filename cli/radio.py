@@ -83,7 +83,7 @@ def receive(
                 status.update(f"Receiving frame {frame.number}")
 
             receive_symbols(receiver, link, out, frames=frames, stop=stop, on_frame=on_frame)
-        report = receiver.report()
+        report: dict[str, Any] = receiver.report()
         if report["lost_frames"]:
             lost = counted(report["lost_frames"], "frame was", "frames were")
             say(f"Warning: {lost} lost, since noise destroyed the protected part.")

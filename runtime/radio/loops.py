@@ -106,7 +106,8 @@ def receive_symbols(
     is_cut_off = count != frames and receiver._demodulator.is_inside_burst
     if not count:
         cause = "It holds no symbols of semlink's, at one sample a symbol and with no frequency offset."
-        if lost := receiver.report()["lost_frames"]:
+        report: dict[str, Any] = receiver.report()
+        if lost := report["lost_frames"]:
             cause = f"The noise is too strong for its {counted(lost, 'frame')}."
         raise SemlinkError(
             f"No frame came from {recording.name}. {'It is cut off.' if is_cut_off and not lost else cause}"
