@@ -1,14 +1,10 @@
 """`transmit` and `receive`."""
 
-import errno
 import math
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
-import av
 import typer
 
 from .. import runtime
@@ -18,6 +14,7 @@ from ..engines.plurals import counted
 from ..runtime.radio.sigmf import is_sigmf
 from . import radio
 from .console import Status, figure, peak_memory_mb, say, show, show_json, stopped_by_signal
+from .full_disk import full_disk_named
 from .keys import InsecureOption, KeyFileOption, require_loopback
 from .object_options import BoxesOption, FinderOption, ReceiverCalibOption, finding, show_objects
 from .options import (
@@ -168,7 +165,7 @@ def receive(
     )
     meter = Meter()
     with stopped_by_signal() as stop:
-        with viewing.of(receiver) as show_frame, Status(frames) as status, _full_disk_named(out):
+        with viewing.of(receiver) as show_frame, Status(frames) as status, full_disk_named(out):
 
             def on_frame(frame: runtime.ReceivedFrame) -> None:
                 show_frame(frame)
@@ -189,20 +186,6 @@ def receive(
                 on_frame=on_frame,
             )
         _summarise("Received", receiver.report(), meter, json)
-
-
-@contextmanager
-def _full_disk_named(out: Path | None) -> Iterator[None]:
-    """Closing a video after a failed write fails again, with an error that hides the first."""
-    try:
-        yield
-    except (OSError, av.FFmpegError) as error:
-        cause: BaseException | None = error
-        while cause and not (isinstance(cause, OSError) and cause.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)):
-            cause = cause.__context__
-        if not isinstance(cause, OSError):
-            raise
-        raise SemlinkError(f"Cannot write {out}: {cause.strerror}. Make room, or choose another disk.") from error
 
 
 def check_idle_timeout(idle_timeout_s: float | None) -> None:

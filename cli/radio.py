@@ -10,6 +10,7 @@ from ..runtime import Box, ReceivedFrame
 from ..runtime.media.sources import Source
 from ..runtime.radio import Channel, RadioReceiver, RadioTransmitter, pass_symbols, receive_symbols, transmit_symbols
 from .console import Status, figure, peak_memory_mb, say, show, show_json, stopped_by_signal
+from .full_disk import full_disk_named
 from .object_options import Finding, show_objects
 from .view_options import View
 
@@ -76,7 +77,7 @@ def receive(
         raise SemlinkError("Give --out a folder or a video.")
     receiver = RadioReceiver(**stages, **finding)
     with stopped_by_signal() as stop:
-        with view.of(receiver) as show_frame, Status(frames) as status:
+        with view.of(receiver) as show_frame, Status(frames) as status, full_disk_named(out):
 
             def on_frame(frame: ReceivedFrame) -> None:
                 show_frame(frame)

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from fractions import Fraction
 from pathlib import Path
 
@@ -125,8 +125,10 @@ class VideoWriter:
     def __enter__(self) -> "VideoWriter":
         return self
 
-    def __exit__(self, *_: object) -> None:
-        with self._open:
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        # After a failed write, closing fails too, with an error that would hide the cause.
+        aftermath = (av.FFmpegError,) if isinstance(error, OSError) else ()
+        with suppress(*aftermath), self._open:
             if self._stream:
                 self._mux(None, self._clock.interval_s)
             if self._track:

@@ -66,6 +66,13 @@ def test_a_full_disk_is_named_whatever_the_output(recording, tmp_path, name):
         assert psnr_db(stereo_pair().left, next(iter(open_source(tmp_path / name))).left) > 25
 
 
+@pytest.mark.parametrize("name", ["out.mp4", "out.mkv"])
+@pytest.mark.parametrize("room_bytes", [100, 10_000, 25_000])
+def test_a_full_disk_is_named_wherever_in_a_video_it_fills(recording, tmp_path, name, room_bytes):
+    with pytest.raises(SemlinkError, match=f"Cannot write .*{name}: File too large"), disk_with_room(room_bytes):
+        semlink_here("receive", recording, "--out", tmp_path / name)
+
+
 def test_capacities_read_as_people_type_them():
     assert parse_capacities(["2M@10s", "4M"]) == [(0, 4e6), (10, 2e6)]
     for text in ("2M@soon", "0", "2M@-1"):

@@ -1,4 +1,5 @@
 import pytest
+from full_disk import disk_with_room
 from semlink.runtime import SemlinkError
 from semlink.runtime.media.images import read_image
 from semlink.runtime.quality import psnr_db
@@ -18,6 +19,13 @@ def test_a_folder_goes_through_symbols_and_fading_to_a_folder(source, tmp_path):
     with pytest.raises(SemlinkError, match="noise is too strong"):
         semlink_here("receive", faded, "--out", tmp_path / "none")
     assert not (tmp_path / "none").exists()
+
+
+@pytest.mark.parametrize("name", ["out.mp4", "out.mkv", "folder"])
+def test_a_full_disk_is_named_whatever_the_output(source, tmp_path, name):
+    semlink_here("transmit", source, "--to", sent := tmp_path / "sent.sigmf-data")
+    with pytest.raises(SemlinkError, match=f"Cannot write .*{name}: File too large"), disk_with_room(10_000):
+        semlink_here("receive", sent, "--out", tmp_path / name)
 
 
 @pytest.mark.parametrize(
