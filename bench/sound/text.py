@@ -31,7 +31,8 @@ def measure_text(trial: Trial) -> dict[str, Any]:
     for done, (name, turn, clip) in enumerate(asked):
         trial.progress("Generating from prompts", done, len(asked))
         generated.append(_generated(trial, scenes[turn % len(scenes)], _wording(name, turn), done))
-        trial.examples.setdefault(name, (real_sound(clip), generated[-1]))
+        if name not in trial.examples:
+            trial.examples[name] = real_sound(clip), generated[-1]
     verdicts, real = judge(generated), judge(real_sound(clip) for _, _, clip in asked)
     names, heard = [name for name, _, _ in asked], judge.named(verdicts)
     known = [clip for clip in trial.sounds if clip.caption in groups]

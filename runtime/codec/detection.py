@@ -37,7 +37,8 @@ def detect(detector: Runner, left: Image, right: Image, yolo: Yolo | None = None
 def start_detecting(detector: Runner, left: Image, right: Image, yolo: Yolo | None) -> Callable[[], StereoBoxes]:
     """Run the network. What is returned does the rest, on any thread."""
     if yolo:
-        boxes = _yolo_objects(detector, left, yolo), _yolo_objects(detector, right, yolo)
+        found = _yolo_objects(detector, left, yolo)
+        boxes = found, found if right is left else _yolo_objects(detector, right, yolo)
         return lambda: boxes
     images, factor = shrunk(left, right)
     outputs = detector({"images": images})

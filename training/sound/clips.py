@@ -109,6 +109,8 @@ class Clips:
         if not self.all:
             raise SemlinkError(f"There is no sound to learn from in {counted(len(files), 'clip')}.")
         self.videos = [clip for clip in self.all if clip.frames]
+        lengths = np.array([clip.mels[0].shape[0] for clip in self.videos])
+        self._video_chances = lengths / lengths.sum()
         by_caption = defaultdict(list)
         for clip in self.all:
             by_caption[clip.file.caption].append(clip)
@@ -130,8 +132,7 @@ class Clips:
 
     def video_crop(self, generator: np.random.Generator, mel_frames: int, clip: Clip | None = None) -> Crop:
         """It starts on one of the kept pictures. A short clip ends in silence."""
-        lengths = np.array([each.mels[0].shape[0] for each in self.videos])
-        clip = clip or self.videos[generator.choice(len(lengths), p=lengths / lengths.sum())]
+        clip = clip or self.videos[generator.choice(len(self.videos), p=self._video_chances)]
         mel, grid_fps = clip.mels[0](), _PHASES * self.preset.video_fps
         start_s = int(generator.integers(int(max(0, len(mel) - mel_frames) * grid_fps / MEL_FPS) + 1)) / grid_fps
         cut = mel[round(start_s * MEL_FPS) :][:mel_frames]
