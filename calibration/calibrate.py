@@ -7,7 +7,7 @@ from typing import Protocol
 import onnx
 from pydantic import BaseModel
 
-from ..engines.bundle import CALIBRATION_REPORT, REFERENCE_TENSORS, Bundle, GraphKind
+from ..engines.bundle import CALIBRATION_REPORT, REFERENCE_TENSORS, Bundle, Files, GraphKind
 from ..engines.errors import SemlinkError
 from ..engines.runner import Runner
 from ..engines.stages import Precision
@@ -17,7 +17,7 @@ from .graphs import CALIBRATED_KINDS, GraphMaker
 from .layers import Range
 from .methods import METHODS
 from .ranges import measure_ranges
-from .trials import Trials, affordable
+from .trials import Trials, affordable, spread
 
 INT8_LIMIT_DB = 0.08
 FP16_LIMIT_DB = 0.02
@@ -59,9 +59,7 @@ def calibrate(
     check_detail(pairs)
     coded = affordable(bundle, pairs)
     ranges = measure_ranges(bundle, coded, method, progress)
-    # `edge` codes each at another rate. `paper` has one rate, and would learn nothing from a pair twice.
-    count = min(_CODED_PAIRS, len(coded)) if bundle.preset.paper_ratio else _CODED_PAIRS
-    trials = Trials(bundle, pairs, [coded[turn * len(coded) // count] for turn in range(count)])
+    trials = Trials(bundle, pairs, spread(bundle, coded, _CODED_PAIRS))
     return gate_stages(bundle, ranges, trials, progress, len(pairs), method, sensitivity=sensitivity)
 
 
@@ -84,7 +82,7 @@ def gate_stages(
     files, link_cost_db = passed_graphs(bundle, gates, trials.cost_db, progress)
     stages = {name: StageReport(graphs=gate.reports, ranges=ranges[name]) for name, gate in gates.items()}
     report = CalibrationReport(frames=frames, method=method, link_cost_db=link_cost_db, stages=stages)
-    bundle.write({**files, CALIBRATION_REPORT: report.model_dump_json(indent=1).encode() + b"\n"})
+    write_calibration(bundle, files, report)
     return report
 
 
@@ -129,6 +127,10 @@ def passed_graphs(
             files |= gates[name].files(own)
     bundle.manifest.precisions = precisions
     return files, costs
+
+
+def write_calibration(bundle: Bundle, graphs: Files, report: BaseModel) -> None:
+    bundle.write({**graphs, CALIBRATION_REPORT: report.model_dump_json(indent=1).encode() + b"\n"})
 
 
 def check_request(bundle: Bundle, method: str) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 from pydantic import BaseModel
 
-from ..engines.bundle import CALIBRATION_REPORT, CHECKPOINT, Bundle, GraphKind
+from ..engines.bundle import CHECKPOINT, Bundle, GraphKind
 from ..engines.cpu import CpuBackend
 from ..engines.runner import Runner
 from ..engines.sharing import SharedWeights
@@ -15,8 +15,8 @@ from ..runtime.objects.finder import find_objects
 from ..runtime.objects.found import Object3D
 from ..runtime.objects.proposals import proposals
 from ..runtime.shrinking import shrunk
-from .calibrate import StageReport, check_detail, check_request, passed_graphs, run_gates
-from .ranges import WatchingRunner
+from .calibrate import StageReport, check_detail, check_request, passed_graphs, run_gates, write_calibration
+from .ranges import stage_watchers
 
 OBJECT_LIMITS = {"int8": 0.08, "fp16": 0.01}
 """The share by which one stage may change the objects."""
@@ -77,9 +77,7 @@ def calibrate_objects(
     check_request(bundle, method)
     check_detail(pairs)
     progress("measuring the 3D detector's ranges")
-    watchers = {
-        name: WatchingRunner(stage, bundle.graph(name, "fp32"), method) for name, stage in bundle.stages().items()
-    }
+    watchers = stage_watchers(bundle, method)
     for pair in pairs:
         images, factor = shrunk(pair.left)
         cells = watchers["proposer"]({"images": images})
@@ -95,7 +93,5 @@ def calibrate_objects(
     graphs, change = passed_graphs(bundle, gates, trials.change, progress)
     stages = {name: StageReport(graphs=gate.reports, ranges=ranges[name]) for name, gate in gates.items()}
     report = ObjectsCalibrationReport(frames=len(pairs), method=method, change=change, stages=stages)
-    shared = SharedWeights(bundle.read(CHECKPOINT))
-    files = {name: shared.stripped(graph) if isinstance(graph, bytes) else graph for name, graph in graphs.items()}
-    bundle.write({**files, CALIBRATION_REPORT: report.model_dump_json(indent=1).encode() + b"\n"})
+    write_calibration(bundle, SharedWeights(bundle.read(CHECKPOINT)).stripped_files(graphs), report)
     return report

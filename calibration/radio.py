@@ -11,8 +11,8 @@ from ..runtime.frames import StereoPair
 from ..runtime.quality import psnr_db
 from ..runtime.radio.ends import DEFAULT_RATIO, codec_for, symbols_at
 from .calibrate import CalibrationReport, check_detail, check_request, gate_stages
-from .ranges import WatchingRunner, median_ranges
-from .trials import affordable, middle_boxes
+from .ranges import median_ranges, stage_watchers
+from .trials import affordable, middle_boxes, spread
 
 _SNRS_DB = (6, 18, 0, 12)
 _WATCHED_PAIRS = 8
@@ -60,16 +60,9 @@ def calibrate_radio(
     check_request(bundle, method)
     check_detail(pairs)
     coded = affordable(bundle, pairs)
-
-    def spread(count: int) -> list[StereoPair]:
-        count = min(count, len(coded)) if bundle.preset.paper_ratio else count
-        return [coded[turn * len(coded) // count] for turn in range(count)]
-
     progress("measuring the channel codec's ranges")
-    trials = RadioTrials(bundle, spread(len(_SNRS_DB)))
-    watchers = {
-        name: WatchingRunner(stage, bundle.graph(name, "fp32"), method) for name, stage in bundle.stages().items()
-    }
-    trials.score_db(watchers, watched := spread(_WATCHED_PAIRS))
+    trials = RadioTrials(bundle, spread(bundle, coded, len(_SNRS_DB)))
+    watchers = stage_watchers(bundle, method)
+    trials.score_db(watchers, watched := spread(bundle, coded, _WATCHED_PAIRS))
     frames = min(len(watched), len(pairs))
     return gate_stages(bundle, median_ranges(watchers), trials, progress, frames, method, sensitivity=sensitivity)

@@ -53,14 +53,16 @@ class WatchingRunner(Runner):
         return [tensors[name] for name in self.stage.output_names]
 
 
+def stage_watchers(bundle: Bundle, method: str) -> dict[str, WatchingRunner]:
+    return {name: WatchingRunner(stage, bundle.graph(name, "fp32"), method) for name, stage in bundle.stages().items()}
+
+
 class _WatchingBackend(Backend):
     name = "calibration"
 
     def __init__(self, bundle: Bundle, method: str) -> None:
         super().__init__(bundle)
-        self.watchers = {
-            name: WatchingRunner(stage, bundle.graph(name, "fp32"), method) for name, stage in bundle.stages().items()
-        }
+        self.watchers = stage_watchers(bundle, method)
 
     def load(self, stage: Stage) -> Runner:
         return self.watchers[stage.name]

@@ -7,14 +7,14 @@ from typing import Literal
 import onnx
 from pydantic import BaseModel
 
-from ..engines.bundle import CALIBRATION_REPORT, CHECKPOINT, REFERENCE_TENSORS, Bundle, GraphKind, graph_file
+from ..engines.bundle import CHECKPOINT, REFERENCE_TENSORS, Bundle, GraphKind, graph_file
 from ..engines.cpu import OnnxRunner
 from ..engines.errors import SemlinkError
 from ..engines.files import scratch_folder
 from ..engines.runner import Runner
 from ..engines.sharing import SharedWeights, shares_weights
 from ..engines.stages import Precision, Stage
-from .calibrate import StageReport, check_request
+from .calibrate import StageReport, check_request, write_calibration
 from .gate import NOT_FINITE_COST, ExternalData, Gate
 from .graphs import CALIBRATED_KINDS, SoundGraphMaker
 from .layers import Range, main_precision
@@ -73,7 +73,7 @@ def calibrate_sound(
         stale = [name for name in bundle.manifest.files if name.partition("/")[0] in CALIBRATED_KINDS]
         bundle.manifest.files = {name: hashed for name, hashed in bundle.manifest.files.items() if name not in stale}
         bundle.manifest.precisions = draft.precisions
-        bundle.write({**draft.stored_files(), CALIBRATION_REPORT: report.model_dump_json(indent=1).encode() + b"\n"})
+        write_calibration(bundle, draft.stored_files(), report)
     bundle.delete(set(stale) - draft.files.keys())
     return report
 
@@ -119,8 +119,7 @@ class _Draft:
     def stored_files(self) -> dict[str, bytes | Path]:
         if not shares_weights(self._bundle.sound):
             return self.files
-        shared = SharedWeights(self._bundle.read(CHECKPOINT))
-        return {name: shared.stripped(file) if isinstance(file, bytes) else file for name, file in self.files.items()}
+        return SharedWeights(self._bundle.read(CHECKPOINT)).stripped_files(self.files)
 
     def _runner(self, name: str, kind: GraphKind) -> Runner | None:
         """None where the FP32 graph serves."""

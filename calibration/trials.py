@@ -111,3 +111,9 @@ def affordable(bundle: Bundle, pairs: Sequence[StereoPair]) -> Sequence[StereoPa
         return view[y : y + _PAPER_WINDOW_PX[0], x : x + _PAPER_WINDOW_PX[1]]
 
     return [StereoPair(middle(pair.left), middle(pair.right)) for pair in pairs]
+
+
+def spread(bundle: Bundle, pairs: Sequence[StereoPair], count: int) -> list[StereoPair]:
+    """`edge` codes each at another rate or SNR. `paper` is slow, and gets no pair twice."""
+    count = min(count, len(pairs)) if bundle.preset.paper_ratio else count
+    return [pairs[turn * len(pairs) // count] for turn in range(count)]

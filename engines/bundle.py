@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, TypeVar, get_args
+from typing import Any, ClassVar, Literal, TypeVar, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,7 @@ from platformdirs import user_cache_path
 from pydantic import BaseModel, Field, ValidationError
 
 from .errors import SemlinkError
-from .files import staged
+from .files import file_hash, staged
 from .presets import SMALLEST_SIZE, PaperRatio, Preset, PresetName, Yolo
 from .sound import SoundPreset
 from .stages import Precision, Side, Stage
@@ -42,7 +42,6 @@ Lengths = dict[str, int]
 Files = Mapping[str, bytes | Path]
 """By name in the bundle. A path is a scratch file, too large for memory, that is moved into place."""
 _WIDER: dict[GraphKind, GraphKind] = {"int8": "fp32", "int8-tensorrt": "fp16", "fp16": "fp32"}
-_HASHED_BYTES = 2**22
 
 
 class _Versioned(BaseModel):
@@ -110,6 +109,9 @@ def array_bytes(arrays: Mapping[str, NDArray[Any]]) -> bytes:
 
 
 class Bundle:
+    subfolder: ClassVar[str] = ""
+    """Where this part lies in a whole bundle."""
+
     def __init__(self, folder: Path, manifest: Manifest) -> None:
         self.folder = folder
         self.manifest = manifest
@@ -158,11 +160,11 @@ class Bundle:
 
     @property
     def engine_folder(self) -> Path:
-        return user_cache_path("semlink") if self.is_shipped else self.folder
+        return user_cache_path("semlink") / self.subfolder if self.is_shipped else self.folder
 
     @property
     def is_shipped(self) -> bool:
-        return self.folder.resolve() == SHIPPED_BUNDLE.resolve()
+        return self.folder.resolve() == (SHIPPED_BUNDLE / self.subfolder).resolve()
 
     @property
     def declared_stages(self) -> dict[str, Stage]:
@@ -220,7 +222,7 @@ class Bundle:
     def checked_path(self, name: str) -> Path:
         """For a file that is too large to read whole. Hashing it takes seconds, so that is done once."""
         path = self.folder / name
-        if name not in self._whole_files and not (path.is_file() and _file_hash(path) == self.manifest.files.get(name)):
+        if name not in self._whole_files and not (path.is_file() and file_hash(path) == self.manifest.files.get(name)):
             raise _differs(path)
         self._whole_files.add(name)
         return path
@@ -233,7 +235,7 @@ class Bundle:
         """Add or replace files, and save the manifest last."""
         for name, content in files.items():
             self._save(name, content)
-            self.manifest.files[name] = _file_hash(self.folder / name)
+            self.manifest.files[name] = file_hash(self.folder / name)
         self._save(MANIFEST, self.manifest.model_dump_json(indent=2).encode() + b"\n")
 
     def delete(self, names: Iterable[str]) -> None:
@@ -282,11 +284,3 @@ class SharingBundle(Bundle):
 
 def _differs(path: Path) -> SemlinkError:
     return SemlinkError(f"{path} is missing, or differs from the manifest. Copy or export the bundle again.")
-
-
-def _file_hash(path: Path) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while block := file.read(_HASHED_BYTES):
-            digest.update(block)
-    return digest.hexdigest()

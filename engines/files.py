@@ -1,11 +1,14 @@
-"""Writing results so that a failure leaves the old file or the new one, never half of one."""
+"""Writing results so that a failure leaves the old file or the new one, never half of one; and hashing them."""
 
+import hashlib
 import os
 import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+_HASHED_BYTES = 2**22
 
 
 @contextmanager
@@ -29,3 +32,11 @@ def scratch_folder(near: Path) -> Iterator[Path]:
     parent = next(folder for folder in near.resolve().parents if folder.is_dir())
     with tempfile.TemporaryDirectory(prefix=".semlink-", dir=parent if os.access(parent, os.W_OK) else None) as folder:
         yield Path(folder)
+
+
+def file_hash(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(_HASHED_BYTES):
+            digest.update(block)
+    return digest.hexdigest()

@@ -4,7 +4,6 @@ import os
 from pathlib import Path
 from typing import Literal
 
-from platformdirs import user_cache_path
 from pydantic import Field
 
 from .bundle import MANIFEST, OBJECTS_FOLDER, SHIPPED_BUNDLE, Bundle, Lengths, Manifest, SharingBundle, read_manifest
@@ -22,6 +21,7 @@ class ObjectsManifest(Manifest):
 
 
 class ObjectsBundle(SharingBundle):
+    subfolder = OBJECTS_FOLDER
     manifest: ObjectsManifest
 
     @classmethod
@@ -32,14 +32,6 @@ class ObjectsBundle(SharingBundle):
             Bundle.open(outer)
             raise SemlinkError(f"{outer} has no 3D detector. Add it with: semlink export --part objects --out {outer}")
         return cls(outer / OBJECTS_FOLDER, read_manifest(outer / OBJECTS_FOLDER, ObjectsManifest))
-
-    @property
-    def engine_folder(self) -> Path:
-        return user_cache_path("semlink") / OBJECTS_FOLDER if self.is_shipped else self.folder
-
-    @property
-    def is_shipped(self) -> bool:
-        return self.folder.resolve() == SHIPPED_OBJECTS.resolve()
 
     @property
     def declared_stages(self) -> dict[str, Stage]:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Literal
 
-from .bundle import MANIFEST, OBJECTS_FOLDER, RADIO_FOLDER, SHIPPED_BUNDLE, SOUND_FOLDER, Bundle, is_sound_folder
+from .bundle import MANIFEST, SHIPPED_BUNDLE, Bundle, is_sound_folder
 from .errors import SemlinkError
 from .objects_bundle import ObjectsBundle
 from .radio_bundle import RadioBundle
@@ -16,7 +16,6 @@ _BUNDLES: dict[Part, type[Bundle]] = {
     "sound": SoundBundle,
     "objects": ObjectsBundle,
 }
-_FOLDERS: dict[Part, str] = {"link": ".", "radio": RADIO_FOLDER, "sound": SOUND_FOLDER, "objects": OBJECTS_FOLDER}
 _CHOICES: dict[str, tuple[Part, ...]] = {**{part: (part,) for part in _BUNDLES}, "both": ("link", "sound")}
 
 
@@ -35,4 +34,4 @@ def open_parts(folder: Path | None = None, choice: str | None = None) -> dict[Pa
 def _present_parts(folder: Path) -> tuple[Part, ...]:
     if is_sound_folder(folder):
         return ("sound",)
-    return tuple(part for part, inner in _FOLDERS.items() if (folder / inner / MANIFEST).is_file()) or ("link",)
+    return tuple(part for part, kind in _BUNDLES.items() if (folder / kind.subfolder / MANIFEST).is_file()) or ("link",)

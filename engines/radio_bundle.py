@@ -4,7 +4,6 @@ import os
 from pathlib import Path
 from typing import Literal
 
-from platformdirs import user_cache_path
 from pydantic import Field
 
 from .bundle import MANIFEST, RADIO_FOLDER, SHIPPED_BUNDLE, Bundle, Lengths, Manifest, read_manifest
@@ -24,6 +23,7 @@ class RadioManifest(Manifest):
 
 
 class RadioBundle(Bundle):
+    subfolder = RADIO_FOLDER
     manifest: RadioManifest
 
     @classmethod
@@ -41,14 +41,6 @@ class RadioBundle(Bundle):
         if link.manifest.weights_id != self.manifest.link_id:
             raise SemlinkError(f"{self.folder} was made for another link's weights. Export the bundle again.")
         return link
-
-    @property
-    def engine_folder(self) -> Path:
-        return user_cache_path("semlink") / RADIO_FOLDER if self.is_shipped else self.folder
-
-    @property
-    def is_shipped(self) -> bool:
-        return self.folder.resolve() == SHIPPED_RADIO.resolve()
 
     @property
     def declared_stages(self) -> dict[str, Stage]:

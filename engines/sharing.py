@@ -3,6 +3,8 @@
 import hashlib
 import json
 import math
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -41,6 +43,9 @@ class SharedWeights:
             if tensor.data_type in (TensorProto.FLOAT, TensorProto.FLOAT16) and not is_external(tensor):
                 self._strip(tensor)
         return bytes(model.SerializeToString())
+
+    def stripped_files(self, graphs: Mapping[str, bytes | Path]) -> dict[str, bytes | Path]:
+        return {name: self.stripped(file) if isinstance(file, bytes) else file for name, file in graphs.items()}
 
     def _strip(self, tensor: TensorProto) -> None:
         values = numpy_helper.to_array(tensor)

@@ -4,7 +4,6 @@ import os
 from pathlib import Path
 from typing import Literal
 
-from platformdirs import user_cache_path
 from pydantic import Field
 
 from .bundle import (
@@ -41,6 +40,7 @@ class SoundManifest(Manifest):
 
 
 class SoundBundle(SharingBundle):
+    subfolder = SOUND_FOLDER
     manifest: SoundManifest
 
     @classmethod
@@ -65,14 +65,6 @@ class SoundBundle(SharingBundle):
     @property
     def features_id(self) -> int:
         return int(self.manifest.features_id, 16)
-
-    @property
-    def engine_folder(self) -> Path:
-        return user_cache_path("semlink") / SOUND_FOLDER if self.is_shipped else self.folder
-
-    @property
-    def is_shipped(self) -> bool:
-        return self.folder.resolve() == SHIPPED_SOUND.resolve()
 
     @property
     def declared_stages(self) -> dict[str, Stage]:

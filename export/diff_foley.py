@@ -3,7 +3,6 @@
 The files are pickles. They are read with `weights_only`, so nothing that they name is ever run.
 """
 
-import hashlib
 import pickle
 import re
 import warnings
@@ -18,12 +17,12 @@ import torch
 from torch import Tensor
 
 from ..engines.errors import SemlinkError
+from ..engines.files import file_hash
 from ..models.sound.large.presets import diff_foley_networks
 from ..models.sound.networks import SoundNetworks
 
 HUB_NAME, HUB_REVISION = "SimianLuo/Diff-Foley", "b17ddbe76e6d42f4b4135eeb443b1c1644267e3e"
 _SUBFOLDER = "diff_foley_ckpt"
-_HASH_CHUNK_BYTES = 2**24
 
 _Rules = tuple[tuple[str, str | Callable[[re.Match[str]], str]], ...]
 """Substitutions that turn one of our tensors' names into Diff-Foley's, applied in order."""
@@ -192,17 +191,9 @@ def _from_hub(file: _File, progress: Callable[[str], None]) -> Path:
             f"Could not fetch {file.name} from huggingface.co/{HUB_NAME} ({type(error).__name__}). Check the "
             f"connection, or give a folder that holds {', '.join(each.name for each in _FILES)}."
         ) from error
-    if file.sha256 is not None and _sha256(path) != file.sha256:
+    if file.sha256 is not None and file_hash(path) != file.sha256:
         raise SemlinkError(f"{file.name} does not have its published SHA-256. Delete {path.resolve()} and try again.")
     return path
-
-
-def _sha256(path: Path) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while chunk := file.read(_HASH_CHUNK_BYTES):
-            digest.update(chunk)
-    return digest.hexdigest()
 
 
 def _state_dict(path: Path) -> dict[str, Any]:
