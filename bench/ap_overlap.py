@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..runtime.media.labels import LabelledObject
+from ..runtime.objects.crops import areas, shared_areas
 
 Overlaps = NDArray[np.float64]
 _Point = tuple[float, float]
@@ -53,11 +54,8 @@ def footprint(solid: LabelledObject) -> list[_Point]:
 def _picture_areas(
     first: Sequence[LabelledObject], second: Sequence[LabelledObject]
 ) -> tuple[Overlaps, Overlaps, Overlaps]:
-    rows = np.array([each.corners for each in first], float).reshape(-1, 1, 4)
-    columns = np.array([each.corners for each in second], float).reshape(1, -1, 4)
-    sides = np.minimum(rows[..., 2:], columns[..., 2:]) - np.maximum(rows[..., :2], columns[..., :2])
-    first_areas, second_areas = ((boxes[..., 2:] - boxes[..., :2]).prod(-1) for boxes in (rows, columns))
-    return np.maximum(sides, 0).prod(-1), first_areas, second_areas
+    rows, columns = (np.array([each.corners for each in boxes], float).reshape(-1, 4) for boxes in (first, second))
+    return shared_areas(rows, columns), areas(rows)[:, None], areas(columns)[None]
 
 
 def _radius_m(solid: LabelledObject) -> float:

@@ -5,7 +5,6 @@ import io
 import itertools
 import math
 import os
-import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -25,10 +24,12 @@ _EXACT_COLOUR = Interpolation.BICUBIC | 0x40000 | 0x2000  # Accurate rounding, a
 
 @dataclass(frozen=True, eq=False)
 class Coded:
-    size_bytes: int
-    encode_s: float
     decode: Callable[[], list[Image]]
-    video_frames: Sequence[bytes] = ()
+    video_frames: Sequence[bytes]
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(map(len, self.video_frames))
 
 
 @dataclass(frozen=True)
@@ -70,12 +71,10 @@ def nearest_setting(peer: Peer, images: Sequence[Image], fps: float, target_byte
 
 
 def _stills(images: Sequence[Image], kind: str, options: Callable[[int], dict[str, object]]) -> Coded:
-    start_s, files = time.perf_counter(), [io.BytesIO() for _ in images]
+    files = [io.BytesIO() for _ in images]
     for number, (image, file) in enumerate(zip(images, files, strict=True)):
         PIL.Image.fromarray(image).save(file, kind, **options(number))
     return Coded(
-        sum(file.getbuffer().nbytes for file in files),
-        time.perf_counter() - start_s,
         lambda: [np.asarray(PIL.Image.open(file)) for file in files],
         [file.getvalue() for file in files],
     )
@@ -107,11 +106,9 @@ class VideoCodec:
     pixel_format: str = "yuv444p"
 
     def code(self, images: Sequence[Image], fps: float, crf: float) -> Coded:
-        start_s = time.perf_counter()
         encoder = VideoEncoder(self, images[0].shape, fps, crf)
         coded = [data for image in (*images, None) for data in encoder.encode(image)]
-        encode_s = time.perf_counter() - start_s
-        return Coded(sum(map(len, coded)), encode_s, lambda: list(decoded_video(self.decoder, coded).values()), coded)
+        return Coded(lambda: list(decoded_video(self.decoder, coded).values()), coded)
 
     @property
     def peer(self) -> Peer:

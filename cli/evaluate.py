@@ -29,8 +29,12 @@ if TYPE_CHECKING:
 
 app = typer.Typer(help="Measure quality and speed.", no_args_is_help=True)
 
-_Frames = Annotated[int, typer.Option(help="Measure the first so many pairs.")]
+MeasuredFrames = Annotated[int, typer.Option(help="Measure the first so many pairs.")]
 _Ratios = Annotated[list[float] | None, typer.Option(help="Repeatable.")]
+
+
+def plot_file(out: Path, name: str) -> Path:
+    return out if out.suffix.lower() == ".png" else out / name
 
 
 def key_area_name(clip: "Clip") -> str:
@@ -60,7 +64,7 @@ def show_quality(rows: Sequence["Row"], key_area: str) -> None:
 def quality(
     source: SourceArgument,
     ratio: _Ratios = None,
-    frames: _Frames = 30,
+    frames: MeasuredFrames = 30,
     peer: Annotated[list[str] | None, typer.Option(help="Only these peers, such as x265. Repeatable.")] = None,
     region: RegionOption = None,
     out: Annotated[Path, typer.Option(help="The plot: a .png file, or a folder for quality.png.")] = Path(
@@ -77,7 +81,7 @@ def quality(
         from ..bench.peers import PEERS
         from ..bench.plots import plot_quality
         from ..bench.quality import compare_quality
-    plot = out if out.suffix.lower() == ".png" else out / "quality.png"
+    plot = plot_file(out, "quality.png")
     plot.parent.mkdir(parents=True, exist_ok=True)
     opened, clip = open_backend(backend, bundle, precision), load_clip(source, frames)
     nominal = opened.bundle.preset.paper_ratio
@@ -97,7 +101,7 @@ def quality(
 def ablation(
     source: SourceArgument,
     ratio: _Ratios = None,
-    frames: _Frames = 30,
+    frames: MeasuredFrames = 30,
     variant: Annotated[list[str] | None, typer.Option(help="Only these rows, such as 'no SpyNet'. Repeatable.")] = None,
     bundle: BundleOption = None,
     precision: PrecisionOption = "auto",
@@ -184,7 +188,7 @@ def flow(
 def speed(
     source: SourceArgument,
     ratio: Annotated[float, typer.Option()] = 30.0,
-    frames: _Frames = 30,
+    frames: MeasuredFrames = 30,
     rounds: Annotated[int, typer.Option(min=1, help="How many times each coder plays the clip.")] = 3,
     bundle: BundleOption = None,
     json: JsonOption = False,

@@ -13,7 +13,7 @@ from ..engines.radio_bundle import RadioBundle
 from ..runtime.media.sinks import check_writable
 from ..runtime.radio.channel import MODELS
 from .console import Status, figure, show, show_json, show_table
-from .evaluate import key_area_name
+from .evaluate import MeasuredFrames, key_area_name, plot_file
 from .options import (
     BackendOption,
     BundleOption,
@@ -39,7 +39,7 @@ def channel(
     ratio: Annotated[
         float | None, typer.Option(help="Take the symbols of a stream at this ratio. Default: 30.")
     ] = None,
-    frames: Annotated[int, typer.Option(help="Measure the first so many pairs.")] = 12,
+    frames: MeasuredFrames = 12,
     peer: Annotated[
         list[str] | None, typer.Option(help="Only these: JPEG, x265, 'semlink packets', or none. Repeatable.")
     ] = None,
@@ -62,7 +62,7 @@ def channel(
     names = {name.lower(): name for name in PEERS}
     if unknown := [name for name in peer or [] if name.lower() not in (*names, "none")]:
         raise SemlinkError(f"There is no peer {unknown[0]!r}. Choose from {', '.join(PEERS)}, none.")
-    check_writable(plot := out if out.suffix.lower() == ".png" else out / "channel.png")
+    check_writable(plot := plot_file(out, "channel.png"))
     opened, clip = open_backend(backend, bundle, precision), load_clip(source, frames)
     with Status() as status:
         points = compare_channels(

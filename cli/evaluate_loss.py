@@ -9,7 +9,7 @@ import typer
 from ..engines.backend import DEFAULT_BACKEND, open_backend
 from ..engines.errors import needs_extra
 from .console import Status, figure, show, show_json, show_table
-from .evaluate import key_area_name
+from .evaluate import MeasuredFrames, key_area_name, plot_file
 from .options import BackendOption, BundleOption, JsonOption, PrecisionOption, SourceArgument, provenance
 
 
@@ -19,7 +19,7 @@ def loss(
     losses: Annotated[list[float] | None, typer.Option("--loss", help="A share of packets. Repeatable.")] = None,
     burst: Annotated[list[int] | None, typer.Option(min=1, help="Packets lost at a time. Repeatable.")] = None,
     seeds: Annotated[int, typer.Option(min=1, max=1000, help="How many times each loss is drawn.")] = 3,
-    frames: Annotated[int, typer.Option(help="Measure the first so many pairs.")] = 30,
+    frames: MeasuredFrames = 30,
     coder: Annotated[list[str] | None, typer.Option(help="Only these rows, such as x265. Repeatable.")] = None,
     out: Annotated[Path, typer.Option(help="The plot: a .png file, or a folder for loss.png.")] = Path("loss.png"),
     bundle: BundleOption = None,
@@ -32,7 +32,7 @@ def loss(
         from ..bench.clips import load_clip
         from ..bench.loss import CODERS, compare_under_loss
         from ..bench.plots import plot_loss
-    plot = out if out.suffix.lower() == ".png" else out / "loss.png"
+    plot = plot_file(out, "loss.png")
     plot.parent.mkdir(parents=True, exist_ok=True)
     opened, clip = open_backend(backend, bundle, precision), load_clip(source, frames)
     losses, bursts, coders = losses or [0, 0.03, 0.1, 0.2, 0.3], burst or [1, 4], coder or CODERS

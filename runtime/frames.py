@@ -23,6 +23,7 @@ MAX_SIDE_PX = 1920
 MAX_VIEW_PIXELS = 1920 * 1200
 DEFAULT_FPS = 10.0
 MIN_FPS, MAX_FPS = 0.01, 1000.0
+_LONGEST_TIME_S = 1e12
 
 
 @dataclass(frozen=True)
@@ -119,6 +120,16 @@ def check_views(left: Image, right: Image) -> None:
 def check_fps(fps: float) -> None:
     if not MIN_FPS <= fps <= MAX_FPS:
         raise SemlinkError(f"The frame rate must be from {MIN_FPS:g} to {MAX_FPS:g} pairs a second; got {fps:g}.")
+
+
+def check_time(time_s: float) -> None:
+    if not abs(time_s) <= _LONGEST_TIME_S:
+        raise SemlinkError(f"time_s must be a time in seconds, within {_LONGEST_TIME_S:g} of zero; got {time_s}.")
+
+
+def check_calibration(calibration: object) -> None:
+    if not isinstance(calibration, Calibration | None):
+        raise SemlinkError(f"calibration must be a Calibration; got {type(calibration).__name__}.")
 
 
 def size_text(image: Image) -> str:

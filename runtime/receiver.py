@@ -77,11 +77,10 @@ class Receiver(LinkEnd):
 
     def report(self) -> dict[str, object]:
         counts, offset = self._assembler.counts, self._offset
-        packets = {"lost": counts.lost, "recovered": counts.recovered, "late": counts.late, "rejected": counts.rejected}
         return {
             **super().report(),
             "bytes": counts.bytes,
-            "packets": packets,
+            "packets": counts.fates(),
             "lost_frames": counts.lost_frames,
             "dropped_frames": self._dropped_frames,
             "latency_ms": _percentiles_ms(list(self._latencies_s)),

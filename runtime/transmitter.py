@@ -15,7 +15,17 @@ from .codec.detection import start_detecting
 from .codec.encoder import AnalysedPair, Encoder, Picture
 from .codec.rate import minimum_budget_bytes
 from .end import LinkEnd
-from .frames import DEFAULT_FPS, MIN_SIDE_PX, Box, Image, StereoBoxes, check_fps, check_views
+from .frames import (
+    DEFAULT_FPS,
+    MIN_SIDE_PX,
+    Box,
+    Image,
+    StereoBoxes,
+    check_calibration,
+    check_fps,
+    check_time,
+    check_views,
+)
 from .geometry import Calibration
 from .grid import grid_shape
 from .key_areas import KeyAreas
@@ -27,7 +37,6 @@ from .wire.protection import MAX_LOSS, protected_packets
 
 DEFAULT_RATIO = 30.0
 _SMALLEST_RATIO = 2.0
-_LONGEST_TIME_S = 1e12
 _USUAL_PACKET_BYTES = 1080
 """On the low side, so that counting a frame's seals beforehand errs upwards."""
 _CREDIT_BYTES = 512
@@ -107,12 +116,10 @@ class Transmitter(LinkEnd):
         `time_s`, the capture time, defaults to the frame's number over `fps`. A `calibration` travels with the pair.
         """
         right = left if self._views == 1 else right
-        if not isinstance(calibration, Calibration | None):
-            raise SemlinkError(f"calibration must be a Calibration; got {type(calibration).__name__}.")
+        check_calibration(calibration)
         check_views(left, right)
         time_s = self._header.number / self.fps if time_s is None else time_s
-        if not abs(time_s) <= _LONGEST_TIME_S:
-            raise SemlinkError(f"time_s must be a time in seconds, within {_LONGEST_TIME_S:g} of zero; got {time_s}.")
+        check_time(time_s)
         with self._timed_frame():
             height, width = left.shape[:2]
             budget_bytes = self._budget_bytes(width, height)

@@ -1,7 +1,6 @@
 """x265 with quantiser offsets, so that it can be given the boxes that semlink has."""
 
 import math
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
@@ -27,7 +26,7 @@ def x265_with_regions(regions: Sequence[Sequence[Box]], gain: float) -> Peer:
     settings = "bframes=0:log-level=error:info=0" + ":qg-size=16" * any(regions)
 
     def code(images: Sequence[Image], fps: float, crf: float) -> Coded:
-        start_s, (height, width) = time.perf_counter(), images[0].shape[:2]
+        height, width = images[0].shape[:2]
         options = {"preset": "medium", "tune": "psnr", "crf": f"{crf:.3f}", "x265-params": settings}
         encoder = av.CodecContext.create("libx265", "w")
         assert isinstance(encoder, av.VideoCodecContext)
@@ -42,8 +41,7 @@ def x265_with_regions(regions: Sequence[Sequence[Box]], gain: float) -> Peer:
             frame.pts, frame.time_base = number, 1 / rate
             coded += map(bytes, encoder.encode(frame))
         coded += map(bytes, encoder.encode(None))
-        encode_s = time.perf_counter() - start_s
-        return Coded(sum(map(len, coded)), encode_s, lambda: list(decoded_video("hevc", coded).values()), coded)
+        return Coded(lambda: list(decoded_video("hevc", coded).values()), coded)
 
     return replace(PEERS["x265"], code=code)
 

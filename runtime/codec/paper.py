@@ -17,7 +17,7 @@ from .encoder import Picture
 _GLOBAL, _KEY = 0, 1
 
 
-def _key_pixels(key_cells: NDArray[np.bool_], factor: int) -> Image:
+def pixel_mask(key_cells: NDArray[np.bool_], factor: int) -> Image:
     return key_cells.repeat(factor, 1).repeat(factor, 2)[..., None].astype(np.uint8)
 
 
@@ -33,7 +33,7 @@ class PaperEncoder:
         latents = self._runners["global_encoder"]({"views": views})["global_latents"]
         tiles = list(_tiles(_GLOBAL, latents, np.ones(latents.shape[:3], bool)))
         if key_cells.any():
-            inputs = {"views": views, "key_pixels": _key_pixels(key_cells, self._key_factor)}
+            inputs = {"views": views, "key_pixels": pixel_mask(key_cells, self._key_factor)}
             tiles += _tiles(_KEY, self._runners["key_encoder"](inputs)["key_latents"], key_cells)
         return tiles
 
@@ -86,7 +86,7 @@ class PaperDecoder:
                 planes[tile.plane][tile.view, y, x], arrived[tile.plane][tile.view, y, x] = cells, True
 
         tensors: dict[str, Any] = {"global_latents": planes[_GLOBAL], "key_latents": planes[_KEY]}
-        tensors["key_pixels"] = _key_pixels(arrived[_KEY], self._key_factor)
+        tensors["key_pixels"] = pixel_mask(arrived[_KEY], self._key_factor)
         for stage in ("spynet", "global_decoder", "key_decoder"):
             tensors |= self._runners[stage].resident(tensors)
         self.flow_px = tensors["flow_px"]

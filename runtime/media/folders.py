@@ -1,6 +1,7 @@
 """Finding the views in a folder of images and pairing them by name."""
 
 import re
+from collections.abc import Collection
 from contextlib import suppress
 from decimal import Decimal
 from pathlib import Path
@@ -43,17 +44,23 @@ def name_key(path: Path) -> NameKey:
     return tuple(int(part) if index % 2 else part for index, part in enumerate(parts))
 
 
-def list_images(folder: Path) -> dict[NameKey, Path]:
-    """Return a view's images in playing order. KITTI raw and EuRoC keep them one level down, in `data`."""
-    images: dict[NameKey, Path] = {}
-    for path in sorted((subfolder(folder, "data") or folder).iterdir()):
-        if path.suffix.lower() in IMAGE_SUFFIXES and not path.name.startswith("."):
-            twin = images.setdefault(name_key(path), path)
+def files_by_frame(folder: Path, suffixes: Collection[str]) -> dict[NameKey, Path]:
+    """Return the files of these kinds in playing order."""
+    files: dict[NameKey, Path] = {}
+    for path in sorted(folder.iterdir()):
+        if path.suffix.lower() in suffixes and not path.name.startswith("."):
+            twin = files.setdefault(name_key(path), path)
             if twin != path:
                 raise SemlinkError(f"{twin} and {path.name} name the same frame. Remove or rename one of them.")
+    return dict(sorted(files.items()))
+
+
+def list_images(folder: Path) -> dict[NameKey, Path]:
+    """Return a view's images in playing order. KITTI raw and EuRoC keep them one level down, in `data`."""
+    images = files_by_frame(subfolder(folder, "data") or folder, IMAGE_SUFFIXES)
     if not images:
         raise SemlinkError(f"{folder} holds no images ({', '.join(sorted(IMAGE_SUFFIXES))}).")
-    return dict(sorted(images.items()))
+    return images
 
 
 def view_folders(folder: Path) -> tuple[Path, Path | None]:

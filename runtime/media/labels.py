@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ...engines.errors import SemlinkError
 from ..frames import Box, Label
-from .folders import NameKey, name_key, subfolder
+from .folders import NameKey, files_by_frame, name_key, subfolder
 
 # None marks the kinds that are neither a key object nor certain background.
 _LABEL_OF_KIND: dict[str, Label | None] = {
@@ -94,13 +94,7 @@ def _parse_fields(fields: list[str]) -> LabelledObject:
 
 def label_files(folder: Path) -> dict[NameKey, Path]:
     """Return a folder's text files in the order of their frames."""
-    files: dict[NameKey, Path] = {}
-    for path in sorted(folder.iterdir()):
-        if path.suffix.lower() == ".txt" and not path.name.startswith("."):
-            twin = files.setdefault(name_key(path), path)
-            if twin != path:
-                raise SemlinkError(f"{twin} and {path.name} name the same frame. Remove or rename one of them.")
-    return dict(sorted(files.items()))
+    return files_by_frame(folder, {".txt"})
 
 
 def labels_for(folder: Path, left_images: list[Path]) -> list[list[LabelledObject]] | None:

@@ -7,10 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from ...engines.backend import DEFAULT_BACKEND, Backend, open_objects_backend
-from ...engines.errors import SemlinkError
 from ...engines.runner import Runner
 from ..end import LinkEnd
-from ..frames import Image, check_views
+from ..frames import Image, check_calibration, check_views
 from ..geometry import Calibration
 from .alignment import aligned_depths_m
 from .crops import KINDS, Boxes
@@ -39,8 +38,7 @@ class StereoFinder(LinkEnd):
     def __call__(self, left: Image, right: Image, calibration: Calibration | None = None) -> list[Object3D]:
         """The surest first. They are only 2D where `why_only_2d` gives a reason."""
         check_views(left, right)
-        if not isinstance(calibration, Calibration | None):
-            raise SemlinkError(f"calibration must be a Calibration; got {type(calibration).__name__}.")
+        check_calibration(calibration)
         with self._timed_frame():
             return find_objects(self._runners, left, right, calibration)
 

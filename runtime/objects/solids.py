@@ -1,6 +1,6 @@
 """Objects as boxes in space, all of a frame's at once."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
@@ -29,9 +29,6 @@ class Solids:
     """Height, width, length."""
     seen_at_rad: Floats
     """KITTI's alpha: the heading, less the direction in which the object lies."""
-
-    def at(self, depths_m: Floats) -> "Solids":
-        return replace(self, depths_m=depths_m)
 
     @property
     def centres_m(self) -> Floats:

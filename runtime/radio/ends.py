@@ -17,8 +17,18 @@ from ...engines.runner import Runner
 from ...engines.stages import Side
 from ..cameras.files import Paths
 from ..codec.detection import detect
-from ..end import LinkEnd
-from ..frames import DEFAULT_FPS, Box, Image, ReceivedFrame, StereoBoxes, check_fps, check_views
+from ..end import _REMEMBERED_FRAMES, LinkEnd
+from ..frames import (
+    DEFAULT_FPS,
+    Box,
+    Image,
+    ReceivedFrame,
+    StereoBoxes,
+    check_calibration,
+    check_fps,
+    check_time,
+    check_views,
+)
 from ..geometry import Calibration
 from ..key_areas import KeyAreas
 from ..objects import Finder
@@ -35,8 +45,6 @@ DEFAULT_RATIO = 30.0
 _SMALLEST_RATIO = 4.0
 """Here every latent is sent."""
 _FEWEST_SYMBOLS = 256
-_LONGEST_TIME_S = 1e12
-_REMEMBERED_FRAMES = 10_000
 _log = logging.getLogger(__name__)
 
 
@@ -110,10 +118,8 @@ class RadioTransmitter(_RadioEnd):
         """Return the symbols of one pair. The arguments are those of `Transmitter.encode`."""
         check_views(left, right)
         time_s = self._frames / self.fps if time_s is None else time_s
-        if not abs(time_s) <= _LONGEST_TIME_S:
-            raise SemlinkError(f"time_s must be a time in seconds, within {_LONGEST_TIME_S:g} of zero; got {time_s}.")
-        if not isinstance(calibration, Calibration | None):
-            raise SemlinkError(f"calibration must be a Calibration; got {type(calibration).__name__}.")
+        check_time(time_s)
+        check_calibration(calibration)
         with self._timed_frame():
             height, width = left.shape[:2]
             detector, yolo = self._runners["detector"], self._backend.bundle.preset.yolo

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...engines.runner import Runner
+from ..codec.paper import pixel_mask
 from ..frames import Image, StereoBoxes, box_mask, padded_views
 from .allocation import Floats
 
@@ -54,8 +55,7 @@ class PaperCodec:
         rows, columns = (-(-side // self._global_factor) for side in (height, width))
         factor, finer = self._key_factor, self._global_factor // self._key_factor
         key_cells = np.stack([box_mask(view_boxes, rows * finer, columns * finer, factor) for view_boxes in boxes])
-        key_pixels = key_cells.repeat(factor, 1).repeat(factor, 2)[..., None].astype(np.uint8)
-        return np.ones((2, rows, columns), bool), key_cells, key_pixels
+        return np.ones((2, rows, columns), bool), key_cells, pixel_mask(key_cells, factor)
 
     def _plane(self, cells: Floats, mask: NDArray[np.bool_]) -> Image:
         if not len(cells):

@@ -68,8 +68,8 @@ class Metrics(Collector):
             paused.add_metric([name], stream.listener.paused_s)
             for reason, count in (stream.dropped | {"lost": counts.lost_frames}).items():
                 dropped.add_metric([name, reason], count)
-            for fate in ("lost", "recovered", "late", "rejected"):
-                packets.add_metric([name, fate], getattr(counts, fate))
+            for fate, count in counts.fates().items():
+                packets.add_metric([name, fate], count)
             for reason in REFUSAL_REASONS:
                 refused.add_metric([name, reason], stream.refused[reason])
         yield from (live, frames, size, dropped, packets, refused, paused)

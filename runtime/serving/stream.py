@@ -136,11 +136,10 @@ class Stream:
 
     def report(self) -> dict[str, object]:
         counts = self.counts
-        packets = {"lost": counts.lost, "recovered": counts.recovered, "late": counts.late, "rejected": counts.rejected}
         return {
             "frames": self.frames,
             "bytes": counts.bytes,
-            "packets": packets,
+            "packets": counts.fates(),
             "refused_packets": {reason: self.refused[reason] for reason in REFUSAL_REASONS},
             "lost_frames": counts.lost_frames,
             "dropped_frames": self.dropped,

@@ -134,6 +134,9 @@ class PacketCounts:
     lost_frames: int = 0
     """Frames of which no picture came at all."""
 
+    def fates(self) -> dict[str, int]:
+        return {"lost": self.lost, "recovered": self.recovered, "late": self.late, "rejected": self.rejected}
+
 
 class Assembler:
     """Frames come out in order.

@@ -1,10 +1,9 @@
 """The receiver's reports and the transmitter's answers, to bytes and back. docs/network.md gives the layout."""
 
 import struct
-import zlib
 from dataclasses import dataclass
 
-from .packets import MAX_PACKET_BYTES, BadPacketError
+from .packets import CHECKSUM_BYTES, MAX_PACKET_BYTES, BadPacketError, checksum
 
 CONTROL_MAGIC = b"SC"
 TOKEN_BYTES = 8
@@ -16,7 +15,6 @@ _PREFIX = struct.Struct("<2sBB8sI")
 _REPORT_FIELDS = struct.Struct("<Iq")
 _ARRIVAL = struct.Struct("<4sI")
 _ANSWER_FIELDS = struct.Struct("<qqqq")
-_CHECKSUM_BYTES = 4
 _LARGEST_FIELD = 2**32 - 1
 
 
@@ -56,7 +54,7 @@ def packet_stream_id(packet: bytes) -> int:
 
 
 def report_size_bytes(arrivals: int) -> int:
-    return _PREFIX.size + _REPORT_FIELDS.size + arrivals * _ARRIVAL.size + _CHECKSUM_BYTES
+    return _PREFIX.size + _REPORT_FIELDS.size + arrivals * _ARRIVAL.size + CHECKSUM_BYTES
 
 
 def control_bytes(message: Report | Answer) -> bytes:
@@ -69,12 +67,12 @@ def control_bytes(message: Report | Answer) -> bytes:
         for mark, time_s in message.arrivals:
             body += _ARRIVAL.pack(mark, min(max(_microseconds(message.sent_s - time_s), 0), _LARGEST_FIELD))
     data = _PREFIX.pack(CONTROL_MAGIC, _VERSION, kind, message.token, message.stream_id) + body
-    return data + _checksum(data)
+    return data + checksum(data)
 
 
 def parse_control(data: bytes) -> Report | Answer:
-    data, checksum = data[:-_CHECKSUM_BYTES], data[-_CHECKSUM_BYTES:]
-    if len(data) < _PREFIX.size or len(data) > MAX_PACKET_BYTES - _CHECKSUM_BYTES or _checksum(data) != checksum:
+    data, claimed = data[:-CHECKSUM_BYTES], data[-CHECKSUM_BYTES:]
+    if len(data) < _PREFIX.size or len(data) > MAX_PACKET_BYTES - CHECKSUM_BYTES or checksum(data) != claimed:
         raise BadPacketError("This is not a control message, or it is damaged.")
     (magic, version, kind, token, stream_id), body = _PREFIX.unpack_from(data), data[_PREFIX.size :]
     if (magic, version) != (CONTROL_MAGIC, _VERSION) or kind not in (_REPORT, _ASKING_REPORT, _ANSWER):
@@ -92,7 +90,3 @@ def parse_control(data: bytes) -> Report | Answer:
 
 def _microseconds(time_s: float) -> int:
     return min(max(round(time_s * 1e6), -(2**63)), 2**63 - 1)
-
-
-def _checksum(data: bytes) -> bytes:
-    return zlib.crc32(data).to_bytes(_CHECKSUM_BYTES, "little")

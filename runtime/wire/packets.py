@@ -39,11 +39,11 @@ _PICKED_ROW = struct.Struct(_ROW.format + _PATCH_FIELDS.format[1:] + _PICK_FIELD
 _TILE_FIELDS = struct.Struct("<BBHHHI")
 _SOUND_FIELDS = struct.Struct("<IqHHH")
 _BOX = struct.Struct("<BBHHHH")
-_CHECKSUM_BYTES = 4
+CHECKSUM_BYTES = 4
 _START = struct.Struct(f"{_PREFIX.format}{_HEADER.size}s{_PLACE.format[1:]}")
 _BODY_START = _START.size
 FULL_PACKET_BYTES = MAX_PACKET_BYTES - _TAG_ROOM_BYTES
-_MAX_BODY_BYTES = FULL_PACKET_BYTES - _BODY_START - _CHECKSUM_BYTES - _PARITY_FIELDS.size - _ROW.size
+_MAX_BODY_BYTES = FULL_PACKET_BYTES - _BODY_START - CHECKSUM_BYTES - _PARITY_FIELDS.size - _ROW.size
 """So that a parity packet can hold any other."""
 MAX_CODED_BYTES = _MAX_BODY_BYTES - _PATCH_FIELDS.size - _PICK_FIELDS.size - MAX_PATCH_SQUARES // 8
 MAX_CUE_BYTES = _MAX_BODY_BYTES - _SOUND_FIELDS.size
@@ -162,7 +162,7 @@ def key_area_bodies(boxes: StereoBoxes) -> list[Body]:
 
 
 def sent_bytes(bodies: Sequence[Body]) -> int:
-    return len(bodies) * (_BODY_START + _CHECKSUM_BYTES) + sum(map(_body_size_bytes, bodies))
+    return len(bodies) * (_BODY_START + CHECKSUM_BYTES) + sum(map(_body_size_bytes, bodies))
 
 
 def _body_size_bytes(body: Body) -> int:
@@ -196,14 +196,14 @@ def row_packets(header: FrameHeader, count: int, rows: Iterable[tuple[int, bytes
     """Each row comes with its index, and has no padding."""
     fields, start, body = _HEADER.pack(*vars(header).values()), _START.pack, slice(_ROW.size, None)
     packets = [start(MAGIC, STREAM_VERSION, row[0], fields, index, count) + row[body] for index, row in rows]
-    return [packet + _checksum(packet) for packet in packets]
+    return [packet + checksum(packet) for packet in packets]
 
 
 def is_intact(data: bytes) -> bool:
     return (
-        _BODY_START + _CHECKSUM_BYTES <= len(data) <= MAX_PACKET_BYTES
+        _BODY_START + CHECKSUM_BYTES <= len(data) <= MAX_PACKET_BYTES
         and data.startswith(MAGIC)
-        and _checksum(data[:-_CHECKSUM_BYTES]) == data[-_CHECKSUM_BYTES:]
+        and checksum(data[:-CHECKSUM_BYTES]) == data[-CHECKSUM_BYTES:]
     )
 
 
@@ -220,7 +220,7 @@ def parse_packet(data: bytes) -> Packet:
     index, count = _PLACE.unpack_from(data, _PREFIX.size + _HEADER.size)
     if not (index < count <= MAX_FRAME_PACKETS and size_is_supported(header.width, header.height)):
         raise BadPacketError("The packet's header is out of range.")
-    contents = data[_BODY_START:-_CHECKSUM_BYTES]
+    contents = data[_BODY_START:-CHECKSUM_BYTES]
     try:
         body = _parse_body(kind, contents, header)
     except (struct.error, IndexError, ValueError, SemlinkError) as error:
@@ -230,8 +230,8 @@ def parse_packet(data: bytes) -> Packet:
     return Packet(header, index, count, body, _ROW.pack(kind, len(contents)) + contents)
 
 
-def _checksum(data: bytes) -> bytes:
-    return zlib.crc32(data).to_bytes(_CHECKSUM_BYTES, "little")
+def checksum(data: bytes) -> bytes:
+    return zlib.crc32(data).to_bytes(CHECKSUM_BYTES, "little")
 
 
 def _body_bytes(body: Body) -> tuple[int, bytes]:
