@@ -25,7 +25,7 @@ _BATCH = 48
 _PROPOSED_SHARE = 0.25
 _PEOPLE_WEIGHT = 0.5
 _HUNTS = ((0.85, False), (1.15, True))
-"""Zoom and mirroring. The proposer knows its own training views too well to make its usual mistakes on them."""
+"""Zoom, and mirroring, which swaps red and blue too. On views that it knows, the proposer makes too few mistakes."""
 _LEAST_SCORE, _MOST_PROPOSALS = 0.06, 24
 _LARGEST_OFFSET = 1.5
 
