@@ -10,14 +10,14 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from ..engines.errors import SemlinkError
-from ..runtime.frames import Box, Image, ReceivedFrame, StereoBoxes, StereoPair, box_mask
-from ..runtime.media.folders import stereo_paths
-from ..runtime.media.labels import LabelledObject, labels_for
-from ..runtime.media.sources import open_source
-from ..runtime.quality import psnr_db
+from ..common.errors import SemlinkError
+from ..runtime.inputs.datasets.folders import stereo_paths
+from ..runtime.inputs.datasets.labels import LabelledObject, labels_for
+from ..runtime.inputs.sources import open_source
 from ..runtime.receiver import Receiver
+from ..runtime.support.psnr import psnr_db
 from ..runtime.transmitter import Transmitter
+from ..runtime.values.frames import Box, Image, ReceivedFrame, StereoBoxes, StereoPair, box_mask
 
 MAX_FRAMES = 300
 _MAX_TRUNCATION = 0.5

@@ -15,7 +15,7 @@ import numpy as np
 import PIL.Image
 from av.video.reformatter import ColorRange, Interpolation, VideoReformatter
 
-from ..runtime.frames import Image
+from ..runtime.values.frames import Image
 
 _CLOSE_ENOUGH = 0.01
 _MAX_TRIES = 9

@@ -7,9 +7,9 @@ from pathlib import Path
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
-from ..engines.files import staged
-from .loss import LossRow
-from .quality import Row
+from ..common.files import staged
+from .loss.trial import LossRow
+from .quality.rates import Row
 
 
 def plot_quality(rows: Sequence[Row], key_area: str, path: Path) -> None:

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from ..engines.backend import Backend
 from .clips import Clip
 from .latency.coders import VideoCoder
-from .latency.in_memory import LinkPlayer, VideoPlayer, at_equal_bytes, check_one_size, in_turns
 from .latency.plan import Plan
+from .latency.sections.in_memory import LinkPlayer, VideoPlayer, at_equal_bytes, check_one_size, in_turns
 
 
 def measure_speed(

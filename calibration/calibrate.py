@@ -7,14 +7,14 @@ from typing import Protocol
 import onnx
 from pydantic import BaseModel
 
-from ..engines.bundle import CALIBRATION_REPORT, REFERENCE_TENSORS, Bundle, Files, GraphKind
-from ..engines.errors import SemlinkError
+from ..common.errors import SemlinkError
+from ..engines.bundle.bundle import CALIBRATION_REPORT, REFERENCE_TENSORS, Bundle, Files, GraphKind
 from ..engines.runner import Runner
 from ..engines.stages import Precision
-from ..runtime.frames import StereoPair
+from ..runtime.values.frames import StereoPair
 from .gate import Gate, GraphReport
-from .graphs import CALIBRATED_KINDS, GraphMaker
-from .layers import Range
+from .graphs.kinds import CALIBRATED_KINDS, GraphMaker
+from .graphs.layers import Range
 from .methods import METHODS
 from .ranges import measure_ranges
 from .trials import Trials, affordable, spread

@@ -11,15 +11,15 @@ import onnx
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from ..engines.bundle import GraphKind, data_file, graph_file
+from ..engines.backends.cpu.backend import OnnxRunner
+from ..engines.build.lint import check_graph
+from ..engines.bundle.bundle import GraphKind, data_file, graph_file
+from ..engines.bundle.external_data import is_external, read_values, write_data
 from ..engines.checks import deviations
-from ..engines.cpu import OnnxRunner
-from ..engines.external import is_external, read_values, write_data
-from ..engines.lint import check_graph
 from ..engines.runner import Runner, Tensors
 from ..engines.stages import Stage
-from .graphs import GraphMaker
-from .layers import layer_names, main_precision
+from .graphs.kinds import GraphMaker
+from .graphs.layers import layer_names, main_precision
 
 NOT_FINITE_COST = 99.0
 _ROOM_TO_SPARE = 1.25

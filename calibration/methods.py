@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from .layers import Range
+from .graphs.layers import Range
 
 Values = NDArray[np.float32]
 _PERCENTILE = 99.99

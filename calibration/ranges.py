@@ -10,18 +10,18 @@ import onnxruntime
 from numpy.typing import NDArray
 
 from ..engines.backend import Backend
-from ..engines.bundle import Bundle
-from ..engines.cpu import session_options
-from ..engines.presets import CONCEALER
+from ..engines.backends.cpu.backend import session_options
+from ..engines.bundle.bundle import Bundle
+from ..engines.parts.link import CONCEALER
 from ..engines.runner import Runner, Tensors
 from ..engines.stages import Stage
-from ..runtime.frames import Box, StereoPair
 from ..runtime.receiver import Receiver
 from ..runtime.transmitter import Transmitter
-from .holes import holed_pairs
-from .layers import Range, layer_names
+from ..runtime.values.frames import Box, StereoPair
+from .graphs.layers import Range, layer_names
+from .graphs.qdq_cpu import measured_tensors
 from .methods import METHODS
-from .qdq_cpu import measured_tensors
+from .parts.lossy_pairs import holed_pairs
 
 _RATIOS = (30, 10, 50, 100, 20, 200)
 

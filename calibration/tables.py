@@ -6,11 +6,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..engines.runner import Runner
-from ..runtime.codec.encoder import AnalysedPair
-from ..runtime.codec.entropy import PATCH_BLOCKS, Trace
-from ..runtime.codec.tables import LENGTH_TOKENS, TABLES, TOKENS, TOTAL_FREQUENCY, WEIGHT_ROWS, EntropyTables
-from ..runtime.frames import StereoBoxes, StereoPair
-from ..runtime.grid import LATENTS, scan
+from ..runtime.codec.independent.encoder import AnalysedPair
+from ..runtime.codec.independent.entropy import PATCH_BLOCKS, Trace
+from ..runtime.codec.independent.tables import (
+    LENGTH_TOKENS,
+    TABLES,
+    TOKENS,
+    TOTAL_FREQUENCY,
+    WEIGHT_ROWS,
+    EntropyTables,
+)
+from ..runtime.values.frames import StereoBoxes, StereoPair
+from ..runtime.values.grid import LATENTS, scan
 from ..runtime.wire.packets import STEP_UNIT
 
 _STEPS = (50, 14, 80, 30, 130, 55, 220, 40)

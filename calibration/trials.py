@@ -6,19 +6,19 @@ from functools import cached_property
 
 import numpy as np
 
-from ..engines.bundle import Bundle
-from ..engines.cpu import CpuBackend
-from ..engines.presets import CONCEALER
+from ..engines.backends.cpu.backend import CpuBackend
+from ..engines.bundle.bundle import Bundle
+from ..engines.parts.link import CONCEALER
 from ..engines.runner import Runner
 from ..runtime.codec.choice import decoder_for, entropy_tables
-from ..runtime.codec.detection import detect
-from ..runtime.codec.encoder import AnalysedPair
+from ..runtime.codec.independent.encoder import AnalysedPair
 from ..runtime.codec.paper import PaperEncoder
-from ..runtime.frames import Box, Image, StereoBoxes, StereoPair, box_mask
-from ..runtime.quality import psnr_db
+from ..runtime.detection.detector import detect
+from ..runtime.support.psnr import psnr_db
+from ..runtime.values.frames import Box, Image, StereoBoxes, StereoPair, box_mask
 from ..runtime.wire.assembly import CodedFrame
 from ..runtime.wire.packets import STEP_UNIT, Body, FrameHeader, sent_bytes
-from .holes import HoledPair, holed_pairs
+from .parts.lossy_pairs import HoledPair, holed_pairs
 
 _STEPS = (18, 50, 90, 250)
 """About 10x, 30x, 50x and 200x on a road."""

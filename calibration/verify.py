@@ -4,16 +4,16 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from ..engines.backend import Backend
+from ..engines.bundle.radio_bundle import RadioBundle
 from ..engines.checks import deviations
-from ..engines.radio_bundle import RadioBundle
 from ..engines.runner import Runner
-from ..runtime.frames import StereoPair
+from ..runtime.values.frames import StereoPair
 from .calibrate import DETECTOR_LIMIT
 from .gate import NOT_FINITE_COST
-from .objects import OBJECT_LIMITS, ObjectTrials
-from .radio import RadioTrials
-from .sound import SOUND_FP16_LIMIT_DB, SOUND_INT8_LIMIT_DB
-from .sound_trials import GENERATING_STAGES, Pictures, SoundTrials, can_afford_trials, trial_clips
+from .parts.objects import OBJECT_LIMITS, ObjectTrials
+from .parts.radio import RadioTrials
+from .parts.sound import SOUND_FP16_LIMIT_DB, SOUND_INT8_LIMIT_DB
+from .parts.sound_trials import GENERATING_STAGES, Pictures, SoundTrials, can_afford_trials, trial_clips
 from .trials import Trials, affordable
 
 _LINK_LIMITS_DB = {"int8": 0.3, "fp16": 0.1, "fp32": 0.02}

@@ -7,12 +7,12 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
+from ..common.errors import SemlinkError, needs_extra
+from ..common.files import staged
 from ..engines.backend import DEFAULT_BACKEND
-from ..engines.errors import SemlinkError, needs_extra
-from ..engines.files import staged
 from .bench_tables import show_changes, show_report
 from .console import Status, say, show, show_json
-from .options import BackendOption, BundleOption, JsonOption, PartOption, PrecisionOption, parse_size
+from .options.shared import BackendOption, BundleOption, JsonOption, PartOption, PrecisionOption, parse_size
 
 REGRESSED = 3
 """Apart from 1 and 2, so that a gate can tell a slower build from a wrong command."""
@@ -62,12 +62,12 @@ def run(
     """Time every stage and the whole link, beside their peers. `semlink bench compare A B` compares two runs."""
     with needs_extra("eval", "The benchmark"):
         from ..bench.clips import check_frame_count, load_clip
-        from ..bench.demo import motorcycle_clip
+        from ..bench.demo.run import motorcycle_clip
         from ..bench.latency.plan import Plan, resized
-        from ..bench.latency.plots import plot_report
+        from ..bench.latency.results.plots import plot_report
+        from ..bench.latency.results.trace import write_trace
         from ..bench.latency.run import Subject, chosen_sections, run_benchmark
-        from ..bench.latency.trace import write_trace
-    from ..runtime.media.sinks import check_writable
+    from ..runtime.outputs.sinks import check_writable
 
     if not 0 < seconds <= _LONGEST_RUN_S:
         raise SemlinkError(f"--seconds must be above 0 and at most {_LONGEST_RUN_S:g}; got {seconds:g}.")
@@ -105,8 +105,8 @@ def compare(
 ) -> None:
     """Flag the figures that moved beyond their noise. The exit status is 3 if any is worse in B, or missing from it."""
     with needs_extra("eval", "Comparing runs"):
-        from ..bench.latency import compare as comparing
-        from ..bench.latency.report import read_report
+        from ..bench.latency.results import compare as comparing
+        from ..bench.latency.results.report import read_report
     reports = read_report(before), read_report(after)
     changes, differences = comparing.compare(*reports, tolerance / 100), comparing.differences(*reports)
     for name, (first, second) in differences.items():

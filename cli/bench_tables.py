@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from ..engines.plurals import counted
+from ..common.plurals import counted
 from .console import figure, show, show_table
 
 if TYPE_CHECKING:
-    from ..bench.latency.compare import Change
-    from ..bench.latency.report import LinkRow, Quality, Report, Times, UdpRow
+    from ..bench.latency.results.compare import Change
+    from ..bench.latency.results.report import LinkRow, Quality, Report, Times, UdpRow
 
 _STATISTICS = ("min", "mean", "p50", "p90", "p95", "p99", "max")
 _QUALITY = ("Ratio", "PSNR", "Key PSNR")

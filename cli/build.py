@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ..engines.bundle import Bundle
-from ..engines.errors import SemlinkError, needs_extra
-from ..engines.parts import open_parts
+from ..common.errors import SemlinkError, needs_extra
+from ..engines.build.targets import MAX_BATCH_PAIRS, MODULES, SHARE_OF_PEAK, TARGETS, USUAL_SIZE
+from ..engines.bundle.bundle import Bundle
+from ..engines.parts.table import open_parts
 from ..engines.stages import Side
-from ..engines.targets import MAX_BATCH_PAIRS, MODULES, SHARE_OF_PEAK, TARGETS, USUAL_SIZE
 from .console import Status, figure, show, show_json, show_table
-from .options import (
+from .options.shared import (
     BundleArgument,
     BundleOption,
     JsonOption,
@@ -26,8 +26,8 @@ from .options import (
 )
 
 if TYPE_CHECKING:
-    from ..engines.building import Build
-    from ..engines.sizing import Sizing
+    from ..engines.build.building import Build
+    from ..engines.build.sizing import Sizing
 
 _ESTIMATE = f"a roofline estimate at {SHARE_OF_PEAK:.0%} of each module's peak, and no measurement"
 _SOUND_SIZE = "one call of each sound stage, on one chunk of video or on the longest window with two guidance branches"
@@ -55,7 +55,7 @@ def build(
     json: JsonOption = False,
 ) -> None:
     """Build a bundle's engines, and report their size. Off the board, a Jetson target writes the bundle to copy."""
-    from ..engines import building
+    from ..engines.build import building
 
     parts, view = open_parts(one_bundle(folder, bundle), part), None if size is None else parse_size(size)
     if "receiver" not in building.chosen_sides(next(iter(parts.values())), target, side) and len(parts) > 1:
@@ -63,7 +63,7 @@ def build(
     batch = batch if batch is not None else MAX_BATCH_PAIRS if target == "triton" else 1
     if target == "triton":
         with needs_extra("triton", "Writing a Triton repository"):
-            from ..engines.triton.repository import build_repository
+            from ..engines.backends.triton.repository import build_repository
         out = out or Path("semlink-triton")
         build_part = partial(build_repository, out=out, model_format=model_format or "onnx")
     elif model_format:
@@ -107,7 +107,7 @@ def build(
 
 
 def _by_side(bundle: Bundle, built: "Build") -> "dict[Side, Sizing]":
-    from ..engines.sizing import summed
+    from ..engines.build.sizing import summed
 
     return {
         side: summed([built.stages[name].sizing for name in bundle.stages(side)])

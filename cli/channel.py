@@ -7,17 +7,17 @@ from typing import Annotated
 
 import typer
 
-from ..engines.errors import SemlinkError
-from ..engines.plurals import counted
-from ..runtime.link.ends import is_udp
-from ..runtime.link.impairment import ChannelCounts, Impairments
-from ..runtime.link.relay import Capacities, relay_recording, relay_udp
+from ..common.errors import SemlinkError
+from ..common.plurals import counted
 from ..runtime.radio.sigmf import is_sigmf
+from ..runtime.transport.impairment import ChannelCounts, Impairments
+from ..runtime.transport.links import is_udp
+from ..runtime.transport.relay import Capacities, relay_recording, relay_udp
 from . import radio
 from .console import Status, say, show, show_json, stopped_by_signal
 from .keys import require_loopback
 from .link import check_idle_timeout
-from .options import JsonOption, parse_bitrate
+from .options.shared import JsonOption, parse_bitrate
 
 _STATUS_PACKETS = 50
 

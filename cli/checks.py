@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from ..common.errors import SemlinkError
 from ..engines.backend import DEFAULT_BACKEND, Backend, backend_for
-from ..engines.errors import SemlinkError
-from ..engines.parts import Part, open_parts
+from ..engines.parts.table import Part, open_parts
 from ..runtime import open_source
 from .console import Status, show, show_json, show_table
-from .options import (
+from .options.shared import (
     BackendOption,
     BundleArgument,
     BundleOption,
@@ -92,7 +92,7 @@ def _report(backend: Backend, checks: "list[Check]") -> dict[str, object]:
 
 def doctor(bundle: BundleOption = None, json: JsonOption = False) -> None:
     """Show what works on this machine, and the fix for what does not. The exit status is 1 if there is a problem."""
-    from ..engines.diagnosis import diagnose, diagnose_objects, diagnose_radio, diagnose_sound
+    from ..engines.doctor import diagnose, diagnose_objects, diagnose_radio, diagnose_sound
 
     parts = open_parts(bundle)
     with Status() as status:

@@ -5,18 +5,18 @@ from typing import Annotated, Any
 
 import typer
 
+from ..common.errors import needs_extra
+from ..common.plurals import counted
 from ..engines.backend import DEFAULT_BACKEND, open_backend
-from ..engines.bundle import OBJECTS_FOLDER
-from ..engines.errors import needs_extra
-from ..engines.plurals import counted
+from ..engines.bundle.bundle import OBJECTS_FOLDER
 from ..runtime import ReceivedFrame, Receiver, Transmitter
-from ..runtime.codec.detection import detected
+from ..runtime.detection.detector import detected
 from ..runtime.transmitter import DEFAULT_RATIO
 from .console import Status, say, show, show_json, stopped_by_signal
-from .evaluate import key_area_name, show_quality
+from .eval.group import key_area_name, show_quality
 from .link import Meter
-from .options import BackendOption, BundleOption, JsonOption, PrecisionOption, RegionOption, parse_regions
-from .view_options import View, ViewFileOption, ViewOption
+from .options.shared import BackendOption, BundleOption, JsonOption, PrecisionOption, RegionOption, parse_regions
+from .options.view import View, ViewFileOption, ViewOption
 
 _FOUND_SHARE = 0.8
 
@@ -39,9 +39,9 @@ def demo(
 ) -> None:
     """Run both ends over loopback UDP, and show what arrived beside JPEG at equal bytes."""
     with needs_extra("demo", "The demo"):
-        from ..bench import demo as steps
         from ..bench.clips import load_clip
-        from ..bench.pictures import write_pictures
+        from ..bench.demo import run as steps
+        from ..bench.demo.pictures import write_pictures
     viewing = View(view, view_file, out / "demo.mp4")
     opened, regions = open_backend(backend, bundle, precision), parse_regions(region)
     clip = load_clip(source, frames) if source else steps.motorcycle_clip(frames)

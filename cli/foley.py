@@ -8,10 +8,10 @@ import typer
 
 from ..engines.backend import DEFAULT_BACKEND
 from ..runtime import Foley, Sound, SoundSettings
-from ..runtime.media.video import video_duration_s
+from ..runtime.inputs.video import video_duration_s
 from .console import Status, peak_memory_mb, say, show, show_json
-from .options import BackendOption, BundleOption, JsonOption, PrecisionOption
-from .sound_options import PromptOption, RefineOption, refined, with_sound_settings
+from .options.shared import BackendOption, BundleOption, JsonOption, PrecisionOption
+from .options.sound import PromptOption, RefineOption, refined, with_sound_settings
 
 _FAINT_PEAK = 0.02
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import av
 
-from ..engines.errors import SemlinkError
+from ..common.errors import SemlinkError
 
 
 @contextmanager

@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from ..engines.errors import SemlinkError
-from ..runtime.link.ends import is_udp
-from ..runtime.link.keys import write_key
-from ..runtime.link.sockets import is_loopback, resolve
+from ..common.errors import SemlinkError
+from ..runtime.transport.keys import write_key
+from ..runtime.transport.links import is_udp
+from ..runtime.transport.sockets import is_loopback, resolve
 from .console import show
 
 KeyFileOption = Annotated[

@@ -8,16 +8,16 @@ from typing import Annotated, Any
 import typer
 
 from .. import runtime
+from ..common.errors import SemlinkError
+from ..common.plurals import counted
 from ..engines.backend import DEFAULT_BACKEND
-from ..engines.errors import SemlinkError
-from ..engines.plurals import counted
 from ..runtime.radio.sigmf import is_sigmf
 from . import radio
 from .console import Status, figure, peak_memory_mb, say, show, show_json, stopped_by_signal
 from .full_disk import full_disk_named
 from .keys import InsecureOption, KeyFileOption, require_loopback
-from .object_options import BoxesOption, FinderOption, ReceiverCalibOption, finding, show_objects
-from .options import (
+from .options.objects import BoxesOption, FinderOption, ReceiverCalibOption, finding, show_objects
+from .options.shared import (
     BackendOption,
     BundleOption,
     CalibOption,
@@ -30,8 +30,8 @@ from .options import (
     parse_bitrate,
     parse_regions,
 )
-from .sound_options import PromptOption, RefineOption, refined, with_sound_settings
-from .view_options import View, ViewFileOption, ViewOption
+from .options.sound import PromptOption, RefineOption, refined, with_sound_settings
+from .options.view import View, ViewFileOption, ViewOption
 
 _LINK_HELP = "udp://HOST:PORT, FILE.sem, or for a radio's symbols FILE.sigmf-data or FILE.sigmf."
 

@@ -6,28 +6,16 @@ from collections import deque
 
 import typer
 
-from ..engines.errors import SemlinkError
-from . import (
-    bench,
-    build,
-    channel,
-    checks,
-    demo,
-    evaluate,
-    evaluate_ap,
-    evaluate_channel,
-    evaluate_loss,
-    evaluate_serving,
-    evaluate_sound,
-    evaluate_task,
-    foley,
-    keys,
-    link,
-    making,
-    serve,
-    train,
-)
+from ..common.errors import SemlinkError
+from . import bench, build, channel, checks, demo, foley, keys, link, making, serve, train
 from .console import say
+from .eval import ap as evaluate_ap
+from .eval import channel as evaluate_channel
+from .eval import group as evaluate
+from .eval import loss as evaluate_loss
+from .eval import serving as evaluate_serving
+from .eval import sound as evaluate_sound
+from .eval import task as evaluate_task
 
 app = typer.Typer(
     help="A stereo video link that spends its bits on the objects, and generates sound at the receiver.",

@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ..engines.bundle import Bundle, GraphKind
-from ..engines.errors import needs_extra
-from ..engines.parts import open_parts
-from ..engines.plurals import counted
-from ..engines.radio_bundle import RadioBundle
+from ..common.errors import needs_extra
+from ..common.plurals import counted
+from ..engines.bundle.bundle import Bundle, GraphKind
+from ..engines.bundle.radio_bundle import RadioBundle
+from ..engines.parts.table import open_parts
 from ..runtime import StereoPair, open_source
 from .console import Status, show, show_json, show_table
-from .options import JsonOption, PaperRatioOption, PartOption, joined, sound_pictures
+from .options.shared import JsonOption, PaperRatioOption, PartOption, joined, sound_pictures
 
 if TYPE_CHECKING:
     from ..calibration.calibrate import StageReport
-    from ..calibration.sound import SoundCalibrationReport
+    from ..calibration.parts.sound import SoundCalibrationReport
 
 _Preset = Annotated[
     str, typer.Option(help="edge, paper for the papers' networks at full size, or diff-foley for that model's sound.")
@@ -71,7 +71,7 @@ def export(
     """Turn checkpoints into a bundle of FP32 ONNX graphs, each checked against PyTorch and for TensorRT."""
     with needs_extra("export", "Exporting"):
         from ..export.bundling import export_parts
-        from ..export.sound import SoundOptions
+        from ..export.parts.sound import SoundOptions
     with Status() as status:
         differences = export_parts(
             out,
@@ -124,9 +124,9 @@ def calibrate(
     """Add FP16 and INT8 graphs to a bundle. Layers that cost too much quality stay in a wider type."""
     from ..calibration.calibrate import calibrate as calibrate_link
     from ..calibration.calibrate import check_request
-    from ..calibration.objects import calibrate_objects
-    from ..calibration.radio import calibrate_radio
-    from ..calibration.sound import calibrate_sound
+    from ..calibration.parts.objects import calibrate_objects
+    from ..calibration.parts.radio import calibrate_radio
+    from ..calibration.parts.sound import calibrate_sound
 
     parts, link, radio, sound, objects = open_parts(bundle, part), None, None, None, None
     pictures = sound_pictures(data, parts)

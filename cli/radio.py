@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypedDict
 
-from ..engines.errors import SemlinkError
-from ..engines.plurals import counted
+from ..common.errors import SemlinkError
+from ..common.plurals import counted
 from ..runtime import Box, ReceivedFrame
-from ..runtime.media.sources import Source
+from ..runtime.inputs.sources import Source
 from ..runtime.radio import Channel, RadioReceiver, RadioTransmitter, pass_symbols, receive_symbols, transmit_symbols
 from .console import Status, figure, peak_memory_mb, say, show, show_json, stopped_by_signal
 from .full_disk import full_disk_named
-from .object_options import Finding, show_objects
-from .view_options import View
+from .options.objects import Finding, show_objects
+from .options.view import View
 
 
 class Stages(TypedDict):

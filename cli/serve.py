@@ -8,13 +8,13 @@ from typing import Annotated
 
 import typer
 
+from ..common.errors import needs_extra
 from ..engines.backend import DEFAULT_BACKEND, open_backend
-from ..engines.errors import needs_extra
 from ..runtime.serving.logs import JsonLines
 from ..runtime.serving.settings import ServerOptions, read_streams
 from .console import peak_memory_mb, show_json, stopped_by_signal
 from .keys import InsecureOption
-from .options import BackendOption, BundleOption, JsonOption, PrecisionOption
+from .options.shared import BackendOption, BundleOption, JsonOption, PrecisionOption
 
 _POLL_S = 0.1
 """The signal may reach another thread, and then wakes no wait in this one."""

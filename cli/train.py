@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from ..engines.errors import needs_extra
+from ..common.errors import needs_extra
 from .console import Status, say, show, show_json
-from .options import JsonOption, PaperRatioOption
+from .options.shared import JsonOption, PaperRatioOption
 
 _NETWORKS = (
     "codec, detector, flow, concealer, or channel for the channel codec. For 3D boxes: proposer, describer. "

@@ -7,13 +7,13 @@ from functools import cached_property
 from importlib.metadata import entry_points
 from importlib.util import find_spec
 
-from .bundle import REFERENCE_TENSORS, Bundle, GraphKind
+from ..common.errors import SemlinkError, needs_extra
+from .backends.tensorrt.store import EngineStore
+from .bundle.bundle import REFERENCE_TENSORS, Bundle, GraphKind
+from .bundle.objects_bundle import ObjectsBundle
+from .bundle.sound_bundle import SoundBundle
 from .checks import check_against_reference
-from .errors import SemlinkError, needs_extra
-from .gpu.store import EngineStore
-from .objects_bundle import ObjectsBundle
 from .runner import Runner, Tensors
-from .sound_bundle import SoundBundle
 from .stages import Precision, Side, Stage
 
 DEFAULT_BACKEND = "auto"

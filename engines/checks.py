@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .errors import SemlinkError
+from ..common.errors import SemlinkError
 from .runner import Runner, Tensors
 
 

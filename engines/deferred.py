@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .presets import Preset
+from .parts.link import Preset
 from .runner import Runner, Tensors
 from .stages import Precision, Stage
 

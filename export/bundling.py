@@ -6,13 +6,13 @@ from pathlib import Path
 
 import torch
 
-from ..engines.bundle import CHECKPOINT, Bundle, Manifest
-from ..engines.errors import SemlinkError
-from ..engines.files import scratch_folder
-from ..engines.packing import replaceable_part, write_bundle
-from ..engines.parts import Part, named_parts
-from ..engines.presets import paper_ratio
-from ..engines.sound import SOUND_PRESETS
+from ..common.errors import SemlinkError
+from ..common.files import scratch_folder
+from ..engines.bundle.bundle import CHECKPOINT, Bundle, Manifest
+from ..engines.bundle.packing import replaceable_part, write_bundle
+from ..engines.parts.link import paper_ratio
+from ..engines.parts.sound import SOUND_PRESETS
+from ..engines.parts.table import Part, named_parts
 from ..models.checkpoint import (
     OBJECTS_PREFIX,
     PAPER,
@@ -22,11 +22,11 @@ from ..models.checkpoint import (
     CheckpointError,
     read_checkpoints,
 )
-from .link import link_source
-from .objects import objects_source
-from .parts import PartSource, exported_files
-from .radio import radio_source, suits
-from .sound import SoundOptions, diff_foley_source, edge_source, paper_source
+from .part_files import PartSource, exported_files
+from .parts.link import link_source
+from .parts.objects import objects_source
+from .parts.radio import radio_source, suits
+from .parts.sound import SoundOptions, diff_foley_source, edge_source, paper_source
 
 _DIFF_FOLEY = "diff-foley"
 _log = logging.getLogger(__name__)

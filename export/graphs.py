@@ -11,7 +11,7 @@ from onnx_ir.passes import common
 from onnxscript import ir, optimizer
 from torch import nn
 
-from ..engines import external
+from ..engines.bundle import external_data as external
 from ..engines.runner import Tensors
 from ..engines.stages import Stage
 

@@ -8,7 +8,7 @@ from polygraphy.backend.onnxrt import OnnxrtRunner, SessionFromOnnx
 from polygraphy.comparator import Comparator, IterationResult, SimpleCompareFunc
 from polygraphy.logger import G_LOGGER
 
-from ..engines.errors import SemlinkError
+from ..common.errors import SemlinkError
 from ..engines.runner import Tensors
 from ..engines.stages import Stage
 

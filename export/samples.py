@@ -7,10 +7,10 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from ..engines.presets import CROP_PX, Preset
+from ..engines.parts.link import CROP_PX, Preset
+from ..engines.parts.noise_schedule import Schedule
+from ..engines.parts.sound import MEL_BANDS, PROMPT_TOKENS, SoundPreset
 from ..engines.runner import Runner
-from ..engines.schedule import Schedule
-from ..engines.sound import MEL_BANDS, PROMPT_TOKENS, SoundPreset
 
 _STEP = 40.0
 _DISPARITY_PX = 6

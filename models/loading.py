@@ -7,13 +7,13 @@ import torch
 from torch import Tensor, nn
 
 from .checkpoint import OBJECTS_PREFIX, PAPER, RADIO_PREFIXES, SOUND_PREFIXES, Checkpoint, CheckpointError
-from .codec import Codec
-from .concealer import Concealer
 from .detector import Detector
+from .link.codec import Codec
+from .link.concealer import Concealer
 from .objects import ObjectNetworks
 from .paper.networks import PaperCodec
 from .radio import PaperRadio, Radio
-from .sound.edge import edge_networks
+from .sound.edge.presets import edge_networks
 from .sound.mixers import MixerName
 from .sound.networks import SoundNetworks
 

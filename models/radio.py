@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from .codec import Codec
-from .decoders import FEATURES, GlobalDecoder
 from .layers import channels_first, channels_last, conv, untiled, zero_conv
-from .transform import CELL_PX, CELL_VALUES, DC_LATENTS, LATENTS, grey_levels
+from .link.codec import Codec
+from .link.decoders import FEATURES, GlobalDecoder
+from .link.transform import CELL_PX, CELL_VALUES, DC_LATENTS, LATENTS, grey_levels
 
 CLASSES = 16
 SHAPED_LATENTS = 64

@@ -1,19 +1,19 @@
 """The stereo link and its sound. The names in `__all__` are its public API; docs/python.md describes them."""
 
-from ..engines.errors import SemlinkError
+from ..common.errors import SemlinkError
 from .foley import Foley
-from .frames import Box, ReceivedFrame, StereoPair
-from .geometry import Calibration
-from .media.sources import open_source
+from .inputs.sources import open_source
 from .objects import Object3D
 from .objects.finder import StereoFinder
-from .objects.own import open_finder
+from .objects.user_finders import open_finder
+from .pipeline.receive import receive
+from .pipeline.transmit import transmit
 from .receiver import Receiver
-from .receiving import receive
-from .sound.joining import Sound
+from .sound.generation.joining import Sound
 from .sound.settings import SoundSettings
 from .transmitter import Transmitter
-from .transmitting import transmit
+from .values.calibration import Calibration
+from .values.frames import Box, ReceivedFrame, StereoPair
 
 __all__ = [
     "Box",

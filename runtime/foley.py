@@ -9,25 +9,26 @@ from pathlib import Path
 
 import numpy as np
 
+from ..common.errors import SemlinkError
+from ..common.files import staged
 from ..engines.backend import DEFAULT_BACKEND, Backend, open_backend, open_sound_backend
-from ..engines.bundle import MANIFEST
-from ..engines.errors import SemlinkError
-from ..engines.files import staged
-from ..engines.sound import SAMPLE_RATE_HZ
-from .codec.detection import detect
-from .frames import Box, Image, check_fps, check_picture
-from .media.dubbing import dub
-from .media.sinks import check_writable
-from .media.tracks import WavWriter
-from .media.video import VIDEO_FORMATS, timed_pictures
-from .sound.captions import Captioner, ObjectCaptioner
-from .sound.generator import WindowGenerator
-from .sound.joining import Joiner, Sound
-from .sound.prompts import fitted_prompt
+from ..engines.bundle.bundle import MANIFEST
+from ..engines.parts.sound import SAMPLE_RATE_HZ
+from .detection.detector import detect
+from .inputs.video import timed_pictures
+from .outputs.dubbing import dub
+from .outputs.sinks import check_writable
+from .outputs.sound_tracks import WavWriter
+from .outputs.video import VIDEO_FORMATS
+from .sound.generation.generator import WindowGenerator
+from .sound.generation.joining import Joiner, Sound
+from .sound.generation.windows import Window, WindowPlanner
 from .sound.settings import SoundSettings
 from .sound.spectra import Floats
+from .sound.text.captions import Captioner, ObjectCaptioner
+from .sound.text.prompts import fitted_prompt
 from .sound.video import LONGEST_GAP_S, VideoFeatures
-from .sound.windows import Window, WindowPlanner
+from .values.frames import Box, Image, check_fps, check_picture
 
 TimedPictures = Iterable[tuple[Image, float, float]]
 """Each with its start and its end, in seconds after the first."""

@@ -5,20 +5,20 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
+from ..common.errors import SemlinkError
 from ..engines.backend import DEFAULT_BACKEND, Backend, open_backend
-from ..engines.errors import SemlinkError
-from .cameras.files import Paths
 from .codec.choice import decoder_for
-from .end import _REMEMBERED_FRAMES, LinkEnd, _percentiles_ms
-from .frames import ReceivedFrame
-from .geometry import Calibration
+from .inputs.calibration.files import Paths
 from .objects import Finder
 from .objects.watching import Watcher
-from .sound.joining import Sound
+from .pipeline.networks import _REMEMBERED_FRAMES, LinkEnd, _percentiles_ms
+from .sound.generation.joining import Sound
 from .sound.listening import SoundListener
 from .sound.settings import SoundSettings
+from .values.calibration import Calibration
+from .values.frames import ReceivedFrame
 from .wire.assembly import Assembler, CodedFrame
-from .wire.offset import ClockOffset
+from .wire.feedback.clock_offset import ClockOffset
 from .wire.packets import Patch, Tile
 
 

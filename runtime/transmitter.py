@@ -8,14 +8,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
+from ..common.errors import SemlinkError
 from ..engines.backend import DEFAULT_BACKEND, Backend, open_backend
-from ..engines.errors import SemlinkError
 from .codec.choice import encoder_for
-from .codec.detection import start_detecting
-from .codec.encoder import AnalysedPair, Encoder, Picture
-from .codec.rate import minimum_budget_bytes
-from .end import LinkEnd
-from .frames import (
+from .codec.independent.encoder import AnalysedPair, Encoder, Picture
+from .codec.independent.rate import minimum_budget_bytes
+from .detection.detector import start_detecting
+from .detection.key_areas import KeyAreas
+from .pipeline.networks import LinkEnd
+from .sound.sending import SoundSender
+from .sound.text.captions import Captioner, ObjectCaptioner
+from .values.calibration import Calibration
+from .values.frames import (
     DEFAULT_FPS,
     MIN_SIDE_PX,
     Box,
@@ -26,14 +30,10 @@ from .frames import (
     check_time,
     check_views,
 )
-from .geometry import Calibration
-from .grid import grid_shape
-from .key_areas import KeyAreas
-from .sound.captions import Captioner, ObjectCaptioner
-from .sound.sending import SoundSender
+from .values.grid import grid_shape
 from .wire.outbound import Allowance
 from .wire.packets import Body, End, FrameHeader, frame_packets, key_area_bodies, sent_bytes
-from .wire.protection import MAX_LOSS, protected_packets
+from .wire.parity import MAX_LOSS, protected_packets
 
 DEFAULT_RATIO = 30.0
 _SMALLEST_RATIO = 2.0

@@ -4,9 +4,9 @@ import pytest
 from doubles.simulation import simulated_gpu
 from hypothesis import settings
 from semlink.engines.backend import open_backend
-from semlink.engines.bundle import ENTROPY_TABLES, OBJECTS_FOLDER, RADIO_FOLDER, SHIPPED_BUNDLE, SOUND_FOLDER
+from semlink.engines.bundle.bundle import ENTROPY_TABLES, OBJECTS_FOLDER, RADIO_FOLDER, SHIPPED_BUNDLE, SOUND_FOLDER
 from semlink.runtime import Transmitter, transmit
-from semlink.runtime.codec.tables import EntropyTables
+from semlink.runtime.codec.independent.tables import EntropyTables
 from support import stereo_pairs, write_folder
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)

@@ -16,17 +16,18 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
-from semlink.engines.bundle import ENTROPY_TABLES, SHIPPED_BUNDLE, Bundle
-from semlink.runtime import Box, Calibration, compiled
-from semlink.runtime.codec import entropy
-from semlink.runtime.codec.tables import EntropyTables
-from semlink.runtime.grid import BANDS, LATENTS, grid_shape
+from semlink.engines.bundle.bundle import ENTROPY_TABLES, SHIPPED_BUNDLE, Bundle
+from semlink.runtime import Box, Calibration
+from semlink.runtime.codec.independent import entropy
+from semlink.runtime.codec.independent.tables import EntropyTables
+from semlink.runtime.support import c_calls as compiled
+from semlink.runtime.values.grid import BANDS, LATENTS, grid_shape
 from semlink.runtime.wire.assembly import Assembler
-from semlink.runtime.wire.control import Answer, Report, control_bytes
+from semlink.runtime.wire.feedback.control import Answer, Report, control_bytes
 from semlink.runtime.wire.inbound import Inbound
 from semlink.runtime.wire.outbound import Outbound
 from semlink.runtime.wire.packets import End, FrameHeader, KeyAreas, Patch, SoundCues, Tile, frame_packets
-from semlink.runtime.wire.protection import Protection, protected_packets
+from semlink.runtime.wire.parity import Protection, protected_packets
 
 _SOURCES = sorted(Path(__file__).parents[1].glob("runtime/**/*.c"))
 _SANITIZERS = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]

@@ -5,13 +5,13 @@ import dataclasses
 import numpy as np
 import onnx
 import onnxruntime
-from semlink.calibration.half import fp16_from_fp32
-from semlink.calibration.layers import layer_names
-from semlink.engines.cpu import session_options
-from semlink.engines.external import read_values, write_data
-from semlink.engines.gpu.builder import Job, run_job
-from semlink.engines.lint import faults
-from semlink.engines.sound import SOUND_PRESETS
+from semlink.calibration.graphs.fp16 import fp16_from_fp32
+from semlink.calibration.graphs.layers import layer_names
+from semlink.engines.backends.cpu.backend import session_options
+from semlink.engines.backends.tensorrt.builder import Job, run_job
+from semlink.engines.build.lint import faults
+from semlink.engines.bundle.external_data import read_values, write_data
+from semlink.engines.parts.sound import SOUND_PRESETS
 from semlink.export.graphs import onnx_from_module, save_large_onnx
 from support import skip_without
 

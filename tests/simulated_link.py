@@ -4,7 +4,7 @@ import math
 from collections import deque
 from dataclasses import dataclass, replace
 
-from semlink.runtime.link.impairment import Channel, Impairments
+from semlink.runtime.transport.impairment import Channel, Impairments
 from semlink.runtime.wire.assembly import Assembler
 from semlink.runtime.wire.inbound import Inbound
 from semlink.runtime.wire.outbound import Outbound

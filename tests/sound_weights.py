@@ -1,10 +1,10 @@
 """Seeded random weights for the sound networks of `edge`, tame enough to sample from."""
 
 import torch
-from semlink.calibration.sound_trials import PROMPTS
+from semlink.calibration.parts.sound_trials import PROMPTS
 from semlink.models.checkpoint import Checkpoint
-from semlink.models.sound.edge import edge_networks
-from semlink.runtime.sound.words import word_key, words_of
+from semlink.models.sound.edge.presets import edge_networks
+from semlink.runtime.sound.text.words import word_key, words_of
 
 
 def random_checkpoint(mixer="concat"):

@@ -14,8 +14,10 @@ from support import ROOT, pip, refusal, semlink_json
 def repository(tmp_path_factory):
     """A commit of the working tree, so that what is tested is what would be committed."""
     folder = tmp_path_factory.mktemp("repository")
-    ignored = [line.strip("/") for line in (ROOT / ".gitignore").read_text().split()]
-    shutil.copytree(ROOT, folder, ignore=shutil.ignore_patterns(".git", *ignored), dirs_exist_ok=True)
+    listed = subprocess.check_output(["git", "ls-files", "-co", "--exclude-standard"], cwd=ROOT, text=True)
+    for name in filter(lambda name: (ROOT / name).is_file(), listed.splitlines()):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, folder / name)
     for command in ("init -q", "add .", "-c user.name=test -c user.email=test@example.invalid commit -qm test"):
         subprocess.run(["git", *command.split()], cwd=folder, check=True)
     return folder

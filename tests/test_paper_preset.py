@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
-from semlink.engines.bundle import Bundle
+from semlink.engines.bundle.bundle import Bundle
 from semlink.export.bundling import export_bundle
 from semlink.runtime import Box, Receiver, SemlinkError, Transmitter
-from semlink.runtime.quality import psnr_db
 from semlink.runtime.radio import Channel, RadioReceiver, RadioTransmitter
-from semlink.training import paper
+from semlink.runtime.support.psnr import psnr_db
+from semlink.training.link import paper
 from support import built_with_rtx, pushed, semlink, semlink_here, semlink_json, stereo_pair, stereo_pairs, write_folder
 
 

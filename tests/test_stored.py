@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from semlink.runtime import Box, Receiver, receive
-from semlink.runtime.quality import psnr_db
+from semlink.runtime.support.psnr import psnr_db
 from support import ROOT, stereo_pairs
 
 

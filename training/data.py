@@ -8,9 +8,9 @@ import cv2
 import numpy as np
 import skimage.data
 
-from ..runtime.frames import Image, check_views
-from ..runtime.media.folders import stereo_paths
-from ..runtime.media.images import read_image
+from ..runtime.inputs.datasets.folders import stereo_paths
+from ..runtime.inputs.images import read_image
+from ..runtime.values.frames import Image, check_views
 
 # About 1.4 GB of KITTI frames; a larger set is read from disk as it is needed.
 cached_image = lru_cache(maxsize=1024)(read_image)

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..engines.errors import SemlinkError
-from ..engines.files import staged
+from ..common.errors import SemlinkError
+from ..common.files import staged
 from .muon import Muon, suits_muon
 
 _SAVE_INTERVAL_S = 60.0

@@ -6,16 +6,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..models.codec import Codec
+from ..models.link.codec import Codec
+from ..models.link.transform import LATENTS, Analysis, Synthesis
 from ..models.paper.networks import PaperCodec
 from ..models.radio import CLASSES, PaperRadio, Radio
-from ..models.transform import LATENTS, Analysis, Synthesis
 from ..runtime.radio import allocation as linear
 from ..runtime.radio.allocation import MEANS, SHAPED, Allocation, Description
-from .codec import block_pixels, charbonnier
-from .crops import Crops
+from .link.codec import block_pixels, charbonnier
+from .link.crops import Crops
+from .link.paper import crop_batch, eight_bits, whole_network_rates
 from .loop import Phase
-from .paper import crop_batch, eight_bits, whole_network_rates
 
 _VIEWS, _WIDTH_PX, _HEIGHT_PX = 6, 144, 96
 _SNR_DB = (-3, 22)

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..engines.bundle import CHECKPOINT, SHIPPED_BUNDLE
-from ..engines.errors import SemlinkError
-from ..engines.files import staged
-from ..engines.presets import CONCEALER, OBJECT_STAGES, PAPER_SHRINK, paper_ratio
+from ..common.errors import SemlinkError
+from ..common.files import staged
+from ..engines.bundle.bundle import CHECKPOINT, SHIPPED_BUNDLE
+from ..engines.parts.link import CONCEALER, OBJECT_STAGES, PAPER_SHRINK, paper_ratio
 from ..models.checkpoint import (
     OBJECTS_PREFIX,
     PAPER,
@@ -22,32 +22,32 @@ from ..models.checkpoint import (
     CheckpointError,
     read_checkpoints,
 )
-from ..models.codec import Codec
-from ..models.concealer import Concealer
 from ..models.detector import Detector
+from ..models.link.codec import Codec
+from ..models.link.concealer import Concealer
+from ..models.link.spynet import SpyNet
 from ..models.loading import load_weights
 from ..models.objects import Describer
 from ..models.paper.networks import PaperCodec
 from ..models.radio import PaperRadio, Radio, fingerprint
 from ..models.sound.judge import JUDGE
-from ..models.spynet import SpyNet
-from .codec import codec_phases
-from .concealer import concealer_phases
-from .crops import Crops
-from .detector import detector_phases, proposer_phases
-from .flow import flow_phases
+from .link.codec import codec_phases
+from .link.concealer import concealer_phases
+from .link.crops import Crops
+from .link.detector import detector_phases, proposer_phases
+from .link.flow import flow_phases
+from .link.paper import paper_phases
+from .link.rate import RateModel
+from .link.tables import entropy_tensors
+from .link.transform import Rotation, transform_phase
 from .loop import Phase, Progress, Run, optimise
 from .objects.describer import describer_phases
 from .objects.scenes import read_scenes
-from .paper import paper_phases
 from .quantised import fine_tuning, round_like_int8
 from .radio import fitted_levels, paper_radio_phases, radio_phases
-from .rate import RateModel
 from .sound.judge import train_judge
 from .sound.start import NETWORKS as SOUND_NETWORKS
 from .sound.train import SoundOptions, train_sound
-from .tables import entropy_tensors
-from .transform import Rotation, transform_phase
 
 DEFAULT_STEPS = {
     "detector": 14_000,

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import onnxruntime
 
+from ...common.errors import needs_extra
 from ...engines.backend import Backend, open_backend
-from ...engines.bundle import Bundle
-from ...engines.cpu import SessionRunner
-from ...engines.errors import needs_extra
+from ...engines.backends.cpu.backend import SessionRunner
+from ...engines.bundle.bundle import Bundle
 from ...engines.runner import Runner
 from ...engines.stages import Stage
 
@@ -30,6 +30,6 @@ def open_timed_backend(name: str, bundle: Path | None, precision: str) -> Backen
         return _PlainOnnxRuntime(Bundle.open(bundle), precision)
     if name == COMPILED:
         with needs_extra("export", "torch.compile"):
-            from .compiled import CompiledBackend
+            from .torch_compiled import CompiledBackend
         return CompiledBackend(Bundle.open(bundle), precision)
     return open_backend(name, bundle, precision)

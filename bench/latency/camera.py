@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from ...runtime.frames import Image, StereoPair
-from ...runtime.media.sources import Source
+from ...runtime.inputs.sources import Source
+from ...runtime.values.frames import Image, StereoPair
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,11 @@ from pathlib import Path
 import av
 from platformdirs import user_cache_path
 
+from ...common.errors import SemlinkError
+from ...common.files import staged
 from ...engines.backend import Backend
-from ...engines.bundle import MANIFEST, Bundle
-from ...engines.errors import SemlinkError
-from ...engines.files import staged
-from ...engines.presets import PAPER_SHRINK
+from ...engines.bundle.bundle import MANIFEST, Bundle
+from ...engines.parts.link import PAPER_SHRINK
 from ..peers import VideoCodec, VideoEncoder, x264, x265
 from .backends import COMPILED, PLAIN, open_timed_backend
 from .plan import Progress

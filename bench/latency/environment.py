@@ -5,8 +5,8 @@ import platform
 from datetime import datetime, timezone
 from pathlib import Path
 
-from ...engines.cores import core_count
-from ...engines.diagnosis import hardware, package_versions
+from ...common.cores import core_count
+from ...engines.doctor import hardware, package_versions
 
 CHANGING = ("date", "load")
 """What differs between two runs on one machine."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from ...runtime.frames import Box, StereoPair
+from ...runtime.values.frames import Box, StereoPair
 from ..clips import Clip
 
 SECTIONS = ("stages", "link", "udp", "startup", "scaling")

@@ -5,24 +5,24 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from ...common.errors import SemlinkError
 from ...engines.backend import Backend, backend_for
-from ...engines.errors import SemlinkError
-from ...engines.parts import open_parts
-from ...runtime.codec.detection import detected
-from ...runtime.frames import check_fps
+from ...engines.parts.table import open_parts
+from ...runtime.detection.detector import detected
 from ...runtime.transmitter import DEFAULT_RATIO, check_budget
+from ...runtime.values.frames import check_fps
 from ..clips import Clip
 from .camera import Schedule
 from .coders import SUBJECT, Coder, LinkCoder, VideoCoder, chosen_peers
 from .environment import describe_environment
-from .in_memory import at_equal_bytes, check_one_size, in_turns, player_for
-from .over_udp import over_udp
-from .peak import peak_gmacs_per_s
 from .plan import SCALING_SIZES, SECTIONS, Plan, clip_size, resized
-from .report import Report, Workload
-from .stages import measure_stages
-from .startup import measure_startup
-from .trace import TracedRun
+from .results.report import Report, Workload
+from .results.trace import TracedRun
+from .sections.in_memory import at_equal_bytes, check_one_size, in_turns, player_for
+from .sections.over_udp import over_udp
+from .sections.peak import peak_gmacs_per_s
+from .sections.stages import measure_stages
+from .sections.startup import measure_startup
 
 _FLAT_OUT_IN_FLIGHT = 3
 """One at each end, and one between them."""

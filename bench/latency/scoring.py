@@ -3,10 +3,10 @@
 import statistics
 from collections.abc import Mapping
 
-from ...runtime.frames import Image, box_mask
-from ...runtime.quality import psnr_db
+from ...runtime.support.psnr import psnr_db
+from ...runtime.values.frames import Image, box_mask
 from ..clips import Clip, stacked
-from .report import Quality
+from .results.report import Quality
 
 
 def quality_of(clip: Clip, rebuilt: Mapping[int, Image], pair_bytes: float, *, untrained: bool) -> Quality:

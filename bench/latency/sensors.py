@@ -9,8 +9,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from .report import Reading
-from .trace import Series
+from .results.report import Reading
+from .results.trace import Series
 
 SYSFS = Path("/sys")
 _INTERVAL_S = 0.1

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
+from ...common.errors import SemlinkError
 from ...engines.backend import Backend
-from ...engines.errors import SemlinkError
-from ...runtime.frames import Box, Image, StereoPair, size_text
 from ...runtime.receiver import Receiver
 from ...runtime.transmitter import Transmitter
+from ...runtime.values.frames import Box, Image, StereoPair, size_text
 from ...runtime.wire.packets import Packet, packet_bytes, parse_packet
 from ..clips import stacked
 

@@ -12,7 +12,7 @@ from typing import Any
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 
-from ...engines.errors import SemlinkError
+from ...common.errors import SemlinkError
 
 _PATIENCE_S = 300
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from ...engines.files import staged
+from ...common.files import staged
 
 
 def plot_memory(history: Sequence[tuple[float, float]], title: str, path: Path) -> None:

@@ -16,11 +16,11 @@ import cv2
 import numpy as np
 from prometheus_client.samples import Sample
 
-from ...runtime.clock import steady_time_s
-from ...runtime.frames import Image
-from ...runtime.link.keys import read_key, write_key
-from ...runtime.link.sockets import calling_socket
-from ...runtime.link.udp import UdpSender
+from ...runtime.support.clock import steady_time_s
+from ...runtime.transport.keys import read_key, write_key
+from ...runtime.transport.sockets import calling_socket
+from ...runtime.transport.udp import UdpSender
+from ...runtime.values.frames import Image
 from ...runtime.wire.packets import MAX_PACKET_BYTES
 from ...runtime.wire.sealing import SEALED_MAGIC
 from .cameras import LOOP_FRAMES, Camera

@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from ...common.errors import SemlinkError
 from ...engines.backend import Backend
-from ...engines.errors import SemlinkError
 from ...runtime import SoundSettings
-from ...runtime.media.clips import ClipFile, find_clips
-from ...runtime.media.sinks import check_writable
-from ...runtime.media.video import moving_pictures, opened_container
+from ...runtime.inputs.datasets.sound_clips import ClipFile, find_clips
+from ...runtime.inputs.video import moving_pictures, opened_container
+from ...runtime.outputs.sinks import check_writable
 from .judging import SoundJudge
 from .picture import draw_spectrograms
 from .speed import measure_speed

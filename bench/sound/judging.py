@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from ...engines.errors import SemlinkError
-from ...engines.sound import SAMPLE_RATE_HZ
+from ...common.errors import SemlinkError
+from ...engines.parts.sound import SAMPLE_RATE_HZ
 from ...models.checkpoint import CheckpointError, checkpoint_from_bytes
 from ...models.loading import load_weights
 from ...models.sound.judge import JUDGE, Judge, judged_spectrogram

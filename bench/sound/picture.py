@@ -6,8 +6,8 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from ...engines.files import staged
-from ...engines.sound import MEL_BANDS, SAMPLE_RATE_HZ
+from ...common.files import staged
+from ...engines.parts.sound import MEL_BANDS, SAMPLE_RATE_HZ
 from ...runtime.sound.spectra import Floats, MelScale
 
 _COLUMNS, _MOST_EXAMPLES = 3, 30

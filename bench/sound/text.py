@@ -8,9 +8,9 @@ from typing import Any
 import cv2
 import numpy as np
 
-from ...runtime.frames import Image
-from ...runtime.media.video import timed_pictures
+from ...runtime.inputs.video import timed_pictures
 from ...runtime.sound.spectra import Floats
+from ...runtime.values.frames import Image
 from .trial import CLIP_S, Trial, real_sound
 
 PROMPTS: dict[str, list[str]] = json.loads((Path(__file__).parent / "prompts.json").read_text("utf-8"))

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from ...engines.backend import Backend
+from ...engines.parts.sound import SAMPLE_RATE_HZ
 from ...engines.runner import Runner
-from ...engines.sound import SAMPLE_RATE_HZ
 from ...engines.stages import Stage
 from ...runtime import Foley, SoundSettings
-from ...runtime.media.audio import read_audio
-from ...runtime.media.clips import ClipFile
+from ...runtime.inputs.audio import read_audio
+from ...runtime.inputs.datasets.sound_clips import ClipFile
 from ...runtime.sound.spectra import Floats
 from .judging import SoundJudge
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ...engines.sound import SAMPLE_RATE_HZ
+from ...engines.parts.sound import SAMPLE_RATE_HZ
 from ...runtime.foley import TimedPictures
-from ...runtime.media.clips import ClipFile
-from ...runtime.media.video import timed_pictures
+from ...runtime.inputs.datasets.sound_clips import ClipFile
+from ...runtime.inputs.video import timed_pictures
 from ...runtime.sound.onsets import onsets_s
 from ...runtime.sound.spectra import Floats, MelScale
 from ...runtime.sound.video import VideoFeatures

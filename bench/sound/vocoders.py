@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ...engines.parts.sound import HOP_SAMPLES, SAMPLE_RATE_HZ
 from ...engines.runner import Runner, Tensors
-from ...engines.sound import HOP_SAMPLES, SAMPLE_RATE_HZ
-from ...runtime.sound.generator import NOTHING
+from ...runtime.sound.generation.generator import NOTHING
+from ...runtime.sound.generation.vocoders import gla_grad, griffin_lim
 from ...runtime.sound.spectra import DB_PER_UNIT, Floats, MelScale
-from ...runtime.sound.vocoders import gla_grad, griffin_lim
 from .trial import Trial, real_sound
 
 

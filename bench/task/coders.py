@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 import PIL.Image
 
+from ...common.errors import SemlinkError
 from ...engines.backend import Backend
-from ...engines.errors import SemlinkError
-from ...runtime.codec.rate import key_gain, typical_step
-from ...runtime.frames import Box, Image, ReceivedFrame
-from ...runtime.grid import BLOCK_PX
+from ...runtime.codec.independent.rate import key_gain, typical_step
 from ...runtime.receiver import Receiver
 from ...runtime.transmitter import Transmitter
+from ...runtime.values.frames import Box, Image, ReceivedFrame
+from ...runtime.values.grid import BLOCK_PX
 from ..clips import Clip, stacked, through_link
 from ..peers import PEERS, decoded_video
 from .regions import x265_with_regions

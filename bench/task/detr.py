@@ -9,11 +9,11 @@ import torch
 import transformers
 from torch.nn.utils import fuse_conv_bn_weights
 
-from ...engines.errors import SemlinkError
-from ...engines.files import staged
-from ...runtime.frames import Image
-from ...runtime.geometry import Calibration
+from ...common.errors import SemlinkError
+from ...common.files import staged
 from ...runtime.objects import Object3D
+from ...runtime.values.calibration import Calibration
+from ...runtime.values.frames import Image
 from .search import fingerprint
 
 MODEL = "facebook/detr-resnet-50"

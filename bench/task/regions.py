@@ -9,7 +9,7 @@ import av
 import av.filter
 from av.video.reformatter import ColorRange
 
-from ...runtime.frames import Box, Image
+from ...runtime.values.frames import Box, Image
 from ..peers import _EXACT_COLOUR, PEERS, Coded, Peer, decoded_video
 
 _QP_RANGE = 51

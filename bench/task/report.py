@@ -9,10 +9,10 @@ from pathlib import Path
 import jinja2
 import PIL.Image
 
-from ...engines.files import staged
-from ...runtime.frames import Image
-from ..ap import RECALL_SAMPLES
+from ...common.files import staged
+from ...runtime.values.frames import Image
 from ..plots import plot_task
+from .ap.precision import RECALL_SAMPLES
 from .coders import SOURCE_CASE
 from .scores import DRAWS, NEAR_M, SAME_CAR_IOU, Estimate, Verdict, is_moderate_car, is_sure_car
 from .trial import SIZE_TOLERANCE, TaskResult, TaskRow

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from ...runtime.frames import Image
 from ...runtime.objects import Object3D
-from ..ap import Objects
+from ...runtime.values.frames import Image
+from .ap.precision import Objects
 from .coders import Case
 from .scores import is_moderate_car
 

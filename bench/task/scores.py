@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ...runtime.media.labels import LabelledObject
+from ...runtime.inputs.datasets.labels import LabelledObject
 from ...runtime.objects import Object3D
-from ..ap import DIFFICULTIES, Curve, Objects, curves, summary
-from ..ap_overlap import picture_iou
+from .ap.overlap import picture_iou
+from .ap.precision import DIFFICULTIES, Curve, Objects, curves, summary
 
 NEAR_M = 30.0
 SAME_CAR_IOU = 0.5

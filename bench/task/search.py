@@ -10,9 +10,9 @@ import av
 import numpy as np
 import PIL
 
-from ...engines.errors import SemlinkError
-from ...engines.files import staged
-from ...runtime.frames import Image
+from ...common.errors import SemlinkError
+from ...common.files import staged
+from ...runtime.values.frames import Image
 from ..peers import Peer
 
 _CLOSE_ENOUGH = 0.02

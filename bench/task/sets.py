@@ -7,17 +7,17 @@ from pathlib import Path
 
 import numpy as np
 
-from ...engines.errors import SemlinkError
-from ...runtime.frames import StereoPair
-from ...runtime.geometry import Calibration
-from ...runtime.media.datasets import stored_frames
-from ...runtime.media.folders import stereo_folders
-from ...runtime.media.labels import LabelledObject, labels_for
-from ...runtime.media.sources import Source, open_source
-from ...runtime.objects.found import projected
-from ..ap import Objects
-from ..ap_overlap import footprint
+from ...common.errors import SemlinkError
+from ...runtime.inputs.datasets.folders import stereo_folders
+from ...runtime.inputs.datasets.frames import stored_frames
+from ...runtime.inputs.datasets.labels import LabelledObject, labels_for
+from ...runtime.inputs.sources import Source, open_source
+from ...runtime.values.calibration import Calibration
+from ...runtime.values.frames import StereoPair
+from ...runtime.values.object3d import projected
 from ..clips import Clip
+from .ap.overlap import footprint
+from .ap.precision import Objects
 
 RUN_FRAMES = 50
 """The most that are held in memory, and coded as one video."""

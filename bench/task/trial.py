@@ -7,8 +7,8 @@ from dataclasses import asdict, astuple, dataclass, field
 import numpy as np
 
 from ...runtime.objects import Finder, Object3D
-from ..ap import DIFFICULTIES, Objects
 from ..clips import Clip, Score, score, stacked, vehicle_boxes
+from .ap.precision import DIFFICULTIES, Objects
 from .coders import LINK, SOURCE_CASE, Case, Coders, Delivery
 from .samples import Sample, busiest_frame
 from .scores import Scorer, Verdict

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ..layers import channels_first, channels_last, conv, other_view, residual_block
-from ..spynet import warp
-from ..transform import grey_levels
+from ..link.spynet import warp
+from ..link.transform import grey_levels
 from .spynet import FullSpyNet
 
 _FEATURES = 64

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ..layers import channels_first, channels_last, conv, other_view
-from ..spynet import warp
+from ..link.spynet import warp
 
 _LEVELS = 6
 _CHANNELS = (8, 32, 64, 32, 16, 2)

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from torch import Tensor, nn
 from torch.nn import functional
 
+from .edge.vae import MEL_BANDS
 from .layers import TimeConv, level_code, refolded, zeroed
-from .vae import MEL_BANDS
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 
-from ...engines.bundle import ENTROPY_TABLES, Bundle
-from ...engines.errors import SemlinkError
+from ...common.errors import SemlinkError
+from ...engines.bundle.bundle import ENTROPY_TABLES, Bundle
 from ...engines.runner import Runner
-from .decoder import Decoder
-from .encoder import Encoder
+from .independent.decoder import Decoder
+from .independent.encoder import Encoder
+from .independent.tables import EntropyTables
 from .paper import PaperDecoder, PaperEncoder
-from .tables import EntropyTables
 
 
 def encoder_for(bundle: Bundle, runners: Mapping[str, Runner], views: int) -> Encoder | PaperEncoder:

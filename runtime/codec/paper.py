@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...engines.runner import Runner
-from ..frames import Image, ReceivedFrame, StereoBoxes, box_mask, padded_views
+from ..values.frames import Image, ReceivedFrame, StereoBoxes, box_mask, padded_views
 from ..wire.assembly import CodedFrame
 from ..wire.packets import MAX_TILE_CELLS, Tile
-from ..wire.protection import Protection
-from .encoder import Picture
+from ..wire.parity import Protection
+from .independent.encoder import Picture
 
 _GLOBAL, _KEY = 0, 1
 

@@ -8,8 +8,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from ..frames import Image
-from ..geometry import Calibration
+from ..values.calibration import Calibration
+from ..values.frames import Image
 from .crops import Boxes
 from .solids import Floats, Solids, disparities_px
 

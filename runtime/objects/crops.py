@@ -4,8 +4,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from ...engines.presets import CROP_PX
-from ..frames import Image
+from ...engines.parts.link import CROP_PX
+from ..values.frames import Image
 
 KINDS = ("Car", "Van", "Truck", "Pedestrian", "Cyclist")
 _CONTEXT = 1.5

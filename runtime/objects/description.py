@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ...engines.presets import MAX_CROPS
+from ...engines.parts.link import MAX_CROPS
 from ...engines.runner import Runner
-from ..frames import Image
-from ..shrinking import shrunk
+from ..detection.detector_input import shrunk
+from ..values.frames import Image
 from .crops import Boxes, crops_of, overlaps, windows_around
 from .proposals import proposals
 from .solids import Floats

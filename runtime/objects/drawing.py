@@ -6,9 +6,9 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from ..frames import Image
-from ..geometry import Calibration
-from .found import EDGES, Corners, Object3D, projected
+from ..values.calibration import Calibration
+from ..values.frames import Image
+from ..values.object3d import EDGES, Corners, Object3D, projected
 
 DRAWN_SCORE = 0.4
 """Fainter objects help a ranking such as AP, and only clutter a picture."""

@@ -8,13 +8,13 @@ import numpy as np
 
 from ...engines.backend import DEFAULT_BACKEND, Backend, open_objects_backend
 from ...engines.runner import Runner
-from ..end import LinkEnd
-from ..frames import Image, check_calibration, check_views
-from ..geometry import Calibration
+from ..pipeline.networks import LinkEnd
+from ..values.calibration import Calibration
+from ..values.frames import Image, check_calibration, check_views
+from ..values.object3d import Object3D, wrapped
 from .alignment import aligned_depths_m
 from .crops import KINDS, Boxes
 from .description import Descriptions, describe
-from .found import Object3D, wrapped
 from .solids import Solids, disparities_px
 
 _SMALLEST_BASELINE_M = 1e-3

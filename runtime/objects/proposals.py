@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from ..merging import Rules, cell_boxes, merged
+from ..detection.merging import Rules, cell_boxes, merged
 from .crops import Boxes
 
 _MAX_CELLS = 400

@@ -5,8 +5,8 @@ import math
 from collections.abc import Iterable
 from dataclasses import asdict
 
-from ..frames import ReceivedFrame
-from .found import Object3D, wrapped
+from ..values.frames import ReceivedFrame
+from ..values.object3d import Object3D, wrapped
 
 _UNKNOWN_ANGLE = -10.0
 _UNKNOWN_SOLID = (-1.0, -1.0, -1.0, -1000.0, -1000.0, -1000.0, _UNKNOWN_ANGLE)

@@ -6,7 +6,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from ..geometry import Calibration
+from ..values.calibration import Calibration
 
 Floats = NDArray[np.float64]
 _Float = TypeVar("_Float", np.float32, np.float64)

@@ -8,16 +8,16 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from ...engines.errors import SemlinkError
+from ...common.errors import SemlinkError
 from ...engines.runner import Runner
-from ..cameras.files import Paths, one_or_two, read_rig
-from ..cameras.rectifier import Rectifier
-from ..end import _REMEMBERED_FRAMES, _percentiles_ms
-from ..frames import ReceivedFrame
-from ..geometry import Calibration
+from ..inputs.calibration.files import Paths, one_or_two, read_rig
+from ..inputs.calibration.rectifier import Rectifier
+from ..pipeline.networks import _REMEMBERED_FRAMES, _percentiles_ms
+from ..values.calibration import Calibration
+from ..values.frames import ReceivedFrame
+from ..values.object3d import Finder
 from .finder import find_objects, why_only_2d
-from .found import Finder
-from .own import checked_call
+from .user_finders import checked_call
 
 _log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ..grid import LATENTS
+from ..values.grid import LATENTS
 
 Floats = NDArray[np.float32]
 

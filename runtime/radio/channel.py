@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ...engines.errors import SemlinkError
+from ...common.errors import SemlinkError
 
 MODELS = ("awgn", "rayleigh")
 _WIDEST_SNR_DB = 100.0

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...engines.runner import Runner
-from ..frames import Image, StereoBoxes, padded_views
-from ..grid import BLOCK_PX, LATENTS, grid_shape, key_blocks
+from ..values.frames import Image, StereoBoxes, padded_views
+from ..values.grid import BLOCK_PX, LATENTS, grid_shape, key_blocks
 from .allocation import MEANS, RINGS, SHAPED, Allocation, Description, Floats, mean_planes, to_spectrum
-from .protection import protected_length
+from .convolutional import protected_length
 
 _CLASSES_SHARE = 0.12
 """The share of a frame's symbols that the blocks' classes may take."""

@@ -12,14 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from ...engines.errors import SemlinkError
-from ...engines.plurals import counted
-from ..frames import ReceivedFrame, StereoPair
-from ..media.sinks import open_sink
-from ..overlap import Ahead
+from ...common.errors import SemlinkError
+from ...common.plurals import counted
+from ..outputs.sinks import open_sink
+from ..support.read_ahead import Ahead
+from ..values.frames import ReceivedFrame, StereoPair
 from .channel import Channel
-from .ends import RadioReceiver, RadioTransmitter
 from .sigmf import open_recording, write_recording
+from .transceivers import RadioReceiver, RadioTransmitter
 
 AMPLITUDE = 0.2
 """The samples' root mean square in a file. A software radio clips at 1, which is 7 deviations of I or Q away."""

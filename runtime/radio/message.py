@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...engines.errors import SemlinkError
-from ..frames import LABELS, Box, StereoBoxes
-from ..geometry import Calibration
+from ...common.errors import SemlinkError
+from ..values.calibration import Calibration
+from ..values.frames import LABELS, Box, StereoBoxes
 
 _COUNTS = struct.Struct("<HH?")
 _BOX = struct.Struct("<4HBB")

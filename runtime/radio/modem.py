@@ -8,9 +8,9 @@ from dataclasses import astuple, dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ...engines.errors import SemlinkError
-from ..frames import size_is_supported
-from .protection import Symbols, paired, protect, protected_length, random_signs, recover, unpaired
+from ...common.errors import SemlinkError
+from ..values.frames import size_is_supported
+from .convolutional import Symbols, paired, protect, protected_length, random_signs, recover, unpaired
 
 SYMBOLS_VERSION = 1
 PREAMBLE = paired(random_signs("semlink preamble", 512))

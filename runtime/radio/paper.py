@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ...engines.runner import Runner
 from ..codec.paper import pixel_mask
-from ..frames import Image, StereoBoxes, box_mask, padded_views
+from ..values.frames import Image, StereoBoxes, box_mask, padded_views
 from .allocation import Floats
 
 _CELL_VALUES = 9

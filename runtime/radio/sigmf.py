@@ -14,9 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from ...engines.errors import SemlinkError
-from ...engines.files import scratch_folder, staged
-from ..media.sinks import check_writable
+from ...common.errors import SemlinkError
+from ...common.files import scratch_folder, staged
+from ..outputs.sinks import check_writable
 from .channel import checked_symbols
 
 Samples = NDArray[np.complex64]

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from ...common.errors import SemlinkError
 from ...engines.backend import Backend
 from ...engines.deferred import Chain, DeferredRunner
-from ...engines.errors import SemlinkError
 from ...engines.runner import Runner, Tensors
 from ...engines.stages import Side, Stage
 

@@ -9,9 +9,9 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from ..frames import ReceivedFrame
-from ..media.sinks import open_sink
-from ..media.video import VIDEO_FORMATS
+from ..outputs.sinks import open_sink
+from ..outputs.video import VIDEO_FORMATS
+from ..values.frames import ReceivedFrame
 
 Item = TypeVar("Item")
 RETRY_S, _LONGEST_RETRY_S = 5.0, 300.0

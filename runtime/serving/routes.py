@@ -9,8 +9,8 @@ from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from typing import Any
 
-from ...engines.errors import SemlinkError
-from ..link.sockets import resolve
+from ...common.errors import SemlinkError
+from ..transport.sockets import resolve
 
 _METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _POLL_S = 0.1

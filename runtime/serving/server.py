@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
 
+from ...common.errors import SemlinkError
+from ...common.plurals import counted
 from ...engines.backend import Backend
-from ...engines.errors import SemlinkError
-from ...engines.plurals import counted
-from ..link.capture import frame_recorder
-from ..link.keys import read_key
-from ..link.sockets import is_loopback, resolve
+from ..transport.keys import read_key
+from ..transport.recorder import frame_recorder
+from ..transport.sockets import is_loopback, resolve
 from .batching import BatchingBackend
 from .limits import Places
 from .logs import log_event

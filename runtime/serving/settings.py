@@ -12,9 +12,9 @@ from typing import Any
 import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
-from ...engines.errors import SemlinkError
-from ...engines.targets import MAX_BATCH_PAIRS
-from ..frames import MAX_FPS, MAX_SIDE_PX, MIN_FPS, MIN_SIDE_PX
+from ...common.errors import SemlinkError
+from ...engines.build.targets import MAX_BATCH_PAIRS
+from ..values.frames import MAX_FPS, MAX_SIDE_PX, MIN_FPS, MIN_SIDE_PX
 
 MAX_LISTED_STREAMS = 256
 MAX_NAME_BYTES = 64

@@ -8,15 +8,15 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from ...common.errors import SemlinkError
+from ...common.plurals import counted
 from ...engines.backend import Backend
-from ...engines.errors import SemlinkError
-from ...engines.plurals import counted
-from ..clock import steady_time_s
-from ..link.capture import frame_recorder
-from ..link.udp import UdpListener
-from ..overlap import Ahead
+from ..pipeline.receive import _live
 from ..receiver import Receiver
-from ..receiving import _live
+from ..support.clock import steady_time_s
+from ..support.read_ahead import Ahead
+from ..transport.recorder import frame_recorder
+from ..transport.udp import UdpListener
 from ..wire.assembly import Assembler, CodedFrame
 from ..wire.packets import Packet, Patch, Tile
 from .limits import Places, RateLimit

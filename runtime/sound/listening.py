@@ -10,18 +10,18 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 
+from ...common.errors import SemlinkError
 from ...engines.backend import Backend
-from ...engines.errors import SemlinkError
-from ...engines.sound import SAMPLE_RATE_HZ
-from ...engines.sound_bundle import SoundBundle
-from ..clock import OutputClock
+from ...engines.bundle.sound_bundle import SoundBundle
+from ...engines.parts.sound import SAMPLE_RATE_HZ
+from ..support.clock import OutputClock
 from ..wire.packets import SoundCues
 from ..wire.sound import cue_features
-from .generator import WindowGenerator
-from .joining import Joiner, Sound
+from .generation.generator import WindowGenerator
+from .generation.joining import Joiner, Sound
+from .generation.windows import Window, WindowPlanner
 from .settings import SoundSettings
 from .video import LONGEST_GAP_S
-from .windows import Window, WindowPlanner
 
 _BACKLOG_WINDOWS = 3
 _PATIENCE_S = 0.3

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from ...engines.sound import HOP_SAMPLES, SAMPLE_RATE_HZ
+from ...engines.parts.sound import HOP_SAMPLES, SAMPLE_RATE_HZ
 from .spectra import DB_PER_UNIT, Floats
 
 _FRAME_S = HOP_SAMPLES / SAMPLE_RATE_HZ

@@ -5,13 +5,13 @@ from collections import deque
 from collections.abc import Sequence
 
 from ...engines.backend import Backend
-from ...engines.sound_bundle import SoundBundle
-from ..frames import Box, Image
+from ...engines.bundle.sound_bundle import SoundBundle
+from ..values.frames import Box, Image
 from ..wire.packets import SoundCues, sent_bytes
 from ..wire.sound import cue_rows
-from .captions import Captioner
-from .prompts import fitted_prompt
 from .spectra import Floats
+from .text.captions import Captioner
+from .text.prompts import fitted_prompt
 from .video import LONGEST_GAP_S, VideoFeatures
 
 _EARLY_TEXT_S = 0.128

@@ -4,9 +4,9 @@ import math
 import numbers
 from dataclasses import dataclass, fields, replace
 
-from ...engines.errors import SemlinkError
-from ...engines.sound import SAMPLE_RATE_HZ, SoundPreset
-from .sampling import SAMPLERS
+from ...common.errors import SemlinkError
+from ...engines.parts.sound import SAMPLE_RATE_HZ, SoundPreset
+from .generation.sampling import SAMPLERS
 
 _MAX_STEPS, _MAX_WEIGHT = 1000, 100.0
 _CHOICES = {

@@ -7,8 +7,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from ...engines.sound import HOP_SAMPLES, MEL_BANDS, SAMPLE_RATE_HZ
-from ..compiled import INT, POINTER, addresses, c_function
+from ...engines.parts.sound import HOP_SAMPLES, MEL_BANDS, SAMPLE_RATE_HZ
+from ..support.c_calls import INT, POINTER, addresses, c_function
 
 Floats = NDArray[np.float32]
 Spectra = NDArray[np.complex64]

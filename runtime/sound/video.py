@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import cv2
 import numpy as np
 
+from ...engines.parts.sound import SoundPreset
 from ...engines.runner import Runner
-from ...engines.sound import SoundPreset
-from ..frames import Image
+from ..values.frames import Image
 from .spectra import Floats
 
 LONGEST_GAP_S = 600.0

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ...engines.errors import SemlinkError
-from ..frames import Image, ReceivedFrame, StereoBoxes
-from ..geometry import Calibration
-from ..grid import grid_shape
+from ...common.errors import SemlinkError
+from ..values.calibration import Calibration
+from ..values.frames import Image, ReceivedFrame, StereoBoxes
+from ..values.grid import grid_shape
 from .erasure import MAX_PARITY_ROWS
 from .packets import (
     MAX_FRAME_PACKETS,
@@ -29,7 +29,7 @@ from .packets import (
     packet_bytes,
     parse_packet,
 )
-from .protection import recovered_rows
+from .parity import recovered_rows
 
 REORDER_WAIT_S = 0.05
 """How long a frame waits for its missing packets once a later frame has begun."""

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from ..compiled import INT, POINTER, addresses, c_function
+from ..support.c_calls import INT, POINTER, addresses, c_function
 
 MAX_DATA_ROWS = MAX_PARITY_ROWS = 64
 _POLYNOMIAL = 0x11D

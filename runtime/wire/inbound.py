@@ -5,7 +5,8 @@ from collections import OrderedDict, deque
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
-from .control import (
+from .feedback.clock_offset import ClockOffset, OffsetEstimator
+from .feedback.control import (
     CONTROL_MAGIC,
     MAX_ARRIVALS,
     TOKEN_BYTES,
@@ -17,7 +18,6 @@ from .control import (
     parse_control,
     report_size_bytes,
 )
-from .offset import ClockOffset, OffsetEstimator
 from .packets import BadPacketError, is_intact
 from .sealing import SEAL_BYTES, SEALED_MAGIC, Direction, Opener, ReplayedError, Sealer, Session
 

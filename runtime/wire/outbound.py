@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from .congestion import PathEstimator
-from .control import Answer, Report, control_bytes, packet_mark, packet_stream_id, parse_control
+from .feedback.congestion import PathEstimator
+from .feedback.control import Answer, Report, control_bytes, packet_mark, packet_stream_id, parse_control
 from .packets import BadPacketError
 from .sealing import SEAL_BYTES, Direction, Opener, ReplayedError, Sealer
 

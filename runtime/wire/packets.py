@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...engines.errors import SemlinkError
-from ..frames import LABELS, Box, StereoBoxes, size_is_supported
-from ..geometry import Calibration
-from ..grid import grid_shape
+from ...common.errors import SemlinkError
+from ..values.calibration import Calibration
+from ..values.frames import LABELS, Box, StereoBoxes, size_is_supported
+from ..values.grid import grid_shape
 from .erasure import MAX_DATA_ROWS, MAX_PARITY_ROWS
 
 STREAM_VERSION = 2

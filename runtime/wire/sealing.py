@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
-from ...engines.errors import SemlinkError
+from ...common.errors import SemlinkError
 from .packets import MAX_PACKET_BYTES, BadPacketError
 
 KEY_BYTES = 32

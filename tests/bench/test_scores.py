@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from semlink.bench.clips import load_clip, score, ssim_map, stacked
 from semlink.runtime import Box
-from semlink.runtime.quality import psnr_db
+from semlink.runtime.support.psnr import psnr_db
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 from support import label_line, stereo_pair, write_labels
 

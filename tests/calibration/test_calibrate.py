@@ -4,13 +4,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from semlink.calibration.calibrate import INT8_LIMIT_DB, CalibrationReport, calibrate
-from semlink.calibration.graphs import CALIBRATED_KINDS, GraphMaker
+from semlink.calibration.graphs.kinds import CALIBRATED_KINDS, GraphMaker
+from semlink.calibration.graphs.weights import integer_weights
 from semlink.calibration.methods import METHODS
 from semlink.calibration.verify import verify
-from semlink.calibration.weights import integer_weights
 from semlink.engines.backend import open_backend
-from semlink.engines.bundle import CALIBRATION_REPORT, Bundle
-from semlink.engines.presets import EDGE_STAGES
+from semlink.engines.bundle.bundle import CALIBRATION_REPORT, Bundle
+from semlink.engines.parts.link import EDGE_STAGES
 from semlink.runtime import SemlinkError, StereoPair
 from support import stereo_pairs
 

@@ -2,7 +2,7 @@ import json
 
 import onnx
 from onnx import numpy_helper
-from semlink.engines.bundle import Bundle, graph_file
+from semlink.engines.bundle.bundle import Bundle, graph_file
 from support import semlink, semlink_json
 
 

@@ -3,10 +3,10 @@ import signal
 import subprocess
 
 import pytest
-from semlink.cli.options import parse_bitrate, parse_regions, parse_size
-from semlink.engines.bundle import Bundle
+from semlink.cli.options.shared import parse_bitrate, parse_regions, parse_size
+from semlink.engines.bundle.bundle import Bundle
 from semlink.runtime import Box, Receiver, SemlinkError, open_source, receive
-from semlink.runtime.quality import psnr_db
+from semlink.runtime.support.psnr import psnr_db
 from support import SEMLINK, refusal, semlink, semlink_json, stereo_pair, wait_until, write_folder
 
 

@@ -5,7 +5,7 @@ from full_disk import disk_with_room
 from semlink.cli.channel import parse_capacities
 from semlink.cli.main import app
 from semlink.runtime import SemlinkError, open_source
-from semlink.runtime.quality import psnr_db
+from semlink.runtime.support.psnr import psnr_db
 from support import semlink_here, stereo_pair
 
 

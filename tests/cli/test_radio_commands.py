@@ -1,8 +1,8 @@
 import pytest
 from full_disk import disk_with_room
 from semlink.runtime import SemlinkError
-from semlink.runtime.media.images import read_image
-from semlink.runtime.quality import psnr_db
+from semlink.runtime.inputs.images import read_image
+from semlink.runtime.support.psnr import psnr_db
 from support import semlink_here
 
 

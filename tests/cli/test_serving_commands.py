@@ -2,8 +2,8 @@ import json
 
 import pytest
 from semlink.runtime import Transmitter, open_source, transmit
-from semlink.runtime.link.keys import write_key
 from semlink.runtime.serving.settings import file_name
+from semlink.runtime.transport.keys import write_key
 from support import semlink_here, stereo_pairs, wait_until
 
 pytest.importorskip("prometheus_client")

@@ -1,5 +1,5 @@
 import pytest
-from semlink.runtime.media.audio import read_audio
+from semlink.runtime.inputs.audio import read_audio
 from sound_support import RATE, moving_pictures, write_clip
 from support import refusal, semlink_json
 

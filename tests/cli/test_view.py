@@ -6,7 +6,7 @@ import numpy as np
 import PIL.Image
 import pytest
 from semlink.runtime import Box, Calibration, Object3D, Receiver, SemlinkError, Transmitter
-from semlink.runtime.quality import psnr_db
+from semlink.runtime.support.psnr import psnr_db
 from support import pushed, semlink_here, stereo_pairs
 
 CALIBRATION = Calibration(*([[100, 0, 80, shift], [0, 100, 48, 0], [0, 0, 1, 0]] for shift in (0, -50)))
@@ -39,8 +39,8 @@ def read_back(path):
 
 
 def test_a_saved_view_holds_what_was_received(tmp_path, int8, monkeypatch):
-    from semlink.runtime.view.stream import open_stream
-    from semlink.runtime.view.viewer import Viewer
+    from semlink.runtime.outputs.viewer.destination import open_stream
+    from semlink.runtime.outputs.viewer.viewer import Viewer
 
     monkeypatch.delenv("CI")
     answers = iter([[], [CAR], [], [], []])

@@ -12,7 +12,7 @@ import pytest
 from . import device, pycuda_driver
 
 _FOLDER = Path(__file__).parent
-_IMPORTED = ("tensorrt", "semlink.engines.gpu.cuda_pycuda")
+_IMPORTED = ("tensorrt", "semlink.engines.backends.tensorrt.cuda_pycuda")
 
 
 @contextmanager

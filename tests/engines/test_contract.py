@@ -11,13 +11,13 @@ import pytest
 from doubles.simulation import simulated_gpu
 from semlink.calibration.verify import verify
 from semlink.engines.backend import open_backend
-from semlink.engines.building import build
-from semlink.engines.bundle import Bundle
-from semlink.engines.gpu.lane import Lane
-from semlink.engines.gpu.providers import CudaProviderBackend
-from semlink.engines.presets import EDGE_STAGES, Preset
+from semlink.engines.backends.providers import CudaProviderBackend
+from semlink.engines.backends.tensorrt.lane import Lane
+from semlink.engines.build.building import build
+from semlink.engines.bundle.bundle import Bundle
+from semlink.engines.parts.link import EDGE_STAGES, Preset
 from semlink.runtime import Box, Receiver, SemlinkError, Transmitter
-from semlink.runtime.quality import psnr_db
+from semlink.runtime.support.psnr import psnr_db
 from support import pushed, stereo_pair
 from triton_server import TritonServer, python_repository
 

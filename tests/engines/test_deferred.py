@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from semlink.engines.deferred import DeferredRunner
-from semlink.engines.presets import Preset
+from semlink.engines.parts.link import Preset
 
 
 @pytest.fixture(scope="module")

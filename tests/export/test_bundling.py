@@ -7,7 +7,8 @@ import torch
 from onnx import numpy_helper
 from semlink.calibration.calibrate import CalibrationReport
 from semlink.calibration.ranges import measure_ranges
-from semlink.engines.bundle import (
+from semlink.common.errors import SemlinkError
+from semlink.engines.bundle.bundle import (
     CALIBRATION_REPORT,
     CHECKPOINT,
     ENTROPY_TABLES,
@@ -16,8 +17,7 @@ from semlink.engines.bundle import (
     Bundle,
     graph_file,
 )
-from semlink.engines.errors import SemlinkError
-from semlink.engines.presets import EDGE_STAGES
+from semlink.engines.parts.link import EDGE_STAGES
 from semlink.export.bundling import export_bundle
 from semlink.export.parity import check_parity
 from semlink.models.checkpoint import Checkpoint, read_checkpoints

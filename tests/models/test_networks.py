@@ -1,15 +1,15 @@
 import pytest
 import torch
 from safetensors.torch import save
-from semlink.engines.presets import Preset
-from semlink.export.reference import TorchRunner
+from semlink.engines.parts.link import Preset
 from semlink.export.samples import sample_tensors
+from semlink.export.torch_backend import TorchRunner
 from semlink.models.checkpoint import Checkpoint, CheckpointError, checkpoint_from_bytes
-from semlink.models.codec import Codec
-from semlink.models.concealer import Concealer
 from semlink.models.detector import Detector
 from semlink.models.layers import other_view
-from semlink.models.spynet import warp
+from semlink.models.link.codec import Codec
+from semlink.models.link.concealer import Concealer
+from semlink.models.link.spynet import warp
 
 
 def test_an_untrained_codec_is_a_lossless_linear_path():

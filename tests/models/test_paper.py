@@ -3,7 +3,7 @@ import os
 
 import pytest
 import torch
-from semlink.engines.presets import PAPER_SHRINK
+from semlink.engines.parts.link import PAPER_SHRINK
 from semlink.models.checkpoint import CheckpointError, read_checkpoints
 from semlink.models.paper.networks import PaperCodec
 from semlink.models.paper.spynet import FullSpyNet

@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 from semlink.engines.backend import open_sound_backend
 from semlink.runtime import Foley, SemlinkError, SoundSettings
-from semlink.runtime.media.audio import read_audio
-from semlink.runtime.media.video import read_video
+from semlink.runtime.inputs.audio import read_audio
+from semlink.runtime.inputs.video import read_video
 from semlink.runtime.sound.spectra import stft
 from sound_support import RATE, moving_pictures, rms, tags, tone, write_clip
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from semlink.engines.backend import open_backend
 from semlink.runtime import Box, Receiver, SemlinkError, Transmitter
-from semlink.runtime.quality import psnr_db
+from semlink.runtime.support.psnr import psnr_db
 from semlink.runtime.wire.packets import Patch, parse_packet
 from support import pushed, skip_without, stereo_pair, stereo_pairs
 

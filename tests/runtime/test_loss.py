@@ -5,11 +5,11 @@ from functools import partial
 
 import numpy as np
 import pytest
-from semlink.engines.bundle import MANIFEST
+from semlink.engines.bundle.bundle import MANIFEST
 from semlink.runtime import Box, Calibration, Receiver, SemlinkError, Transmitter
-from semlink.runtime.codec.blending import mended_by, plainly_mended
-from semlink.runtime.codec.concealment import conceal
-from semlink.runtime.quality import psnr_db
+from semlink.runtime.codec.concealment.blending import mended_by, plainly_mended
+from semlink.runtime.codec.concealment.conceal import conceal
+from semlink.runtime.support.psnr import psnr_db
 from semlink.runtime.wire.packets import Parity, parse_packet
 from support import pushed, stereo_pair
 

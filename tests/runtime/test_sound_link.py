@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from semlink.runtime import Foley, Receiver, SemlinkError, SoundSettings, StereoPair, Transmitter, receive, transmit
-from semlink.runtime.media.audio import read_audio
-from semlink.runtime.sound.generator import WindowGenerator
-from semlink.runtime.sound.joining import Joiner
+from semlink.runtime.inputs.audio import read_audio
+from semlink.runtime.sound.generation.generator import WindowGenerator
+from semlink.runtime.sound.generation.joining import Joiner
 from semlink.runtime.wire.packets import FrameHeader, SoundCues, frame_packets, parse_packet
 from semlink.runtime.wire.sound import cue_features, cue_rows
 from sound_support import RATE, moving_pictures, rms, tags

@@ -1,5 +1,5 @@
 import torch
-from semlink.engines.bundle import CHECKPOINT, SHIPPED_BUNDLE
+from semlink.engines.bundle.bundle import CHECKPOINT, SHIPPED_BUNDLE
 from semlink.models.checkpoint import read_checkpoints
 from semlink.training.quantised import round_like_int8
 from support import semlink_json, stereo_pairs, write_folder

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 import torch
-from semlink.engines.errors import SemlinkError
+from semlink.common.errors import SemlinkError
 from semlink.models.checkpoint import read_checkpoints
 from semlink.training import loop
-from semlink.training.codec import charbonnier
+from semlink.training.link.codec import charbonnier
 from semlink.training.train import train
 from support import label_line, refusal, semlink_here, semlink_json, stereo_pairs, write_folder, write_labels
 

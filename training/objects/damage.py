@@ -9,7 +9,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from ...runtime.frames import Image
+from ...runtime.values.frames import Image
 from ..data import cached_image
 
 _DAMAGED_SHARE = 0.4

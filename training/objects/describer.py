@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from ...engines.errors import SemlinkError
+from ...common.errors import SemlinkError
 from ...models.detector import Detector
 from ...models.objects import Describer
+from ...runtime.detection.detector_input import shrunk
 from ...runtime.objects.crops import KINDS, Boxes, areas, crop_of, overlaps, shared_areas, windows_around
 from ...runtime.objects.proposals import proposals
-from ...runtime.shrinking import shrunk
 from ..data import cached_image, recoloured
 from ..loop import Phase, computing_in, quickest_dtype
 from .damage import maybe_damaged

@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from ...engines.errors import SemlinkError
-from ...runtime.cameras.files import KITTI_COLOUR, read_rig
-from ...runtime.media.datasets import calibration_beside, frame_calibration
-from ...runtime.media.folders import list_images, view_folders
-from ...runtime.media.labels import LabelledObject, labels_for
+from ...common.errors import SemlinkError
+from ...runtime.inputs.calibration.files import KITTI_COLOUR, read_rig
+from ...runtime.inputs.datasets.folders import list_images, view_folders
+from ...runtime.inputs.datasets.frames import calibration_beside, frame_calibration
+from ...runtime.inputs.datasets.labels import LabelledObject, labels_for
 from ...runtime.objects.crops import KINDS, Boxes
-from ...runtime.objects.found import projected
+from ...runtime.values.object3d import projected
 from ..data import cached_image
 
 

@@ -10,9 +10,9 @@ from torch.nn import functional
 from ...models.sound.layers import unit_length
 from ...models.sound.mixers import SEMANTIC_WEIGHT, TEMPORAL_WEIGHT
 from ..loop import Phase
-from .clips import Crop
+from .data.clips import Crop
+from .data.wordings import paraphrase
 from .lesson import Lesson
-from .wordings import paraphrase
 
 TextFeatures = Callable[[Sequence[str], np.random.Generator], Tensor]
 

@@ -7,17 +7,17 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ...engines.schedule import LAST_TIME, Schedule
+from ...engines.parts.noise_schedule import LAST_TIME, Schedule
+from ...models.sound.edge.unet import UNet
 from ...models.sound.layers import unit_length
 from ...models.sound.networks import AlignmentClassifier
-from ...models.sound.unet import UNet
 from ...runtime.sound.spectra import Floats
-from ...runtime.sound.tokens import Tokeniser
+from ...runtime.sound.text.tokens import Tokeniser
 from ..loop import Phase
-from .clips import Crop
-from .features import FeatureBank
+from .data.clips import Crop
+from .data.features import FeatureBank
+from .data.wordings import paraphrase, wording_of_no_sound
 from .lesson import Lesson
-from .wordings import paraphrase, wording_of_no_sound
 
 _EDGE_WINDOWS = (32, 64, 64, 64, 128)
 _BATCH_STEPS = {True: 2048, False: 256}

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable
 import torch
 from torch import Tensor, nn
 
-from ...engines.errors import SemlinkError, needs_extra
-from ...models.sound.encoders import VOCABULARY_WORDS, WordTable, pooled_words
-from ...runtime.sound.words import word_key, words_of
+from ...common.errors import SemlinkError, needs_extra
+from ...models.sound.edge.encoders import VOCABULARY_WORDS, WordTable, pooled_words
+from ...runtime.sound.text.words import word_key, words_of
 
 _WORD_START = "\N{LOWER ONE EIGHTH BLOCK}"
 _BATCH_WORDS = 256

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ...engines.errors import SemlinkError
-from ...engines.files import staged
+from ...common.errors import SemlinkError
+from ...common.files import staged
 from ...models.checkpoint import Checkpoint
 from ...models.sound.judge import JUDGE, Judge, judged_spectrogram
-from ...runtime.media.audio import read_audio
-from ...runtime.media.clips import find_clips
+from ...runtime.inputs.audio import read_audio
+from ...runtime.inputs.datasets.sound_clips import find_clips
 from ..loop import Phase, Progress, Run, optimise
 
 _STEPS, _BATCH_CROPS, _CROP_FRAMES = 2_500, 32, 192

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ...models.sound.networks import SoundNetworks
-from ...runtime.sound.tokens import token_tensors
-from .clips import Clips
+from ...runtime.sound.text.tokens import token_tensors
+from .data.clips import Clips
 
 
 @dataclass(frozen=True)

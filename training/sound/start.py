@@ -7,16 +7,16 @@ from typing import Any
 
 import torch
 
-from ...engines.bundle import CHECKPOINT
-from ...engines.errors import SemlinkError, needs_extra
-from ...engines.sound_bundle import SHIPPED_SOUND
+from ...common.errors import SemlinkError, needs_extra
+from ...engines.bundle.bundle import CHECKPOINT
+from ...engines.bundle.sound_bundle import SHIPPED_SOUND
 from ...models.checkpoint import SOUND_PREFIXES, Checkpoint, read_checkpoints
 from ...models.loading import DEFAULT_TEXT_MODEL, load_weights, sound_recipe, unfilled_sound_networks
-from ...models.sound.encoders import WordTable
+from ...models.sound.edge.encoders import WordTable
 from ...models.sound.lineage import fingerprints
 from ...models.sound.networks import SoundNetworks
-from ...runtime.sound.tokens import Tokeniser, t5_tokeniser
-from ...runtime.sound.words import Vocabulary
+from ...runtime.sound.text.tokens import Tokeniser, t5_tokeniser
+from ...runtime.sound.text.words import Vocabulary
 
 _DEFAULT_VAE = "stabilityai/sd-vae-ft-mse"
 _VAE = ("mel_encoder", "mel_decoder")

@@ -10,24 +10,24 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ...engines.errors import SemlinkError
-from ...engines.files import staged
-from ...engines.sound import SOUND_PRESETS
+from ...common.errors import SemlinkError
+from ...common.files import staged
+from ...engines.parts.sound import SOUND_PRESETS
 from ...models.checkpoint import SOUND_PREFIXES, Checkpoint, CheckpointError
 from ...models.loading import DEFAULT_TEXT_MODEL
-from ...models.sound.encoders import WordTable
+from ...models.sound.edge.encoders import WordTable
 from ...models.sound.mixers import MixerName
-from ...runtime.sound.words import Vocabulary, words_of
+from ...runtime.sound.text.words import Vocabulary, words_of
 from ..loop import Phase, Progress, Run, optimise
-from .clips import Clips
 from .cvalp import cvalp_phase
+from .data.clips import Clips
+from .data.wordings import known_words
 from .diffusion import alignment_phase, unet_phase
 from .distil import WordTeacher
 from .lesson import Lesson
 from .start import NETWORKS, Start, starting_point
 from .vae import vae_phase
 from .vocoder import vocoder_phase
-from .wordings import known_words
 
 _MEANING_BLUR = 1.5
 _STRAY_WORD_CHANCE = 0.3

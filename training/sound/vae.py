@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...models.sound.edge.vae import MelDecoder, MelEncoder
 from ...models.sound.layers import refolded
-from ...models.sound.vae import MelDecoder, MelEncoder
 from ..loop import Phase
 from .lesson import Lesson
 

@@ -3,7 +3,7 @@
 import numpy as np
 from torch import Tensor
 
-from ...engines.sound import HOP_SAMPLES
+from ...engines.parts.sound import HOP_SAMPLES
 from ...runtime.sound.spectra import Colour, Floats
 from ..loop import Phase
 from .lesson import Lesson

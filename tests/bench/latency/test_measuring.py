@@ -11,15 +11,15 @@ from doubles.simulation import simulated_gpu
 from semlink.bench.clips import Clip
 from semlink.bench.latency import camera, sensors
 from semlink.bench.latency.coders import LinkCoder, VideoCoder, chosen_peers
-from semlink.bench.latency.over_udp import over_udp
-from semlink.bench.latency.peak import peak_gmacs_per_s
 from semlink.bench.latency.plan import Plan, resized
-from semlink.bench.latency.report import read_report
-from semlink.bench.latency.stages import inputs_for, measure_stages
+from semlink.bench.latency.results.report import read_report
+from semlink.bench.latency.sections.over_udp import over_udp
+from semlink.bench.latency.sections.peak import peak_gmacs_per_s
+from semlink.bench.latency.sections.stages import inputs_for, measure_stages
 from semlink.engines.backend import backend_for
-from semlink.engines.bundle import SHIPPED_BUNDLE
-from semlink.engines.parts import open_parts
-from semlink.engines.radio_bundle import RadioBundle
+from semlink.engines.bundle.bundle import SHIPPED_BUNDLE
+from semlink.engines.bundle.radio_bundle import RadioBundle
+from semlink.engines.parts.table import open_parts
 from semlink.runtime import Box, SemlinkError
 from support import semlink_here, stereo_pairs, write_folder
 

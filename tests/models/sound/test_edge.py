@@ -1,9 +1,9 @@
 import pytest
 import torch
 from semlink.engines.backend import open_sound_backend
-from semlink.engines.schedule import Schedule
+from semlink.engines.parts.noise_schedule import Schedule
+from semlink.models.sound.edge.unet import cosine_levels
 from semlink.models.sound.mixers import Mixer
-from semlink.models.sound.unet import cosine_levels
 
 
 @pytest.mark.parametrize("steps", [16, 128])

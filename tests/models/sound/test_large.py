@@ -3,7 +3,7 @@
 import pytest
 import torch
 from diffusers.models.attention_processor import Attention
-from semlink.engines.sound import SOUND_PRESETS
+from semlink.engines.parts.sound import SOUND_PRESETS
 from semlink.models.sound.large.classifier import HalfUNet
 from semlink.models.sound.large.cnn14 import Cnn14
 from semlink.models.sound.large.presets import diff_foley_networks, paper_networks

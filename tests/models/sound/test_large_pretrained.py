@@ -14,7 +14,7 @@ from semlink.models.sound.large.presets import load_text_model, load_vae, text_c
 from semlink.models.sound.large.text import T5TextEncoder
 from semlink.models.sound.large.vae import PictureDecoder, PictureEncoder
 from semlink.models.sound.networks import SoundNetworks
-from semlink.runtime.sound.tokens import t5_tokeniser, token_tensors
+from semlink.runtime.sound.text.tokens import t5_tokeniser, token_tensors
 from transformers import T5Config, T5EncoderModel, T5ForConditionalGeneration
 
 TINY = {"vocab_size": 50, "d_model": 16, "d_kv": 4, "d_ff": 24, "num_layers": 2, "num_heads": 2}

@@ -7,7 +7,7 @@ import pytest
 from object_support import CAR, rendered, rig
 from semlink.runtime.objects.description import Descriptions
 from semlink.runtime.objects.finder import placed
-from semlink.runtime.objects.found import projected
+from semlink.runtime.values.object3d import projected
 
 SIZE = 320, 128
 

@@ -3,10 +3,9 @@ import tarfile
 
 import numpy as np
 import pytest
-from semlink.engines.bundle import LEVELS_TABLE
-from semlink.engines.radio_bundle import RadioBundle
+from semlink.engines.bundle.bundle import LEVELS_TABLE
+from semlink.engines.bundle.radio_bundle import RadioBundle
 from semlink.runtime import Box, SemlinkError
-from semlink.runtime.quality import psnr_db
 from semlink.runtime.radio import (
     Channel,
     RadioReceiver,
@@ -18,6 +17,7 @@ from semlink.runtime.radio import (
 from semlink.runtime.radio.allocation import Allocation, Description
 from semlink.runtime.radio.message import Message
 from semlink.runtime.radio.modem import Heading, modulate
+from semlink.runtime.support.psnr import psnr_db
 from support import ROOT, stereo_pair, stereo_pairs
 
 NO_BOXES = ((), ())

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from semlink.engines.cpu import CpuBackend
+from semlink.engines.backends.cpu.backend import CpuBackend
 from semlink.runtime import Box, Receiver, SemlinkError, Transmitter
 from semlink.runtime.serving.batching import BatchingBackend
 from support import pushed, stereo_pair

@@ -8,11 +8,11 @@ from http.client import HTTPConnection
 
 import pytest
 from semlink.runtime import Receiver, SemlinkError, Transmitter, receive
-from semlink.runtime.link.keys import read_key, write_key
-from semlink.runtime.link.sockets import calling_socket
-from semlink.runtime.link.udp import UdpSender
 from semlink.runtime.serving import outputs, stream
 from semlink.runtime.serving.settings import ServerOptions, StreamSettings
+from semlink.runtime.transport.keys import read_key, write_key
+from semlink.runtime.transport.sockets import calling_socket
+from semlink.runtime.transport.udp import UdpSender
 from semlink.runtime.wire.packets import packet_bytes, parse_packet
 from support import stereo_pair, wait_until
 

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from semlink.engines.backend import open_sound_backend
 from semlink.runtime import SoundSettings
-from semlink.runtime.sound.generator import NOTHING, WindowGenerator
+from semlink.runtime.sound.generation.generator import NOTHING, WindowGenerator
+from semlink.runtime.sound.generation.vocoders import griffin_lim
 from semlink.runtime.sound.onsets import onsets_s
 from semlink.runtime.sound.spectra import MelScale, filtered, stft, with_magnitudes
-from semlink.runtime.sound.vocoders import griffin_lim
 from sound_support import RATE, clicks, pitch_hz, rms, tone
 
 DIFF_FOLEY = MelScale((125, 7600))

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
-from semlink.engines.sound import EDGE_SOUND, SOUND_PRESETS
+from semlink.engines.parts.sound import EDGE_SOUND, SOUND_PRESETS
 from semlink.runtime import Box, SemlinkError, SoundSettings
-from semlink.runtime.sound.captions import ObjectCaptioner
-from semlink.runtime.sound.prompts import fitted_prompt
-from semlink.runtime.sound.words import Vocabulary, word_key
+from semlink.runtime.sound.text.captions import ObjectCaptioner
+from semlink.runtime.sound.text.prompts import fitted_prompt
+from semlink.runtime.sound.text.words import Vocabulary, word_key
 
 PICTURE = np.zeros((300, 600, 3), np.uint8)
 

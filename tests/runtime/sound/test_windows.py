@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from semlink.engines.backend import open_sound_backend
-from semlink.engines.sound import EDGE_SOUND, SOUND_PRESETS
+from semlink.engines.parts.sound import EDGE_SOUND, SOUND_PRESETS
+from semlink.runtime.sound.generation.windows import WindowPlanner
 from semlink.runtime.sound.video import FrameSampler, VideoFeatures
-from semlink.runtime.sound.windows import WindowPlanner
 from sound_support import RATE, moving_pictures
 
 

@@ -17,7 +17,7 @@ from semlink.runtime.wire.packets import (
     frame_packets,
     packet_bytes,
 )
-from semlink.runtime.wire.protection import Protection, protected_packets
+from semlink.runtime.wire.parity import Protection, protected_packets
 from support import pushed
 
 WEIGHTS = 0xABCD

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from semlink.runtime.link.impairment import Channel, Impairments
-from semlink.runtime.wire.congestion import FORGET_S
-from semlink.runtime.wire.control import Answer, Report, control_bytes, parse_control
+from semlink.runtime.transport.impairment import Channel, Impairments
+from semlink.runtime.wire.feedback.congestion import FORGET_S
+from semlink.runtime.wire.feedback.control import Answer, Report, control_bytes, parse_control
 from semlink.runtime.wire.inbound import MAX_HELD_PACKETS, MAX_PEERS, REPORT_SHARE, Inbound
 from semlink.runtime.wire.outbound import Outbound
 from simulated_link import SimulatedLink, filler

@@ -22,7 +22,7 @@ from semlink.runtime.wire.packets import (
     parse_packet,
     sent_bytes,
 )
-from semlink.runtime.wire.protection import Protection, protected_packets
+from semlink.runtime.wire.parity import Protection, protected_packets
 
 HEADER = FrameHeader(stream_id=1, weights_id=2, number=3, time_us=-4, width=640, height=480)
 PATCH = Patch(step=800, key_step=400, patch_blocks=6, first_block=5, block_count=7, coded=b"abc")

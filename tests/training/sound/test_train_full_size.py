@@ -1,6 +1,7 @@
 import pytest
 from semlink.models.checkpoint import read_checkpoints
-from semlink.training.sound import cvalp, diffusion, features
+from semlink.training.sound import cvalp, diffusion
+from semlink.training.sound.data import features
 from semlink.training.sound.train import SoundOptions
 from semlink.training.train import train
 from sound_support import clicks, moving_pictures, tone, write_clip

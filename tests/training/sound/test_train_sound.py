@@ -6,14 +6,15 @@ import pytest
 import torch
 from semlink.bench.sound.judging import SoundJudge
 from semlink.bench.sound.text import PROMPTS
-from semlink.engines.errors import SemlinkError
+from semlink.common.errors import SemlinkError
 from semlink.models.checkpoint import read_checkpoints
-from semlink.runtime.sound.words import words_of
+from semlink.runtime.sound.text.words import words_of
 from semlink.training import loop
-from semlink.training.sound import diffusion, distil, features, vae
+from semlink.training.sound import diffusion, distil, vae
 from semlink.training.sound.cvalp import contrast
+from semlink.training.sound.data import features
+from semlink.training.sound.data.wordings import known_words, paraphrase
 from semlink.training.sound.train import SoundOptions
-from semlink.training.sound.wordings import known_words, paraphrase
 from semlink.training.train import train
 from sound_support import RATE, clicks, moving_pictures, tone, write_clip
 from support import semlink_here

@@ -1,0 +1,163 @@
+"""What a run of the benchmark found. It is written as JSON, which `compare` reads back."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from ....common.errors import SemlinkError
+
+REPORT_VERSION = 1
+PERCENTILES = (50, 90, 95, 99)
+_MAX_REPORT_BYTES = 2**24
+_Amount = Annotated[float, Field(ge=0)]
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False)
+
+
+class Times(_Record):
+    """Milliseconds."""
+
+    count: int
+    min: _Amount
+    mean: _Amount
+    p50: _Amount
+    p90: _Amount
+    p95: _Amount
+    p99: _Amount
+    max: _Amount
+    rounds: list[_Amount]
+    """Each round's median. Their spread is the measurement's noise."""
+
+    @classmethod
+    def of(cls, rounds_s: Sequence[Sequence[float]]) -> "Times":
+        rounds_ms = [1e3 * np.array(times_s) for times_s in rounds_s if len(times_s)]
+        all_ms = np.concatenate(rounds_ms)
+        figures = {"min": all_ms.min(), "mean": all_ms.mean(), "max": all_ms.max()}
+        figures |= {f"p{rank}": np.percentile(all_ms, rank) for rank in PERCENTILES}
+        return cls(
+            count=len(all_ms),
+            rounds=[round(float(np.median(times_ms)), 4) for times_ms in rounds_ms],
+            **{name: round(float(value), 4) for name, value in figures.items()},
+        )
+
+
+class Quality(_Record):
+    ratio: float
+    """Raw bytes over bytes sent."""
+    psnr_db: float
+    key_psnr_db: float | None
+    """On the left view's labelled vehicles, or without labels on the key areas that semlink chose."""
+    untrained: bool = False
+
+
+class StageRow(_Record):
+    part: str
+    stage: str
+    side: str
+    precision: str
+    gmacs: float | None
+    """None for a graph whose layers' sizes cannot be worked out."""
+    share_of_peak: float | None
+    reference_error: float
+    """Its distance from PyTorch's outputs, as a share of what its declaration allows."""
+    untrained: bool
+    call_ms: Times
+    """From host arrays to host arrays."""
+    gpu_ms: dict[str, Times] = {}
+    """`upload`, `enqueue`, `compute` and `download`."""
+
+
+class LinkRow(_Record):
+    coder: str
+    quality: Quality
+    transmitter_ms: Times
+    receiver_ms: Times
+    is_per_frame: bool = True
+    """False for an encoder that holds frames back. Each of its times is then a whole play's mean."""
+    networks_ms: dict[str, Times] = {}
+    """By side."""
+    stages_ms: dict[str, Times] = {}
+    """Each stage's time in a frame, on the clip's own pictures."""
+
+
+class Reading(_Record):
+    min: float
+    mean: float
+    max: float
+
+
+class UdpRow(_Record):
+    coder: str
+    size: tuple[int, int]
+    fps: float | None
+    """The camera's rate, or None for flat out."""
+    quality: Quality
+    captured: int
+    skipped: int
+    """Pairs that a newer one replaced while the transmitter was busy."""
+    lost: int
+    """Pairs that were sent, and never came out."""
+    pairs_per_s: float
+    transmitter_ms: Times
+    receiver_ms: Times
+    latency_ms: Times
+    """From the scheduled capture time to the rebuilt pair in the receiver's memory."""
+    peak_memory_mb: dict[str, float]
+    """By side, without the frames that the benchmark itself holds."""
+    sensors: dict[str, Reading] = {}
+
+
+class Workload(_Record):
+    """Two runs compare only if all of this is the same."""
+
+    frames: int
+    size: tuple[int, int]
+    ratio: float
+    fps: float
+    pictures: str
+    """A hash of them."""
+
+
+class Report(_Record):
+    format: Literal["semlink-bench"] = "semlink-bench"
+    version: int = REPORT_VERSION
+    backend: str
+    precision: str
+    weights_id: str
+    workload: Workload
+    environment: dict[str, str]
+    absent_peers: dict[str, str] = {}
+    """Each with the reason."""
+    peak_gmacs_per_s: dict[str, float] = {}
+    stages: list[StageRow] = []
+    link: list[LinkRow] = []
+    udp: list[UdpRow] = []
+    startup_ms: dict[str, Times] = {}
+    scaling: list[UdpRow] = []
+
+
+def read_report(path: Path) -> Report:
+    """`path` is a run's folder, or its JSON."""
+    file = path / "bench.json" if path.is_dir() else path
+    refusal = SemlinkError(f"{file} is not a report of `semlink bench`, or it is damaged. Give a run's bench.json.")
+    with file.open("rb") as opened:
+        data = opened.read(_MAX_REPORT_BYTES)
+    try:
+        # From bytes, so that a byte order mark and PowerShell's UTF-16 are understood.
+        fields = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise refusal from error
+    if not (isinstance(fields, dict) and fields.get("format") == "semlink-bench"):
+        raise refusal
+    if isinstance(version := fields.get("version"), int) and version > REPORT_VERSION:
+        raise SemlinkError(f"{file} has format {version}, newer than this release. Upgrade semlink.")
+    try:
+        return Report.model_validate(fields)
+    except ValidationError as error:
+        raise refusal from error

@@ -1,0 +1,107 @@
+"""The machine's convolution peak: the rate at which a backend runs a plain stack of wide layers."""
+
+import hashlib
+import time
+from collections import defaultdict
+from contextlib import closing
+from pathlib import Path
+from typing import cast
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from ....calibration.graphs.fp16 import fp16_from_fp32
+from ....calibration.graphs.layers import layer_names
+from ....calibration.graphs.qdq_cpu import int8_from_fp32
+from ....calibration.graphs.qdq_tensorrt import tensorrt_int8_from_fp32
+from ....engines.backend import CPU_BACKEND, Backend, backend_for
+from ....engines.backends.providers import CudaProviderBackend
+from ....engines.backends.tensorrt.backend import TensorRtBackend
+from ....engines.backends.tensorrt.runner import TensorRtRunner
+from ....engines.bundle.bundle import Bundle, GraphKind, Lengths, Manifest, graph_file
+from ....engines.stages import Precision, Stage, TensorSpec
+
+_LAYERS, _OPSET, _IR_VERSION = 8, 18, 8
+_CPU_SHAPES = ((64, 64, 64), (128, 48, 48))
+_GPU_SHAPES = ((256, 128, 128),)
+"""Channels, rows and columns. A CPU's stay in its cache, and a GPU's fill all its cores."""
+_LEAST_CALLS, _LEAST_CPU_S = 8, 0.75
+"""A shared host slows a CPU in spells, and a peak that is taken within one lies below the stages' own rates."""
+_ON_THIS_CPU = (CPU_BACKEND, "tensorrt-on-cpu", "torch")
+
+
+class _Stack(Bundle):
+    """A bundle of one stage, made in memory. Only engines go to its folder."""
+
+    def __init__(self, folder: Path, shape: tuple[int, int, int]) -> None:
+        name, channels = f"convolutions_{shape[0]}", shape[0]
+        tensors = (TensorSpec(f"layer_{index}", (1, *shape)) for index in (0, _LAYERS))
+        self.stage = Stage(name, "receiver", (next(tensors),), (next(tensors),))
+        self.macs = _LAYERS * 9 * channels * int(np.prod(shape))
+        fp32, ranges = _stack_graph(shape), defaultdict[str, tuple[float, float]](lambda: (0.0, 4.0))
+        models: dict[GraphKind, tuple[Precision, onnx.ModelProto]] = {
+            "fp32": ("fp32", fp32),
+            "fp16": ("fp16", fp16_from_fp32(fp32, layer_names(fp32))),
+            "int8": ("int8", int8_from_fp32(fp32, ranges)),
+            "int8-tensorrt": ("int8", tensorrt_int8_from_fp32(fp32, ranges, layer_names(fp32))),
+        }
+        self._files = {graph_file(name, kind): model.SerializeToString() for kind, (_, model) in models.items()}
+        manifest = Manifest(
+            preset="edge",
+            weights_id="0" * 8,
+            files={file: hashlib.sha256(data).hexdigest() for file, data in self._files.items()},
+            precisions={kind: {name: precision} for kind, (precision, _) in models.items()},
+        )
+        super().__init__(folder, manifest)
+
+    @property
+    def declared_stages(self) -> dict[str, Stage]:
+        return {self.stage.name: self.stage}
+
+    def usual_lengths(self, stage: Stage, pairs: int, size: tuple[int, int]) -> Lengths:
+        return {}
+
+    def length_limits(self, stage: Stage, pairs: int, largest_size: tuple[int, int]) -> tuple[Lengths, Lengths]:
+        return {}, {}
+
+    def read(self, name: str) -> bytes:
+        return cast(bytes, self._files[name])
+
+
+def _stack_graph(shape: tuple[int, int, int]) -> onnx.ModelProto:
+    channels, random = shape[0], np.random.default_rng(0)
+    nodes, weights = [], []
+    for index in range(_LAYERS):
+        values = random.normal(0, (2 / 9 / channels) ** 0.5, (channels, channels, 3, 3)).astype(np.float32)
+        weights.append(numpy_helper.from_array(values, f"weight_{index}"))
+        inputs = [f"layer_{index}", weights[-1].name]
+        nodes.append(helper.make_node("Conv", inputs, [f"sum_{index}"], f"conv_{index}", pads=[1] * 4))
+        nodes.append(helper.make_node("Relu", [f"sum_{index}"], [f"layer_{index + 1}"], f"relu_{index}"))
+    first, last = (helper.make_tensor_value_info(f"layer_{at}", TensorProto.FLOAT, (1, *shape)) for at in (0, _LAYERS))
+    graph = helper.make_graph(nodes, "convolutions", [first], [last], weights)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", _OPSET)], ir_version=_IR_VERSION)
+
+
+def peak_gmacs_per_s(backend: Backend, precision: str) -> float | None:
+    """The best call's rate. None for a backend that runs elsewhere, or a precision that its processor lacks."""
+    on_gpu = isinstance(backend, TensorRtBackend | CudaProviderBackend)
+    if not on_gpu and (backend.name not in _ON_THIS_CPU or precision == "fp16"):
+        return None
+    best = 0.0
+    for shape in _GPU_SHAPES if on_gpu else _CPU_SHAPES:
+        stack = _Stack(backend.bundle.engine_folder / "peak", shape)
+        inputs = {"layer_0": np.random.default_rng(0).random((1, *shape), np.float32)}
+        with closing(
+            backend_for(stack, backend.name if on_gpu else CPU_BACKEND, precision).load(stack.stage)
+        ) as runner:
+            calls, end_s = 0, time.perf_counter() + (0 if on_gpu else _LEAST_CPU_S)
+            while (calls := calls + 1) <= _LEAST_CALLS or time.perf_counter() < end_s:
+                if isinstance(runner, TensorRtRunner):
+                    elapsed_s = runner.timed_on_gpu(inputs).compute / 1e3
+                else:
+                    start_s = time.perf_counter()
+                    runner.resident(inputs)
+                    elapsed_s = time.perf_counter() - start_s
+                best = max(best, stack.macs / elapsed_s / 1e9)
+    return round(best, 1)

@@ -1,0 +1,112 @@
+"""What each learned stage is worth: the link with it switched off, at equal bytes and with the same boxes."""
+
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...calibration.tables import fit_tables
+from ...common.errors import SemlinkError
+from ...engines.backend import Backend
+from ...engines.bundle.bundle import ENTROPY_TABLES, Bundle, array_bytes
+from ...engines.runner import Runner, Tensors
+from ...engines.stages import Stage
+from ...export.torch_backend import TorchRunner
+from ...models.link.codec import Codec
+from ...runtime.detection.detector import detected
+from ...runtime.receiver import Receiver
+from ...runtime.transmitter import Transmitter
+from ..clips import Clip, Score, score, stacked, through_link
+
+_ENCODERS = ("global_encoder", "key_encoder")
+_DECODERS = ("spynet", "global_decoder", "key_decoder", "fusion")
+VARIANTS = {
+    "all stages": (),
+    "no key-area encoder": ("key_encoder",),
+    "no encoders": _ENCODERS,
+    "no SpyNet": ("spynet",),
+    "no key-area decoder": ("key_decoder",),
+    "no global decoder": ("global_decoder",),
+    "no fusion": ("fusion",),
+    "learned transform alone": (*_ENCODERS, *_DECODERS),
+    "untrained linear path": ("analysis", "synthesis", *_ENCODERS, *_DECODERS),
+}
+
+
+@dataclass(frozen=True)
+class Ablation:
+    variant: str
+    asked_ratio: float
+    size_bytes: int
+    score: Score
+
+
+class _Silenced(Runner):
+    def __init__(self, runner: Runner) -> None:
+        super().__init__(runner.stage, runner.precision)
+        self._runner = runner
+
+    def _run(self, inputs: Tensors) -> list[NDArray[Any]]:
+        return [np.zeros_like(output) for output in self._runner(inputs).values()]
+
+
+class _Without(Backend):
+    """An untrained stage passes the linear path through, so it stands in for one that is switched off."""
+
+    name = "ablation"
+
+    def __init__(self, backend: Backend, stages: Sequence[str]) -> None:
+        super().__init__(backend.bundle)
+        untrained = Codec().eval().stages()
+        self._backend, self._untrained = backend, {name: untrained[name] for name in stages}
+
+    def runner(self, stage: Stage) -> Runner:
+        """Unchecked, since a stage that is switched off is meant to differ from the reference."""
+        return self.load(stage)
+
+    def load(self, stage: Stage) -> Runner:
+        if stage.name not in self._untrained:
+            return self._backend.runner(stage)
+        if stage.name == "global_decoder":
+            # Untrained, it would give fusion random features.
+            return _Silenced(self._backend.runner(stage))
+        return TorchRunner(stage, self._untrained[stage.name])
+
+
+def ablate(
+    clip: Clip,
+    backend: Backend,
+    ratios: Sequence[float],
+    variants: Sequence[str] = tuple(VARIANTS),
+    progress: Callable[[str], None] = lambda work: None,
+) -> list[Ablation]:
+    """A variant without the global encoder gets entropy tables fitted to this very clip, which favours it."""
+    if backend.bundle.preset.paper_ratio:
+        raise SemlinkError("The ablation is for `edge`, whose networks add to a linear path.")
+    for variant in variants:
+        if variant not in VARIANTS:
+            raise SemlinkError(f"There is no variant {variant!r}. Choose from {', '.join(map(repr, VARIANTS))}.")
+    boxes = detected(backend, clip.pairs)
+    key_areas = clip.vehicles or [left for left, _ in boxes]
+    originals, rows = clip.stacked(), []
+    for variant in variants:
+        progress(variant)
+        stages = VARIANTS[variant]
+        changed = _Without(backend, stages)
+        with tempfile.TemporaryDirectory() as folder:
+            if "global_encoder" in stages:
+                runners: Mapping[str, Runner] = changed.runners("transmitter")
+                tables = fit_tables(runners, lambda: zip(clip.pairs, boxes, strict=True), len(boxes))
+                changed.bundle = Bundle(Path(folder), backend.bundle.manifest.model_copy(deep=True))
+                changed.bundle.write({ENTROPY_TABLES: array_bytes(vars(tables))})
+            for ratio in ratios:
+                ends = Transmitter(ratio=ratio, backend=changed), Receiver(backend=changed)
+                frames, size_bytes = through_link(*ends, clip, boxes)
+                rows.append(
+                    Ablation(variant, ratio, size_bytes, score(originals, list(map(stacked, frames)), key_areas))
+                )
+    return sorted(rows, key=lambda row: row.asked_ratio)

@@ -1,0 +1,157 @@
+"""Quality against SNR, for the channel codec and for digital peers that take as many symbols."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...engines.backend import Backend
+from ...runtime.radio import Channel, RadioReceiver, RadioTransmitter
+from ...runtime.radio.transceivers import BITS_PER_SYMBOL
+from ...runtime.receiver import Receiver
+from ...runtime.support.psnr import psnr_db
+from ...runtime.transmitter import Transmitter
+from ...runtime.values.frames import Box, Image, box_mask
+from ..clips import Clip, stacked, through_link
+from ..quality.rates import through_peer
+from .ldpc import Scheme, block_error_rate
+
+SYMBOLS = "semlink symbols"
+PACKETS = "semlink packets"
+_QAM64, _QAM256 = Scheme("LDPC 2/3 + 64-QAM", 2 / 3, 6), Scheme("LDPC 1/2 + 256-QAM", 1 / 2, 8)
+PEERS = {
+    "JPEG": (_QAM64, _QAM256),
+    "x265": (_QAM64, _QAM256, Scheme("LDPC 1/2 + 16-QAM", 1 / 2, 4), Scheme("LDPC 1/2 + QPSK", 1 / 2, 2)),
+    PACKETS: (_QAM64,),
+}
+"""The first two schemes are the paper's. The sturdier ones show what knowing the SNR beforehand would give."""
+_PREDICTS_FRAMES = {"x265"}
+_MID_GREY = 128
+
+
+@dataclass(frozen=True)
+class Point:
+    coder: str
+    scheme: str | None
+    model: str
+    snr_db: float
+    symbols: int
+    delivered: float
+    """The share of frames. The others are scored as plain grey."""
+    psnr_db: float
+    key_psnr_db: float | None
+
+    @property
+    def name(self) -> str:
+        return f"{self.coder}, {self.scheme}" if self.scheme else self.coder
+
+
+class _Scorer:
+    def __init__(self, originals: Sequence[Image], key_areas: Sequence[Sequence[Box]]) -> None:
+        self._originals = originals
+        sizes = [(len(image) // 2, image.shape[1]) for image in originals]
+        self._masks = [box_mask(boxes, *size) for boxes, size in zip(key_areas, sizes, strict=True)]
+        self.grey = self.of([np.full_like(image, _MID_GREY) for image in originals])
+
+    def of(self, rebuilt: Sequence[Image]) -> NDArray[np.float64]:
+        return np.array([self.frame(number, image) for number, image in enumerate(rebuilt)])
+
+    def frame(self, number: int, image: Image) -> tuple[float, float]:
+        """The PSNR of both views, and of the left one's key area, or NaN if it has none."""
+        original, mask = self._originals[number], self._masks[number]
+        key_db = psnr_db(original[: len(mask)][mask], image[: len(mask)][mask]) if mask.any() else np.nan
+        return psnr_db(original, image), key_db
+
+    def means(self, scores: NDArray[np.float64], chances: NDArray[np.float64]) -> tuple[float, float, float | None]:
+        """The share delivered, and the expected scores, where each frame has its own chance of arriving."""
+        whole, key = (chances[:, None] * scores + (1 - chances[:, None]) * self.grey).T
+        return float(chances.mean()), float(whole.mean()), None if np.isnan(key).all() else float(np.nanmean(key))
+
+
+def compare_channels(
+    clip: Clip,
+    backend: Backend,
+    *,
+    ratio: float | None,
+    models: Sequence[str],
+    snrs_db: Sequence[float],
+    peers: Sequence[str] = tuple(PEERS),
+    regions: Sequence[Box] = (),
+    blocks: int = 64,
+    seed: int = 0,
+    progress: Callable[[str], None] = lambda work: None,
+) -> list[Point]:
+    """The key area that is scored is the labelled vehicles, or without labels the boxes that semlink sent."""
+    channels = [Channel(snr_db, model, seed) for model in dict.fromkeys(models) for snr_db in sorted(set(snrs_db))]
+    transmitter, receiver = (
+        RadioTransmitter(ratio=ratio, regions=regions, backend=backend),
+        RadioReceiver(backend=backend),
+    )
+    progress("Coding symbols")
+    bursts = [transmitter.encode(pair.left, pair.right, calibration=pair.calibration) for pair in clip.pairs]
+    originals, symbols = clip.stacked(), sum(map(len, bursts))
+    key_areas = clip.vehicles or [frame.boxes[0] for burst in bursts for frame in receiver.push(burst)]
+    scorer, points = _Scorer(originals, key_areas), []
+    for channel in channels:
+        progress(f"{SYMBOLS} over {channel.model} at {channel.snr_db:g} dB")
+        scores, arrived = scorer.grey.copy(), np.zeros(len(bursts))
+        for frame in (frame for burst in bursts for frame in receiver.push(*channel(burst))):
+            scores[frame.number], arrived[frame.number] = scorer.frame(frame.number, stacked(frame)), 1
+        points.append(Point(SYMBOLS, None, channel.model, channel.snr_db, symbols, *scorer.means(scores, arrived)))
+
+    schemes = dict.fromkeys(scheme for name in peers for scheme in PEERS[name])
+    error_rates = {scheme: list(_error_rates(scheme, channels, blocks, progress)) for scheme in schemes}
+    for name in dict.fromkeys(peers):
+        for bits_per_symbol, alike in itertools.groupby(PEERS[name], lambda scheme: scheme.bits_per_symbol):
+            progress(f"{name} at {bits_per_symbol:g} bits a symbol")
+            if name == PACKETS:
+                same_ratio = sum(image.size for image in originals) * 8 / BITS_PER_SYMBOL / symbols
+                nominal = backend.bundle.preset.paper_ratio
+                digital = Transmitter(ratio=nominal or same_ratio, regions=regions, backend=backend)
+                frames, size_bytes = through_link(digital, Receiver(backend=backend), clip)
+                rebuilt = list(map(stacked, frames))
+            else:
+                rebuilt, size_bytes = through_peer(name, originals, clip.fps, int(symbols * bits_per_symbol / 8))
+            scores, used = scorer.of(rebuilt), round(8 * size_bytes / bits_per_symbol)
+            frames_needed = np.arange(len(scores)) + 1 if name in _PREDICTS_FRAMES else np.ones(len(scores))
+            for scheme in alike:
+                blocks_needed = frames_needed * 8 * size_bytes / len(scores) / scheme.block_bits
+                for channel, rate in zip(channels, error_rates[scheme], strict=True):
+                    means = scorer.means(scores, (1 - rate) ** blocks_needed)
+                    points.append(Point(name, scheme.name, channel.model, channel.snr_db, used, *means))
+    return points
+
+
+def _error_rates(
+    scheme: Scheme, channels: Sequence[Channel], blocks: int, progress: Callable[[str], None]
+) -> Iterator[float]:
+    """Decoding is slow, so it is spared below the channel's capacity, and above an SNR at which no block failed."""
+    clean_models = set()
+    for channel in channels:
+        if channel.model in clean_models:
+            yield 0.0
+        elif np.log2(1 + 10 ** (channel.snr_db / 10)) < scheme.bits_per_symbol:
+            yield 1.0
+        else:
+            progress(f"{scheme.name} over {channel.model} at {channel.snr_db:g} dB")
+            rate = block_error_rate(scheme, Channel(channel.snr_db, channel.model, channel.seed), blocks)
+            clean_models |= set() if rate else {channel.model}
+            yield rate
+
+
+def steepest_db_per_db(points: Sequence[Point]) -> float | None:
+    """The largest change of either PSNR between neighbouring SNRs, on one curve."""
+    slopes = [
+        abs(after - before) / (high.snr_db - low.snr_db)
+        for low, high in itertools.pairwise(points)
+        for before, after in ((low.psnr_db, high.psnr_db), (low.key_psnr_db, high.key_psnr_db))
+        if before is not None and after is not None
+    ]
+    return max(slopes, default=None)
+
+
+def curves(points: Sequence[Point], model: str) -> dict[str, list[Point]]:
+    own = [point for point in points if point.model == model]
+    return {name: [point for point in own if point.name == name] for name in dict.fromkeys(p.name for p in own)}

@@ -1,0 +1,99 @@
+"""`eval channel`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ...common.errors import SemlinkError, needs_extra
+from ...common.plurals import counted
+from ...engines.backend import DEFAULT_BACKEND, open_backend
+from ...engines.bundle.radio_bundle import RadioBundle
+from ...runtime.outputs.sinks import check_writable
+from ...runtime.radio.channel import MODELS
+from ..console import Status, figure, show, show_json, show_table
+from ..options.shared import (
+    BackendOption,
+    BundleOption,
+    JsonOption,
+    PrecisionOption,
+    RegionOption,
+    SourceArgument,
+    parse_regions,
+    provenance,
+)
+from .group import MeasuredFrames, key_area_name, plot_file
+
+_MOST_COLUMNS = 8
+
+
+def channel(
+    source: SourceArgument,
+    snr: Annotated[
+        list[float] | None, typer.Option(metavar="DB", help="Repeatable. Default: every dB from 0 to 20.")
+    ] = None,
+    model: Annotated[
+        list[str] | None, typer.Option("--model", "--fading", help="awgn or rayleigh. Default: both.")
+    ] = None,
+    ratio: Annotated[
+        float | None, typer.Option(help="Take the symbols of a stream at this ratio. Default: 30.")
+    ] = None,
+    frames: MeasuredFrames = 12,
+    peer: Annotated[
+        list[str] | None, typer.Option(help="Only these: JPEG, x265, 'semlink packets', or none. Repeatable.")
+    ] = None,
+    blocks: Annotated[int, typer.Option(min=1, max=100_000, help="LDPC blocks for each error rate.")] = 64,
+    seed: Annotated[int, typer.Option(min=0)] = 0,
+    region: RegionOption = None,
+    out: Annotated[Path, typer.Option(help="The plot: a .png file, or a folder for channel.png.")] = Path(
+        "channel.png"
+    ),
+    bundle: BundleOption = None,
+    backend: BackendOption = DEFAULT_BACKEND,
+    precision: PrecisionOption = "auto",
+    json: JsonOption = False,
+) -> None:
+    """The channel codec's PSNR against SNR, beside JPEG and x265 with LDPC and QAM, at equal channel uses."""
+    with needs_extra("radio-eval", "Measuring the channel codec"):
+        from ...bench.clips import load_clip
+        from ...bench.radio.plot import plot_channels
+        from ...bench.radio.trial import PEERS, SYMBOLS, compare_channels, curves, steepest_db_per_db
+    names = {name.lower(): name for name in PEERS}
+    if unknown := [name for name in peer or [] if name.lower() not in (*names, "none")]:
+        raise SemlinkError(f"There is no peer {unknown[0]!r}. Choose from {', '.join(PEERS)}, none.")
+    check_writable(plot := plot_file(out, "channel.png"))
+    opened, clip = open_backend(backend, bundle, precision), load_clip(source, frames)
+    with Status() as status:
+        points = compare_channels(
+            clip,
+            opened,
+            ratio=ratio,
+            models=[name.lower() for name in model or MODELS],
+            snrs_db=snr or range(21),
+            peers=[names[name.lower()] for name in peer or PEERS if name.lower() != "none"],
+            regions=parse_regions(region),
+            blocks=blocks,
+            seed=seed,
+            progress=status.update,
+        )
+    plot_channels(points, key_area := key_area_name(clip), plot)
+    by_model = {name: curves(points, name) for name in dict.fromkeys(point.model for point in points)}
+    steepest = {name: steepest_db_per_db(found[SYMBOLS]) for name, found in by_model.items()}
+    untrained = RadioBundle.open(bundle).manifest.untrained
+    if json:
+        about = {"frames": len(clip.pairs), **provenance(opened), "untrained": untrained, "key_area": key_area}
+        show_json({**about, "plot": plot, "steepest_db_per_db": steepest, "rows": list(map(asdict, points))})
+        return
+    for name, found in by_model.items():
+        shown = slice(None, None, -(-len(found[SYMBOLS]) // _MOST_COLUMNS))
+        rows = [
+            (coder, f"{curve[0].symbols:,}", *(f"{p.psnr_db:.1f} / {figure(p.key_psnr_db, 1)}" for p in curve[shown]))
+            for coder, curve in found.items()
+        ]
+        show_table((name, "Symbols", *(f"{point.snr_db:g} dB" for point in found[SYMBOLS][shown])), rows)
+        show(f"The steepest step of {SYMBOLS} is {figure(steepest[name])} dB per dB.")
+        show("")
+    show(f"RGB PSNR in dB of the whole frame / the left view's {key_area}. A lost frame is scored as plain grey.")
+    weights = ", with untrained weights" if untrained else ""
+    show(f"{counted(len(clip.pairs), 'pair')} on {opened.name} {opened.precision}{weights}. The plot is {plot}.")

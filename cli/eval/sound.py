@@ -1,0 +1,82 @@
+"""`eval sound`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ...common.errors import needs_extra
+from ...engines.backend import DEFAULT_BACKEND, open_sound_backend
+from ...runtime import SoundSettings
+from ..console import Status, figure, show, show_json, show_table
+from ..options.shared import BackendOption, BundleOption, JsonOption, PrecisionOption, provenance
+from ..options.sound import with_sound_settings
+
+
+@with_sound_settings
+def sound(
+    data: Annotated[
+        list[Path] | None, typer.Option(help="A folder of clips, or one with a val folder. Repeatable.")
+    ] = None,
+    only: Annotated[list[str] | None, typer.Option(help="text, video, vocoders or speed. Repeatable.")] = None,
+    picture: Annotated[Path, typer.Option("--out", help="Where the spectrograms go.")] = Path("sound.png"),
+    per_class: Annotated[int, typer.Option(min=1, max=100, help="The clips to generate for each class.")] = 8,
+    judge: Annotated[Path | None, typer.Option(help="From `semlink train judge`. Default: the shipped one.")] = None,
+    settings: SoundSettings | None = None,
+    bundle: BundleOption = None,
+    backend: BackendOption = DEFAULT_BACKEND,
+    precision: PrecisionOption = "auto",
+    json: JsonOption = False,
+) -> None:
+    """Score generated sound against real clips, and draw its spectrograms beside theirs."""
+    with needs_extra("eval,export", "Scoring sound"):
+        from ...bench.sound.evaluate import evaluate_sound
+    opened = open_sound_backend(backend, bundle, precision)
+    with Status() as status:
+        report = evaluate_sound(
+            opened,
+            settings or SoundSettings(),
+            data or [],
+            only=only or [],
+            judge=judge,
+            per_class=per_class,
+            picture=picture,
+            progress=status.update,
+        )
+    if json:
+        show_json({**provenance(opened), **report})
+        return
+    if scored := [(name, report[name]) for name in ("text", "video") if name in report]:
+        _table(
+            ("Generated from", "IS", "Fréchet distance", "KL"),
+            dict(scored),
+            ("inception_score", "frechet_distance", "kl"),
+        )
+    if text := report.get("text"):
+        show(
+            f"The judge names {text['named_generated']:.1%} of {text['clips']} generated clips, "
+            f"{text['named_real']:.1%} of as many real ones, and {text['named_all_real']:.1%} of all "
+            f"{text['all_real_clips']} real ones."
+        )
+        if "chance_with_negative" in text:
+            before, after = text["chance_without_negative"], text["chance_with_negative"]
+            show(f"A negative prompt takes the chance of its class from {before:.1%} to {after:.1%}.")
+    if "video" in report:
+        _table(("Sound", "Onset F1, labels", "Onset F1, real sound", "Alignment accuracy"), report["video"]["timing"])
+        show("Alignment accuracy comes from the bundle's own classifier, which also guides generation.")
+    if "vocoders" in report:
+        _table(("Vocoder", "Log-mel error, dB", "Fréchet distance", "Seconds for 8 s"), report["vocoders"])
+    if "speed" in report:
+        _table(
+            ("8 s of sound on", "Seconds in all", "After the video encoder", "Of that, in networks"), report["speed"]
+        )
+    weights = ", with untrained weights" if opened.bundle.manifest.untrained else ""
+    show(f"Run on {opened.name} {opened.precision}{weights}, and judged by {report['evaluator']}. {report['note']}")
+    if "picture" in report:
+        show(f"Wrote {picture}.")
+
+
+def _table(headings: tuple[str, ...], rows: dict[str, dict[str, Any]], keys: tuple[str, ...] = ()) -> None:
+    show_table(
+        headings, [(name.replace("_", " "), *(figure(row[key]) for key in keys or row)) for name, row in rows.items()]
+    )

@@ -1,0 +1,43 @@
+"""The options of every command that finds objects at the receiver."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, TypedDict
+
+import typer
+
+from ...common.errors import SemlinkError
+from ...runtime import open_finder
+from ...runtime.objects import Finder
+from ..console import figure, show
+
+BoxesOption = Annotated[
+    bool,
+    typer.Option("--boxes", help="Find objects in 3D: as KITTI results in a folder, drawn on a video, and as .jsonl."),
+]
+FinderOption = Annotated[
+    str | None, typer.Option(metavar="DETECTOR", help="Your own detector: FILE.onnx, FILE.py:NAME or MODULE:NAME.")
+]
+ReceiverCalibOption = Annotated[
+    list[Path] | None,
+    typer.Option(metavar="FILE", help="Stereo calibration in place of the stream's. Give it twice for two files."),
+]
+
+
+class Finding(TypedDict):
+    """A receiver's arguments."""
+
+    objects: bool | Finder
+    calib: list[Path] | None
+
+
+def finding(boxes: bool, finder: str | None, calib: list[Path] | None) -> Finding:
+    if finder is not None and not boxes:
+        raise SemlinkError("--finder is for finding objects. Add --boxes.")
+    return Finding(objects=boxes if finder is None else open_finder(finder), calib=calib)
+
+
+def show_objects(report: Mapping[str, Any]) -> None:
+    if objects := report.get("objects"):
+        flat = ", only in 2D" if objects["only_2d"] else ""
+        show(f"Objects: {objects['found']} found{flat}, in {figure(objects['frame_ms']['p50'], 1)} ms of each frame.")

@@ -1,0 +1,106 @@
+"""The options that several commands share, and reading their values."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ...common.errors import SemlinkError
+from ...engines.backend import Backend
+from ...engines.parts.table import Part
+from ...runtime.inputs.images import IMAGE_SUFFIXES
+from ...runtime.inputs.sources import open_source
+from ...runtime.inputs.video import timed_pictures
+from ...runtime.values.frames import Box, Image, size_is_supported
+
+SourceArgument = Annotated[
+    list[str],  # A Path would drop a slash from every URL.
+    typer.Argument(
+        metavar="SOURCE",
+        help="A stereo folder, a side-by-side video, image or camera, or a left and a right one of any of these. "
+        "A camera is /dev/videoN, csi://N, rtsp://HOST/PATH or gst:PIPELINE.",
+    ),
+]
+CalibOption = Annotated[
+    list[Path] | None,
+    typer.Option(
+        metavar="FILE",
+        help="Stereo calibration from KITTI, OpenCV, ROS or EuRoC, with which raw views are rectified. "
+        "Give it twice for two files. Default: a data set's own.",
+    ),
+]
+MonoOption = Annotated[bool, typer.Option("--mono", help="The source is one camera alone, not two views.")]
+BundleOption = Annotated[Path | None, typer.Option(help="A bundle's folder. Default: the shipped one.")]
+BundleArgument = Annotated[Path | None, typer.Argument(metavar="[BUNDLE]", help="Default: the shipped one.")]
+BackendOption = Annotated[
+    str,
+    typer.Option(
+        help="onnxruntime, tensorrt, triton://HOST:PORT or another that `doctor` lists. auto: tensorrt once built."
+    ),
+]
+PrecisionOption = Annotated[str, typer.Option(help="int8, fp16, fp32, or auto for the fastest present.")]
+PaperRatioOption = Annotated[int | None, typer.Option(help="The paper preset's nominal ratio: 10, 30 (default) or 50.")]
+PartOption = Annotated[
+    str | None, typer.Option(help="link, radio, sound, objects, or both for link and sound. Default: all present.")
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
+FramesOption = Annotated[int | None, typer.Option(min=1, help="Stop after this many pairs.")]
+RegionOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="X0,Y0,X1,Y1", help="A key area in pixels, in both views, beside the detector's. Repeatable."),
+]
+
+_MULTIPLIERS = {"": 1, "k": 1e3, "m": 1e6, "g": 1e9}
+
+
+def one_bundle(argument: Path | None, option: Path | None) -> Path | None:
+    if argument and option:
+        raise SemlinkError("Give the bundle once: as an argument, or with --bundle.")
+    return argument or option
+
+
+def provenance(backend: Backend) -> dict[str, object]:
+    """What a report's figures were measured on."""
+    return {"backend": backend.name, "precision": backend.precision, "untrained": backend.bundle.manifest.untrained}
+
+
+def joined(results: Mapping[Part, Mapping[str, object]]) -> dict[str, object]:
+    """One report for all parts: the link's keys at the top, and each other part's under its name."""
+    return {**results.get("link", {}), **{part: result for part, result in results.items() if part != "link"}}
+
+
+def sound_pictures(data: Sequence[Path], parts: Collection[Part]) -> Iterable[tuple[Image, float]]:
+    """A stereo source's left views with their times. For sound alone, one video is an ordinary one, and taken whole."""
+    source = open_source(data)
+    if "link" not in parts and len(data) == 1 and data[0].is_file() and data[0].suffix.lower() not in IMAGE_SUFFIXES:
+        return ((image, start_s) for image, start_s, _ in timed_pictures(data[0]))
+    return ((pair.left, pair.time_s or 0.0) for pair in source)
+
+
+def parse_bitrate(text: str) -> float:
+    found = re.fullmatch(r"\s*(\d+\.?\d*(?:e\d+)?|\.\d+)\s*([kKmMgG]?)(?:bps|bit|bit/s|b/s)?\s*", text)
+    if not found:
+        raise SemlinkError(f"The bitrate must be bits a second, such as 2M, 1.5M or 800k; got {text!r}.")
+    return float(found[1]) * _MULTIPLIERS[found[2].lower()]
+
+
+def parse_regions(texts: list[str] | None) -> list[Box]:
+    regions = []
+    for text in texts or []:
+        try:
+            x0, y0, x1, y1 = map(float, text.split(","))
+        except ValueError:
+            raise SemlinkError(f"A region is four numbers, X0,Y0,X1,Y1; got {text!r}.") from None
+        if max(x0, y0, x1, y1) <= 1:
+            raise SemlinkError(f"A region is in pixels, not in fractions of the view; got {text!r}.")
+        regions.append(Box(x0, y0, x1, y1))
+    return regions
+
+
+def parse_size(text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"\s*(\d+)\s*[xX\N{MULTIPLICATION SIGN}]\s*(\d+)\s*", text)
+    if not found or not size_is_supported(int(found[1]), int(found[2])):
+        raise SemlinkError(f"The size must be WIDTHxHEIGHT, from 64x64 to 1920x1200; got {text!r}.")
+    return int(found[1]), int(found[2])

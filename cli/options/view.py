@@ -1,0 +1,59 @@
+"""`--view`, for the commands that receive."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ...common.errors import SemlinkError, needs_extra
+from ...runtime import ReceivedFrame
+from ...runtime.outputs.sinks import check_writable
+from ...runtime.outputs.video import VIDEO_FORMATS
+from ...runtime.pipeline.networks import LinkEnd
+from ..console import say
+
+ViewOption = Annotated[
+    bool, typer.Option("--view", help="Watch in Rerun. With no display, the view is saved beside the output.")
+]
+ViewFileOption = Annotated[
+    Path | None, typer.Option(metavar="FILE.rrd", help="Save the view as a Rerun recording, and open no window.")
+]
+_SUFFIX = ".rrd"
+
+
+class View:
+    def __init__(self, view: bool, file: Path | None, out: Path | None) -> None:
+        """`out` is the command's own output."""
+        self.wanted = view or file is not None
+        if view and not (file or _has_display()):
+            if out is None:
+                raise SemlinkError("There is no display for --view. Save it with --view-file FILE.rrd.")
+            is_file = out.suffix.lower() in (*VIDEO_FORMATS, ".sem", ".jsonl", ".wav") and not out.is_dir()
+            file = out.with_suffix(_SUFFIX) if is_file else out / f"view{_SUFFIX}"
+        if file:
+            if file.suffix.lower() != _SUFFIX or file.is_dir():
+                raise SemlinkError(f"Cannot save the view as {file}. Give the name of a file that ends in {_SUFFIX}.")
+            check_writable(file)
+        self.file = file
+
+    @contextmanager
+    def of(self, receiver: LinkEnd) -> Iterator[Callable[[ReceivedFrame], None]]:
+        """Yield what each of the receiver's frames is to be given to."""
+        if not self.wanted:
+            yield lambda frame: None
+            return
+        with needs_extra("view", "--view"):
+            from ...runtime.outputs.viewer.destination import open_stream
+            from ...runtime.outputs.viewer.viewer import Viewer
+        with open_stream(self.file) as stream:
+            yield Viewer(stream, receiver).show
+        if self.file:
+            say(f"Saved the view as {self.file}. Open it with the command rerun.")
+
+
+def _has_display() -> bool:
+    return sys.platform != "linux" or bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))

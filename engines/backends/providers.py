@@ -1,0 +1,141 @@
+"""ONNX Runtime on a GPU, through its CUDA and TensorRT providers."""
+
+import sys
+import time
+from collections.abc import Mapping
+from contextlib import redirect_stdout
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+import onnxruntime
+from numpy.typing import NDArray
+
+from ...common.errors import SemlinkError
+from ..backend import Backend
+from ..build.targets import USUAL_SIZE, this_machine
+from ..bundle.bundle import TENSORRT_GRAPHS, Bundle, GraphKind
+from ..runner import Runner, Tensors
+from ..stages import Precision, Stage
+from .cpu.backend import session_options
+from .tensorrt.cuda import GpuMemoryError
+from .tensorrt.library import import_tensorrt, speaks_of_memory
+
+SWAP_TO_GPU = "pip uninstall -y onnxruntime onnxruntime-gpu && pip install 'onnxruntime-gpu[cuda,cudnn]'"
+_CUDA = "CUDAExecutionProvider"
+_MAX_BATCH_PAIRS = 2
+
+
+@dataclass(frozen=True, eq=False)
+class _BoundTensor:
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    value: onnxruntime.OrtValue
+    maker: Runner
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        start_s = time.perf_counter()
+        array = np.array(self.value.numpy(), dtype)
+        self.maker.busy_s += time.perf_counter() - start_s
+        return array
+
+
+class BindingRunner(Runner):
+    """With I/O binding, outputs stay on `device` for the next stage."""
+
+    def __init__(self, stage: Stage, precision: Precision, session: onnxruntime.InferenceSession, device: str) -> None:
+        super().__init__(stage, precision)
+        self._session, self._device = session, device
+
+    def _run(self, inputs: Tensors) -> list[Any]:
+        binding = self._session.io_binding()
+        on_host = {name: np.ascontiguousarray(t) for name, t in inputs.items() if not isinstance(t, _BoundTensor)}
+        try:
+            for name, tensor in inputs.items():
+                if isinstance(tensor, _BoundTensor):
+                    binding.bind_ortvalue_input(name, tensor.value)
+                else:
+                    binding.bind_cpu_input(name, on_host[name])
+            for name in self.stage.output_names:
+                binding.bind_output(name, self._device)
+            binding.synchronize_inputs()
+            self._session.run_with_iobinding(binding)
+            binding.synchronize_outputs()
+        except RuntimeError as error:
+            if speaks_of_memory(str(error)) or "Failed to allocate memory" in str(error):
+                raise GpuMemoryError(f"running {self.stage.name}") from error
+            raise SemlinkError(f"ONNX Runtime could not run {self.stage.name}: {error}") from error
+        return [
+            _BoundTensor(tuple(value.shape()), np.dtype(spec.dtype), value, self)
+            for spec, value in zip(self.stage.outputs, binding.get_outputs(), strict=True)
+        ]
+
+
+class CudaProviderBackend(Backend):
+    name = "onnxruntime-cuda"
+    graphs: Mapping[Precision, GraphKind] = {"fp16": "fp16", "fp32": "fp32"}
+    provider, device = _CUDA, "cuda"
+
+    def __init__(self, bundle: Bundle, precision: str = "auto") -> None:
+        super().__init__(bundle, precision)
+        if self.provider not in onnxruntime.get_available_providers():
+            raise SemlinkError(f"This ONNX Runtime has no {self.provider}. Swap it for the GPU one: {SWAP_TO_GPU}")
+        self._find_libraries()
+
+    def load(self, stage: Stage) -> Runner:
+        graph = self.bundle.graph(stage.name, self._kind)
+        options = session_options(self.bundle.data_folder(stage.name, self._kind))
+        options.log_severity_level = 4
+        if self._kind == "int8-tensorrt":
+            # Its own rewrites of quantised layers are for CPUs, and TensorRT refuses them.
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        not_loaded = SemlinkError(
+            f"ONNX Runtime could not load its {self.provider}, and would have run on the CPU. Install NVIDIA's driver, "
+            "and the CUDA, cuDNN and TensorRT libraries that its version needs, or use --backend onnxruntime."
+        )
+        try:
+            session = onnxruntime.InferenceSession(graph, options, self._providers(stage), enable_fallback=False)
+        except Exception as error:  # ONNX Runtime's errors share no narrower base.
+            raise not_loaded from error
+        if self.provider not in session.get_providers():
+            raise not_loaded
+        return BindingRunner(stage, self.bundle.precision(stage.name, self._kind), session, self.device)
+
+    def _find_libraries(self) -> None:
+        """Those that pip installs are not on the loader's path."""
+        with redirect_stdout(sys.stderr):
+            onnxruntime.preload_dlls()
+
+    def _providers(self, stage: Stage) -> list[tuple[str, dict[str, object]]]:
+        return [(_CUDA, {"use_tf32": 0})]
+
+
+class TensorRtProviderBackend(CudaProviderBackend):
+    name = "onnxruntime-tensorrt"
+    graphs = TENSORRT_GRAPHS
+    provider = "TensorrtExecutionProvider"
+
+    def _find_libraries(self) -> None:
+        super()._find_libraries()
+        if find_spec("tensorrt"):
+            import_tensorrt("tensorrt")
+
+    def _providers(self, stage: Stage) -> list[tuple[str, dict[str, object]]]:
+        """With neither its FP16 nor its INT8 option on, the provider keeps the types that the graph has."""
+        target = this_machine()
+        # The provider's own cache key leaves out the weights.
+        graph_hash = self.bundle.graph_hash(stage.name, self._kind)
+        cache = self.bundle.engine_folder / self.name / f"{stage.name}-{graph_hash[:16]}-{onnxruntime.__version__}"
+        cache.mkdir(parents=True, exist_ok=True)
+        options: dict[str, object] = {
+            "trt_engine_cache_enable": True,
+            "trt_engine_cache_path": str(cache),
+            "trt_max_workspace_size": target.workspace_mb * 2**20,
+        }
+        shortest, longest = self.bundle.length_limits(stage, _MAX_BATCH_PAIRS, target.largest_size)
+        usual = self.bundle.usual_lengths(stage, 1, USUAL_SIZE)
+        for bound, lengths in (("min", shortest), ("opt", usual), ("max", longest)):
+            shapes = (f"{spec.name}:{'x'.join(map(str, spec.shape_at(lengths)))}" for spec in stage.inputs)
+            options[f"trt_profile_{bound}_shapes"] = ",".join(shapes)
+        return [(self.provider, options), *super()._providers(stage)]

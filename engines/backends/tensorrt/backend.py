@@ -1,0 +1,133 @@
+"""The TensorRT backends: finding each stage's engine, and building it where there is none that fits."""
+
+import logging
+import time
+from collections.abc import Callable
+from functools import cached_property
+
+from ...backend import Backend
+from ...build.lint import check_graph
+from ...build.targets import GPU_TARGETS, USUAL_SIZE, Target, this_machine
+from ...bundle.bundle import TENSORRT_GRAPHS, Bundle, GraphKind
+from ...bundle.sound_bundle import SoundBundle
+from ...runner import Runner
+from ...stages import Precision, Side, Stage
+from .builder import Job, run_job
+from .lane import Lane
+from .library import import_tensorrt
+from .runner import BuiltEngine, TensorRtRunner
+from .store import EngineStore, Recipe, read_sealed
+
+_log = logging.getLogger(__name__)
+
+
+def recipe_for(target: Target, precision: Precision, size: tuple[int, int] | None = None, batch: int = 1) -> Recipe:
+    return Recipe(
+        target=target.name,
+        precision=precision,
+        workspace_mb=target.workspace_mb,
+        usual_size=size or USUAL_SIZE,
+        largest_size=size or target.largest_size,
+        batch=batch,
+    )
+
+
+class TensorRtBackend(Backend):
+    name = "tensorrt"
+    graphs = TENSORRT_GRAPHS
+    library = "tensorrt"
+    use_graphs = True
+
+    def __init__(self, bundle: Bundle, precision: str = "auto") -> None:
+        super().__init__(bundle, precision)
+        self.trt = import_tensorrt(self.library)
+        self.store = EngineStore(bundle, self.library)
+        self._recipes = self._planned_recipes(precision == "auto" and bundle.is_calibrated)
+        in_use = {recipe.precision for recipe in self._recipes.values()}
+        self.precision = in_use.pop() if len(in_use) == 1 else "mixed"
+
+    @cached_property
+    def environment(self) -> str:
+        """All that an engine is tied to, beyond its graph and recipe."""
+        lane = Lane()
+        lane.close()
+        return f"TensorRT {self.trt.__version__} on {lane.cuda.gpu}"
+
+    def kind(self, stage: Stage) -> GraphKind:
+        return self.bundle.stored_kind(stage.name, TENSORRT_GRAPHS[self._recipes[stage.name].precision])
+
+    def load(self, stage: Stage, lane: Lane | None = None) -> Runner:
+        lane, recipe = lane or Lane(), self._recipes[stage.name]
+        if not self._engine(stage, recipe).path.is_file():
+            _log.warning("No engine of %s fits %s. Building one, which may take minutes.", stage.name, self.environment)
+            self.build(stage, recipe)
+        return self.open_engine(stage, recipe, lane)
+
+    def runners(self, side: Side) -> dict[str, Runner]:
+        """They share a stream, so each reads the outputs of those before it in place."""
+        lane = Lane()
+        return {name: self._checked(self.load(stage, lane)) for name, stage in self.bundle.stages(side).items()}
+
+    def open_engine(self, stage: Stage, recipe: Recipe, lane: Lane) -> Runner:
+        return TensorRtRunner(stage, self._engine(stage, recipe), self.trt, lane, use_graphs=self.use_graphs)
+
+    def build(self, stage: Stage, recipe: Recipe, progress: Callable[[str], None] = lambda work: None) -> BuiltEngine:
+        """Build the engine, unless a whole one is there already."""
+        built, kind = self._engine(stage, recipe), TENSORRT_GRAPHS[recipe.precision]
+        if read_sealed(built.path):
+            return built
+        name, start_s = f"{stage.name} in {recipe.precision}", time.monotonic()
+        progress(f"Building {name}")
+        graph, data_folder = self.bundle.graph(stage.name, kind), self.bundle.data_folder(stage.name, kind)
+        check_graph(name, graph)
+        usual = self.bundle.usual_lengths(stage, recipe.batch, recipe.usual_size)
+        job = Job(
+            library=self.library,
+            data_folder=data_folder and data_folder.resolve(),
+            engine=built.path.resolve(),
+            timing_cache=self.store.timing_cache(self.environment).resolve(),
+            workspace_mb=recipe.workspace_mb,
+            profile={
+                spec.name: (built.limits[spec.name][0], spec.shape_at(usual), built.limits[spec.name][1])
+                for spec in stage.inputs
+            },
+        )
+        run_job(job, graph, name, lambda: progress(f"Building {name}, {time.monotonic() - start_s:.0f} s"))
+        return built
+
+    def default_target(self) -> Target:
+        return this_machine()
+
+    def _planned_recipes(self, choose: bool) -> dict[str, Recipe]:
+        plan, target, recipes = self.store.plan(), self.default_target(), {}
+        asked = next(precision for precision, kind in self.graphs.items() if kind == self._kind)
+        for name in self.bundle.stages():
+            recipe = plan.get(name) or recipe_for(target, target.candidates(name)[0])
+            recipes[name] = recipe if choose else recipe.model_copy(update={"precision": asked})
+        return recipes
+
+    def _engine(self, stage: Stage, recipe: Recipe) -> BuiltEngine:
+        smallest, largest = self.bundle.length_limits(stage, recipe.batch, recipe.largest_size)
+        return BuiltEngine(
+            self.store.path(stage.name, recipe, self.environment),
+            recipe,
+            self.bundle.precision(stage.name, TENSORRT_GRAPHS[recipe.precision]),
+            {spec.name: (spec.shape_at(smallest), spec.shape_at(largest)) for spec in stage.inputs + stage.outputs},
+            isinstance(self.bundle, SoundBundle),
+        )
+
+
+class RtxBackend(TensorRtBackend):
+    """TensorRT for RTX builds with no GPU, and finishes compiling on whichever RTX card loads the engine."""
+
+    name = "tensorrt-rtx"
+    library = "tensorrt_rtx"
+    # It swaps in faster kernels while it runs, and a captured graph would keep the first ones.
+    use_graphs = False
+
+    @cached_property
+    def environment(self) -> str:
+        return f"TensorRT for RTX {self.trt.__version__}"
+
+    def default_target(self) -> Target:
+        return GPU_TARGETS["rtx"]

@@ -1,0 +1,101 @@
+"""The backend that runs stages on a Triton server. All of a stream's state stays here, so any replica will do."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ....common.errors import SemlinkError, needs_extra
+from ...backend import Backend
+from ...bundle.bundle import Bundle, GraphKind
+from ...deferred import Chain, DeferredRunner
+from ...runner import Runner, Tensors
+from ...stages import Precision, Stage
+from .names import ensemble_name, is_link, model_name, receiver_chains
+
+_KINDS: Mapping[Precision, tuple[GraphKind, ...]] = {
+    "int8": ("int8-tensorrt", "int8"),
+    "fp16": ("fp16",),
+    "fp32": ("fp32",),
+}
+
+
+class TritonBackend(Backend):
+    name = "triton"
+    graphs: Mapping[Precision, GraphKind] = {"int8": "int8", "fp16": "fp16", "fp32": "fp32"}
+
+    def __init__(self, bundle: Bundle, precision: str = "auto", url: str | None = None) -> None:
+        if url is None:
+            raise SemlinkError("It needs a server's address. Give --backend triton://HOST:PORT.")
+        super().__init__(bundle, precision)
+        with needs_extra("triton", "The triton backend"):
+            from .client import TritonClient
+        self.name, self._client = url, TritonClient(url)
+        self._ready = self._client.ready_models()
+        # With `auto`, a repository of plans has chosen for each stage.
+        wanted = [
+            kind
+            for known, kinds in _KINDS.items()
+            if precision in (known, "auto") and (known == "fp32" or bundle.is_calibrated)
+            for kind in kinds
+        ]
+        self._asked = precision
+        self._kinds = {name: kind for name, stage in bundle.stages().items() if (kind := self._served(stage, wanted))}
+        if not self._kinds:
+            raise self._lacks("no stage")
+        in_use = {known for known, kinds in _KINDS.items() for kind in self._kinds.values() if kind in kinds}
+        self.precision = in_use.pop() if len(in_use) == 1 else "mixed"
+        self._ensembles: dict[frozenset[str], str] = {}
+        for chain in receiver_chains(bundle):
+            if all(stage.name in self._kinds for stage in chain):
+                name = ensemble_name(map(self._model, chain))
+                if name in self._ready:
+                    self._ensembles[frozenset(stage.name for stage in chain)] = name
+
+    @classmethod
+    def at(cls, url: str, bundle: Bundle, precision: str) -> Backend:
+        return cls(bundle, precision, url)
+
+    def kind(self, stage: Stage) -> GraphKind:
+        if stage.name not in self._kinds:
+            raise self._lacks(f"no {stage.name}")
+        return self._kinds[stage.name]
+
+    def load(self, stage: Stage) -> Runner:
+        precision = self.bundle.precision(stage.name, self.kind(stage))
+        if is_link(self.bundle) and stage.side == "receiver":
+            return DeferredRunner(stage, precision, self.bundle.preset, self._run_chain)
+        return _RemoteRunner(stage, precision, self)
+
+    def _served(self, stage: Stage, wanted: list[GraphKind]) -> GraphKind | None:
+        stored = dict.fromkeys(self.bundle.stored_kind(stage.name, kind) for kind in wanted)
+        return next((kind for kind in stored if model_name(self.bundle, stage, kind) in self._ready), None)
+
+    def _model(self, stage: Stage) -> str:
+        return model_name(self.bundle, stage, self.kind(stage))
+
+    def _run_chain(self, chain: Chain) -> Tensors:
+        if ensemble := self._ensembles.get(frozenset(stage.name for stage in chain.stages)):
+            return self._client.infer(ensemble, chain.inputs, chain.stages[-1].outputs)
+        tensors = dict(chain.inputs)
+        for stage in chain.stages:
+            outputs = self._run_stage(stage, {name: tensors[name] for name in stage.input_names})
+            tensors |= outputs
+        return outputs
+
+    def _run_stage(self, stage: Stage, inputs: Tensors) -> Tensors:
+        return self._client.infer(self._model(stage), inputs, stage.outputs)
+
+    def _lacks(self, what: str) -> SemlinkError:
+        precision = "" if self._asked == "auto" else f" in {self._asked}"
+        return SemlinkError(
+            f"Triton at {self._client.address} has {what} of {self.bundle.folder}{precision}. Give it the repository "
+            "that `semlink build --target triton` writes for this bundle, side and precision."
+        )
+
+
+class _RemoteRunner(Runner):
+    def __init__(self, stage: Stage, precision: Precision, backend: TritonBackend) -> None:
+        super().__init__(stage, precision)
+        self._backend = backend
+
+    def _run(self, inputs: Tensors) -> list[Any]:
+        return list(self._backend._run_stage(self.stage, inputs).values())

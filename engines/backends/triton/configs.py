@@ -1,0 +1,60 @@
+"""config.pbtxt, made as Triton's own protobuf message, so that it can hold nothing which Triton does not know."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tritonclient.grpc.model_config_pb2 import ModelConfig
+
+from ...stages import Stage, TensorSpec
+from .names import DATA_TYPES
+
+_QUEUE_DELAY_US = 1000
+
+
+def stage_config(name: str, stage: Stage, backend: str, max_views: int, device: str) -> Any:
+    """With `max_views` of 0, Triton takes each request alone. `device` is CPU, GPU, or AUTO for a GPU if it has one."""
+    return ModelConfig(
+        name=name,
+        backend=backend,
+        max_batch_size=max_views,
+        input=_tensors(stage.inputs, max_views),
+        output=_tensors(stage.outputs, max_views),
+        instance_group=[{"kind": f"KIND_{device}", "count": 1}],
+        # Requests are joined whole and in order, so a left view stays beside its right one.
+        dynamic_batching={"max_queue_delay_microseconds": _QUEUE_DELAY_US} if max_views else None,
+    )
+
+
+def ensemble_config(name: str, models: Mapping[str, Stage], max_views: int) -> Any:
+    """Stages in one request. The tensors between them stay on the server."""
+    stages = list(models.values())
+    made = {spec for stage in stages for spec in stage.outputs}
+    given = dict.fromkeys(spec for stage in stages for spec in stage.inputs if spec not in made)
+    steps = [
+        {
+            "model_name": model,
+            "model_version": -1,
+            "input_map": {tensor: tensor for tensor in stage.input_names},
+            "output_map": {tensor: tensor for tensor in stage.output_names},
+        }
+        for model, stage in models.items()
+    ]
+    return ModelConfig(
+        name=name,
+        platform="ensemble",
+        max_batch_size=max_views,
+        input=_tensors(list(given), max_views),
+        output=_tensors(stages[-1].outputs, max_views),
+        ensemble_scheduling={"step": steps},
+    )
+
+
+def _tensors(specs: Sequence[TensorSpec], max_views: int) -> list[dict[str, object]]:
+    return [
+        {
+            "name": spec.name,
+            "data_type": f"TYPE_{DATA_TYPES[spec.dtype]}",
+            "dims": [-1 if isinstance(axis, str) else axis for axis in spec.shape[1 if max_views else 0 :]],
+        }
+        for spec in specs
+    ]

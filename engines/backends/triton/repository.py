@@ -1,0 +1,120 @@
+"""Writing a bundle's stages as a Triton model repository."""
+
+import shutil
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from google.protobuf import text_format
+
+from ....common.errors import SemlinkError
+from ....common.files import staged
+from ...backend import Backend
+from ...build.building import Build, BuiltStage, build, check_batch, chosen_sides
+from ...build.sizing import size_stage
+from ...build.targets import USUAL_SIZE
+from ...bundle.bundle import TENSORRT_GRAPHS, Bundle, Files, GraphKind, data_file
+from ...bundle.sound_bundle import SoundBundle
+from ...stages import Stage
+from ..cpu.backend import CpuBackend, TensorRtGraphsOnCpu
+from ..tensorrt.store import EngineStore
+from .configs import ensemble_config, stage_config
+from .names import ensemble_name, model_name, receiver_chains
+
+FORMATS = {"onnx": "onnxruntime", "plan": "tensorrt", "python": "python"}
+"""Each with the backend of Triton that runs it."""
+_CONFIG = "config.pbtxt"
+_HEADING = "# Written by `semlink build --target triton`.\n"
+
+
+def build_repository(
+    bundle: Bundle,
+    out: Path,
+    model_format: str,
+    *,
+    precision: str,
+    size: tuple[int, int] | None,
+    batch: int,
+    side: str | None,
+    progress: Callable[[str], None],
+) -> Build:
+    """Add the stages to the repository `out`. Models of other weights or precisions stay, for those who use them."""
+    if model_format not in FORMATS:
+        raise SemlinkError(f"There is no format {model_format!r}. Choose from {', '.join(FORMATS)}.")
+    check_batch(batch)
+    stages = bundle.stages(*chosen_sides(bundle, "triton", side))
+    _check_is_ours(out)
+    plans: Mapping[str, BuiltStage] = {}
+    if model_format == "plan":
+        plans = build(
+            bundle, "server", precision=precision, size=size, batch=batch, side=side, progress=progress
+        ).stages
+        recipes = EngineStore(bundle, "tensorrt").plan()
+        kinds = {name: TENSORRT_GRAPHS[recipes[name].precision] for name in stages}
+    else:
+        backend = _graphs_for(bundle, model_format, precision)
+        kinds = {name: backend.kind(stage) for name, stage in stages.items()}
+    names = {name: model_name(bundle, stage, kinds[name]) for name, stage in stages.items()}
+    built = {}
+    for name, stage in stages.items():
+        progress(f"Writing {name}")
+        kind, plan = kinds[name], plans.get(name)
+        files = _model_files(bundle, stage, kind, model_format, plan.engine if plan else None)
+        device = "GPU" if plan else "CPU" if kind == "int8" or model_format == "python" else "AUTO"
+        config = stage_config(names[name], stage, FORMATS[model_format], _max_views(bundle, stage, batch), device)
+        sizing = plan.sizing if plan else size_stage(bundle, stage, kind, size or USUAL_SIZE, batch)
+        model = _write_model(out, config, files) / next(iter(files))
+        built[name] = BuiltStage(model, bundle.precision(name, kind), plan.run_ms if plan else {}, sizing)
+    for chain in receiver_chains(bundle) if "fusion" in stages else ():
+        models = {names[stage.name]: stage for stage in chain}
+        _write_model(out, ensemble_config(ensemble_name(models), models, 2 * batch), {})
+    return Build(built)
+
+
+def _graphs_for(bundle: Bundle, model_format: str, precision: str) -> Backend:
+    """INT8 is for a CPU. On a GPU, ONNX Runtime runs it slower than FP16."""
+    if model_format == "onnx" and (precision == "fp16" or (precision == "auto" and bundle.is_calibrated)):
+        return TensorRtGraphsOnCpu(bundle, "fp16")
+    if model_format == "python" and precision == "fp16":
+        raise SemlinkError("--format python runs on the CPU, in int8 or fp32. For fp16, use --format onnx.")
+    return CpuBackend(bundle, precision)
+
+
+def _max_views(bundle: Bundle, stage: Stage, pairs: int) -> int:
+    """Sound takes its INT8 ranges from the whole batch, and a user's detector takes one view a call."""
+    return 0 if isinstance(bundle, SoundBundle) or stage.inputs[0].shape[0] != "batch" else 2 * pairs
+
+
+def _model_files(bundle: Bundle, stage: Stage, kind: GraphKind, model_format: str, engine: Path | None) -> Files:
+    if engine:
+        return {"model.plan": engine}
+    files: dict[str, bytes | Path] = {"model.onnx": bundle.graph(stage.name, kind)}
+    if bundle.data_folder(stage.name, kind):
+        data = bundle.checked_path(data_file(stage.name, kind))
+        files[data.name] = data
+    if model_format == "python":
+        files["model.py"] = Path(__file__).with_name("python_model.py")
+    return files
+
+
+def _check_is_ours(out: Path) -> None:
+    """Triton takes every folder in a repository for a model, so it must not be a folder of something else."""
+    if out.exists() and not (out.is_dir() and all((each / _CONFIG).is_file() for each in out.glob("[!.]*"))):
+        raise SemlinkError(f"{out} exists, and is not a Triton model repository. Choose a new or empty folder.")
+
+
+def _write_model(out: Path, config: Any, files: Files) -> Path:
+    """Return the folder of its one version."""
+    with staged(out / config.name) as scratch:
+        (scratch / "1").mkdir(parents=True)
+        for name, content in files.items():
+            if isinstance(content, Path):
+                shutil.copyfile(content, scratch / "1" / name)
+            else:
+                (scratch / "1" / name).write_bytes(content)
+        (scratch / _CONFIG).write_text(
+            _HEADING + text_format.MessageToString(config, use_short_repeated_primitives=True)
+        )
+        if (out / config.name).exists():
+            shutil.rmtree(out / config.name)
+    return out / config.name / "1"

@@ -1,0 +1,181 @@
+"""Building a bundle's engines for a target."""
+
+import logging
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ...common.errors import SemlinkError
+from ..backends.cpu.backend import CpuBackend, TensorRtGraphsOnCpu
+from ..backends.tensorrt.backend import RtxBackend, TensorRtBackend, recipe_for
+from ..backends.tensorrt.lane import Lane
+from ..backends.tensorrt.store import Recipe
+from ..bundle.bundle import TENSORRT_GRAPHS, Bundle, GraphKind
+from ..bundle.packing import pack_sides
+from ..checks import check_against_reference
+from ..runner import Runner
+from ..stages import Precision, Side, Stage
+from .lint import check_graph
+from .sizing import Sizing, size_stage
+from .targets import GPU_TARGETS, MAX_BATCH_PAIRS, TARGETS, USUAL_SIZE, Target, jetson_model
+
+_SIDES: dict[str, tuple[Side, ...]] = {
+    "transmitter": ("transmitter",),
+    "receiver": ("receiver",),
+    "both": ("transmitter", "receiver"),
+}
+_WARM_UP_RUNS, _MAX_TIMED_RUNS, _TIMING_S = 2, 30, 0.3
+_SLOW_RUN_S = 3.0
+"""Warming up makes little difference to a run as long as this."""
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class BuiltStage:
+    engine: Path | None
+    """None where the engine is still to be built, on the board."""
+    precision: Precision
+    run_ms: dict[str, float]
+    """Measured for each precision that was tried, on one batch of constant inputs. Empty where nothing can run."""
+    sizing: Sizing
+
+
+@dataclass(frozen=True)
+class Build:
+    stages: dict[str, BuiltStage]
+    packed: Path | None = None
+    """The bundle to copy to a Jetson."""
+
+
+@dataclass(frozen=True)
+class _Request:
+    bundle: Bundle
+    precision: str
+    size: tuple[int, int] | None
+    batch: int
+    progress: Callable[[str], None]
+
+    def built(self, stage: Stage, kind: GraphKind, engine: Path | None, run_ms: dict[str, float]) -> BuiltStage:
+        sizing = size_stage(self.bundle, stage, kind, self.size or USUAL_SIZE, self.batch)
+        return BuiltStage(engine, self.bundle.precision(stage.name, kind), run_ms, sizing)
+
+    def candidates(self, target: Target, stage: Stage) -> Sequence[Precision]:
+        if self.precision == "auto" and self.bundle.is_calibrated:
+            has_int8 = self.bundle.stored_kind(stage.name, "int8-tensorrt") == "int8-tensorrt"
+            return target.candidates(stage.name) if has_int8 else ("fp16",)
+        chosen = TensorRtGraphsOnCpu(self.bundle, self.precision).precision
+        return [precision for precision in TENSORRT_GRAPHS if precision == chosen]
+
+    def run_ms(self, runner: Runner) -> float:
+        lengths = self.bundle.usual_lengths(runner.stage, self.batch, self.size or USUAL_SIZE)
+        inputs = {spec.name: np.ones(spec.shape_at(lengths), spec.dtype) for spec in runner.stage.inputs}
+        times_s: list[float] = []
+        while len(times_s) < _MAX_TIMED_RUNS and (len(times_s) <= _WARM_UP_RUNS or sum(times_s) < _TIMING_S):
+            start_s = time.perf_counter()
+            runner(inputs)
+            times_s.append(time.perf_counter() - start_s)
+            if times_s[0] > _SLOW_RUN_S:
+                return round(1e3 * times_s[0], 3)
+        return round(1e3 * statistics.median(times_s[_WARM_UP_RUNS:]), 3)
+
+
+def build(
+    bundle: Bundle,
+    target: str,
+    *,
+    precision: str = "auto",
+    size: tuple[int, int] | None = None,
+    batch: int = 1,
+    side: str | None = None,
+    out: Path | None = None,
+    progress: Callable[[str], None] = lambda work: None,
+) -> Build:
+    """A GPU's engines take views up to `size`, and up to `batch` pairs. The CPU's take any, and are tried on those."""
+    if target not in TARGETS:
+        raise SemlinkError(f"There is no target {target!r}. Choose from {', '.join(TARGETS)}.")
+    if target == "triton":
+        raise SemlinkError("A Triton repository is written by `build_repository`.")
+    check_batch(batch)
+    gpu, request = GPU_TARGETS.get(target), _Request(bundle, precision, size, batch, progress)
+    is_elsewhere = gpu is not None and gpu.board is not None and jetson_model() is None
+    if out is not None and not is_elsewhere:
+        raise SemlinkError(
+            "--out is for Triton, or a Jetson target off its board. Other engines are kept with their bundle."
+        )
+    sides = chosen_sides(bundle, target, side)
+    stages = bundle.stages(*sides)
+    if gpu is None:
+        return Build({name: _for_cpu(request, stage) for name, stage in stages.items()})
+    if is_elsewhere:
+        planned = {name: _for_board(request, gpu, stage) for name, stage in stages.items()}
+        return Build(planned, pack_sides(bundle, sides, out or Path(f"semlink-{target}")))
+    backend = (RtxBackend if gpu.library == RtxBackend.library else TensorRtBackend)(bundle, precision)
+    results = {name: _for_gpu(request, gpu, backend, stage) for name, stage in stages.items()}
+    backend.store.extend_plan({name: recipe for name, (recipe, _) in results.items()})
+    return Build({name: built for name, (_, built) in results.items()})
+
+
+def check_batch(batch: int) -> None:
+    if not 1 <= batch <= MAX_BATCH_PAIRS:
+        raise SemlinkError(f"The batch must be from 1 to {MAX_BATCH_PAIRS} pairs; got {batch}.")
+
+
+def chosen_sides(bundle: Bundle, target: str, side: str | None) -> tuple[Side, ...]:
+    if side is not None and side not in _SIDES:
+        raise SemlinkError(f"There is no side {side!r}. Choose from {', '.join(_SIDES)}.")
+    if side == "both":
+        return bundle.declared_sides
+    gpu = GPU_TARGETS.get(target)
+    usual_sides = [each for each in bundle.manifest.sides if gpu is None or each in gpu.sides]
+    return _SIDES[side] if side else tuple(usual_sides or bundle.manifest.sides)
+
+
+def _for_cpu(request: _Request, stage: Stage) -> BuiltStage:
+    request.progress(f"Building {stage.name}")
+    backend = CpuBackend(request.bundle, request.precision)
+    check_graph(stage.name, request.bundle.graph(stage.name, "fp32"))
+    engine = backend.build(stage)
+    kind = backend.kind(stage)
+    return request.built(stage, kind, engine, {kind: request.run_ms(backend.load(stage))})
+
+
+def _for_board(request: _Request, target: Target, stage: Stage) -> BuiltStage:
+    request.progress(f"Checking {stage.name}")
+    kinds = [TENSORRT_GRAPHS[precision] for precision in request.candidates(target, stage)]
+    for kind in kinds:
+        check_graph(stage.name, request.bundle.graph(stage.name, kind))
+    return request.built(stage, kinds[0], None, {})
+
+
+def _for_gpu(request: _Request, target: Target, backend: TensorRtBackend, stage: Stage) -> tuple[Recipe, BuiltStage]:
+    """Of the candidates that build and give the reference outputs, keep the fastest."""
+    recipes = [recipe_for(target, each, request.size, request.batch) for each in request.candidates(target, stage)]
+    run_ms: dict[str, float] = {}
+    # Ahead of time there is no GPU to ask, so the target's first choice stands.
+    if not isinstance(backend, RtxBackend):
+        backend.environment  # noqa: B018 - having no GPU at all is no reason to try the next precision.
+        for recipe in recipes:
+            try:
+                run_ms[recipe.precision] = _tried_ms(request, backend, stage, recipe)
+            except SemlinkError as error:
+                if recipe is recipes[-1] and not run_ms:
+                    raise
+                _log.warning("Leaving out %s in %s. %s", stage.name, recipe.precision, error)
+    best = min(recipes, key=lambda recipe: run_ms.get(recipe.precision, np.inf))
+    engine = backend.build(stage, best, request.progress).path
+    return best, request.built(stage, TENSORRT_GRAPHS[best.precision], engine, run_ms)
+
+
+def _tried_ms(request: _Request, backend: TensorRtBackend, stage: Stage, recipe: Recipe) -> float:
+    backend.build(stage, recipe, request.progress)
+    lane = Lane()
+    try:
+        runner = backend.open_engine(stage, recipe, lane)
+        check_against_reference(runner, backend.reference, exact=recipe.precision == "fp32")
+        return request.run_ms(runner)
+    finally:
+        lane.close()

@@ -1,0 +1,140 @@
+"""What a stage needs, counted from its graph: arithmetic, memory, and a roofline estimate of its time on a Jetson."""
+
+import math
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import TensorProto
+
+from ...common.errors import SemlinkError
+from ..bundle.bundle import Bundle, GraphKind
+from ..bundle.external_data import is_external, weight_bytes
+from ..stages import Precision, Stage
+from .targets import MODULES, SHARE_OF_PEAK, Module
+
+_VALUE_BYTES: Mapping[Precision, int] = {"int8": 1, "fp16": 2, "fp32": 4}
+_RENAMING_FUSIONS = ["MatMulAddFusion"]
+"""It would turn products into other layers, whose precision could not be looked up."""
+_FP32_SLOWDOWN = 8
+"""Orin's CUDA cores against its tensor cores in FP16."""
+
+
+@dataclass(frozen=True)
+class Sizing:
+    gmacs: float
+    weights_mb: float
+    activations_mb: float
+    """The most that is alive at once, unfused and all in FP32, plus the inputs and outputs on device and host."""
+    estimate_ms: dict[str, float]
+    """By module. It is no measurement."""
+
+
+def summed(stages: Sequence[Sizing]) -> Sizing:
+    """Each engine has its own memory, so that adds up too."""
+    return Sizing(
+        sum(stage.gmacs for stage in stages),
+        sum(stage.weights_mb for stage in stages),
+        sum(stage.activations_mb for stage in stages),
+        {module.name: sum(stage.estimate_ms[module.name] for stage in stages) for module in MODULES},
+    )
+
+
+def layer_precisions(graph: onnx.GraphProto) -> dict[str, tuple[Precision, int]]:
+    """For each convolution or product with weights, by name, their type and their count."""
+    stored = {tensor.name: tensor for tensor in graph.initializer}
+    stored |= {
+        n.output[0]: stored[n.input[0]] for n in graph.node if n.op_type == "DequantizeLinear" and n.input[0] in stored
+    }
+    names: dict[int, Precision] = {TensorProto.INT8: "int8", TensorProto.FLOAT16: "fp16"}
+    return {
+        node.name.partition("#")[0]: (names.get(weights.data_type, "fp32"), math.prod(weights.dims))
+        for node in graph.node
+        if node.op_type in ("Conv", "MatMul", "MatMulInteger") and (weights := stored.get(node.input[1])) is not None
+    }
+
+
+def size_stage(bundle: Bundle, stage: Stage, kind: GraphKind, size: tuple[int, int], pairs: int = 1) -> Sizing:
+    lengths = bundle.usual_lengths(stage, pairs, size)
+    graph = _with_static_shapes(onnx.load_from_string(bundle.graph(stage.name, "fp32")), stage, lengths)
+    shapes = {
+        value.name: [axis.dim_value for axis in value.type.tensor_type.shape.dim]
+        for value in (*graph.input, *graph.value_info, *graph.output)
+    }
+    shapes |= {tensor.name: list(tensor.dims) for tensor in graph.initializer}
+    chosen = onnx.load_from_string(bundle.graph(stage.name, kind)).graph
+    precisions = layer_precisions(chosen)
+    edges = stage.inputs + stage.outputs
+    edge_bytes = sum(math.prod(spec.shape_at(lengths)) * np.dtype(spec.dtype).itemsize for spec in edges)
+    layers = []
+    for node in graph.node:
+        if node.op_type in ("Conv", "MatMul", "Gemm"):
+            source, weights, result = (shapes.get(name, [0]) for name in (*node.input[:2], node.output[0]))
+            macs = math.prod(result) * (math.prod(weights[1:]) if node.op_type == "Conv" else source[-1])
+            if not macs:
+                raise SemlinkError(f"The size of the layer {node.name} in {stage.name} cannot be worked out.")
+            # What is a stage's input or output is counted once, as that.
+            inner = [
+                shape for shape in (source, result) if not any(_same_values(shape, e.shape_at(lengths)) for e in edges)
+            ]
+            precision = precisions.get(node.name, ("fp32", 0))[0]
+            layers.append((precision, macs, sum(map(math.prod, (weights, *inner))) * _VALUE_BYTES[precision]))
+    # A user's detector takes one view a call.
+    calls = 1 if isinstance(stage.inputs[0].shape[0], str) else 2 * pairs
+    return Sizing(
+        calls * sum(macs for _, macs, _ in layers) / 1e9,
+        weight_bytes(chosen) / 1e6,
+        (4 * _most_alive(graph, shapes) + 2 * edge_bytes) / 1e6,
+        {module.name: calls * _roofline_ms(module, [*layers, ("fp32", 0, edge_bytes)]) for module in MODULES},
+    )
+
+
+def _same_values(channels_first: list[int], declared: tuple[int, ...]) -> bool:
+    return sorted(channels_first) == sorted(declared)
+
+
+def _roofline_ms(module: Module, layers: list[tuple[Precision, int, int]]) -> float:
+    """Each layer takes as long as its arithmetic or its memory traffic, whichever is slower."""
+    tera_ops = {"int8": module.int8_tops, "fp16": module.fp16_tflops, "fp32": module.fp16_tflops / _FP32_SLOWDOWN}
+    at_peak_s = sum(
+        max(2 * macs / (1e12 * tera_ops[precision]), moved_bytes / (1e9 * module.memory_gb_per_s))
+        for precision, macs, moved_bytes in layers
+    )
+    return 1e3 * at_peak_s / SHARE_OF_PEAK
+
+
+def _most_alive(graph: onnx.GraphProto, shapes: Mapping[str, list[int]]) -> int:
+    last_use = {name: index for index, node in enumerate(graph.node) for name in node.input}
+    alive: dict[str, int] = {}
+    most = 0
+    for index, node in enumerate(graph.node):
+        alive |= {name: math.prod(shapes.get(name, [0])) for name in node.output}
+        most = max(most, sum(alive.values()))
+        alive = {name: values for name, values in alive.items() if last_use.get(name, 0) > index}
+    return most
+
+
+def _with_static_shapes(model: onnx.ModelProto, stage: Stage, lengths: Mapping[str, int]) -> onnx.GraphProto:
+    """ONNX Runtime folds the arithmetic on shapes, past which ONNX's own inference cannot see."""
+    for value, spec in zip((*model.graph.input, *model.graph.output), stage.inputs + stage.outputs, strict=True):
+        value.type.CopyFrom(
+            onnx.helper.make_tensor_type_proto(value.type.tensor_type.elem_type, spec.shape_at(lengths))
+        )
+    # Only shapes matter here, so external weights become inputs and are never read.
+    for tensor in [tensor for tensor in model.graph.initializer if is_external(tensor)]:
+        model.graph.input.append(onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
+        model.graph.initializer.remove(tensor)
+    with tempfile.TemporaryDirectory() as folder:
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 3
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+        options.optimized_model_filepath = str(Path(folder) / "static.onnx")
+        onnxruntime.InferenceSession(
+            model.SerializeToString(), options, ["CPUExecutionProvider"], disabled_optimizers=_RENAMING_FUSIONS
+        )
+        static = onnx.load(options.optimized_model_filepath)
+    return onnx.shape_inference.infer_shapes(static, data_prop=True).graph

@@ -1,0 +1,125 @@
+"""The stages of each sound preset, and the sizes and rates that they work at.
+
+Time is the second axis of every tensor. A mel spectrogram is in Diff-Foley's scale: 0 is -80 dB and 1 is +20 dB.
+Features have unit length, and zeros in their place mean that there is no such condition.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from ..stages import Stage, TensorSpec
+
+SoundPresetName = Literal["edge", "paper", "diff-foley"]
+
+SAMPLE_RATE_HZ = 16_000
+HOP_SAMPLES = 256
+MEL_BANDS = 128
+PROMPT_TOKENS = 64
+MAX_BRANCHES = 4
+"""Compositional guidance runs the UNet with no condition, the video, the prompt and the negative prompt."""
+
+
+@dataclass(frozen=True)
+class SoundPreset:
+    name: SoundPresetName
+    video_fps: float
+    frame_shape: tuple[int, int]
+    """The rows and columns that every frame is squashed to."""
+    video_chunk_frames: int
+    video_margin_frames: int
+    """The video encoder runs on chunks, each with so many frames of its neighbours on either side."""
+    feature_width: int
+    context_width: int
+    latent_channels: int
+    step_mel_frames: int
+    """The mel frames in one step of the latents."""
+    window_steps: tuple[int, int]
+    """The shortest and the longest window. Every window is a multiple of 8 steps."""
+    mel_range_hz: tuple[float, float]
+    schedule: Literal["cosine", "stable-diffusion"]
+
+    @property
+    def has_text(self) -> bool:
+        return self.name != "diff-foley"
+
+    @property
+    def has_vocoder(self) -> bool:
+        return self.name != "diff-foley"
+
+    @property
+    def step_samples(self) -> int:
+        return self.step_mel_frames * HOP_SAMPLES
+
+    def window_lengths(self, steps: int, batch: int = 1) -> dict[str, int]:
+        """The length of every named axis, for a window of so many steps."""
+        samples = steps * self.step_samples
+        return {
+            "batch": batch,
+            "video_frames": int(samples * self.video_fps / SAMPLE_RATE_HZ),
+            "steps": steps,
+            "mel_frames": steps * self.step_mel_frames,
+            "audio_frames": steps if self.name == "edge" else steps // 2,
+            "samples": samples,
+        }
+
+    @property
+    def stages(self) -> dict[str, Stage]:
+        """In an order in which each finds its inputs. Generation leaves out the three that only evaluation needs."""
+        frames = TensorSpec("frames", ("batch", "video_frames", *self.frame_shape, 3), "uint8")
+        video = TensorSpec("video_features", ("batch", "video_frames", self.feature_width))
+        tokens = TensorSpec("tokens", ("batch", PROMPT_TOKENS), "int32")
+        token_mask = TensorSpec("token_mask", ("batch", PROMPT_TOKENS))
+        text = TensorSpec("text_features", ("batch", self.feature_width))
+        context = TensorSpec("context", ("batch", "video_frames", self.context_width))
+        latents, noise, gradient, encoded = (
+            TensorSpec(name, ("batch", "steps", self.latent_channels))
+            for name in ("latents", "noise", "gradient", "encoded_latents")
+        )
+        # From 0 for clean latents to 999 for noise, and not always whole.
+        time = TensorSpec("time", ("batch",))
+        aligned = TensorSpec("aligned", ("batch",))
+        mel = TensorSpec("mel", ("batch", "mel_frames", MEL_BANDS))
+        audio = TensorSpec("audio_features", ("batch", "audio_frames", self.feature_width))
+        waveform, waveform_noise = (TensorSpec(name, ("batch", "samples")) for name in ("waveform", "waveform_noise"))
+        signal_level = TensorSpec("signal_level", ("batch",))
+        stages = [
+            Stage("video_encoder", "transmitter", (frames,), (video,)),
+            Stage("text_encoder", "receiver", (tokens, token_mask), (text,)),
+            Stage("mixer", "receiver", (video, text) if self.has_text else (video,), (context,)),
+            Stage("unet", "receiver", (latents, time, context), (noise,), has_brief_layers=self.name == "edge"),
+            Stage("alignment_gradient", "receiver", (latents, time, video), (gradient,), fp32_tolerance=1e-5),
+            Stage("mel_decoder", "receiver", (latents,), (mel,)),
+            Stage("vocoder", "receiver", (waveform, signal_level, mel), (waveform_noise,)),
+            Stage("audio_encoder", "receiver", (mel,), (audio,)),
+            Stage("mel_encoder", "receiver", (mel,), (encoded,)),
+            Stage("alignment", "receiver", (latents, time, video), (aligned,)),
+        ]
+        present = {"text_encoder": self.has_text, "vocoder": self.has_vocoder}
+        return {stage.name: stage for stage in stages if present.get(stage.name, True)}
+
+
+def _full_size(name: SoundPresetName) -> SoundPreset:
+    """A step of its latents is one column of Stable Diffusion's: 4 channels of 16 rows."""
+    return SoundPreset(name, 4.0, (224, 224), 32, 0, 512, 768, 64, 8, (64, 64), (125.0, 7600.0), "stable-diffusion")
+
+
+EDGE_SOUND = SoundPreset(
+    name="edge",
+    video_fps=15.625,
+    frame_shape=(64, 96),
+    video_chunk_frames=4,
+    video_margin_frames=5,
+    feature_width=64,
+    context_width=128,
+    latent_channels=128,
+    step_mel_frames=4,
+    window_steps=(16, 128),
+    mel_range_hz=(0.0, 8000.0),
+    schedule="cosine",
+)
+"""One video frame for each step. Its bands reach down to 0 Hz, since much of an engine's sound lies under 125."""
+SOUND_PRESETS: dict[str, SoundPreset] = {
+    "edge": EDGE_SOUND,
+    "paper": _full_size("paper"),
+    "diff-foley": _full_size("diff-foley"),
+}

@@ -1,0 +1,72 @@
+"""A frame's patches to a rebuilt pair."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ....engines.parts.link import CONCEALER
+from ....engines.runner import Runner
+from ...values.frames import Image, ReceivedFrame
+from ...values.grid import LATENTS, grid_shape
+from ...wire.assembly import CodedFrame
+from ...wire.packets import STEP_UNIT
+from ..concealment.blending import Mend, mended_by, plainly_mended
+from ..concealment.conceal import conceal
+from ..concealment.warping import Plane
+from .entropy import decode_patches
+from .tables import EntropyTables
+
+_MID_GREY_DC = 128 * LATENTS**0.5
+
+
+class Decoder:
+    """It keeps the last frame, from which lost blocks of the next are concealed."""
+
+    def __init__(self, runners: Mapping[str, Runner], tables: EntropyTables) -> None:
+        self.conceals_from_other_view = True
+        self.mend: Mend = partial(mended_by, runners[CONCEALER]) if CONCEALER in runners else plainly_mended
+        self.flow_px: Any = None
+        """Of the latest frame, where its backend left it."""
+        self._runners = runners
+        self._before: Image | None = None
+        self._tables = tables
+        self._stream: tuple[int, int, int] | None = None
+        self._latents = np.empty(0, np.float32)
+        self._block_info = np.empty(0, np.float32)
+
+    def decode(self, frame: CodedFrame) -> ReceivedFrame:
+        header, patches = frame.header, frame.patches
+        grid = (2, *grid_shape(header.width, header.height))
+        step = patches[0].step / STEP_UNIT
+        if self._stream != (header.stream_id, header.width, header.height):
+            self._stream = (header.stream_id, header.width, header.height)
+            self._before = None
+            # The networks see a lost block as it last arrived, or else grey.
+            self._latents = np.zeros((*grid, LATENTS), np.float32)
+            self._latents[..., 0] = _MID_GREY_DC
+            self._block_info = np.tile(np.array([step, 0, 0], np.float32), (*grid, 1))
+        arrived = decode_patches(self._tables, patches, self._latents, self._block_info)[: 1 if frame.is_mono else 2]
+
+        tensors: dict[str, Any] = {"latents": self._latents, "block_info": self._block_info}
+        tensors["step"] = np.full((2, 1, 1, 1), step, np.float32)
+        for stage in ("synthesis", "spynet", "global_decoder"):
+            tensors |= self._runners[stage].resident(tensors)
+        self.flow_px = tensors["flow_px"]
+        key_decoder = self._runners["key_decoder"]
+        if self._block_info[..., 2].any():
+            tensors |= key_decoder.resident(tensors)
+        else:
+            channels = int(key_decoder.stage.outputs[0].shape[-1])
+            tensors["key_features"] = np.zeros((*tensors["features"].shape[:3], channels), np.float32)
+        views = self._runners["fusion"](tensors)["rebuilt"]
+        if not arrived.all():
+            stereo_flow = self._flow if self.conceals_from_other_view and not frame.is_mono else None
+            views[: len(arrived)] = conceal(views[: len(arrived)], arrived, self._before, stereo_flow, self.mend)
+        # A copy, since the caller may draw on the frame.
+        self._before = views.copy()
+        return frame.received(views, 1 - float(arrived.mean()))
+
+    def _flow(self, thumbnails: Plane) -> Plane:
+        return self._runners["spynet"]({"thumbnails": thumbnails})["flow_px"]

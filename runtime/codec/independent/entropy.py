@@ -1,0 +1,190 @@
+"""Latents to patches and back, through the range coder in entropy.c."""
+
+import ctypes
+import itertools
+import struct
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...support.c_calls import INT, POINTER, addresses, c_function
+from ...support.spare_threads import Aside, results
+from ...values.grid import BANDS, LATENTS, Scan, scan
+from ...wire.packets import MAX_CODED_BYTES, MAX_PACKET_BYTES, MAX_PATCH_SQUARES, Patch
+from .tables import TABLES, TOKENS, EntropyTables
+
+PATCH_BLOCKS = 3
+"""Smaller squares code a little worse, and leave holes that are easier to conceal."""
+_KEY_SQUARE_WORK = 1.2
+"""About how many times as long as one of the background a key square takes to code."""
+_CALL_PATCHES = 16
+_JOB_PATCHES = 8
+"""Fewer are decoded in less time than it takes to hand them to a thread."""
+_MASK_BYTES = MAX_PATCH_SQUARES // 8
+_PATCH = struct.Struct(f"6i{_MASK_BYTES}s{MAX_PACKET_BYTES}s")
+"""This and the structures below mirror those of entropy.c."""
+_Records = ctypes.c_char * (_CALL_PATCHES * _PATCH.size)
+_Lane = INT * 3
+
+
+class _Order(ctypes.Structure):
+    _fields_ = (("arrays", POINTER * 5), ("squares", INT))
+
+
+class _Encoding(ctypes.Structure):
+    _fields_ = (
+        ("model", POINTER * 2),
+        ("order", _Order),
+        ("arrays", POINTER * 4),
+        ("trace", POINTER),
+        ("steps", INT * 2),
+        ("capacity_bytes", INT),
+    )
+
+
+class _Decoding(ctypes.Structure):
+    _fields_ = (("model", POINTER * 2), ("order", _Order), ("arrays", POINTER * 4))
+
+
+@dataclass(frozen=True, eq=False)
+class Trace:
+    """What the encoder saw, in coding order. Fitting the tables needs it."""
+
+    counts: NDArray[np.uint32]
+    magnitudes: NDArray[np.uint8]
+    lengths: NDArray[np.uint8]
+
+    @classmethod
+    def empty(cls, blocks: int) -> "Trace":
+        return cls(
+            np.zeros((TABLES, TOKENS), np.uint32), np.zeros((blocks, LATENTS), np.uint8), np.zeros(blocks, np.uint8)
+        )
+
+
+@lru_cache(maxsize=8)
+def _order(order: Scan) -> _Order:
+    arrays = order.block, order.left, order.above, order.square, order.square_starts
+    return _Order(addresses(*arrays), len(order.square_starts) - 1)
+
+
+def _checked(array: NDArray[Any], dtype: type[np.generic], shape: tuple[int, ...]) -> NDArray[Any]:
+    if array.dtype != dtype or array.shape != shape or not array.flags.c_contiguous:
+        raise ValueError(
+            f"The entropy coder needs contiguous {dtype.__name__} {shape}; got {array.dtype} {array.shape}."
+        )
+    return array
+
+
+@dataclass(frozen=True, eq=False)
+class SendingOrder:
+    """The squares that hold key areas come first, so that the first patches can be protected more."""
+
+    ranks: NDArray[np.int32]
+    """The background counts on from the last square, so that a patch may hold the end of one and the other's start."""
+    lane_starts: list[int]
+    """Lanes are coded side by side, and each ends with a patch that is not full. The last entry ends the last lane."""
+    key_squares: int
+    key_blocks: int
+    """How many squares and blocks come before the background's."""
+
+    @classmethod
+    def of(cls, key_mask: NDArray[np.bool_], views: int = 2, lanes: int = 1) -> "SendingOrder":
+        order = scan(*key_mask.shape[1:3], PATCH_BLOCKS)
+        starts = order.square_starts[:-1]
+        is_key = np.logical_or.reduceat(key_mask.ravel().take(order.block), starts)
+        is_sent = order.block[starts] < views * key_mask[0].size
+        ranks = np.flatnonzero(np.concatenate([is_sent & is_key, is_sent & ~is_key])).astype(np.int32)
+        work = np.where(ranks < len(starts), _KEY_SQUARE_WORK, 1).cumsum()
+        lane_starts = work.searchsorted(np.arange(lanes + 1) / lanes * work[-1], "right").tolist()
+        return cls(ranks, lane_starts, int((is_sent & is_key).sum()), int(np.diff(order.square_starts)[is_key].sum()))
+
+
+def encode_patches(
+    tables: EntropyTables,
+    latents: NDArray[np.float32],
+    thresholds: NDArray[np.float32],
+    key_mask: NDArray[np.bool_],
+    steps: tuple[int, int],
+    trace: Trace | None = None,
+    *,
+    views: int = 2,
+    sending: SendingOrder | None = None,
+    key_thresholds: Callable[[], NDArray[np.float32]] | None = None,
+) -> list[Patch]:
+    """Quantise and code a pair's blocks [2, rows, columns]. `steps` are background and key area, in sixteenths.
+
+    `key_thresholds` revises `thresholds` in key areas. It is called while the lanes that hold none are being coded.
+    """
+    grid = (2, *key_mask.shape[1:3])
+    order, sending = scan(*grid[1:], PATCH_BLOCKS), sending or SendingOrder.of(key_mask, views)
+    traced = trace and (POINTER * 3)(*addresses(trace.counts, trace.magnitudes, trace.lengths))
+
+    def started(lanes: Sequence[tuple[int, int]], thresholds: NDArray[np.float32]) -> list[Aside[list[Patch]]]:
+        arrays = (
+            _checked(latents, np.float32, (*grid, LATENTS)),
+            _checked(thresholds, np.float32, (*grid, BANDS)),
+            _checked(key_mask, np.bool_, grid),
+            sending.ranks,
+        )
+        model, trace_address = addresses(tables.cdfs, tables.weights), traced and ctypes.addressof(traced)
+        task = _Encoding(model, _order(order), addresses(*arrays), trace_address, steps, MAX_CODED_BYTES)
+        # A job outlives a caller that has raised.
+        task.keeps_alive = tables, order, arrays, trace, traced
+        return [Aside(partial(_coded_lane, task, lane, steps, views)) for lane in lanes]
+
+    lanes = [(0, len(sending.ranks))] if trace else list(itertools.pairwise(sending.lane_starts))
+    key_lanes = sum(start < sending.key_squares for start, _ in lanes)
+    background = started(lanes[key_lanes:], thresholds)
+    key = started(lanes[:key_lanes], key_thresholds() if key_thresholds else thresholds)
+    return list(itertools.chain.from_iterable(results(key + background)))
+
+
+def _coded_lane(task: _Encoding, squares: tuple[int, int], steps: tuple[int, int], views: int) -> list[Patch]:
+    encode = c_function("encode_lane", (POINTER, POINTER, POINTER, INT), INT)
+    lane, records, patches = _Lane(*squares), _Records(), list[Patch]()
+    while lane[0] < lane[1]:
+        count = encode(ctypes.byref(task), lane, records, _CALL_PATCHES)
+        filled = _PATCH.iter_unpack(memoryview(records)[: count * _PATCH.size])
+        patches += [
+            Patch(*steps, PATCH_BLOCKS, first, blocks, coded[:coded_bytes], mask[:mask_bytes], views)
+            for _, _, first, blocks, mask_bytes, coded_bytes, mask, coded in filled
+        ]
+    return patches
+
+
+def decode_patches(
+    tables: EntropyTables, patches: Sequence[Patch], latents: NDArray[np.float32], block_info: NDArray[np.float32]
+) -> NDArray[np.bool_]:
+    """Write the patches' blocks into `latents` [2, rows, columns, 192] and `block_info` [2, rows, columns, 3].
+
+    Return which blocks those were.
+    """
+    grid = (2, *latents.shape[1:3])
+    arrived = np.zeros(grid, np.bool_)
+    outputs = _checked(latents, np.float32, (*grid, LATENTS)), _checked(block_info, np.float32, (*grid, 3))
+    for patch_blocks, alike in itertools.groupby(patches, lambda patch: patch.patch_blocks):
+        order, owners = scan(*grid[1:], patch_blocks), np.full(grid, -1, np.int32)
+        packed = b"".join(_record(patch, arrived.size) for patch in alike if patch.block_count)
+        records = np.frombuffer(packed, np.uint8)
+        task = _Decoding(addresses(tables.cdfs, tables.weights), _order(order), addresses(records, owners, *outputs))
+        task.keeps_alive = tables, order, records, owners, outputs
+        count = len(records) // _PATCH.size
+        c_function("find_owners", (POINTER, INT))(ctypes.byref(task), count)
+        decode = partial(c_function("decode_patches", (POINTER, INT, INT)), ctypes.byref(task))
+        firsts = range(0, count, _JOB_PATCHES)
+        results([Aside(partial(decode, first, min(first + _JOB_PATCHES, count))) for first in firsts])
+        arrived |= owners >= 0
+    return arrived
+
+
+def _record(patch: Patch, blocks: int) -> bytes:
+    if not 0 <= patch.first_block <= blocks - (patch.block_count if patch.squares is None else 1):
+        raise ValueError(f"The patch lies outside a grid of {blocks} blocks.")
+    mask, coded = (patch.squares or b"")[:_MASK_BYTES], patch.coded[:MAX_PACKET_BYTES]
+    return _PATCH.pack(
+        patch.step, patch.key_step, patch.first_block, patch.block_count, len(mask), len(coded), mask, coded
+    )

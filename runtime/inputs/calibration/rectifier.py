@@ -1,0 +1,112 @@
+"""Views to rectified pairs, with the calibration checked against what they show."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ....common.errors import SemlinkError
+from ...values.calibration import Calibration
+from ...values.frames import Image
+from .entries import Matrix
+from .matching import WORKING_WIDTH_PX, matched_points
+from .rigs import Rectification, Rig, Size
+
+_ROW_TOLERANCE_PX = 1.5
+_CHECKED_FRAMES = range(0, 300, 10)
+"""Until one has enough detail: a camera's first frames are often dark."""
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Trial:
+    swapped: bool
+    row_error_px: float
+    disparity_px: float
+    """That of the nearer points. It is below 0 only if the views are in the wrong order."""
+
+
+class Rectifier:
+    """For one source. Where the calibration was `found` and not asked for, a fault in it is only a warning."""
+
+    def __init__(self, *, found: bool) -> None:
+        self._found = found
+        self._frames = 0
+        self._checked = self._rectified_already = False
+        self._swapped: bool | None = None
+        self._latest: tuple[tuple[Rig, Size, bool], Rectification] | None = None
+        self._said: set[str] = set()
+
+    def apply(self, views: Sequence[Image], read_rig: Callable[[], Rig]) -> tuple[Sequence[Image], Calibration | None]:
+        """Take one view or two, and return them rectified."""
+        try:
+            rig, size = read_rig(), (views[0].shape[1], views[0].shape[0])
+            self._say("notes", *rig.notes)
+            if len(views) == 2 and not self._checked and self._frames in _CHECKED_FRAMES:
+                self._check(views, rig, size)
+            rectification = self._rectification(rig, size)
+        except (SemlinkError, OSError) as error:
+            if not self._found:
+                raise
+            self._say("fault", f"{error} The views go on as they are, without calibration.")
+            return views, None
+        finally:
+            self._frames += 1
+        if stated := rectification.scaled_from:
+            self._say(
+                "scaling",
+                f"{rig.name} was made at {stated[0]}x{stated[1]}, and is scaled to the views. "
+                "That is wrong if they were cropped to their size.",
+            )
+        swapped = rig.right_first if self._swapped is None else self._swapped
+        return rectification.views(views[::-1] if swapped else views), rectification.calibration
+
+    def _rectification(self, rig: Rig, size: Size) -> Rectification:
+        key = rig, size, rig.takes_raw(size) and not self._rectified_already
+        if self._latest is None or self._latest[0] != key:
+            self._latest = key, rig.for_raw(size) if key[2] else rig.for_rectified(size)
+        return self._latest[1]
+
+    def _check(self, views: Sequence[Image], rig: Rig, size: Size) -> None:
+        rectification = self._rectification(rig, size)
+        if (points := matched_points(views)) is None:
+            return
+        self._checked = True
+        tolerance_px = _ROW_TOLERANCE_PX * max(1, size[0] / WORKING_WIDTH_PX)
+        untouched_px = float(np.median(np.abs(points[0][:, 1] - points[1][:, 1])))
+        trial = _best_order(rectification, points, rig.right_first, tolerance_px)
+        if rectification.cameras and 2 * untouched_px < min(tolerance_px, trial.row_error_px) > tolerance_px / 2:
+            self._rectified_already = True
+            trial = _best_order(self._rectification(rig, size), points, rig.right_first, tolerance_px)
+            _log.warning("The views are rectified already, so only the projections in %s are used.", rig.name)
+        self._swapped = trial.swapped
+        if trial.swapped and not rig.right_first:
+            _log.warning("By what they show, the right view came first, so the two are swapped.")
+        if trial.row_error_px > tolerance_px:
+            _log.warning(
+                "%s does not fit these views: the same points lie %.1f rows apart in them, so depth will be wrong. "
+                "It may be for other cameras, another size or %s views.",
+                rig.name,
+                trial.row_error_px,
+                "cropped" if rectification.cameras else "rectified",
+            )
+
+    def _say(self, topic: str, *messages: str) -> None:
+        """Once, though each frame may have a file of its own."""
+        if messages and topic not in self._said:
+            self._said.add(topic)
+            for message in messages:
+                _log.warning("%s", message)
+
+
+def _best_order(rectification: Rectification, points: Sequence[Matrix], swapped: bool, tolerance_px: float) -> _Trial:
+    """The expected order of the views, unless it fails where the other one holds."""
+    far_px = rectification.calibration.left[0, 2] - rectification.calibration.right[0, 2]
+    trials = []
+    for order in (swapped, not swapped):
+        left, right = rectification.points(points[::-1] if order else points)
+        across, down = (left - right).T
+        trials.append(_Trial(order, float(np.median(np.abs(down))), float(np.percentile(across, 80) - far_px)))
+    holding = (each for each in trials if each.row_error_px <= tolerance_px and each.disparity_px > -tolerance_px)
+    return next(holding, trials[0])

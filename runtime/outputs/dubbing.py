@@ -1,0 +1,74 @@
+"""Writing a video file again, with generated sound in place of its own."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import av
+import numpy as np
+from numpy.typing import NDArray
+
+from ..inputs.video import first_picture_s, moving_pictures, opened_container, timed_pictures
+from .sound_tracks import AudioTrack
+from .video import VideoWriter
+
+Stretches = Iterable[tuple[NDArray[np.float32], float]]
+"""Samples, with the time of the first."""
+
+_COPIED_CONTAINERS = ("mov", "matroska")
+"""These give every packet a presentation time."""
+_COPIED_CODECS = {
+    "mp4": {"h264", "hevc", "mpeg4", "av1", "vp9"},
+    "mov": {"h264", "hevc", "mpeg4", "prores", "mjpeg"},
+    "matroska": {"h264", "hevc", "mpeg4", "av1", "vp8", "vp9", "prores", "mjpeg", "ffv1"},
+}
+
+
+def dub(video: Path, sound: Stretches, out: Path, name: str) -> None:
+    """The pictures are copied untouched where `out` can hold them, and are otherwise coded again as H.264.
+
+    `name` is FFmpeg's for the format.
+    """
+    first_s = first_picture_s(video)
+    with opened_container(video) as source:
+        stream = moving_pictures(source)
+        assert stream
+        if (
+            source.format.name.split(",")[0] in _COPIED_CONTAINERS
+            and stream.codec_context.codec.canonical_name in _COPIED_CODECS[name]
+        ):
+            with out.open("wb") as file, av.open(file, "w", name) as container:
+                copy, track = container.add_stream_from_template(stream, opaque=True), AudioTrack(container)
+                stretches, first_pts = _Upto(sound), round(first_s / (stream.time_base or 1))
+                for packet in source.demux(stream):
+                    if packet.size and packet.pts is not None:
+                        packet.pts -= first_pts
+                        packet.dts = None if packet.dts is None else packet.dts - first_pts
+                        for stretch in stretches.until(float(packet.pts * packet.time_base)):
+                            track.write(*stretch)
+                        packet.stream = copy
+                        container.mux(packet)
+                for stretch in stretches.until(np.inf):
+                    track.write(*stretch)
+                track.flush()
+            return
+    with VideoWriter(out, portable=True, sound=True) as writer:
+        stretches = _Upto(sound)
+        for picture, start_s, end_s in timed_pictures(video):
+            writer.write(picture, start_s, end_s - start_s)
+            for stretch in stretches.until(start_s):
+                writer.write_sound(*stretch)
+        for stretch in stretches.until(np.inf):
+            writer.write_sound(*stretch)
+
+
+class _Upto:
+    """Hands out the sound in step with the pictures, so that the muxer holds back neither."""
+
+    def __init__(self, sound: Stretches) -> None:
+        self._sound = iter(sound)
+        self._next = next(self._sound, None)
+
+    def until(self, time_s: float) -> Iterator[tuple[NDArray[np.float32], float]]:
+        while self._next is not None and self._next[1] <= time_s:
+            yield self._next
+            self._next = next(self._sound, None)

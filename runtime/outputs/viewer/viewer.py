@@ -1,0 +1,156 @@
+"""Showing what a receiver rebuilds in Rerun: both views, key areas, flow, objects, bitrate, loss and latency."""
+
+import math
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+import rerun as rr
+import rerun.blueprint as rrb
+from numpy.typing import ArrayLike, NDArray
+
+from ...objects.drawing import DRAWN_SCORE, drawn
+from ...pipeline.networks import LinkEnd
+from ...receiver import Receiver
+from ...values.calibration import Calibration
+from ...values.frames import Image, ReceivedFrame
+from ...values.object3d import Object3D
+from ...wire.assembly import CodedFrame
+
+_JPEG = (cv2.IMWRITE_JPEG_QUALITY, 95, cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444)
+"""Raw KITTI pairs would fill a gigabyte in 36 seconds."""
+_KEY_COLOUR, _OBJECT_COLOUR = (255, 215, 0), (60, 255, 120)
+_FLOW_RANGE = 1 / 12
+"""The share of a view's width at which the flow's colours end."""
+_RESTART_GAP_S = 0.1
+_SERIES = {
+    "bitrate/received": "Mbit/s",
+    "loss/concealed": "Picture concealed (%)",
+    "loss/packets": "Packets never received (%)",
+    "loss/frames": "Frames missing before",
+    "latency/capture_to_output": "Capture to output",
+    "latency/rebuilding": "Rebuilding",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class _Rebuilding:
+    """What is known only while a frame is rebuilt, which may be a few frames before it is shown."""
+
+    stream_id: int
+    received_bytes: int
+    missing_share: float
+    time_s: float
+    flow_px: NDArray[np.float32]
+
+
+class Viewer:
+    """Give `show` every frame of the receiver, in order. A radio's has no flow, bitrate or latency to show."""
+
+    def __init__(self, stream: rr.RecordingStream, receiver: LinkEnd) -> None:
+        self._stream, self._receiver = stream, receiver
+        self._waiting: deque[_Rebuilding] = deque()
+        self._before: tuple[ReceivedFrame, _Rebuilding | None] | None = None
+        self._time_s = 0.0
+        if isinstance(receiver, Receiver):
+            receiver._on_rebuilt = self._note
+
+    def show(self, frame: ReceivedFrame) -> None:
+        rebuilding = self._waiting.popleft() if self._waiting else None
+        last, last_rebuilding = self._before or (None, None)
+        restarted = bool(rebuilding and last_rebuilding and rebuilding.stream_id != last_rebuilding.stream_id)
+        gap_s = frame.time_s - last.time_s if last and not restarted else 0.0
+        if last is None:
+            self._lay_out(frame)
+        else:
+            # A restarted transmitter counts from 0 again, and its frames must not lie over the earlier ones.
+            self._time_s += gap_s if gap_s > 0 else _RESTART_GAP_S
+        self._stream.set_time("time", duration=self._time_s)
+        self._show_views(frame)
+        self._show_space(frame)
+        figures = {"loss/concealed": 100 * frame.lost_fraction}
+        figures["loss/frames"] = max(0, frame.number - last.number - 1) if last and not restarted else 0
+        if rebuilding:
+            self._show_flow(rebuilding.flow_px, frame.left.shape[1])
+            figures |= {"loss/packets": 100 * rebuilding.missing_share, "latency/rebuilding": 1e3 * rebuilding.time_s}
+        if rebuilding and last_rebuilding and gap_s > 0:
+            figures["bitrate/received"] = 8e-6 * (rebuilding.received_bytes - last_rebuilding.received_bytes) / gap_s
+        if isinstance(self._receiver, Receiver) and self._receiver._latencies_s:
+            figures["latency/capture_to_output"] = 1e3 * self._receiver._latencies_s[-1]
+        for path, value in figures.items():
+            self._stream.log(path, rr.Scalars(value))
+        self._before = frame, rebuilding
+
+    def _note(self, frame: CodedFrame, flow_px: ArrayLike) -> None:
+        missing_share = 1 - len(frame.bodies) / frame.packet_count
+        time_s, flow_px = self._receiver._times_s[-1][0], np.array(flow_px, np.float32)
+        self._waiting.append(_Rebuilding(frame.header.stream_id, frame.received_bytes, missing_share, time_s, flow_px))
+
+    def _lay_out(self, first: ReceivedFrame) -> None:
+        names = ["Left"] if first.right is first.left else ["Left", "Right", "Flow"]
+        pictures = rrb.Vertical(*(rrb.Spatial2DView(name=name, origin=name.lower()) for name in names))
+        eye = rrb.EyeControls3D(position=(0, -14, -12), look_target=(0, 0, 18), eye_up=(0, -1, 0))
+        space = [] if first.objects is None else [rrb.Spatial3DView(name="Objects", origin="space", eye_controls=eye)]
+        titles = {"bitrate": "Bitrate (Mbit/s)", "loss": "Loss", "latency": "Latency (ms)"}
+        plots = rrb.Horizontal(*(rrb.TimeSeriesView(name=title, origin=path) for path, title in titles.items()))
+        layout = rrb.Vertical(rrb.Horizontal(pictures, *space), plots, row_shares=[3, 1])
+        self._stream.send_blueprint(rrb.Blueprint(layout, rrb.TimePanel(state="collapsed"), collapse_panels=True))
+        self._stream.log("space", rr.ViewCoordinates.RDF, static=True)
+        for path, name in _SERIES.items():
+            self._stream.log(path, rr.SeriesLines(names=name), static=True)
+
+    def _show_views(self, frame: ReceivedFrame) -> None:
+        views = [frame.left] if frame.right is frame.left else [frame.left, frame.right]
+        for name, view, boxes in zip(("left", "right"), views, frame.boxes, strict=False):
+            self._stream.log(
+                f"{name}/picture", _encoded(drawn(view, frame.objects or (), frame.calibration, right=name == "right"))
+            )
+            corners = np.array([box.corners for box in boxes], float).reshape(-1, 4)
+            outlines = rr.Boxes2D(
+                array=corners,
+                array_format=rr.Box2DFormat.XYXY,
+                colors=_KEY_COLOUR,
+                radii=rr.Radius.ui_points(0.6),
+                labels=[box.label for box in boxes],
+                show_labels=False,
+            )
+            self._stream.log(f"{name}/key_areas", outlines)
+
+    def _show_flow(self, flow_px: NDArray[np.float32], width_px: int) -> None:
+        """As the length of each vector from the left view to the right, in the view's pixels."""
+        lengths_px = np.linalg.norm(flow_px[0], axis=2) * round(width_px / flow_px.shape[2])
+        self._stream.log("flow", rr.DepthImage(lengths_px, colormap="turbo", depth_range=(0, _FLOW_RANGE * width_px)))
+
+    def _show_space(self, frame: ReceivedFrame) -> None:
+        if frame.objects is None:
+            return
+        self._stream.log("space/objects", _solids(frame.objects))
+        if frame.calibration:
+            self._stream.log("space/camera", _camera(frame.calibration, frame.left))
+
+
+def _encoded(view: Image) -> rr.EncodedImage:
+    data = cv2.imencode(".jpg", cv2.cvtColor(view, cv2.COLOR_RGB2BGR), _JPEG)[1]
+    return rr.EncodedImage(contents=data.tobytes(), media_type="image/jpeg")
+
+
+def _solids(objects: Sequence[Object3D]) -> rr.Boxes3D:
+    rows = [
+        (each.centre_m, each.size_m, each.heading_rad / 2, f"{each.kind} {each.centre_m[2]:.1f} m")
+        for each in objects
+        if each.score >= DRAWN_SCORE and each.centre_m and each.size_m and each.heading_rad is not None
+    ]
+    return rr.Boxes3D(
+        centers=np.reshape([centre for centre, *_ in rows], (-1, 3)),
+        sizes=np.reshape([(length, height, width) for _, (height, width, length), *_ in rows], (-1, 3)),
+        quaternions=np.reshape([(0, math.sin(half), 0, math.cos(half)) for *_, half, _ in rows], (-1, 4)),
+        labels=[label for *_, label in rows],
+        colors=_OBJECT_COLOUR,
+        show_labels=True,
+    )
+
+
+def _camera(calibration: Calibration, view: Image) -> rr.Pinhole:
+    return rr.Pinhole(image_from_camera=calibration.left[:, :3], resolution=view.shape[1::-1], image_plane_distance=2)

@@ -1,0 +1,211 @@
+"""The two ends of a link of symbols."""
+
+import logging
+import math
+import os
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ...common.errors import SemlinkError
+from ...engines.backend import DEFAULT_BACKEND, Backend, backend_for, open_backend
+from ...engines.bundle.bundle import LEVELS_TABLE, Bundle
+from ...engines.bundle.radio_bundle import RadioBundle
+from ...engines.runner import Runner
+from ...engines.stages import Side
+from ..detection.detector import detect
+from ..detection.key_areas import KeyAreas
+from ..inputs.calibration.files import Paths
+from ..objects import Finder
+from ..objects.watching import Watcher
+from ..pipeline.networks import _REMEMBERED_FRAMES, LinkEnd
+from ..values.calibration import Calibration
+from ..values.frames import (
+    DEFAULT_FPS,
+    Box,
+    Image,
+    ReceivedFrame,
+    StereoBoxes,
+    check_calibration,
+    check_fps,
+    check_time,
+    check_views,
+)
+from .channel import checked_symbols
+from .edge import EdgeCodec
+from .message import Message
+from .modem import Burst, Demodulator, Heading, modulate, overhead_symbols, quick_length
+from .paper import PaperCodec
+
+BITS_PER_SYMBOL = 4
+"""What LDPC 2/3 with 64-QAM carries. A ratio gets the symbols that a digital stream at that ratio would take."""
+DEFAULT_RATIO = 30.0
+_SMALLEST_RATIO = 4.0
+"""Here every latent is sent."""
+_FEWEST_SYMBOLS = 256
+_log = logging.getLogger(__name__)
+
+
+def codec_for(radio: Bundle, runners: Mapping[str, Runner]) -> EdgeCodec | PaperCodec:
+    factors = radio.preset.paper_factors
+    return PaperCodec(runners, factors) if factors else EdgeCodec(runners, radio.arrays(LEVELS_TABLE)["levels"])
+
+
+def symbols_at(ratio: float, view: Image) -> int:
+    return int(2 * view.size * 8 / BITS_PER_SYMBOL / ratio)
+
+
+class _RadioEnd(LinkEnd):
+    def __init__(
+        self, side: Side, bundle: str | os.PathLike[str] | None, backend: str | Backend, precision: str
+    ) -> None:
+        link = open_backend(backend, bundle, precision)
+        self._radio = RadioBundle.open(link.bundle.folder)
+        self._radio.link()
+        if isinstance(backend, Backend):
+            backend = backend.name
+            precision = link.precision if link.precision in link.graphs and self._radio.is_calibrated else "auto"
+        super().__init__(link, side)
+        self._runners = self._runners | backend_for(self._radio, backend, precision).runners(side)
+        self._codec = codec_for(self._radio, self._runners)
+        self._symbols = 0
+        if self._radio.manifest.untrained and not link.bundle.manifest.untrained:
+            _log.warning("The channel codec has untrained weights. Its times are real, and its pictures are not.")
+
+    def report(self) -> dict[str, object]:
+        size = {"symbols": self._symbols, "bytes": self._symbols * BITS_PER_SYMBOL // 8}
+        return {**super().report(), "untrained": self._radio.manifest.untrained, **size}
+
+
+class RadioTransmitter(_RadioEnd):
+    """Codes pairs as complex symbols with a mean power of 1. Use it from one thread at a time.
+
+    A pair takes as many symbols as a stream at `ratio` (default 30) does with LDPC 2/3 and 64-QAM.
+    `regions` are key areas in both views of every frame, on top of any others.
+    """
+
+    def __init__(
+        self,
+        *,
+        ratio: float | None = None,
+        fps: float = DEFAULT_FPS,
+        regions: Sequence[Box] = (),
+        bundle: str | os.PathLike[str] | None = None,
+        backend: str | Backend = DEFAULT_BACKEND,
+        precision: str = "auto",
+    ) -> None:
+        if ratio is not None and not _SMALLEST_RATIO <= ratio < math.inf:
+            raise SemlinkError(f"For symbols, the ratio must be a number from {_SMALLEST_RATIO:g} up; got {ratio:g}.")
+        check_fps(fps)
+        self._ratio, self.fps, self._key_areas = ratio or DEFAULT_RATIO, fps, KeyAreas(regions)
+        super().__init__("transmitter", bundle, backend, precision)
+        self._nominal = self._radio.preset.paper_ratio
+        if self._nominal and ratio not in (None, self._nominal):
+            _log.warning("The paper preset has no rate control. This bundle sends its nominal %dx.", self._nominal)
+        self._raw_bits, self._warned = 0, False
+
+    def encode(
+        self,
+        left: Image,
+        right: Image,
+        *,
+        time_s: float | None = None,
+        boxes: StereoBoxes | None = None,
+        calibration: Calibration | None = None,
+    ) -> NDArray[np.complex64]:
+        """Return the symbols of one pair. The arguments are those of `Transmitter.encode`."""
+        check_views(left, right)
+        time_s = self._frames / self.fps if time_s is None else time_s
+        check_time(time_s)
+        check_calibration(calibration)
+        with self._timed_frame():
+            height, width = left.shape[:2]
+            detector, yolo = self._runners["detector"], self._backend.bundle.preset.yolo
+            boxes = self._key_areas.of(left, boxes, lambda: detect(detector, left, right, yolo))
+            budget, message = symbols_at(self._ratio, left), Message(boxes, calibration).to_bytes()
+            overhead = overhead_symbols(len(message) + self._codec.description_bytes(width, height, budget))
+            if budget < (least := overhead + _FEWEST_SYMBOLS) and not (self._warned or self._nominal):
+                self._warned = True
+                _log.warning("A budget of %d symbols a frame is raised to the minimum, %d.", budget, least)
+            count = 2 * quick_length(max(budget, least) - overhead)
+            description, values = self._codec.encode(left, right, boxes, budget, count)
+            heading = Heading(self._radio.weights_id, self._frames % 2**32, round(time_s * 1e6), width, height)
+            symbols = modulate(heading, message + description, values)
+        self._symbols += len(symbols)
+        self._raw_bits += 2 * 8 * left.size
+        return symbols
+
+    def report(self) -> dict[str, object]:
+        ratio = round(self._raw_bits / BITS_PER_SYMBOL / self._symbols, 2) if self._symbols else None
+        return {**super().report(), "ratio": ratio}
+
+
+class RadioReceiver(_RadioEnd):
+    """Rebuilds pairs from symbols, which it may join anywhere. Use it from one thread at a time."""
+
+    def __init__(
+        self,
+        *,
+        objects: bool | Finder = False,
+        calib: Calibration | Paths | None = None,
+        bundle: str | os.PathLike[str] | None = None,
+        backend: str | Backend = DEFAULT_BACKEND,
+        precision: str = "auto",
+    ) -> None:
+        super().__init__("receiver", bundle, backend, precision)
+        self._watcher = Watcher(objects, calib, lambda: self._load_finder(backend, precision))
+        self._demodulator = Demodulator()
+        self._snrs_db: deque[float] = deque(maxlen=_REMEMBERED_FRAMES)
+        self._malformed = 0
+
+    def push(self, symbols: ArrayLike, gains: ArrayLike | None = None) -> list[ReceivedFrame]:
+        """Take any number of symbols, with each one's gain if the channel fades, and return the finished frames."""
+        return list(self._rebuilt(symbols, gains))
+
+    def report(self) -> dict[str, object]:
+        snr_db = round(float(np.median(self._snrs_db)), 1) if self._snrs_db else None
+        return {
+            **super().report(),
+            **self._watcher.report(),
+            "lost_frames": self._demodulator.lost + self._malformed,
+            "snr_db": snr_db,
+        }
+
+    def _rebuilt(self, symbols: ArrayLike, gains: ArrayLike | None) -> Iterator[ReceivedFrame]:
+        received = checked_symbols(symbols)
+        known = np.ones_like(received) if gains is None else checked_symbols(gains, "gains")
+        if len(known) != len(received):
+            raise SemlinkError(f"Each symbol needs one gain; got {len(received)} symbols and {len(known)} gains.")
+        self._symbols += len(received)
+        bursts = self._demodulator.push(received, known)
+        while True:
+            started = self._clocks_s()
+            if (burst := next(bursts, None)) is None:
+                return
+            if frame := self._frame(burst):
+                frame = self._watcher(frame)
+                self._count_frame(started)
+                self._snrs_db.append(burst.snr_db)
+                yield frame
+            else:
+                self._malformed += 1
+
+    def _frame(self, burst: Burst) -> ReceivedFrame | None:
+        heading = burst.heading
+        if heading.weights_id != self._radio.weights_id:
+            raise SemlinkError(
+                f"These symbols were made with the weights {heading.weights_id:08x}, and this bundle's channel codec "
+                f"has {self._radio.manifest.weights_id}. Give --bundle the transmitter's."
+            )
+        if (message := Message.parse(burst.message)) is None:
+            return None
+        width, height = heading.width, heading.height
+        views = self._codec.decode(width, height, message.boxes, message.description, burst.values, burst.noise_power)
+        if views is None:
+            return None
+        left, right = (np.ascontiguousarray(view[:height, :width]) for view in views)
+        return ReceivedFrame(
+            left, right, heading.number, heading.time_us / 1e6, message.boxes, 0.0, message.calibration
+        )

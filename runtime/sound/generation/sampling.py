@@ -1,0 +1,47 @@
+"""The solvers that walk a schedule from noise to clean latents."""
+
+import itertools
+from collections.abc import Callable
+
+import numpy as np
+
+from ....engines.parts.noise_schedule import LAST_TIME, Schedule
+from ..spectra import Floats
+
+Predict = Callable[[Floats, float], Floats]
+"""From noisy latents and their time, the noise in them."""
+
+_FEW_STEPS = 15
+
+
+def dpm_solver(schedule: Schedule, predict: Predict, noise: Floats, steps: int) -> Floats:
+    """Multistep, second-order DPM-Solver++."""
+    latents, before = noise, None
+    for step, (time, next_time) in enumerate(itertools.pairwise(np.linspace(LAST_TIME, 0, steps + 1).tolist()), 1):
+        (signal, spread), (next_signal, next_spread) = schedule.levels(time), schedule.levels(next_time)
+        stride = float(np.log(next_signal / next_spread * spread / signal))
+        clean = aim = (latents - spread * predict(latents, time)) / signal
+        # The last stride is by far the longest, and with few steps a second order overshoots on it.
+        if before is not None and (step < steps or steps >= _FEW_STEPS):
+            aim = clean + stride / (2 * before[1]) * (clean - before[0])
+        latents = next_spread / spread * latents - next_signal * float(np.expm1(-stride)) * aim
+        before = clean, stride
+    return latents
+
+
+def ddim(schedule: Schedule, predict: Predict, noise: Floats, steps: int) -> Floats:
+    """With no fresh noise. Stable Diffusion's times start one stride short of the last; a cosine's need all of it."""
+    times = (
+        np.linspace(LAST_TIME, 0, steps + 1)
+        if schedule.is_cosine
+        else [*(1 + 1000 // steps * np.arange(steps))[::-1], 0]
+    )
+    latents = noise
+    for time, next_time in itertools.pairwise(map(float, times)):
+        (signal, spread), (next_signal, next_spread) = schedule.levels(time), schedule.levels(next_time)
+        predicted = predict(latents, time)
+        latents = next_signal / signal * (latents - spread * predicted) + next_spread * predicted
+    return latents
+
+
+SAMPLERS = {"dpm-solver++": dpm_solver, "ddim": ddim}

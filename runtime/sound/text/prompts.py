@@ -1,0 +1,55 @@
+"""Checking prompts, and turning them into text features."""
+
+import logging
+from functools import lru_cache
+
+import numpy as np
+
+from ....common.errors import SemlinkError
+from ....engines.backend import Backend
+from ....engines.bundle.bundle import TOKENIZER, VOCABULARY
+from ....engines.parts.sound import PROMPT_TOKENS, SoundPreset
+from ..spectra import Floats
+from .tokens import t5_tokeniser, token_tensors
+from .words import Vocabulary
+
+MAX_PROMPT_BYTES = 500
+_log = logging.getLogger(__name__)
+
+
+def fitted_prompt(prompt: str | None, preset: SoundPreset) -> str:
+    """On one line, and cut to the limit. A blank one is empty."""
+    if not isinstance(prompt, str | None):
+        raise SemlinkError(f"A prompt must be text; got {type(prompt).__name__}.")
+    encoded = " ".join((prompt or "").split()).encode(errors="replace")
+    if encoded and not preset.has_text:
+        raise SemlinkError(f"The {preset.name} preset takes no text. Leave the prompt out.")
+    if len(encoded) > MAX_PROMPT_BYTES:
+        _log.warning("A prompt of %d bytes is cut to its first %d.", len(encoded), MAX_PROMPT_BYTES)
+        encoded = encoded[: MAX_PROMPT_BYTES + 1].rpartition(b" ")[0] or encoded[:MAX_PROMPT_BYTES]
+    return encoded.decode(errors="ignore")
+
+
+class TextFeatures:
+    """A prompt's features are [feature width], and zeros for an empty one."""
+
+    def __init__(self, backend: Backend) -> None:
+        bundle = backend.bundle
+        self.encoder = backend.runner(bundle.stages("receiver")["text_encoder"]) if bundle.sound.has_text else None
+        if self.encoder:
+            is_edge = bundle.sound.name == "edge"
+            self._tokeniser = (
+                Vocabulary(bundle.arrays(VOCABULARY)["keys"]) if is_edge else t5_tokeniser(bundle.read(TOKENIZER))
+            )
+        self._nothing = np.zeros(bundle.sound.feature_width, np.float32)
+        self.of = lru_cache(64)(self._encoded)
+
+    def _encoded(self, prompt: str) -> Floats:
+        if not (prompt and self.encoder):
+            return self._nothing
+        if not (tokens := self._tokeniser(prompt)):
+            _log.warning("These weights know no word of %r, so it steers nothing. They know English.", prompt)
+            return self._nothing
+        if len(tokens) > PROMPT_TOKENS:
+            _log.warning("Only the first %d different words of a prompt are read.", PROMPT_TOKENS)
+        return self.encoder(token_tensors([tokens]))["text_features"][0]

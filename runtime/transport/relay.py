@@ -1,0 +1,101 @@
+"""Passing a link through a bad network: between two UDP ports as it runs, or from one recording to another."""
+
+import math
+import select
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from ...common.errors import SemlinkError
+from ..wire.packets import BadPacketError, End, parse_packet
+from .impairment import Channel, ChannelCounts, Impairments
+from .recording import RecordingReader, RecordingWriter
+from .sockets import calling_socket, listening_socket, socket_link
+
+_POLL_S = 0.05
+_LARGEST_DATAGRAM_BYTES = 2**16
+Capacities = Sequence[tuple[float, float]]
+"""Seconds after the first packet, and the bits a second from then on, in order."""
+
+
+def relay_udp(
+    source: str,
+    destination: str,
+    impairments: Impairments,
+    *,
+    seed: int = 0,
+    capacities: Capacities = (),
+    one_way: bool = False,
+    idle_timeout_s: float = math.inf,
+    stop: threading.Event,
+    on_listening: Callable[[str], None] = lambda link: None,
+    on_counts: Callable[[ChannelCounts], None] = lambda counts: None,
+) -> ChannelCounts:
+    """What the destination sends back goes to the latest sender, impaired alike but with no limit on capacity."""
+    forward, back = Channel(impairments, seed), Channel(replace(impairments, capacity_bps=math.inf), seed + 2**32)
+    with listening_socket(source) as near:
+        far, receiver = calling_socket(destination)
+        with far:
+            if receiver == near.getsockname():
+                raise SemlinkError(f"The relay would send to itself. Give --to another port than {source}'s.")
+            on_listening(socket_link(near))
+            sender, first_s, heard_s = None, math.inf, time.monotonic()
+            while not stop.is_set() and (time.monotonic() - heard_s < idle_timeout_s or forward.deadline_s < math.inf):
+                wait_s = min(forward.deadline_s, back.deadline_s) - time.monotonic()
+                readable = select.select([near, far], [], [], min(max(wait_s, 0), _POLL_S))[0]
+                now_s = time.monotonic()
+                if near in readable:
+                    datagram, sender = near.recvfrom(_LARGEST_DATAGRAM_BYTES)
+                    first_s, heard_s = min(first_s, now_s), now_s
+                    _push(forward, datagram, now_s, capacities, now_s - first_s)
+                    on_counts(forward.counts)
+                if far in readable:
+                    datagram = far.recv(_LARGEST_DATAGRAM_BYTES)
+                    if sender and not one_way:
+                        back.push(datagram, now_s)
+                for channel, outlet, address in ((forward, far, receiver), (back, near, sender or ())):
+                    for datagram in channel.arrived(now_s):
+                        with suppress(OSError):  # One more way to lose it.
+                            outlet.sendto(datagram, address)
+    return forward.counts
+
+
+def relay_recording(
+    source: Path,
+    destination: Path,
+    impairments: Impairments,
+    *,
+    seed: int = 0,
+    capacities: Capacities = (),
+    on_counts: Callable[[ChannelCounts], None] = lambda counts: None,
+) -> ChannelCounts:
+    """A frame's packets all leave at its capture time. The stream's end is spared, so that the result is whole."""
+    if source.resolve() == destination.resolve():
+        raise SemlinkError(f"{source} is being read. Give --to another name.")
+    channel, now_s, last_us = Channel(impairments, seed), 0.0, None
+    with RecordingReader(source) as reader, RecordingWriter(destination) as writer:
+        for data in reader.packets():
+            with suppress(BadPacketError):
+                packet = parse_packet(data)
+                if isinstance(packet.body, End):
+                    writer.send([*channel.arrived(math.inf), data])
+                    continue
+                now_s += 0 if last_us is None else max(0, packet.header.time_us - last_us) / 1e6
+                last_us = packet.header.time_us
+            _push(channel, data, now_s, capacities, now_s)
+            writer.send(channel.arrived(now_s))
+            on_counts(channel.counts)
+        if not channel.counts.packets:
+            raise SemlinkError(f"{source} holds no packets. It is cut off or damaged.")
+        writer.send(channel.arrived(math.inf))
+    return channel.counts
+
+
+def _push(channel: Channel, datagram: bytes, now_s: float, capacities: Capacities, elapsed_s: float) -> None:
+    for start_s, capacity_bps in capacities:
+        if start_s <= elapsed_s:
+            channel.capacity_bps = capacity_bps
+    channel.push(datagram, now_s)

@@ -1,0 +1,156 @@
+"""The values that go into a transmitter and come out of a receiver, and the limits on them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...common.errors import SemlinkError
+from .calibration import Calibration
+
+if TYPE_CHECKING:
+    from ..objects import Object3D
+
+Image = NDArray[np.uint8]
+Label = Literal["vehicle", "person", "cyclist", "region"]
+LABELS: tuple[Label, ...] = get_args(Label)
+
+MIN_SIDE_PX = 64
+MAX_SIDE_PX = 1920
+MAX_VIEW_PIXELS = 1920 * 1200
+DEFAULT_FPS = 10.0
+MIN_FPS, MAX_FPS = 0.01, 1000.0
+_LONGEST_TIME_S = 1e12
+
+
+@dataclass(frozen=True)
+class Box:
+    """A key area in pixels from the top left corner of one view; `x1` and `y1` are exclusive."""
+
+    x0: float
+    y0: float
+    x1: float
+    y1: float
+    label: Label = "region"
+    score: float = 1.0
+
+    def __post_init__(self) -> None:
+        if not (all(map(math.isfinite, self.corners)) and self.x0 < self.x1 and self.y0 < self.y1):
+            raise SemlinkError(f"A box needs finite corners with x0 < x1 and y0 < y1; got {self.corners}.")
+        if self.label not in LABELS or not 0 <= self.score <= 1:
+            raise SemlinkError(
+                f"A box needs a label from {', '.join(LABELS)} and a score from 0 to 1; "
+                f"got {self.label!r} and {self.score}."
+            )
+
+    @property
+    def corners(self) -> tuple[float, float, float, float]:
+        return self.x0, self.y0, self.x1, self.y1
+
+    def on_pixels(self, width: int, height: int) -> "Box | None":
+        """Return the whole pixels of a view that the box touches, or None if it lies outside."""
+        x0, y0 = max(0, math.floor(self.x0)), max(0, math.floor(self.y0))
+        x1, y1 = min(width, math.ceil(self.x1)), min(height, math.ceil(self.y1))
+        return Box(x0, y0, x1, y1, self.label, self.score) if x0 < x1 and y0 < y1 else None
+
+
+StereoBoxes = tuple[Sequence[Box], Sequence[Box]]
+
+
+@dataclass(frozen=True, eq=False)
+class StereoPair:
+    """Two [height, width, 3] RGB views taken together."""
+
+    left: Image
+    right: Image
+    time_s: float | None = None
+    """Since the start of their source. Without it, the pair's place and the frame rate give its time."""
+    calibration: Calibration | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class ReceivedFrame:
+    """A rebuilt pair. The arrays belong to the caller."""
+
+    left: Image
+    right: Image
+    number: int
+    """Counts from 0 in its stream; a gap means that a whole frame was lost."""
+    time_s: float
+    """The capture time that the transmitter was given."""
+    boxes: StereoBoxes
+    """The key areas of the left and the right view."""
+    lost_fraction: float
+    """The share of the picture whose packets never came, and that was concealed."""
+    calibration: Calibration | None = None
+    """The latest that the stream has carried."""
+    objects: "Sequence[Object3D] | None" = None
+    """What the receiver found in these pixels, or None if it was not asked to look."""
+
+
+def size_is_supported(width: int, height: int) -> bool:
+    return min(width, height) >= MIN_SIDE_PX and max(width, height) <= MAX_SIDE_PX and width * height <= MAX_VIEW_PIXELS
+
+
+def check_picture(image: Image, name: str = "A picture") -> Image:
+    if not (isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.shape[2:] == (3,) and image.size):
+        found = f"{image.dtype} {list(image.shape)}" if isinstance(image, np.ndarray) else type(image).__name__
+        raise SemlinkError(f"{name} must be a uint8 RGB array [height, width, 3]; got {found}.")
+    return image
+
+
+def check_views(left: Image, right: Image) -> None:
+    """Refuse anything but two 8-bit RGB views of one supported size."""
+    check_picture(left, "The left view")
+    check_picture(right, "The right view")
+    if left.shape != right.shape:
+        raise SemlinkError(
+            f"The views differ in size: left is {size_text(left)}, right is {size_text(right)}. "
+            "Crop or scale them to one size."
+        )
+    if not size_is_supported(left.shape[1], left.shape[0]):
+        raise SemlinkError(
+            f"A view of {size_text(left)} is outside the supported sizes, 64x64 to 1920x1200 (or 1200x1920). Scale it."
+        )
+
+
+def check_fps(fps: float) -> None:
+    if not MIN_FPS <= fps <= MAX_FPS:
+        raise SemlinkError(f"The frame rate must be from {MIN_FPS:g} to {MAX_FPS:g} pairs a second; got {fps:g}.")
+
+
+def check_time(time_s: float) -> None:
+    if not abs(time_s) <= _LONGEST_TIME_S:
+        raise SemlinkError(f"time_s must be a time in seconds, within {_LONGEST_TIME_S:g} of zero; got {time_s}.")
+
+
+def check_calibration(calibration: object) -> None:
+    if not isinstance(calibration, Calibration | None):
+        raise SemlinkError(f"calibration must be a Calibration; got {type(calibration).__name__}.")
+
+
+def size_text(image: Image) -> str:
+    return f"{image.shape[1]}x{image.shape[0]}"
+
+
+def box_mask(boxes: Sequence[Box], height: int, width: int, cell_px: int = 1) -> NDArray[np.bool_]:
+    """Mark the cells of a [height, width] grid, each `cell_px` square, that any box touches."""
+    mask = np.zeros((height, width), bool)
+    for box in boxes:
+        x0, y0 = (max(0, int(edge // cell_px)) for edge in (box.x0, box.y0))
+        x1, y1 = (max(0, int(-(-edge // cell_px))) for edge in (box.x1, box.y1))
+        mask[y0:y1, x0:x1] = True
+    return mask
+
+
+def padded_views(left: Image, right: Image, unit_px: int) -> Image:
+    """Stack the views, with their last row and column repeated up to a multiple of `unit_px`."""
+    height, width = left.shape[:2]
+    views = np.empty((2, height + -height % unit_px, width + -width % unit_px, 3), np.uint8)
+    views[0, :height, :width], views[1, :height, :width] = left, right
+    views[:, :height, width:] = views[:, :height, width - 1 : width]
+    views[:, height:] = views[:, height - 1 : height]
+    return views

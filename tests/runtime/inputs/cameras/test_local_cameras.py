@@ -1,0 +1,119 @@
+"""GStreamer is the real one. No camera is at hand, so OpenCV's capture and NVIDIA's elements are doubles."""
+
+import os
+import shutil
+import time
+
+import cv2
+import numpy as np
+import PIL.Image
+import pytest
+from semlink.runtime import SemlinkError, open_source
+from semlink.runtime.inputs.cameras import feeds
+from support import stereo_pair
+
+LAUNCHER = shutil.which("gst-launch-1.0")
+needs_gstreamer = pytest.mark.skipif(not LAUNCHER, reason="needs gst-launch-1.0, with the base and good plugins")
+PAIR = stereo_pair(161, 97)
+SIDE_BY_SIDE = np.hstack([PAIR.left, PAIR.right])
+
+
+def first_views(*arguments):
+    with open_source(*arguments) as source:
+        pair = next(iter(source))
+    return np.hstack([pair.left, pair.right])
+
+
+@pytest.fixture
+def usb_camera(monkeypatch):
+    """It hangs upside down, and has one mode."""
+
+    class Capture:
+        released = False
+
+        def __init__(self, device, api):
+            assert (device, api) == ("/dev/video7", cv2.CAP_V4L2)
+
+        def get(self, name):
+            return {
+                cv2.CAP_PROP_FRAME_WIDTH: 322,
+                cv2.CAP_PROP_FRAME_HEIGHT: 97,
+                cv2.CAP_PROP_FOURCC: cv2.VideoWriter.fourcc(*"MJPG"),
+                cv2.CAP_PROP_POS_MSEC: 1e3 * time.monotonic(),
+            }[name]
+
+        def grab(self):
+            time.sleep(0.005)
+            return True
+
+        def retrieve(self):
+            return True, SIDE_BY_SIDE[::-1, ::-1, ::-1].copy()
+
+        def release(self):
+            Capture.released = True
+
+        set = isOpened = lambda *_: True  # noqa: N815
+
+    monkeypatch.setattr(cv2, "VideoCapture", Capture)
+    monkeypatch.setattr(feeds, "_check_camera", lambda device: None)
+    return Capture
+
+
+def test_a_side_by_side_usb_camera_is_turned_split_and_released(usb_camera):
+    np.testing.assert_array_equal(first_views("/dev/video7?size=322x97,fps=30,format=mjpeg,rotate=180"), SIDE_BY_SIDE)
+    assert usb_camera.released
+
+
+@pytest.mark.parametrize(("setting", "cause"), [("size=640x480", "offers 322x97"), ("format=YUYV", "no format YUYV")])
+def test_a_mode_that_the_camera_lacks_is_refused(usb_camera, setting, cause):
+    with pytest.raises(SemlinkError, match=cause):
+        open_source(f"/dev/video7?{setting}")
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        ("/dev/video999", "No such file"),
+        ("/dev/null", "captures no video"),
+        ("/dev/video999?size=big", "settings are like"),
+        ("0", "A camera is /dev/video0"),
+        ("ftp://127.0.0.1/a.mp4", "is not a source"),
+        (["/dev/video999"] * 2, "given twice"),
+        (["/dev/video999", "."], "One view is a camera"),
+    ],
+)
+def test_a_wrong_camera_says_why(source, cause):
+    with pytest.raises(SemlinkError, match=cause):
+        open_source(source)
+
+
+@needs_gstreamer
+def test_a_pipeline_gives_its_exact_pixels_though_gstreamer_pads_their_rows(tmp_path):
+    PIL.Image.fromarray(SIDE_BY_SIDE).save(path := tmp_path / "a b.png")
+    pipeline = f"gst:filesrc location='{path}' ! pngdec ! imagefreeze is-live=true ! video/x-raw,framerate=60/1"
+    np.testing.assert_array_equal(first_views(pipeline), SIDE_BY_SIDE)
+
+
+@needs_gstreamer
+def test_a_pipeline_that_ends_ends_the_source():
+    with open_source("gst:videotestsrc is-live=true num-buffers=8", mono=True) as source:
+        assert source.looped().live
+        assert 1 <= len(list(source.looped())) <= 8
+
+
+@needs_gstreamer
+def test_a_wrong_pipeline_gives_gstreamers_reason():
+    with pytest.raises(SemlinkError, match='no element "nonsense"'):
+        open_source("gst:nonsense")
+
+
+@needs_gstreamer
+def test_two_csi_cameras_get_their_sensors_and_mode(tmp_path, monkeypatch):
+    swaps = "s/nvarguscamerasrc/videotestsrc is-live=true/; s/(memory:NVMM)//; s/nvvidconv/videoconvert/"
+    colours = "s/sensor-id=0/pattern=red/; s/sensor-id=1/pattern=blue/"
+    (tmp_path / "gst-launch-1.0").write_text(f'#!/bin/sh\nexec {LAUNCHER} $(echo "$@" | sed "{swaps}; {colours}")\n')
+    (tmp_path / "gst-launch-1.0").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    views = first_views([f"csi://{sensor}?size=160x96,fps=50" for sensor in (0, 1)])
+    assert views.shape == (96, 320, 3)
+    np.testing.assert_allclose(views[0, [0, -1]], [[255, 0, 0], [0, 0, 255]], atol=4)

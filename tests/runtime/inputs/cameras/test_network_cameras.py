@@ -1,0 +1,147 @@
+"""Against real servers on loopback: MediaMTX for RTSP, and Python's own for Motion JPEG."""
+
+import http.server
+import io
+import itertools
+import json
+import shutil
+import socket
+import subprocess
+import threading
+import time
+import traceback
+from contextlib import ExitStack, contextmanager
+from fractions import Fraction
+
+import av
+import numpy as np
+import PIL.Image
+import pytest
+from semlink.runtime import SemlinkError, open_source
+from semlink.runtime.support.psnr import psnr_db
+from support import stereo_pair, wait_until
+
+needs_server = pytest.mark.skipif(not shutil.which("mediamtx"), reason="needs the RTSP server from `make servers`")
+LOGIN = "user:sesame"
+PAIRS = [stereo_pair(number=number) for number in (0, 9)]
+
+
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def shows(pair, original):
+    return min(psnr_db(original.left, pair.left), psnr_db(original.right, pair.right)) > 25
+
+
+@pytest.fixture
+def port():
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        return spare.getsockname()[1]
+
+
+@contextmanager
+def rtsp_server(folder, port, **pictures):
+    """Serve each picture at the path of its name."""
+    user, password = LOGIN.split(":")
+    settings = dict.fromkeys(("rtmp", "hls", "webrtc", "srt"), False) | {
+        "rtspAddress": f"127.0.0.1:{port}",
+        "rtspTransports": ["tcp"],
+        "authInternalUsers": [
+            {"user": user, "pass": password, "permissions": [{"action": "publish"}, {"action": "read"}]}
+        ],
+        "paths": {"all_others": {}},
+    }
+    (folder / "server.yml").write_text(json.dumps(settings))
+    with ExitStack() as stack:
+        server = stack.enter_context(subprocess.Popen(["mediamtx", "server.yml"], cwd=folder))
+        stack.callback(server.kill)
+        wait_until(lambda: listens(port))
+        for name, picture in pictures.items():
+            stack.enter_context(publishing(f"rtsp://{LOGIN}@127.0.0.1:{port}/{name}", picture))
+        yield
+
+
+@contextmanager
+def publishing(url, picture):
+    with av.open(url, "w", "rtsp", {"rtsp_transport": "tcp"}) as container:
+        stream = container.add_stream(
+            "libx264", 25, {"preset": "ultrafast", "tune": "zerolatency", "g": "5", "qp": "9"}
+        )
+        (stream.height, stream.width), stream.codec_context.time_base = picture.shape[:2], Fraction(1, 1000)
+        container.start_encoding()
+        stop, start_s = threading.Event(), time.monotonic()
+
+        def publish():
+            while not stop.wait(0.04):
+                frame = av.VideoFrame.from_ndarray(picture, "rgb24")
+                frame.pts = round(1000 * (time.monotonic() - start_s))
+                container.mux(stream.encode(frame))
+
+        thread = threading.Thread(target=publish)
+        thread.start()
+        try:
+            yield
+        finally:
+            stop.set()
+            thread.join()
+
+
+@needs_server
+def test_rtsp_keeps_only_the_newest_frame_and_outlives_its_server(tmp_path, port, caplog):
+    before, after = (np.hstack([pair.left, pair.right]) for pair in PAIRS)
+    with ExitStack() as stack:
+        with rtsp_server(tmp_path, port, both=before):
+            source = stack.enter_context(open_source(f"rtsp://{LOGIN}@127.0.0.1:{port}/both"))
+            first = next(pairs := iter(source))
+            assert (source.live, source.frames, shows(first, PAIRS[0])) == (True, None, True)
+            wait_until(lambda: source.dropped >= 5)
+            assert (newest := next(pairs)).time_s - first.time_s > 0.15
+        wait_until(lambda: "was lost" in caplog.text)
+        with rtsp_server(tmp_path, port, both=after):
+            wait_until(lambda: source.report()["reconnections"])
+            assert next(pair for pair in itertools.islice(pairs, 2) if shows(pair, PAIRS[1])).time_s > newest.time_s
+            source.close()
+    assert list(pairs) == []
+    assert "sesame" not in caplog.text
+
+
+@needs_server
+def test_two_rtsp_cameras_are_two_views_and_a_wrong_address_says_why(tmp_path, port):
+    with rtsp_server(tmp_path, port, left=PAIRS[0].left, right=PAIRS[0].right):
+        with open_source([f"rtsp://{LOGIN}@127.0.0.1:{port}/{name}" for name in ("left", "right")]) as source:
+            assert shows(next(iter(source)), PAIRS[0])
+            assert source.report()["skew_ms"]
+        for login, name, cause in ((LOGIN, "other", "404"), ("user", "left", "refused the user or the password")):
+            with pytest.raises(SemlinkError, match=cause):
+                open_source(f"rtsp://{login}@127.0.0.1:{port}/{name}")
+
+
+def test_a_camera_that_is_absent_at_the_start_is_an_error_that_keeps_its_password(port):
+    url = f"rtsp://{LOGIN}@127.0.0.1:{port}/live?token=sesame"
+    with pytest.raises(SemlinkError, match=rf"127\.0\.0\.1:{port}/live.*refused") as caught:
+        open_source(url)
+    assert "sesame" not in "".join(traceback.format_exception(caught.value))
+
+
+def test_motion_jpeg_comes_over_http():
+    PIL.Image.fromarray(PAIRS[0].left).save(jpeg := io.BytesIO(), "JPEG", quality=95)
+    part = b"--cut\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n%s\r\n" % (jpeg.tell(), jpeg.getvalue())
+    stop = threading.Event()
+
+    class Camera(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.send_header("Content-Type", "multipart/x-mixed-replace; boundary=cut")
+            self.end_headers()
+            while not stop.wait(0.02):
+                self.wfile.write(part)
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Camera) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        with open_source(f"http://127.0.0.1:{server.server_port}/", mono=True) as source:
+            pair = next(iter(source))
+            stop.set()
+    assert (source.mono, pair.right is pair.left) == (True, True)
+    assert psnr_db(PAIRS[0].left, pair.left) > 28

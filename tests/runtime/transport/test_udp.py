@@ -1,0 +1,251 @@
+import itertools
+import math
+import queue
+import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from urllib.parse import urlsplit
+
+import numpy as np
+import pytest
+from semlink.runtime import Receiver, SemlinkError, StereoPair, Transmitter, receive, transmit
+from semlink.runtime.inputs.sources import Source
+from semlink.runtime.transport import udp
+from semlink.runtime.transport.impairment import Impairments
+from semlink.runtime.transport.keys import write_key
+from semlink.runtime.transport.relay import relay_udp
+from semlink.runtime.wire.outbound import Allowance
+from support import pushed, stereo_pairs
+
+
+@contextmanager
+def listening(receiver, **options):
+    """Yield the address and the list that frames go into. Leaving waits for the receiver to end by itself."""
+    addresses, frames, stop = queue.SimpleQueue(), [], threading.Event()
+    with ThreadPoolExecutor(1) as pool:
+        options |= {"stop": stop, "on_listening": addresses.put, "on_frame": frames.append}
+        receiving = pool.submit(receive, receiver, "udp://127.0.0.1:0", **options)
+        try:
+            yield addresses.get(timeout=60), frames
+            receiving.result(60)
+        finally:
+            stop.set()
+
+
+def send(address, packets):
+    with socket.socket(type=socket.SOCK_DGRAM) as sender:
+        for packet in packets:
+            sender.sendto(packet, ("127.0.0.1", urlsplit(address).port))
+
+
+def test_udp_carries_the_same_pictures_as_memory(int8):
+    transmitter, receiver, pairs = Transmitter(backend=int8), Receiver(backend=int8), stereo_pairs(4)
+    with listening(receiver) as (address, frames):
+        transmit(transmitter, pairs, address)
+    direct = Transmitter(backend=int8)
+    expected = pushed(Receiver(backend=int8), [p for pair in pairs for p in direct.encode(pair.left, pair.right)])
+    np.testing.assert_array_equal([frame.right for frame in frames], [frame.right for frame in expected])
+    assert receiver.report()["packets"]["lost"] == 0
+
+
+def test_noise_is_counted_and_silence_releases_a_broken_frame(int8):
+    (pair,), receiver = stereo_pairs(1), Receiver(backend=int8)
+    packets = Transmitter(ratio=10, backend=int8).encode(pair.left, pair.right)
+    with listening(receiver, frames=1) as (address, frames):
+        send(address, [b"", b"hello", bytes(9000), *packets[:-1]])
+    assert 0 < frames[0].lost_fraction < 0.5
+    assert receiver.report()["packets"] == {"lost": 1, "recovered": 0, "late": 0, "rejected": 3}
+
+
+def test_with_an_idle_timeout_the_receiver_outlives_a_transmitter(int8):
+    transmitters = [Transmitter(backend=int8) for _ in range(2)]
+    with listening(Receiver(backend=int8), idle_timeout_s=50, frames=4) as (address, frames):
+        for transmitter in transmitters:
+            transmit(transmitter, stereo_pairs(2), address)
+    assert [frame.number for frame in frames] == [0, 1, 0, 1]
+
+
+def test_hearing_nothing_is_an_error(int8):
+    with pytest.raises(SemlinkError, match="No frame came"):
+        receive(Receiver(backend=int8), "udp://127.0.0.1:0", idle_timeout_s=0.1)
+
+
+def test_a_port_in_use_is_named(int8):
+    with socket.socket(type=socket.SOCK_DGRAM) as holder:
+        holder.bind(("127.0.0.1", 0))
+        with pytest.raises(SemlinkError, match="Cannot listen"):
+            receive(Receiver(backend=int8), f"udp://127.0.0.1:{holder.getsockname()[1]}")
+
+
+@pytest.mark.parametrize("link", ["udp://127.0.0.1", "udp://:9", "udp://127.0.0.1:99999", "tcp://127.0.0.1:9", "a.mp4"])
+def test_a_malformed_link_shows_the_right_form(int8, link):
+    with pytest.raises(SemlinkError, match="udp://HOST:PORT"):
+        transmit(Transmitter(backend=int8), [], link)
+
+
+@pytest.fixture
+def key_file(tmp_path):
+    write_key(tmp_path / "key")
+    return tmp_path / "key"
+
+
+@contextmanager
+def relayed(address, one_way=False, **impairments):
+    addresses, stop = queue.SimpleQueue(), threading.Event()
+    with ThreadPoolExecutor(1) as pool:
+        options = {"one_way": one_way, "stop": stop, "on_listening": addresses.put}
+        relaying = pool.submit(relay_udp, "udp://127.0.0.1:0", address, Impairments(**impairments), **options)
+        try:
+            yield addresses.get(timeout=60)
+        finally:
+            stop.set()
+        relaying.result()
+
+
+def captured(backend, **options):
+    """The datagrams of a two-frame stream that nobody answers."""
+    with socket.socket(type=socket.SOCK_DGRAM) as tap:
+        tap.bind(("127.0.0.1", 0))
+        transmitter, datagrams = Transmitter(backend=backend), []
+        transmit(transmitter, stereo_pairs(2), f"udp://127.0.0.1:{tap.getsockname()[1]}", **options)
+        tap.settimeout(60)
+        while sum(map(len, datagrams)) < transmitter.report()["bytes"]:
+            datagrams.append(tap.recv(2000))
+    return datagrams
+
+
+@pytest.mark.parametrize("one_way", [False, True])
+def test_a_sealed_stream_crosses_the_relay_within_its_budget(int8, key_file, one_way):
+    transmitter, receiver = Transmitter(ratio=10, backend=int8), Receiver(backend=int8)
+    with ExitStack() as relays, listening(receiver, key_file=key_file, two_way=not one_way) as (address, frames):
+        near = relays.enter_context(relayed(address, one_way, duplicate=0.2))
+        transmit(transmitter, stereo_pairs(6), near, key_file=key_file)
+    sent, received = transmitter.report(), receiver.report()
+    assert [frame.lost_fraction for frame in frames] == [0] * 6
+    assert sent["ratio"] >= 10
+    assert received["packets"]["late"] > received["packets"]["rejected"] == 0
+    assert (received["encrypted"], received["receive_buffer_bytes"] > 0) == (True, True)
+    assert (sent["feedback"]["reports"] == 0) == (received["latency_ms"]["p50"] is None) == one_way
+    if not one_way:
+        assert abs(received["clock_offset_ms"]) <= received["clock_uncertainty_ms"] + 1
+        assert received["latency_ms"]["p50"] > 0
+
+
+def test_replayed_forged_and_plain_datagrams_show_nothing(int8, key_file, caplog):
+    sealed, plain, receiver = captured(int8, key_file=key_file), captured(int8), Receiver(backend=int8)
+    forged = [datagram[:-1] + bytes([datagram[-1] ^ 1]) for datagram in sealed]
+    pictures = sealed[:-3]
+    with listening(receiver, key_file=key_file) as (address, frames):
+        send(address, [*plain, *forged, *pictures, *pictures, sealed[-1]])
+    assert [frame.number for frame in frames] == [0, 1]
+    counts = receiver.report()["packets"]
+    assert (counts["rejected"], counts["late"]) == (len(plain) + len(forged), len(pictures))
+    assert ["not encrypted" in caplog.messages[0], "does not open" in caplog.messages[1]] == [True, True]
+
+
+@pytest.mark.parametrize(
+    ("sealed", "has_key", "cause"),
+    [(True, False, "Encrypted packets came"), (False, True, "not encrypted"), (True, True, "answers no report")],
+)
+def test_a_link_that_is_set_up_wrongly_says_how(int8, key_file, sealed, has_key, cause):
+    datagrams = captured(int8, key_file=key_file if sealed else None)
+    options = {"key_file": key_file, "two_way": True} if has_key else {}
+    with pytest.raises(SemlinkError, match=f"No frame came.*{cause}"):
+        receive(
+            Receiver(backend=int8),
+            "udp://127.0.0.1:0",
+            idle_timeout_s=0.2,
+            on_listening=lambda address: send(address, datagrams),
+            **options,
+        )
+
+
+@pytest.mark.parametrize("insecure", [False, True])
+def test_the_function_only_warns_beyond_loopback(int8, caplog, monkeypatch, insecure):
+    monkeypatch.setattr(udp, "is_loopback", lambda address: False)
+    with listening(Receiver(backend=int8), insecure=insecure) as (address, frames):
+        transmit(Transmitter(backend=int8), stereo_pairs(1), address)
+    assert len(frames) == 1
+    assert ("can forge" in caplog.text) != insecure
+
+
+def test_a_record_replays_the_very_pictures_that_were_shown(int8, tmp_path, caplog):
+    transmitter, replayed = Transmitter(ratio=8, expected_loss=0.1, backend=int8), []
+    datagrams = [packet for pair in stereo_pairs(3) for packet in transmitter.encode(pair.left, pair.right)]
+    receiver = Receiver(backend=int8)
+    with listening(receiver, record=tmp_path / "a.sem") as (address, frames):
+        send(address, [packet for place, packet in enumerate(datagrams[:-4]) if place != 1] + [transmitter.finish()])
+    receive(Receiver(backend=int8), tmp_path / "a.sem", on_frame=replayed.append)
+    np.testing.assert_array_equal([frame.left for frame in replayed], [frame.left for frame in frames])
+    assert (len(frames), frames[-1].lost_fraction > 0, caplog.records) == (3, True, [])
+    assert receiver.report()["packets"]["recovered"] > 0
+
+
+def test_a_network_that_goes_down_costs_frames_and_not_the_stream(int8, caplog, monkeypatch):
+    class Unplugged(socket.socket):
+        def sendto(self, data, *rest):
+            if data[:2] == b"SL" and data[12] == 1:
+                raise OSError(101, "Network is unreachable")
+            return super().sendto(data, *rest)
+
+    monkeypatch.setattr(socket, "socket", Unplugged)
+    receiver = Receiver(backend=int8)
+    with listening(receiver) as (address, frames):
+        transmit(Transmitter(backend=int8), stereo_pairs(3), address)
+    assert ([frame.number for frame in frames], receiver.report()["lost_frames"]) == ([0, 2], 1)
+    assert ["unreachable" in message for message in caplog.messages] == [True]
+
+
+def frame_bytes(transmitter, allowance):
+    pair = stereo_pairs(1, 320, 192)[0]
+    transmitter._follow(allowance)
+    packets = transmitter.encode(pair.left, pair.right)
+    parity = sum(packet[3] == 8 for packet in packets)
+    return sum(map(len, packets)) + allowance.seal_bytes * len(packets), parity
+
+
+def test_frames_follow_the_path_but_never_pass_the_budget(int8):
+    transmitter = Transmitter(bitrate=2e6, backend=int8)
+    for rate_bps, expected_bytes in ((math.inf, 25_000), (1e6, 12_500), (9e6, 25_000)):
+        size_bytes, _ = frame_bytes(transmitter, Allowance(rate_bps, seal_bytes=36))
+        assert 0.92 * expected_bytes < size_bytes <= expected_bytes
+    assert frame_bytes(transmitter, Allowance(spent_bytes=5000))[0] < 21_000
+
+
+def test_parity_follows_the_reported_loss_unless_it_is_fixed(int8):
+    following, fixed = (Transmitter(bitrate=2e6, expected_loss=loss, backend=int8) for loss in (None, 0.1))
+    counts = [[frame_bytes(end, Allowance(loss=loss))[1] for loss in (0, 0.1, 0.3)] for end in (following, fixed)]
+    assert counts[0][0] < counts[0][1] < counts[0][2]
+    assert counts[1] == [counts[0][1]] * 3
+
+
+class Camera(Source):
+    live = True
+
+
+def test_a_live_source_is_neither_paced_nor_read_ahead_and_is_closed(int8):
+    transmitter, coded_before = Transmitter(backend=int8), []
+
+    def play():
+        for number, pair in enumerate(itertools.cycle(stereo_pairs(1))):
+            coded_before.append(transmitter.report()["frames"])
+            yield StereoPair(pair.left, pair.right, 3600.0 * number)
+
+    camera = Camera(play, 10, None)
+    with listening(Receiver(backend=int8)) as (address, frames):
+        transmit(transmitter, camera, address, frames=4)
+    assert (coded_before, len(frames), camera._closed.is_set()) == ([0, 1, 2, 3], 4, True)
+
+
+def test_stopping_wakes_a_transmitter_that_waits_for_its_camera(int8, tmp_path):
+    stop, woken = threading.Event(), []
+
+    def play():
+        yield from stereo_pairs(1)
+        stop.set()
+        woken.append(camera._closed.wait(60))
+
+    camera = Camera(play, 10, None)
+    transmit(Transmitter(backend=int8), camera, tmp_path / "a.sem", stop=stop)
+    assert woken == [True]

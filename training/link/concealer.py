@@ -1,0 +1,106 @@
+"""Training the concealer on what a real receiver is left with when packets are lost."""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...engines.backend import CPU_BACKEND, Backend, open_backend
+from ...models.link.concealer import Concealer
+from ...runtime.codec.concealment.blending import Choices, plainly_mended, thumbnail_of
+from ...runtime.codec.concealment.warping import Plane, resized, shrunk
+from ...runtime.codec.independent.decoder import Decoder
+from ...runtime.receiver import Receiver
+from ...runtime.transmitter import Transmitter
+from ...runtime.transport.impairment import Loss
+from ...runtime.values.frames import Image
+from ..data import all_stereo_paths
+from ..loop import Phase, computing_in, quickest_dtype
+from .drives import HEIGHT_PX, WIDTH_PX, synthetic_drive
+
+_BATCH = 12
+_CROP_CELLS = HEIGHT_PX // 4
+_STEPS_PER_DRIVE, _MOST_DRIVES = 10, 1200
+"""A drive takes as long to make as six steps, so each is kept. That many fill 2 GB."""
+_CHANNELS = {"known": 1, "guesses": 9, "trust": 3, "true_colours": 3, "products": 6}
+_ERROR_FLOOR = 20.0
+
+
+def concealer_phases(concealer: Concealer, folders: Sequence[Path], steps: int, device: torch.device) -> list[Phase]:
+    """It learns behind the shipped link, and suits any other."""
+    pairs, link, dtype = all_stereo_paths(folders), open_backend(CPU_BACKEND), quickest_dtype(device)
+    drives = min(_MOST_DRIVES, math.ceil(steps / _STEPS_PER_DRIVE))
+    concealer.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    @cache
+    def damaged(number: int) -> list[Plane]:
+        generator, views = np.random.default_rng(number), list[Plane]()
+        while not views:
+            views = _damaged_views(synthetic_drive(pairs[generator.integers(len(pairs))], generator), link, generator)
+        return views
+
+    def crop(generator: np.random.Generator) -> Plane:
+        views = damaged(int(generator.integers(drives)))
+        first = 2 * generator.integers((WIDTH_PX // 4 - _CROP_CELLS) // 2 + 1)
+        view = views[generator.integers(len(views))][:, first : first + _CROP_CELLS]
+        return view[:: generator.choice([1, 1, 1, -1]), :: generator.choice([1, -1])]
+
+    def loss(generator: np.random.Generator) -> Tensor:
+        batch = torch.from_numpy(np.stack([crop(generator) for _ in range(_BATCH)])).to(device).float()
+        known, guesses, trust, true_colours, products = batch.split(list(_CHANNELS.values()), 3)
+        with computing_in(dtype):
+            colours, shares = concealer(known, guesses, trust)
+        errors = (1 - known[..., 0]) * ((colours - true_colours).square().mean(3) + detail_error(shares, products))
+        # The root keeps a few hopeless crops from deciding every step.
+        return (errors.mean((1, 2)) + _ERROR_FLOOR).sqrt().mean()
+
+    hidden = [concealer.stem, concealer.context, concealer.head[:-1]]
+    return [Phase("concealer", steps, [(concealer, 4e-3)], loss, weight_decay=0.05, by_muon=hidden, muon_dtype=dtype)]
+
+
+def detail_products(before: Image, other: Image, truth: Image) -> Plane:
+    """For each cell, the mean products of these pictures' details, which give any blend's error at 1/16 of the work."""
+    greys = [cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY).astype(np.float32) for picture in (before, other, truth)]
+    details = [grey - resized(shrunk(grey, 4), grey) for grey in greys]
+    return np.dstack([shrunk(details[one] * details[two], 4) for one, two in zip(*np.triu_indices(3), strict=True)])
+
+
+def detail_error(shares: Tensor, products: Tensor) -> Tensor:
+    """The mean square error in each cell of a blend of two details, with `shares` [..., 2]."""
+    before, other = shares.unbind(-1)
+    factors = before**2, 2 * before * other, -2 * before, other**2, -2 * other, torch.ones_like(other)
+    return (torch.stack(factors, -1) * products).sum(-1)
+
+
+def _damaged_views(frames: Sequence[tuple[Image, Image]], link: Backend, generator: np.random.Generator) -> list[Plane]:
+    """Send a drive through a lossy link. Each view with holes gives one array of `_CHANNELS`."""
+    transmitter, receiver = Transmitter(ratio=generator.uniform(15, 50), backend=link), Receiver(backend=link)
+    loss = Loss(generator.uniform(0.1, 0.5), int(generator.integers(1, 3)), seed=int(generator.integers(2**32)))
+    latest: list[Choices] = []
+
+    def mend(views: Sequence[Choices]) -> tuple[Plane, Plane]:
+        latest[:] = views
+        return plainly_mended(views)
+
+    assert isinstance(receiver._decoder, Decoder)
+    receiver._decoder.mend = mend
+    samples = []
+    for pair in frames:
+        latest.clear()
+        for packet in transmitter.encode(*pair):
+            if not loss.is_lost():
+                receiver.push(packet)
+        receiver.flush()
+        samples += [_sample(view, truth) for view, truth in zip(latest, pair, strict=False) if not view.known.all()]
+    return samples
+
+
+def _sample(view: Choices, truth: Image) -> Plane:
+    before, other = (np.zeros_like(truth) if each.pixels is None else each.pixels for each in view.sources[1:])
+    planes = *view.tensors().values(), thumbnail_of(truth), detail_products(before, other, truth)
+    return np.concatenate(planes, 2).astype(np.float16)

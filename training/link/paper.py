@@ -1,0 +1,75 @@
+"""The `paper` preset's training: steps 1 to 4 of the stereo paper, with the rates and epochs of its Table XI."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ...models.paper.networks import PaperCodec
+from ..loop import Phase
+from ..quantised import straight_through
+from .codec import block_pixels, charbonnier
+from .crops import Batch, Crops
+
+_PAIRS, _WIDTH_PX, _HEIGHT_PX = 2, 192, 96
+_EPOCHS = 38
+
+
+def eight_bits(values: Tensor) -> Tensor:
+    return straight_through(values, values.round().clamp(0, 255))
+
+
+def _key_views(codec: PaperCodec, views: Tensor, key_pixels: Tensor) -> Tensor:
+    """Only the latents inside the key areas are sent."""
+    factor = codec.key_encoder.factor
+    latents = eight_bits(codec.key_encoder.unrounded(views, key_pixels))
+    return codec.key_decoder(latents * key_pixels[:, ::factor, ::factor])
+
+
+def _rebuilt(codec: PaperCodec, views: Tensor, key_pixels: Tensor) -> Tensor:
+    latents = eight_bits(codec.global_encoder.unrounded(views))
+    global_views = codec.global_decoder(latents, codec.spynet(latents))
+    return codec.fusion.unrounded(global_views, _key_views(codec, views, key_pixels), key_pixels)
+
+
+def crop_batch(crops: Crops, generator: np.random.Generator) -> Batch:
+    return crops.draw(generator, _PAIRS, _WIDTH_PX, _HEIGHT_PX)
+
+
+def whole_network_rates(codec: PaperCodec) -> list[tuple[nn.Module, float]]:
+    keys = [(codec.key_encoder, 2e-5), (codec.key_decoder, 2e-5)] if codec.key_encoder.factor > 1 else []
+    global_path = nn.ModuleList([codec.global_encoder, codec.global_decoder])
+    return [(global_path, 1e-4), (codec.spynet, 1.25e-5), (codec.fusion, 2e-5), *keys]
+
+
+def paper_phases(codec: PaperCodec, crops: Crops, steps: int) -> list[Phase]:
+    def objective(
+        path: Callable[[PaperCodec, Tensor, Tensor], Tensor], key_weight: float, whole_weight: float, keyed: bool = True
+    ) -> Callable[[np.random.Generator], Tensor]:
+        def loss(generator: np.random.Generator) -> Tensor:
+            batch = crop_batch(crops, generator)
+            key_pixels = block_pixels(batch.key_mask) * keyed
+            errors = ((path(codec, batch.views, key_pixels) - batch.views) / 255).square()
+            whole = charbonnier(errors, torch.ones_like(key_pixels))
+            return key_weight * charbonnier(errors, key_pixels) + whole_weight * whole
+
+        return loss
+
+    global_path = nn.ModuleList([codec.global_encoder, codec.global_decoder])
+    first = [(global_path, 2e-4), (codec.fusion, 1e-4)]
+    keys = [(codec.key_encoder, 1e-4), (codec.key_decoder, 2e-4)] if codec.key_encoder.factor > 1 else []
+    everything = whole_network_rates(codec)
+    schedule = (
+        ("global path", 2, first, objective(_rebuilt, 0, 1, keyed=False)),
+        ("global path and SpyNet", 10, [*first, (codec.spynet, 2.5e-5)], objective(_rebuilt, 0, 1, keyed=False)),
+        ("key-area path", 10, keys, objective(_key_views, 1, 0)),
+        ("fusion", 6, [(codec.fusion, 1e-4)], objective(_rebuilt, 1, 0.5)),
+        ("end to end, hybrid loss", 7, everything, objective(_rebuilt, 1, 0.5)),
+        ("end to end", 3, everything, objective(_rebuilt, 0, 1)),
+    )
+    return [
+        Phase(name, max(1, round(steps * epochs / _EPOCHS)), rates, loss)
+        for name, epochs, rates, loss in schedule
+        if rates
+    ]
