@@ -3,9 +3,17 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from .addresses import without_secrets
+
 
 class SemlinkError(Exception):
-    """Bad input or a missing part. The message gives the cause and, where there is one, the fix."""
+    """Bad input or a missing part. The message gives the cause and, where there is one, the fix.
+
+    An address in the message loses its password, path and query, whoever wrote it there.
+    """
+
+    def __init__(self, message: object = "") -> None:
+        super().__init__(without_secrets(str(message)))
 
 
 @contextmanager

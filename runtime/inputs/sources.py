@@ -9,13 +9,14 @@ from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
+from ...common.addresses import printable_address
 from ...common.errors import SemlinkError
 from ..values.frames import DEFAULT_FPS, Image, StereoPair, check_fps, check_views, size_is_supported, size_text
 from .calibration.files import KITTI_COLOUR, Paths, one_or_two, read_rig
 from .calibration.matching import matched_points
 from .calibration.rectifier import Rectifier
 from .calibration.rigs import Rig
-from .cameras.addresses import Feed, exists, live_feed, shown
+from .cameras.addresses import Feed, exists, live_feed
 from .cameras.live import Cameras
 from .datasets.folders import one_view_folder, stereo_folders
 from .datasets.frames import StoredFrame, calibration_beside, camera_numbers, frame_calibration, stored_frames
@@ -119,7 +120,7 @@ def open_source(
     for path in given:
         if not exists(path):
             advice = f" A camera is /dev/video{path} or csi://{path}." * (len(path) == 1 and path.isdecimal())
-            raise SemlinkError(f"There is no folder, video or image at {shown(path)}.{advice}")
+            raise SemlinkError(f"There is no folder, video or image at {printable_address(path)}.{advice}")
     files = [Path(path) for path in given]
     kinds = {
         "folder" if path.is_dir() else "image" if path.suffix.lower() in IMAGE_SUFFIXES else "video" for path in files
@@ -146,7 +147,8 @@ class _Finisher:
         self._rectifier = Rectifier(found=found)
         self._rig: Rig | None = None
         self._split_any = False
-        if calibs and not found and not (len(calibs) == 1 and calibs[0].is_dir()):
+        self._per_frame = len(calibs) == 1 and exists(str(calibs[0])) and calibs[0].is_dir()
+        if calibs and not found and not self._per_frame:
             self._read_rig("")
 
     def pair(self, views: Sequence[Image], names: Sequence[str | Path], time_s: float) -> StereoPair:
@@ -162,7 +164,7 @@ class _Finisher:
         return StereoPair(views[0], views[-1], time_s, calibration)
 
     def _read_rig(self, left: str | Path) -> Rig:
-        if len(self._calibs) == 1 and self._calibs[0].is_dir():
+        if self._per_frame:
             return read_rig([frame_calibration(self._calibs[0], Path(left))], self._numbers)
         if self._rig is None:
             # A file that fails is not read again for every frame.

@@ -1,5 +1,6 @@
 """Reading video files, through FFmpeg's libraries."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +11,7 @@ from av.container import InputContainer
 from av.stream import Disposition
 from av.video.reformatter import Interpolation, VideoReformatter
 
+from ...common.addresses import printable_address
 from ...common.errors import SemlinkError
 from ..values.frames import DEFAULT_FPS, Image
 
@@ -19,6 +21,8 @@ _NOT_VIDEO = ("tty", "bin", "xbin", "adf", "idf")
 
 @contextmanager
 def opened_container(path: Path) -> Iterator[InputContainer]:
+    if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises for a long URL, and its error would print it.)
+        raise SemlinkError(f"There is no video at {printable_address(path)}.")
     if not path.stat().st_size:
         raise SemlinkError(f"{path} is empty, and holds no video.")
     try:

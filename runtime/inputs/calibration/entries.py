@@ -1,5 +1,6 @@
 """The named values of a calibration file, be it YAML, JSON, OpenCV's XML or KITTI's text."""
 
+import os
 import re
 from dataclasses import dataclass
 from functools import lru_cache
@@ -11,6 +12,7 @@ import numpy as np
 import yaml
 from numpy.typing import NDArray
 
+from ....common.addresses import printable_address
 from ....common.errors import SemlinkError
 
 Matrix = NDArray[np.float64]
@@ -70,8 +72,8 @@ class Entries:
 
 
 def read_entries(path: Path) -> Entries:
-    if not path.is_file():
-        raise SemlinkError(f"There is no calibration file at {path}.")
+    if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises for a long URL, and its error would print it.)
+        raise SemlinkError(f"There is no calibration file at {printable_address(path)}.")
     if path.stat().st_size > MAX_CALIBRATION_BYTES:
         raise SemlinkError(
             f"{path} is too large for a calibration file, which has {MAX_CALIBRATION_BYTES:,} bytes at most."

@@ -1,4 +1,4 @@
-"""Which sources are live, what their addresses ask for, and their names without passwords."""
+"""Which sources are live, and what their addresses ask for."""
 
 import re
 from collections.abc import Callable, Generator
@@ -7,12 +7,11 @@ from functools import partial
 from pathlib import Path
 from threading import Event
 
+from ....common.addresses import printable_address, split_url
 from ....common.errors import SemlinkError
 from .feeds import Mode, Shot, network_shots, v4l2_shots
 from .gstreamer import csi_shots, pipeline_shots
 
-# A `Path` made of a URL has only one slash left.
-_URL = re.compile(r"([a-z][a-z0-9+]+):/{1,2}(.*)", re.IGNORECASE | re.DOTALL)
 _SETTING = re.compile(
     r"size=(?P<size>[1-9]\d{1,3}x[1-9]\d{1,3})|fps=(?P<fps>[1-9]\d{0,2})|format=(?P<format>[a-z0-9]{3,5})"
     r"|rotate=(?P<rotate>0|90|180|270)"
@@ -33,17 +32,18 @@ def live_feed(source: str) -> Feed | None:
         return None
     if source.lower().startswith("gst:"):
         return Feed("The GStreamer pipeline", partial(pipeline_shots, source[4:].lstrip("/")))
-    scheme, rest = (found[1].lower(), found[2]) if (found := _URL.fullmatch(source)) else ("", source)
+    scheme, rest = split_url(source)
     place, _, settings = rest.partition("?")
     if scheme in ("rtsp", "rtsps", "http", "https"):
-        return Feed(shown(source), partial(network_shots, f"{scheme}://{rest}"))
+        return Feed(printable_address(source), partial(network_shots, f"{scheme}://{rest}"))
     if scheme == "csi" and place.isdecimal():
         return Feed(f"csi://{place}", partial(csi_shots, int(place), _mode(settings)))
     if scheme == "v4l2":
         place = "/" + place.lstrip("/")
     elif scheme:
         raise SemlinkError(
-            f"{shown(source)} is not a source. Live ones are /dev/videoN, csi://N, rtsp://, http:// and gst:PIPELINE."
+            f"{printable_address(source)} is not a source. "
+            "Live ones are /dev/videoN, csi://N, rtsp://, http:// and gst:PIPELINE."
         )
     elif not (place.startswith(("/dev/video", "/dev/v4l/")) or (exists(place) and Path(place).is_char_device())):
         return None
@@ -58,17 +58,6 @@ def exists(source: str) -> bool:
         if ":" in source:
             return False
         raise
-
-
-def shown(source: str) -> str:
-    """A source's name for messages. Cameras take passwords before the host, in the query and even in the path."""
-    if exists(source) or not ((found := _URL.fullmatch(source)) or re.search(r":.*@", source)):
-        return source
-    start, rest = (f"{found[1]}://", found[2]) if found else ("", source)
-    login, at, place = rest.rpartition("@")
-    if "=" in login:  # That @ may be inside a password in the query.
-        return f"{start}***"
-    return start + "***@" * len(at) + re.sub(r"([?=;&]).*", r"\1***", place, flags=re.DOTALL)
 
 
 def _mode(settings: str) -> Mode:

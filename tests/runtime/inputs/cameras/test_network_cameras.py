@@ -120,7 +120,7 @@ def test_two_rtsp_cameras_are_two_views_and_a_wrong_address_says_why(tmp_path, p
 
 def test_a_camera_that_is_absent_at_the_start_is_an_error_that_keeps_its_password(port):
     url = f"rtsp://{LOGIN}@127.0.0.1:{port}/live?token=sesame"
-    with pytest.raises(SemlinkError, match=rf"127\.0\.0\.1:{port}/live.*refused") as caught:
+    with pytest.raises(SemlinkError, match=rf"127\.0\.0\.1:{port}/.*refused") as caught:
         open_source(url)
     assert "sesame" not in "".join(traceback.format_exception(caught.value))
 
