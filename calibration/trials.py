@@ -8,6 +8,7 @@ import numpy as np
 
 from ..engines.backends.cpu.backend import CpuBackend
 from ..engines.bundle.bundle import Bundle
+from ..engines.chains import Runners
 from ..engines.parts.link import CONCEALER
 from ..engines.runner import Runner
 from ..runtime.codec.choice import decoder_for, entropy_tables
@@ -53,7 +54,7 @@ class Trials:
 
     def cost_db(self, candidates: Mapping[str, Runner]) -> float:
         """The PSNR lost at equal bytes, when these stages take the place of the FP32 ones."""
-        runners = {**self._fp32, **candidates}
+        runners = self._fp32 | candidates
         changes_stream = any(runner.stage.side == "transmitter" for runner in candidates.values())
         return self._fp32_db - self._score_db(runners, self._encode(runners) if changes_stream else self._frames)
 
@@ -86,7 +87,7 @@ class Trials:
             frames.append(CodedFrame(header, len(bodies), dict(enumerate(bodies))))
         return frames
 
-    def _score_db(self, runners: Mapping[str, Runner], frames: Sequence[CodedFrame]) -> float:
+    def _score_db(self, runners: Runners, frames: Sequence[CodedFrame]) -> float:
         decoder, scores = decoder_for(self._bundle, runners), []
         for pair, frame in zip(self._coded_pairs, frames, strict=True):
             rebuilt = decoder.decode(frame)

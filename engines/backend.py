@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from importlib.metadata import entry_points
 from importlib.util import find_spec
@@ -12,6 +12,7 @@ from .backends.tensorrt.store import EngineStore
 from .bundle.bundle import REFERENCE_TENSORS, Bundle, GraphKind
 from .bundle.objects_bundle import ObjectsBundle
 from .bundle.sound_bundle import SoundBundle
+from .chains import Runners, StagesInTurn
 from .checks import check_against_reference
 from .runner import Runner, Tensors
 from .stages import Precision, Side, Stage
@@ -64,12 +65,22 @@ class Backend(ABC):
         """Load one stage, and refuse it unless it gives the bundle's reference outputs."""
         return self._checked(self.load(stage))
 
-    def runners(self, side: Side) -> dict[str, Runner]:
-        return {name: self.runner(stage) for name, stage in self.bundle.stages(side).items()}
+    def runners(self, side: Side) -> Runners:
+        """Load one side's stages and chains. They are the caller's, who closes them."""
+        stages = self._load_together(self.bundle.stages(side).values())
+        return Runners(stages, {name: self.chain(name, stages) for name in self.bundle.chains(side)})
+
+    def chain(self, name: str, stages: Mapping[str, Runner] | None = None) -> Runner:
+        """Load a declared chain as one runner. It shares the runners of its `stages`, where those are loaded."""
+        chain = self.bundle.chains()[name]
+        return StagesInTurn(chain, stages or self._load_together(chain.stages))
 
     @cached_property
     def reference(self) -> Tensors:
         return self.bundle.arrays(REFERENCE_TENSORS)
+
+    def _load_together(self, stages: Iterable[Stage]) -> dict[str, Runner]:
+        return {stage.name: self.runner(stage) for stage in stages}
 
     def _checked(self, runner: Runner) -> Runner:
         check_against_reference(runner, self.reference, exact=self.kind(runner.stage) == "fp32")

@@ -23,8 +23,9 @@ class RadioTrials:
 
     def __init__(self, bundle: RadioBundle, pairs: Sequence[StereoPair]) -> None:
         self._bundle, self._pairs = bundle, pairs
-        backends = CpuBackend(bundle.link(), "fp32"), CpuBackend(bundle, "fp32")
-        self._fp32 = {name: each.runner(stage) for each in backends for name, stage in each.bundle.stages().items()}
+        link, radio = CpuBackend(bundle.link(), "fp32"), CpuBackend(bundle, "fp32")
+        self._fp32 = link.runners("transmitter") | link.runners("receiver")
+        self._fp32 |= radio.runners("transmitter") | radio.runners("receiver")
         self._fp32_db = self.score_db({}, pairs)
 
     def cost(self, runner: Runner) -> float:
@@ -35,7 +36,7 @@ class RadioTrials:
         return self._fp32_db - self.score_db(candidates, self._pairs)
 
     def score_db(self, candidates: Mapping[str, Runner], pairs: Sequence[StereoPair]) -> float:
-        codec, scores = codec_for(self._bundle, {**self._fp32, **candidates}), []
+        codec, scores = codec_for(self._bundle, self._fp32 | candidates), []
         for number, pair in enumerate(pairs):
             (height, width, _), boxes = pair.left.shape, middle_boxes(pair)
             symbols = symbols_at(DEFAULT_RATIO, pair.left)

@@ -16,7 +16,8 @@ from pydantic import BaseModel, Field, ValidationError
 
 from ...common.errors import SemlinkError
 from ...common.files import file_hash, staged
-from ..parts.link import SMALLEST_SIZE, PaperRatio, Preset, PresetName, Yolo
+from ..chains import Chain
+from ..parts.link import CHAINS, SMALLEST_SIZE, PaperRatio, Preset, PresetName, Yolo
 from ..parts.sound import SoundPreset
 from ..stages import Precision, Side, Stage
 
@@ -183,6 +184,11 @@ class Bundle:
                 raise SemlinkError(f"{self.folder} has no {side}. Use the whole bundle that it was cut from.")
         wanted = sides or self.manifest.sides
         return {name: stage for name, stage in self.declared_stages.items() if stage.side in wanted}
+
+    def chains(self, *sides: Side) -> dict[str, Chain]:
+        """Likewise."""
+        stages = self.stages(*sides).values()
+        return {chain.name: chain for chain in CHAINS if all(stage in stages for stage in chain.stages)}
 
     def usual_lengths(self, stage: Stage, pairs: int, size: tuple[int, int]) -> Lengths:
         """What an engine is tuned for, and a stage is timed and sized at."""

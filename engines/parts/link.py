@@ -7,6 +7,7 @@ from typing import Literal, cast, get_args
 from pydantic import BaseModel
 
 from ...common.errors import SemlinkError
+from ..chains import Chain
 from ..stages import Stage, TensorSpec
 
 PresetName = Literal["edge", "paper"]
@@ -97,6 +98,21 @@ _PAPER_STAGES = _by_name(
     Stage("global_decoder", "receiver", (_GLOBAL_LATENTS, _GLOBAL_FLOW), (_GLOBAL_VIEWS,), fp32_tolerance=0.05),
     Stage("key_decoder", "receiver", (_KEY_LATENTS,), (_KEY_VIEWS,), fp32_tolerance=0.05),
     Stage("fusion", "receiver", (_GLOBAL_VIEWS, _KEY_VIEWS, _KEY_PIXELS), (_REBUILT,), fp32_tolerance=1.0),
+)
+
+
+def _rebuilding(name: str, stages: dict[str, Stage], *left_out: str) -> Chain:
+    run = [stage for stage in stages.values() if stage.side == "receiver" and stage.name not in (CONCEALER, *left_out)]
+    return Chain.of(name, *run, also_gives=["flow_px"])
+
+
+REBUILD = "rebuild"
+REBUILD_BACKGROUND = "rebuild_background"
+"""For a frame with no key area. It skips the key decoder, and is given zeros for that stage's features."""
+CHAINS = (
+    _rebuilding(REBUILD, EDGE_STAGES),
+    _rebuilding(REBUILD_BACKGROUND, EDGE_STAGES, "key_decoder"),
+    _rebuilding(REBUILD, _PAPER_STAGES),
 )
 
 _WHITENED, _STRENGTHS, _SENDING_GAINS, _ESTIMATES, _TRUST, _RECEIVING_GAINS = (

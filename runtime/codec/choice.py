@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from ...common.errors import SemlinkError
 from ...engines.bundle.bundle import ENTROPY_TABLES, Bundle
+from ...engines.chains import Runners
 from ...engines.runner import Runner
 from .independent.decoder import Decoder
 from .independent.encoder import Encoder
@@ -18,7 +19,7 @@ def encoder_for(bundle: Bundle, runners: Mapping[str, Runner], views: int) -> En
     return PaperEncoder(runners, factors) if factors else Encoder(runners, entropy_tables(bundle), views)
 
 
-def decoder_for(bundle: Bundle, runners: Mapping[str, Runner]) -> Decoder | PaperDecoder:
+def decoder_for(bundle: Bundle, runners: Runners) -> Decoder | PaperDecoder:
     factors = bundle.preset.paper_factors
     return PaperDecoder(runners, factors) if factors else Decoder(runners, entropy_tables(bundle))
 

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ...engines.chains import Runners
+from ...engines.parts.link import REBUILD
 from ...engines.runner import Runner
 from ..values.frames import Image, ReceivedFrame, StereoBoxes, box_mask, padded_views
 from ..wire.assembly import CodedFrame
@@ -61,8 +63,8 @@ def _tiles(plane: int, latents: Image, wanted: NDArray[np.bool_]) -> Iterator[Ti
 class PaperDecoder:
     """A lost part of the global latents shows as it last arrived, or else grey. A lost key area is no key area."""
 
-    def __init__(self, runners: Mapping[str, Runner], factors: tuple[int, int]) -> None:
-        self._runners = runners
+    def __init__(self, runners: Runners, factors: tuple[int, int]) -> None:
+        self._rebuild = runners.chains[REBUILD]
         self._global_factor, self._key_factor = factors
         self._stream: tuple[int, int, int] | None = None
         self._global_latents = np.empty(0, np.uint8)
@@ -87,7 +89,6 @@ class PaperDecoder:
 
         tensors: dict[str, Any] = {"global_latents": planes[_GLOBAL], "key_latents": planes[_KEY]}
         tensors["key_pixels"] = pixel_mask(arrived[_KEY], self._key_factor)
-        for stage in ("spynet", "global_decoder", "key_decoder"):
-            tensors |= self._runners[stage].resident(tensors)
-        self.flow_px = tensors["flow_px"]
-        return frame.received(self._runners["fusion"](tensors)["rebuilt"], 1 - float(arrived[_GLOBAL].mean()))
+        outputs = self._rebuild.resident(tensors)
+        self.flow_px = outputs["flow_px"]
+        return frame.received(np.asarray(outputs["rebuilt"]), 1 - float(arrived[_GLOBAL].mean()))

@@ -1,12 +1,12 @@
 """The channel codec of `paper`: nine values for each cell of the global latents, and of the key areas' own."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ...engines.runner import Runner
+from ...engines.chains import Runners
+from ...engines.parts.link import REBUILD
 from ..codec.paper import pixel_mask
 from ..values.frames import Image, StereoBoxes, box_mask, padded_views
 from .allocation import Floats
@@ -17,7 +17,7 @@ _CELL_VALUES = 9
 class PaperCodec:
     """It has the methods of `EdgeCodec`, and no rate control."""
 
-    def __init__(self, runners: Mapping[str, Runner], factors: tuple[int, int]) -> None:
+    def __init__(self, runners: Runners, factors: tuple[int, int]) -> None:
         self._runners = runners
         self._global_factor, self._key_factor = factors
 
@@ -47,9 +47,7 @@ class PaperCodec:
             "key_latents": self._plane(cells[every_cell.size :], key_cells),
             "key_pixels": key_pixels,
         }
-        for stage in ("spynet", "global_decoder", "key_decoder"):
-            tensors |= self._runners[stage].resident(tensors)
-        return self._runners["fusion"](tensors)["rebuilt"]
+        return np.asarray(self._runners.chains[REBUILD].resident(tensors)["rebuilt"])
 
     def _masks(self, width: int, height: int, boxes: StereoBoxes) -> tuple[NDArray[np.bool_], NDArray[np.bool_], Image]:
         rows, columns = (-(-side // self._global_factor) for side in (height, width))

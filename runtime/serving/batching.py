@@ -7,14 +7,15 @@ from collections.abc import Callable, Hashable, Mapping
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from ...common.errors import SemlinkError
 from ...engines.backend import Backend
-from ...engines.deferred import Chain, DeferredRunner
+from ...engines.chains import Chain, Runners
 from ...engines.runner import Runner, Tensors
-from ...engines.stages import Side, Stage
+from ...engines.stages import Precision, Stage
 
 _PROBE_INTERVAL_S = 1.0
 _STUCK_S = 60.0
@@ -24,15 +25,26 @@ _CLOSED = "The server is stopping."
 
 @dataclass(eq=False)
 class _Request:
-    chain: Chain
+    stage: Stage
+    """Or a chain."""
+    inputs: Tensors
     kind: Hashable
     """Equal for requests that can share a batch."""
     made_s: float = field(default_factory=time.monotonic)
     result: "Future[Tensors]" = field(default_factory=Future)
 
 
+class _QueuedRunner(Runner):
+    def __init__(self, stage: Stage, precision: Precision, submit: Callable[[Stage, Tensors], Tensors]) -> None:
+        super().__init__(stage, precision)
+        self._submit = submit
+
+    def _run(self, inputs: Tensors) -> list[Any]:
+        return list(self._submit(self.stage, inputs).values())
+
+
 class BatchingBackend(Backend):
-    """Frames of one size that need the same stages are run as one batch, of up to `pairs`.
+    """Frames of one size that need the same chain or stage are run as one batch, of up to `pairs`.
 
     A frame waits for others for `max_delay_s` at most, and then only for a free worker, in order of arrival. Each
     receiver has one frame here at a time, so under overload they take turns. Each worker has its own runners.
@@ -44,9 +56,8 @@ class BatchingBackend(Backend):
         self.live_streams: Callable[[], int] = lambda: pairs
         """No batch waits for more frames than there are streams to send them."""
         self._pairs, self._max_delay_s = pairs, max_delay_s
-        self._stages = inner.bundle.stages("receiver")
         self._runner_sets = [inner.runners("receiver") for _ in range(workers)]
-        self._probe = self._reference_chain(inner.reference)
+        self.reference = inner.reference
         self._changed = threading.Condition()
         self._waiting: list[_Request] = []
         self._running: set[_Request] = set()
@@ -71,13 +82,16 @@ class BatchingBackend(Backend):
         return self._fault or (f"A frame has been in the networks for over {_STUCK_S:g} s." if is_stuck else None)
 
     def load(self, stage: Stage) -> Runner:
-        return DeferredRunner(stage, self._runner_sets[0][stage.name].precision, self.bundle.preset, self._submit)
-
-    def runners(self, side: Side) -> dict[str, Runner]:
-        """Unchecked, since those behind them have been."""
-        if side != "receiver":
+        if stage.side != "receiver":
             raise SemlinkError("Only a receiver's stages are batched.")
-        return {name: self.load(stage) for name, stage in self._stages.items()}
+        return _QueuedRunner(stage, _runner_of(stage, self._runner_sets[0]).precision, self._submit)
+
+    def runner(self, stage: Stage) -> Runner:
+        """Unchecked, since those behind it have been."""
+        return self.load(stage)
+
+    def chain(self, name: str, stages: Mapping[str, Runner] | None = None) -> Runner:
+        return self.load(self.bundle.chains()[name])
 
     def close(self) -> None:
         """Fail every frame that is still here, so that no receiver is left waiting."""
@@ -90,9 +104,8 @@ class BatchingBackend(Backend):
         for worker in self._workers:
             worker.join(max(0, deadline_s - time.monotonic()))
 
-    def _submit(self, chain: Chain) -> Tensors:
-        shapes = frozenset((name, tensor.shape) for name, tensor in chain.inputs.items())
-        request = _Request(chain, (tuple(stage.name for stage in chain.stages), shapes))
+    def _submit(self, stage: Stage, inputs: Tensors) -> Tensors:
+        request = _Request(stage, inputs, (stage, tuple(tensor.shape for tensor in inputs.values())))
         with self._changed:
             if self._is_closed:
                 raise SemlinkError(_CLOSED)
@@ -100,14 +113,13 @@ class BatchingBackend(Backend):
             self._changed.notify()
         return request.result.result()
 
-    def _work(self, runners: Mapping[str, Runner]) -> None:
+    def _work(self, runners: Runners) -> None:
         while not self._is_closed:
             if batch := self._next_batch():
                 self._run(batch, runners)
             elif self._fault and not self._is_closed:
                 self._fault = self._probed(runners)
-        for runner in runners.values():
-            runner.close()
+        runners.close()
 
     def _next_batch(self) -> list[_Request]:
         """Empty if none is ready after a wait."""
@@ -130,10 +142,10 @@ class BatchingBackend(Backend):
                 return [request for request in self._waiting if request.kind == first.kind][: self._pairs]
         return []
 
-    def _run(self, batch: list[_Request], runners: Mapping[str, Runner]) -> None:
+    def _run(self, batch: list[_Request], runners: Runners) -> None:
         start_s = time.monotonic()
         try:
-            outputs = _joined([request.chain for request in batch]).run_on(runners)
+            outputs = _runner_of(batch[0].stage, runners)(_joined([request.inputs for request in batch]))
         except Exception as error:  # Whatever it is, its streams must hear of it, and the worker must live.
             _fail(batch, error)
             self._fault = self._probed(runners)
@@ -147,21 +159,20 @@ class BatchingBackend(Backend):
         with self._changed:
             self._running.difference_update(batch)
 
-    def _probed(self, runners: Mapping[str, Runner]) -> str | None:
+    def _probed(self, runners: Runners) -> str | None:
         try:
-            self._probe.run_on(runners)
+            self._run_reference(runners, 1)
         except Exception as error:
             return str(error) or type(error).__name__
         return None
 
-    def _reference_chain(self, reference: Tensors) -> Chain:
-        stages = tuple(self._stages.values())
-        made = {name for stage in stages for name in stage.output_names}
-        return Chain(stages, {name: reference[name] for s in stages for name in s.input_names if name not in made})
+    def _run_reference(self, runners: Runners, pairs: int) -> None:
+        for runner in runners.values():
+            runner(_joined([{name: self.reference[name] for name in runner.stage.input_names}] * pairs))
 
     def _check_batch_size(self) -> None:
         try:
-            _joined([self._probe] * self._pairs).run_on(self._runner_sets[0])
+            self._run_reference(self._runner_sets[0], self._pairs)
         except SemlinkError as error:
             raise SemlinkError(
                 f"{self.name} did not run a batch of {self._pairs} pairs. Lower --batch, or give `semlink build` "
@@ -169,11 +180,13 @@ class BatchingBackend(Backend):
             ) from error
 
 
-def _joined(chains: list[Chain]) -> Chain:
-    first = chains[0]
-    if len(chains) == 1:
-        return first
-    return Chain(first.stages, {name: np.concatenate([each.inputs[name] for each in chains]) for name in first.inputs})
+def _runner_of(stage: Stage, runners: Runners) -> Runner:
+    return (runners.chains if isinstance(stage, Chain) else runners)[stage.name]
+
+
+def _joined(inputs: list[Tensors]) -> Tensors:
+    first = inputs[0]
+    return first if len(inputs) == 1 else {name: np.concatenate([each[name] for each in inputs]) for name in first}
 
 
 def _fail(requests: list[_Request], error: Exception) -> None:

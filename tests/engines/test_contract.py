@@ -78,8 +78,7 @@ def reference(backend):
 def runners(backend):
     loaded = backend.runners("transmitter") | backend.runners("receiver")
     yield loaded
-    for runner in loaded.values():
-        runner.close()
+    loaded.close()
 
 
 @pytest.fixture(params=EDGE_STAGES)
@@ -131,6 +130,15 @@ def test_threads_each_get_their_own_result(runners, reference):
 def test_resident_outputs_feed_the_next_stage(runners, reference):
     synthesis, spynet = runners["synthesis"], runners["spynet"]
     np.testing.assert_equal(spynet(synthesis.resident(reference)), spynet(synthesis(reference)))
+
+
+def test_a_chain_gives_what_its_stages_give_one_by_one(runners, reference):
+    assert len(runners.chains) == 2
+    for chain in runners.chains.values():
+        tensors = dict(reference)
+        for stage in chain.stage.stages:
+            tensors |= runners[stage.name](tensors)
+        np.testing.assert_equal(chain(reference), {name: tensors[name] for name in ("rebuilt", "flow_px")})
 
 
 def test_every_stage_passes_verification(backend):

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 
 from ...backend import Backend
@@ -11,7 +11,7 @@ from ...build.targets import GPU_TARGETS, USUAL_SIZE, Target, this_machine
 from ...bundle.bundle import TENSORRT_GRAPHS, Bundle, GraphKind
 from ...bundle.sound_bundle import SoundBundle
 from ...runner import Runner
-from ...stages import Precision, Side, Stage
+from ...stages import Precision, Stage
 from .builder import Job, run_job
 from .lane import Lane
 from .library import import_tensorrt
@@ -63,10 +63,10 @@ class TensorRtBackend(Backend):
             self.build(stage, recipe)
         return self.open_engine(stage, recipe, lane)
 
-    def runners(self, side: Side) -> dict[str, Runner]:
+    def _load_together(self, stages: Iterable[Stage]) -> dict[str, Runner]:
         """They share a stream, so each reads the outputs of those before it in place."""
         lane = Lane()
-        return {name: self._checked(self.load(stage, lane)) for name, stage in self.bundle.stages(side).items()}
+        return {stage.name: self._checked(self.load(stage, lane)) for stage in stages}
 
     def open_engine(self, stage: Stage, recipe: Recipe, lane: Lane) -> Runner:
         return TensorRtRunner(stage, self._engine(stage, recipe), self.trt, lane, use_graphs=self.use_graphs)

@@ -1,15 +1,17 @@
 """The backend that runs stages on a Triton server. All of a stream's state stays here, so any replica will do."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ....common.errors import SemlinkError, needs_extra
 from ...backend import Backend
 from ...bundle.bundle import Bundle, GraphKind
-from ...deferred import Chain, DeferredRunner
 from ...runner import Runner, Tensors
 from ...stages import Precision, Stage
-from .names import ensemble_name, is_link, model_name, receiver_chains
+from .names import ensemble_name, model_name
+
+if TYPE_CHECKING:
+    from .client import TritonClient
 
 _KINDS: Mapping[Precision, tuple[GraphKind, ...]] = {
     "int8": ("int8-tensorrt", "int8"),
@@ -43,12 +45,6 @@ class TritonBackend(Backend):
             raise self._lacks("no stage")
         in_use = {known for known, kinds in _KINDS.items() for kind in self._kinds.values() if kind in kinds}
         self.precision = in_use.pop() if len(in_use) == 1 else "mixed"
-        self._ensembles: dict[frozenset[str], str] = {}
-        for chain in receiver_chains(bundle):
-            if all(stage.name in self._kinds for stage in chain):
-                name = ensemble_name(map(self._model, chain))
-                if name in self._ready:
-                    self._ensembles[frozenset(stage.name for stage in chain)] = name
 
     @classmethod
     def at(cls, url: str, bundle: Bundle, precision: str) -> Backend:
@@ -61,9 +57,13 @@ class TritonBackend(Backend):
 
     def load(self, stage: Stage) -> Runner:
         precision = self.bundle.precision(stage.name, self.kind(stage))
-        if is_link(self.bundle) and stage.side == "receiver":
-            return DeferredRunner(stage, precision, self.bundle.preset, self._run_chain)
-        return _RemoteRunner(stage, precision, self)
+        return _RemoteRunner(stage, precision, self._model(stage), self._client)
+
+    def chain(self, name: str, stages: Mapping[str, Runner] | None = None) -> Runner:
+        """One request, where the server has the ensemble of these very models."""
+        in_turn, chain = super().chain(name, stages), self.bundle.chains()[name]
+        ensemble = ensemble_name(chain, map(self._model, chain.stages))
+        return _RemoteRunner(chain, in_turn.precision, ensemble, self._client) if ensemble in self._ready else in_turn
 
     def _served(self, stage: Stage, wanted: list[GraphKind]) -> GraphKind | None:
         stored = dict.fromkeys(self.bundle.stored_kind(stage.name, kind) for kind in wanted)
@@ -71,18 +71,6 @@ class TritonBackend(Backend):
 
     def _model(self, stage: Stage) -> str:
         return model_name(self.bundle, stage, self.kind(stage))
-
-    def _run_chain(self, chain: Chain) -> Tensors:
-        if ensemble := self._ensembles.get(frozenset(stage.name for stage in chain.stages)):
-            return self._client.infer(ensemble, chain.inputs, chain.stages[-1].outputs)
-        tensors = dict(chain.inputs)
-        for stage in chain.stages:
-            outputs = self._run_stage(stage, {name: tensors[name] for name in stage.input_names})
-            tensors |= outputs
-        return outputs
-
-    def _run_stage(self, stage: Stage, inputs: Tensors) -> Tensors:
-        return self._client.infer(self._model(stage), inputs, stage.outputs)
 
     def _lacks(self, what: str) -> SemlinkError:
         precision = "" if self._asked == "auto" else f" in {self._asked}"
@@ -93,9 +81,9 @@ class TritonBackend(Backend):
 
 
 class _RemoteRunner(Runner):
-    def __init__(self, stage: Stage, precision: Precision, backend: TritonBackend) -> None:
+    def __init__(self, stage: Stage, precision: Precision, model: str, client: "TritonClient") -> None:
         super().__init__(stage, precision)
-        self._backend = backend
+        self._model, self._client = model, client
 
     def _run(self, inputs: Tensors) -> list[Any]:
-        return list(self._backend._run_stage(self.stage, inputs).values())
+        return list(self._client.infer(self._model, inputs, self.stage.outputs).values())

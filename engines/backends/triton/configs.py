@@ -1,10 +1,11 @@
 """config.pbtxt, made as Triton's own protobuf message, so that it can hold nothing which Triton does not know."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
+from ...chains import Chain
 from ...stages import Stage, TensorSpec
 from .names import DATA_TYPES
 
@@ -25,11 +26,8 @@ def stage_config(name: str, stage: Stage, backend: str, max_views: int, device: 
     )
 
 
-def ensemble_config(name: str, models: Mapping[str, Stage], max_views: int) -> Any:
-    """Stages in one request. The tensors between them stay on the server."""
-    stages = list(models.values())
-    made = {spec for stage in stages for spec in stage.outputs}
-    given = dict.fromkeys(spec for stage in stages for spec in stage.inputs if spec not in made)
+def ensemble_config(name: str, chain: Chain, models: Sequence[str], max_views: int) -> Any:
+    """A chain in one request. The tensors between its stages stay on the server."""
     steps = [
         {
             "model_name": model,
@@ -37,14 +35,14 @@ def ensemble_config(name: str, models: Mapping[str, Stage], max_views: int) -> A
             "input_map": {tensor: tensor for tensor in stage.input_names},
             "output_map": {tensor: tensor for tensor in stage.output_names},
         }
-        for model, stage in models.items()
+        for model, stage in zip(models, chain.stages, strict=True)
     ]
     return ModelConfig(
         name=name,
         platform="ensemble",
         max_batch_size=max_views,
-        input=_tensors(list(given), max_views),
-        output=_tensors(stages[-1].outputs, max_views),
+        input=_tensors(chain.inputs, max_views),
+        output=_tensors(chain.outputs, max_views),
         ensemble_scheduling={"step": steps},
     )
 

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterable
 
 from ...bundle.bundle import Bundle, GraphKind
-from ...parts.link import CONCEALER
+from ...chains import Chain
 from ...stages import Stage
 
 DATA_TYPES = {"float32": "FP32", "uint8": "UINT8", "int32": "INT32"}
@@ -15,17 +15,5 @@ def model_name(bundle: Bundle, stage: Stage, kind: GraphKind) -> str:
     return f"{stage.name}-{kind}-{bundle.graph_hash(stage.name, kind)[:8]}"
 
 
-def ensemble_name(models: Iterable[str]) -> str:
-    return f"receiver-{hashlib.sha256(' '.join(models).encode()).hexdigest()[:8]}"
-
-
-def is_link(bundle: Bundle) -> bool:
-    return type(bundle) is Bundle
-
-
-def receiver_chains(bundle: Bundle) -> list[tuple[Stage, ...]]:
-    """The runs of stages that rebuild a frame. `edge` skips one where a frame has no key area."""
-    if not (is_link(bundle) and "receiver" in bundle.manifest.sides):
-        return []
-    whole = tuple(stage for stage in bundle.stages("receiver").values() if stage.name != CONCEALER)
-    return [whole] if bundle.preset.paper_ratio else [whole, tuple(s for s in whole if s.name != "key_decoder")]
+def ensemble_name(chain: Chain, models: Iterable[str]) -> str:
+    return f"{chain.side}-{hashlib.sha256(' '.join([*models, *chain.output_names]).encode()).hexdigest()[:8]}"

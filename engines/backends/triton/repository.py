@@ -19,7 +19,7 @@ from ...stages import Stage
 from ..cpu.backend import CpuBackend, TensorRtGraphsOnCpu
 from ..tensorrt.store import EngineStore
 from .configs import ensemble_config, stage_config
-from .names import ensemble_name, model_name, receiver_chains
+from .names import ensemble_name, model_name
 
 FORMATS = {"onnx": "onnxruntime", "plan": "tensorrt", "python": "python"}
 """Each with the backend of Triton that runs it."""
@@ -42,7 +42,8 @@ def build_repository(
     if model_format not in FORMATS:
         raise SemlinkError(f"There is no format {model_format!r}. Choose from {', '.join(FORMATS)}.")
     check_batch(batch)
-    stages = bundle.stages(*chosen_sides(bundle, "triton", side))
+    sides = chosen_sides(bundle, "triton", side)
+    stages = bundle.stages(*sides)
     _check_is_ours(out)
     plans: Mapping[str, BuiltStage] = {}
     if model_format == "plan":
@@ -65,9 +66,10 @@ def build_repository(
         sizing = plan.sizing if plan else size_stage(bundle, stage, kind, size or USUAL_SIZE, batch)
         model = _write_model(out, config, files) / next(iter(files))
         built[name] = BuiltStage(model, bundle.precision(name, kind), plan.run_ms if plan else {}, sizing)
-    for chain in receiver_chains(bundle) if "fusion" in stages else ():
-        models = {names[stage.name]: stage for stage in chain}
-        _write_model(out, ensemble_config(ensemble_name(models), models, 2 * batch), {})
+    for chain in bundle.chains(*sides).values():
+        models = [names[stage.name] for stage in chain.stages]
+        max_views = min(_max_views(bundle, stage, batch) for stage in chain.stages)
+        _write_model(out, ensemble_config(ensemble_name(chain, models), chain, models, max_views), {})
     return Build(built)
 
 

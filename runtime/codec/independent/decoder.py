@@ -1,13 +1,12 @@
 """A frame's patches to a rebuilt pair."""
 
-from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ....engines.parts.link import CONCEALER
-from ....engines.runner import Runner
+from ....engines.chains import Runners
+from ....engines.parts.link import CONCEALER, REBUILD, REBUILD_BACKGROUND
 from ...values.frames import Image, ReceivedFrame
 from ...values.grid import LATENTS, grid_shape
 from ...wire.assembly import CodedFrame
@@ -24,11 +23,11 @@ _MID_GREY_DC = 128 * LATENTS**0.5
 class Decoder:
     """It keeps the last frame, from which lost blocks of the next are concealed."""
 
-    def __init__(self, runners: Mapping[str, Runner], tables: EntropyTables) -> None:
+    def __init__(self, runners: Runners, tables: EntropyTables) -> None:
         self.conceals_from_other_view = True
         self.mend: Mend = partial(mended_by, runners[CONCEALER]) if CONCEALER in runners else plainly_mended
         self.flow_px: Any = None
-        """Of the latest frame, where its backend left it."""
+        """Of the latest frame, as an array or where its backend left it."""
         self._runners = runners
         self._before: Image | None = None
         self._tables = tables
@@ -51,17 +50,16 @@ class Decoder:
 
         tensors: dict[str, Any] = {"latents": self._latents, "block_info": self._block_info}
         tensors["step"] = np.full((2, 1, 1, 1), step, np.float32)
-        for stage in ("synthesis", "spynet", "global_decoder"):
-            tensors |= self._runners[stage].resident(tensors)
-        self.flow_px = tensors["flow_px"]
-        key_decoder = self._runners["key_decoder"]
         if self._block_info[..., 2].any():
-            tensors |= key_decoder.resident(tensors)
+            outputs = self._runners.chains[REBUILD].resident(tensors)
         else:
-            channels = int(key_decoder.stage.outputs[0].shape[-1])
-            tensors["key_features"] = np.zeros((*tensors["features"].shape[:3], channels), np.float32)
-        views = self._runners["fusion"](tensors)["rebuilt"]
+            channels = int(self._runners["key_decoder"].stage.outputs[0].shape[-1])
+            tensors["key_features"] = np.zeros((2, 2 * grid[1], 2 * grid[2], channels), np.float32)
+            outputs = self._runners.chains[REBUILD_BACKGROUND].resident(tensors)
+        views, self.flow_px = np.asarray(outputs["rebuilt"]), outputs["flow_px"]
         if not arrived.all():
+            # Concealment runs SpyNet again, which overwrites a flow that is still on a GPU.
+            self.flow_px = np.asarray(self.flow_px)
             stereo_flow = self._flow if self.conceals_from_other_view and not frame.is_mono else None
             views[: len(arrived)] = conceal(views[: len(arrived)], arrived, self._before, stereo_flow, self.mend)
         # A copy, since the caller may draw on the frame.

@@ -14,6 +14,9 @@ from semlink.engines.backends.tensorrt.store import write_sealed
 from semlink.engines.build.building import build
 from semlink.engines.bundle.bundle import SHIPPED_BUNDLE, SOUND_FOLDER, Bundle
 from semlink.runtime import Box, Receiver, SemlinkError, Transmitter, receive, transmit
+from semlink.runtime.codec.choice import decoder_for
+from semlink.runtime.wire.assembly import Assembler
+from semlink.runtime.wire.packets import Patch
 from support import pushed, stereo_pair, stereo_pairs
 
 REGIONS = [Box(30, 20, 90, 60)]
@@ -74,6 +77,17 @@ def test_where_capture_fails_the_results_are_the_same(gpu, built, monkeypatch):
     monkeypatch.setenv("DOUBLE_TENSORRT_FAULT", "capture fails")
     np.testing.assert_equal(outputs(), with_graphs)
     assert gpu.counts["graph launches"] == 0
+
+
+def test_the_flow_of_a_lossy_frame_outlasts_its_concealment(gpu, built, int8):
+    pair, backend = stereo_pair(160, 96), open_backend("tensorrt", built)
+    packets = Transmitter(ratio=10, expected_loss=0, backend=int8).encode(pair.left, pair.right)
+    assembler = Assembler(backend.bundle.weights_id, Patch)
+    for packet in packets[:-1]:
+        assembler.push(packet)
+    decoder = decoder_for(backend.bundle, backend.runners("receiver"))
+    assert decoder.decode(*assembler.flush()).lost_fraction > 0
+    assert np.asarray(decoder.flow_px).shape == (2, 12, 20, 2)
 
 
 def test_an_overwritten_output_is_refused(gpu, built):

@@ -57,7 +57,7 @@ def test_each_step_of_an_ensemble_finds_its_model_and_its_inputs(repository):
         for step in config.ensemble_scheduling.step:
             assert {each.name for each in found[step.model_name].input} == set(step.input_map) <= present
             present |= set(step.output_map.values())
-        assert [each.name for each in config.output] == ["rebuilt"]
+        assert [each.name for each in config.output] == ["rebuilt", "flow_px"]
 
 
 def test_another_precision_goes_beside_the_first_and_the_same_replaces_it(tmp_path):

@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+from semlink.engines.parts.link import REBUILD, REBUILD_BACKGROUND
+from semlink.engines.runner import Runner
+
+
+@pytest.fixture(scope="module")
+def runners(int8):
+    return int8.runners("receiver")
+
+
+class NoFlow(Runner):
+    def _run(self, inputs):
+        views, rows, columns, _ = inputs["thumbnails"].shape
+        return [np.zeros((views, rows // 2, columns // 2, 2), np.float32)]
+
+
+def test_a_chain_takes_what_none_of_its_stages_makes(int8):
+    assert {name: set(chain.input_names) for name, chain in int8.bundle.chains().items()} == {
+        REBUILD: {"latents", "block_info", "step"},
+        REBUILD_BACKGROUND: {"latents", "block_info", "step", "key_features"},
+    }
+    assert int8.bundle.chains("transmitter") == {}
+
+
+def test_a_chain_loads_alone_and_names_a_missing_input(int8, runners):
+    chain = int8.chain(REBUILD)
+    np.testing.assert_equal(chain(int8.reference), runners.chains[REBUILD](int8.reference))
+    with pytest.raises(ValueError, match="rebuild needs the tensor 'latents'"):
+        chain({})
+
+
+def test_a_replaced_stage_takes_part_in_the_new_chains_only(int8, runners):
+    replaced = runners | {"spynet": NoFlow(runners["spynet"].stage, "fp32")}
+    assert [each.chains[REBUILD](int8.reference)["flow_px"].any() for each in (replaced, runners)] == [False, True]
+
+
+def test_the_time_of_a_chain_counts_once(int8, runners):
+    runners.chains[REBUILD](int8.reference)
+    assert runners.busy_s == sum(runner.busy_s for runner in runners.values()) > 0
