@@ -7,11 +7,13 @@ import numpy as np
 
 from ...common.errors import SemlinkError
 from ..values.calibration import Calibration
-from ..values.frames import LABELS, Box, StereoBoxes
+from ..values.frames import Box, StereoBoxes
+from ..wire.labels import label_bytes, numbered_labels, parse_labels
 
 _COUNTS = struct.Struct("<HH?")
 _BOX = struct.Struct("<4HBB")
 _MATRICES = struct.Struct("<24f")
+_MAX_LABELS = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,8 +25,11 @@ class Message:
     def to_bytes(self) -> bytes:
         left, right = self.boxes
         parts = [_COUNTS.pack(len(left), len(right), self.calibration is not None)]
+        if len(labels := numbered_labels([*left, *right])) > _MAX_LABELS:
+            raise SemlinkError(f"A frame of symbols holds {_MAX_LABELS} labels at most; these boxes have more.")
         for box in (*left, *right):
-            parts.append(_BOX.pack(*map(int, box.corners), LABELS.index(box.label), round(255 * box.score)))
+            parts.append(_BOX.pack(*map(int, box.corners), labels.index(box.label), round(255 * box.score)))
+        parts.append(label_bytes(labels))
         if self.calibration is not None:
             parts.append(_MATRICES.pack(*self.calibration.left.ravel(), *self.calibration.right.ravel()))
         return b"".join([*parts, self.description])
@@ -35,10 +40,11 @@ class Message:
         try:
             left, right, is_calibrated = _COUNTS.unpack_from(data)
             end = _COUNTS.size + (left + right) * _BOX.size
-            fields = (_BOX.unpack_from(data, start) for start in range(_COUNTS.size, end, _BOX.size))
-            boxes = tuple(Box(x0, y0, x1, y1, LABELS[label], score / 255) for x0, y0, x1, y1, label, score in fields)
-            matrices = np.reshape(_MATRICES.unpack_from(data, end), (2, 3, 4)) if is_calibrated else None
+            fields = [_BOX.unpack_from(data, start) for start in range(_COUNTS.size, end, _BOX.size)]
+            labels, rest = parse_labels(data[end:], 1 + max((label for *_, label, _ in fields), default=0))
+            boxes = tuple(Box(x0, y0, x1, y1, labels[label], score / 255) for x0, y0, x1, y1, label, score in fields)
+            matrices = np.reshape(_MATRICES.unpack_from(rest), (2, 3, 4)) if is_calibrated else None
             calibration = None if matrices is None else Calibration(*matrices)
-        except (struct.error, IndexError, SemlinkError):
+        except (struct.error, IndexError, ValueError, SemlinkError):
             return None
-        return cls((boxes[:left], boxes[left:]), calibration, data[end + is_calibrated * _MATRICES.size :])
+        return cls((boxes[:left], boxes[left:]), calibration, rest[is_calibrated * _MATRICES.size :])

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, get_args
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,8 +15,11 @@ if TYPE_CHECKING:
     from ..objects import Object3D
 
 Image = NDArray[np.uint8]
-Label = Literal["vehicle", "person", "cyclist", "region"]
-LABELS: tuple[Label, ...] = get_args(Label)
+Label = str
+LABELS = ("vehicle", "person", "cyclist", "region")
+"""The shipped detector's classes, and that of a user's region. A stream names any others in full."""
+MAX_LABEL_BYTES = 32
+MIN_WEIGHT, MAX_WEIGHT = 1 / 16, 16.0
 
 MIN_SIDE_PX = 64
 MAX_SIDE_PX = 1920
@@ -36,14 +39,19 @@ class Box:
     y1: float
     label: Label = "region"
     score: float = 1.0
+    weight: float = field(default=1.0, compare=False)
+    """How much its pixels matter, beside other key areas'. Only the transmitter knows it."""
 
     def __post_init__(self) -> None:
         if not (all(map(math.isfinite, self.corners)) and self.x0 < self.x1 and self.y0 < self.y1):
             raise SemlinkError(f"A box needs finite corners with x0 < x1 and y0 < y1; got {self.corners}.")
-        if self.label not in LABELS or not 0 <= self.score <= 1:
+        label = self.label
+        if not (isinstance(label, str) and label.isprintable() and 0 < len(label.encode()) <= MAX_LABEL_BYTES):
+            raise SemlinkError(f"A box's label must be printable text of 1 to {MAX_LABEL_BYTES} bytes; got {label!r}.")
+        if not (0 <= self.score <= 1 and MIN_WEIGHT <= self.weight <= MAX_WEIGHT):
             raise SemlinkError(
-                f"A box needs a label from {', '.join(LABELS)} and a score from 0 to 1; "
-                f"got {self.label!r} and {self.score}."
+                f"A box needs a score from 0 to 1 and a weight from {MIN_WEIGHT:g} to {MAX_WEIGHT:g}; "
+                f"got {self.score} and {self.weight}."
             )
 
     @property
@@ -54,7 +62,7 @@ class Box:
         """Return the whole pixels of a view that the box touches, or None if it lies outside."""
         x0, y0 = max(0, math.floor(self.x0)), max(0, math.floor(self.y0))
         x1, y1 = min(width, math.ceil(self.x1)), min(height, math.ceil(self.y1))
-        return Box(x0, y0, x1, y1, self.label, self.score) if x0 < x1 and y0 < y1 else None
+        return Box(x0, y0, x1, y1, self.label, self.score, self.weight) if x0 < x1 and y0 < y1 else None
 
 
 StereoBoxes = tuple[Sequence[Box], Sequence[Box]]

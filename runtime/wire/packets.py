@@ -9,11 +9,12 @@ import numpy as np
 
 from ...common.errors import SemlinkError
 from ..values.calibration import Calibration
-from ..values.frames import LABELS, Box, StereoBoxes, size_is_supported
+from ..values.frames import LABELS, MAX_LABEL_BYTES, Box, StereoBoxes, size_is_supported
 from ..values.grid import grid_shape
 from .erasure import MAX_DATA_ROWS, MAX_PARITY_ROWS
+from .labels import label_bytes, numbered_labels, parse_labels
 
-STREAM_VERSION = 2
+STREAM_VERSION = 3
 MAX_PACKET_BYTES = 1200
 MAX_FRAME_PACKETS = 16384
 MAX_VIEW_BOXES = 256
@@ -25,7 +26,7 @@ SMALLEST_STEP, LARGEST_STEP = STEP_UNIT, 2**16 - 1
 
 MAGIC = b"SL"
 _TAG_ROOM_BYTES = 36
-_PATCH, _BOXES, _END, _TILE, _SOUND, _PICKED_PATCH, _CALIBRATION, _PARITY = range(1, 9)
+_PATCH, _BOXES, _END, _TILE, _SOUND, _PICKED_PATCH, _CALIBRATION, _PARITY, _NAMED_BOXES = range(1, 10)
 _NO_TEXT = 2**16 - 1
 _LARGEST_PATCH_BLOCKS = 16
 _PREFIX = struct.Struct("<2sBB")
@@ -157,7 +158,9 @@ class Packet:
 def key_area_bodies(boxes: StereoBoxes) -> list[Body]:
     """The boxes must already lie on whole pixels inside the view."""
     listed = tuple((view, box) for view, view_boxes in enumerate(boxes) for box in view_boxes)
-    per_packet = _MAX_BODY_BYTES // _BOX.size
+    names = len(numbered_labels(box for _, box in listed)) - len(LABELS)
+    name_bytes = 1 + MAX_LABEL_BYTES
+    per_packet = max((_MAX_BODY_BYTES - names * name_bytes) // _BOX.size, _MAX_BODY_BYTES // (_BOX.size + name_bytes))
     return [KeyAreas(listed[start : start + per_packet]) for start in range(0, len(listed), per_packet)]
 
 
@@ -245,10 +248,13 @@ def _body_bytes(body: Body) -> tuple[int, bytes]:
     if isinstance(body, Tile):
         return _TILE, _TILE_FIELDS.pack(body.plane, body.view, body.x, body.y, body.width, body.first) + body.cells
     if isinstance(body, KeyAreas):
-        return _BOXES, b"".join(
-            _BOX.pack(2 * LABELS.index(box.label) + view, round(255 * box.score), *map(int, box.corners))
+        labels = numbered_labels(box for _, box in body.boxes)
+        boxes = b"".join(
+            _BOX.pack(2 * labels.index(box.label) + view, round(255 * box.score), *map(int, box.corners))
             for view, box in body.boxes
         )
+        names = label_bytes(labels)
+        return (_NAMED_BOXES, bytes([len(labels)]) + names + boxes) if names else (_BOXES, boxes)
     if isinstance(body, SoundCues):
         text = (body.text or "").encode()
         text_bytes = _NO_TEXT if body.text is None else len(text)
@@ -272,10 +278,11 @@ def _parse_body(kind: int, body: bytes, header: FrameHeader) -> Body | None:
         if max(tile.plane, tile.view) > 1 or not tile.width or not tile.cells or len(tile.cells) % 3:
             raise BadPacketError("The tile is out of range.")
         return tile
-    if kind == _BOXES:
+    if kind in (_BOXES, _NAMED_BOXES):
+        labels, body = parse_labels(body[1:], body[0]) if kind == _NAMED_BOXES else (list(LABELS), body)
         return KeyAreas(
             tuple(
-                (code % 2, Box(x0, y0, x1, y1, LABELS[code // 2], score / 255))
+                (code % 2, Box(x0, y0, x1, y1, labels[code // 2], score / 255))
                 for code, score, x0, y0, x1, y1 in _BOX.iter_unpack(body)
             )
         )

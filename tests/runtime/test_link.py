@@ -162,3 +162,17 @@ VIEW = np.zeros((64, 64, 3), np.uint8)
 def test_bad_arguments_name_their_cause(int8, settings, call, cause):
     with pytest.raises(SemlinkError, match=cause):
         Transmitter(backend=int8, **settings).encode(**{"left": VIEW, "right": VIEW, **call})
+
+
+def test_any_class_name_travels_with_its_box(int8):
+    pair, names = stereo_pair(), ["forklift", "vehicle", "=Gabelstapler <b>", "台車", *(f"{n:032}" for n in range(200))]
+    boxes = tuple(Box(1, 2, 30, 40, name) for name in names), (Box(5, 5, 9, 9, "pallet"),)
+    packets = Transmitter(ratio=3, backend=int8).encode(pair.left, pair.right, boxes=boxes)
+    assert pushed(Receiver(backend=int8), packets)[0].boxes == boxes
+    assert max(map(len, packets)) <= 1164
+
+
+@pytest.mark.parametrize("label", ["", "a\nb", "x" * 33, 7])
+def test_a_label_is_short_printable_text(label):
+    with pytest.raises(SemlinkError, match="label"):
+        Box(0, 0, 9, 9, label)

@@ -49,7 +49,7 @@ def test_every_type_comes_back_as_it_was_sent():
 def test_the_layout_is_the_documented_one():
     (packet,) = frame_packets(HEADER, [PATCH])
     assert packet[:-4] == bytes.fromhex(
-        "534c 02 01 01000000 02000000 03000000 fcffffffffffffff 8002 e001 0000 0100 2003 9001 06 05000000 0700 616263"
+        "534c 03 01 01000000 02000000 03000000 fcffffffffffffff 8002 e001 0000 0100 2003 9001 06 05000000 0700 616263"
     )
     assert frame_packets(HEADER, [PICKED])[0][32:-4] == bytes.fromhex("2003 9001 06 05000000 0700 01 02 0501 616263")
 
