@@ -10,11 +10,11 @@ from ..engines.backend import DEFAULT_BACKEND, Backend, open_backend
 from .codec.choice import decoder_for
 from .inputs.calibration.files import Paths
 from .objects import Finder
-from .objects.watching import Watcher
-from .pipeline.networks import _REMEMBERED_FRAMES, LinkEnd, _percentiles_ms
 from .sound.generation.joining import Sound
 from .sound.listening import SoundListener
 from .sound.settings import SoundSettings
+from .stream.networks import _REMEMBERED_FRAMES, LinkEnd, _percentiles_ms
+from .stream.watching import Watcher
 from .values.calibration import Calibration
 from .values.frames import ReceivedFrame
 from .wire.assembly import Assembler, CodedFrame

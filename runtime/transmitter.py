@@ -15,9 +15,9 @@ from .codec.independent.encoder import AnalysedPair, Encoder, Picture
 from .codec.independent.rate import minimum_budget_bytes
 from .detection.detector import start_detecting
 from .detection.key_areas import KeyAreas
-from .pipeline.networks import LinkEnd
 from .sound.sending import SoundSender
 from .sound.text.captions import Captioner, ObjectCaptioner
+from .stream.networks import LinkEnd
 from .values.calibration import Calibration
 from .values.frames import (
     DEFAULT_FPS,

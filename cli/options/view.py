@@ -13,7 +13,7 @@ from ...common.errors import SemlinkError, needs_extra
 from ...runtime import ReceivedFrame
 from ...runtime.outputs.sinks import check_writable
 from ...runtime.outputs.video import VIDEO_FORMATS
-from ...runtime.pipeline.networks import LinkEnd
+from ...runtime.stream.networks import LinkEnd
 from ..console import say
 
 ViewOption = Annotated[

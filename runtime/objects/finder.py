@@ -8,7 +8,7 @@ import numpy as np
 
 from ...engines.backend import DEFAULT_BACKEND, Backend, open_objects_backend
 from ...engines.runner import Runner
-from ..pipeline.networks import LinkEnd
+from ..stream.networks import LinkEnd
 from ..values.calibration import Calibration
 from ..values.frames import Image, check_calibration, check_views
 from ..values.object3d import Object3D, wrapped

@@ -19,8 +19,8 @@ from ..detection.detector import detect
 from ..detection.key_areas import KeyAreas
 from ..inputs.calibration.files import Paths
 from ..objects import Finder
-from ..objects.watching import Watcher
-from ..pipeline.networks import _REMEMBERED_FRAMES, LinkEnd
+from ..stream.networks import _REMEMBERED_FRAMES, LinkEnd
+from ..stream.watching import Watcher
 from ..values.calibration import Calibration
 from ..values.frames import (
     DEFAULT_FPS,

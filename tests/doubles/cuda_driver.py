@@ -2,8 +2,7 @@
 
 # ruff: noqa: N802, N803 - the names are NVIDIA's.
 from cuda.bindings import driver
-
-from . import device
+from semlink.tests.doubles import device
 
 _OK = driver.CUresult.CUDA_SUCCESS
 _CAPABILITY = {

@@ -1,8 +1,7 @@
 """A stand-in for pycuda.driver, after its documentation. The real one cannot be imported without NVIDIA's driver."""
 
 import numpy as np
-
-from . import device
+from semlink.tests.doubles import device
 
 
 class Error(Exception):

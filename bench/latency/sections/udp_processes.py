@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from ....runtime.pipeline.networks import LinkEnd
 from ....runtime.pipeline.receive import receive
 from ....runtime.pipeline.transmit import transmit
 from ....runtime.receiver import Receiver
+from ....runtime.stream.networks import LinkEnd
 from ....runtime.transmitter import Transmitter
 from ....runtime.transport.sockets import calling_socket, listening_socket, read_datagram, socket_link
 from ....runtime.values.frames import MAX_FPS, Image, StereoPair

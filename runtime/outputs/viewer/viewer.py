@@ -12,8 +12,8 @@ import rerun.blueprint as rrb
 from numpy.typing import ArrayLike, NDArray
 
 from ...objects.drawing import DRAWN_SCORE, drawn
-from ...pipeline.networks import LinkEnd
 from ...receiver import Receiver
+from ...stream.networks import LinkEnd
 from ...values.calibration import Calibration
 from ...values.frames import Image, ReceivedFrame
 from ...values.object3d import Object3D

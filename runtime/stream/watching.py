@@ -12,12 +12,12 @@ from ...common.errors import SemlinkError
 from ...engines.runner import Runner
 from ..inputs.calibration.files import Paths, one_or_two, read_rig
 from ..inputs.calibration.rectifier import Rectifier
-from ..pipeline.networks import _REMEMBERED_FRAMES, _percentiles_ms
+from ..objects.finder import find_objects, why_only_2d
+from ..objects.user_finders import checked_call
 from ..values.calibration import Calibration
 from ..values.frames import ReceivedFrame
 from ..values.object3d import Finder
-from .finder import find_objects, why_only_2d
-from .user_finders import checked_call
+from .networks import _REMEMBERED_FRAMES, _percentiles_ms
 
 _log = logging.getLogger(__name__)
 
