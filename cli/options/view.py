@@ -10,9 +10,9 @@ from typing import Annotated
 import typer
 
 from ...common.errors import SemlinkError, needs_extra
+from ...common.output_rule import OutputRule
 from ...runtime import ReceivedFrame
-from ...runtime.outputs.sinks import check_writable
-from ...runtime.outputs.video import VIDEO_FORMATS
+from ...runtime.outputs.sinks import FILE_KINDS
 from ...runtime.stream.networks import LinkEnd
 from ..console import say
 
@@ -26,18 +26,18 @@ _SUFFIX = ".rrd"
 
 
 class View:
-    def __init__(self, view: bool, file: Path | None, out: Path | None) -> None:
+    def __init__(self, view: bool, file: Path | None, out: Path | None, rule: OutputRule | None = None) -> None:
         """`out` is the command's own output."""
-        self.wanted = view or file is not None
+        self.wanted, self._rule = view or file is not None, rule or OutputRule()
         if view and not (file or _has_display()):
             if out is None:
                 raise SemlinkError("There is no display for --view. Save it with --view-file FILE.rrd.")
-            is_file = out.suffix.lower() in (*VIDEO_FORMATS, ".sem", ".jsonl", ".wav") and not out.is_dir()
+            is_file = out.suffix.lower() in (*FILE_KINDS, ".sem") and not out.is_dir()
             file = out.with_suffix(_SUFFIX) if is_file else out / f"view{_SUFFIX}"
         if file:
             if file.suffix.lower() != _SUFFIX or file.is_dir():
                 raise SemlinkError(f"Cannot save the view as {file}. Give the name of a file that ends in {_SUFFIX}.")
-            check_writable(file)
+            self._rule.claim(file)
         self.file = file
 
     @contextmanager
@@ -49,10 +49,10 @@ class View:
         with needs_extra("view", "--view"):
             from ...runtime.outputs.viewer.destination import open_stream
             from ...runtime.outputs.viewer.viewer import Viewer
-        with open_stream(self.file) as stream:
+        with open_stream(self.file, self._rule) as stream:
             yield Viewer(stream, receiver).show
-        if self.file:
-            say(f"Saved the view as {self.file}. Open it with the command rerun.")
+        if self.file in self._rule.written:
+            say(f"Saved the view as {self._rule.written[self.file]}. Open it with the command rerun.")
 
 
 def _has_display() -> bool:

@@ -1,94 +1,107 @@
-"""Writing received pairs, their sound and their objects to a folder or a side-by-side video.
-
-One camera alone is written once. Nothing is touched until the first frame.
-"""
+"""Choosing outputs by their names, and feeding them all as one. Nothing is touched until the first frame."""
 
 import os
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...common.errors import SemlinkError
-from ...common.files import staged
-from ..inputs.images import IMAGE_SUFFIXES, encode_png
-from ..objects.drawing import drawn
-from ..values.frames import Image, ReceivedFrame
-from .object_files import OBJECT_LINES, LabelFolder, object_lines
-from .sound_tracks import WavWriter, is_generated
-from .video import VIDEO_FORMATS, VideoWriter
+from ...common.output_rule import OutputRule, full_disk_named
+from ...common.output_rule import check_writable as check_writable
+from ..values.frames import ReceivedFrame
+from .files import FOLDER, LINES, VIDEO, WAV, FileKind
+from .sink import Contents, Sink
+from .video import VIDEO_FORMATS, check_chroma
 
-_VIEW_FOLDERS = ("image_2", "image_3")
-_SOUND_FILE = "sound.wav"
-_OUR_MARK = ".semlink-output"
-_OTHER_FILE_SUFFIXES = IMAGE_SUFFIXES | {".avi", ".webm", ".m4v", ".mpg", ".mpeg", ".ts", ".gif", ".h264", ".sem"}
+Out = str | os.PathLike[str]
 
-
-@dataclass(frozen=True)
-class Sink:
-    frame: Callable[[ReceivedFrame], None]
-    sound: Callable[[NDArray[np.float32], float], None]
-    """Takes samples, and their time after the first frame."""
-
-
-def check_writable(path: Path) -> None:
-    nearest = next(parent for parent in (path, *path.absolute().parents) if parent.exists())
-    if not os.access(nearest, os.W_OK) or (nearest != path and not nearest.is_dir()):
-        raise SemlinkError(f"Cannot write to {path}: {nearest} is not a writable folder.")
+FILE_KINDS = dict.fromkeys(VIDEO_FORMATS, VIDEO) | {".jsonl": LINES, ".wav": WAV}
+_FILE_SUFFIX = re.compile(r"\.(?!v\d+$)([a-z][a-z\d]{1,4}|3g[p2]|26[456]|sigmf.*)", re.IGNORECASE)
+"""What reads as a kind of file, unlike the ends of `run.2`, `take.v2` and `ratio0.5`."""
+_SCHEME = re.compile(r"[a-z][a-z\d+.-]+:/", re.IGNORECASE)
 
 
 @contextmanager
-def open_sink(path: Path, *, sound: bool = False, objects: bool = False) -> Iterator[Sink]:
-    check_writable(path)
-    suffix = "" if path.is_dir() else path.suffix.lower()
-    numbered = _Numbering()
-    if suffix in VIDEO_FORMATS:
-        with (
-            VideoWriter(path, sound=sound) as video,
-            object_lines(path.with_suffix(f".{OBJECT_LINES}"), objects) as note,
-        ):
+def open_sink(
+    out: Out | Sequence[Out],
+    *,
+    sound: bool = False,
+    objects: bool = False,
+    chroma: int = 420,
+    rule: OutputRule | None = None,
+) -> Iterator[Sink]:
+    """One sink for one output, several or none. `rule.written` gets the names that are really used."""
+    names = [os.fspath(each) for each in ([out] if isinstance(out, str | os.PathLike) else out)]
+    contents, rule, numbered = Contents(sound, objects, check_chroma(chroma)), rule or OutputRule(), _Numbering()
+    with ExitStack() as stack:
+        sinks = [stack.enter_context(_open(name, contents, rule)) for name in names]
 
-            def write(frame: ReceivedFrame) -> None:
-                video.write(np.hstack(_with_boxes(frame)), frame.time_s)
-                note(frame, numbered(frame))
+        def frame(frame: ReceivedFrame) -> None:
+            frame = replace(frame, number=numbered(frame))
+            for sink in sinks:
+                sink.frame(frame)
 
-            yield Sink(write, video.write_sound)
-    elif suffix == ".jsonl":
-        if sound or not objects:
-            raise SemlinkError(f"{path} would hold objects alone. Give --boxes, and no --sound.")
-        with object_lines(path, objects) as note:
-            yield Sink(lambda frame: note(frame, numbered(frame)), lambda samples, time_s: None)
-    elif suffix == ".wav" and sound and not objects:
-        with WavWriter(path) as wav:
-            yield Sink(lambda frame: None, wav.write_sound)
-    elif suffix in _OTHER_FILE_SUFFIXES or path.is_file():
-        raise SemlinkError(f"Cannot write to {path}. Give a folder, or a video: {', '.join(VIDEO_FORMATS)}.")
-    else:
-        if sound and (path / _SOUND_FILE).exists() and not is_generated(path / _SOUND_FILE):
-            raise SemlinkError(
-                f"{path} already holds a {_SOUND_FILE} that semlink did not write. Choose another folder."
-            )
-        folder = _FolderWriter(path, objects)
-        with WavWriter(path / _SOUND_FILE) as wav, object_lines(path / OBJECT_LINES, objects) as note:
-
-            def write(frame: ReceivedFrame) -> None:
-                folder.write(frame, number := numbered(frame))
-                note(frame, number)
-
-            yield Sink(write, wav.write_sound)
+        yield Sink(
+            frame,
+            lambda samples, time_s: [sink.sound(samples, time_s) for sink in sinks],
+            lambda report: [sink.statistics(report) for sink in sinks],
+        )
 
 
-def _views(frame: ReceivedFrame) -> list[Image]:
-    return [frame.left] if frame.right is frame.left else [frame.left, frame.right]
+def _open(name: str, contents: Contents, rule: OutputRule) -> AbstractContextManager[Sink]:
+    if name == "-" or _SCHEME.match(name):
+        raise SemlinkError(f"Cannot write to a stream. Give a folder, or a file: {', '.join(FILE_KINDS)}.")
+    return _file_sink(Path(name), _file_kind(name, contents), contents, rule)
 
 
-def _with_boxes(frame: ReceivedFrame) -> list[Image]:
-    if not frame.objects:
-        return _views(frame)
-    return [drawn(view, frame.objects, frame.calibration, right=side == 1) for side, view in enumerate(_views(frame))]
+def _file_kind(name: str, contents: Contents) -> FileKind:
+    path = Path(name)
+    kind = FOLDER if path.is_dir() or name.endswith(os.sep) else FILE_KINDS.get(path.suffix.lower(), FOLDER)
+    is_folder = path.is_dir() or not (path.exists() or (_FILE_SUFFIX.fullmatch(path.suffix) and name[-1] != os.sep))
+    if not name or (kind is FOLDER and not is_folder):
+        raise SemlinkError(
+            f"Cannot write to {name or 'an empty name'}. Give a file that ends in {', '.join(FILE_KINDS)}, "
+            "or a folder. If a new folder's name has a dot, end it with a slash."
+        )
+    if kind is LINES and not contents.objects:
+        raise SemlinkError(f"{path} would hold objects alone. Give --boxes.")
+    if kind is WAV and not contents.sound:
+        raise SemlinkError(f"{path} would hold sound alone. Give --sound.")
+    return kind
+
+
+@contextmanager
+def _file_sink(path: Path, kind: FileKind, contents: Contents, rule: OutputRule) -> Iterator[Sink]:
+    def parts(*, written: bool) -> Callable[[Path], list[Path]]:
+        return lambda place: [part for part, has in kind.parts(place, contents).items() if has == written]
+
+    claim = rule.claim(path, parts(written=True), leftovers=parts(written=False), folder=kind is FOLDER)
+    with claim, ExitStack() as stack:
+
+        @cache
+        def opened() -> Sink:
+            return stack.enter_context(kind.open(claim.place, contents))
+
+        # Each names its own full disk, or the error would be put down to whichever output closes first.
+        @full_disk_named(path)
+        def frame(frame: ReceivedFrame) -> None:
+            opened().frame(frame)
+
+        @full_disk_named(path)
+        def sound(samples: NDArray[np.float32], time_s: float) -> None:
+            opened().sound(samples, time_s)
+
+        @full_disk_named(path)
+        def statistics(report: Callable[[], Mapping[str, object]]) -> None:
+            opened().statistics(report)
+
+        yield Sink(frame, sound, statistics)
 
 
 class _Numbering:
@@ -102,35 +115,3 @@ class _Numbering:
             self._offset = self._last + 1 - frame.number
         self._last = frame.number + self._offset
         return self._last
-
-
-class _FolderWriter:
-    """It replaces the frames of an earlier run, since a mix of two would pass for one, but never anyone else's."""
-
-    def __init__(self, folder: Path, objects: bool) -> None:
-        self._folder = folder
-        self._is_cleared = False
-        if not (folder / _OUR_MARK).exists() and any(any((folder / name).glob("*")) for name in _VIEW_FOLDERS):
-            raise SemlinkError(f"{folder} already holds views that semlink did not write. Choose another folder.")
-        self._labels = LabelFolder(folder, objects)
-
-    def write(self, frame: ReceivedFrame, number: int) -> None:
-        if not self._is_cleared:
-            self._clear()
-        name = f"{number:06d}.png"
-        with ExitStack() as both:
-            for folder, view in zip(_VIEW_FOLDERS, _views(frame), strict=False):
-                both.enter_context(staged(self._folder / folder / name)).write_bytes(encode_png(view))
-        self._labels.write(frame, number)
-
-    def _clear(self) -> None:
-        self._folder.mkdir(parents=True, exist_ok=True)
-        if (self._folder / _OUR_MARK).exists() and is_generated(self._folder / _SOUND_FILE):
-            (self._folder / _SOUND_FILE).unlink()
-        (self._folder / _OUR_MARK).touch()
-        self._is_cleared = True
-        self._labels.clear()
-        for name in _VIEW_FOLDERS:
-            for path in (self._folder / name).glob("*.png"):
-                if path.stem.isdigit():
-                    path.unlink()

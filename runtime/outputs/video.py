@@ -11,6 +11,7 @@ import numpy as np
 from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 from numpy.typing import NDArray
 
+from ...common.errors import SemlinkError
 from ..support.clock import OutputClock
 from ..values.frames import Image, size_text
 from .sound_tracks import AudioTrack
@@ -23,10 +24,16 @@ _AS_IT_GOES = {"movflags": "frag_every_frame+delay_moov+default_base_moof", "clu
 _log = logging.getLogger(__name__)
 
 
+def check_chroma(chroma: int) -> int:
+    if chroma not in (420, 444):
+        raise SemlinkError(f"chroma must be 420 or 444; got {chroma!r}.")
+    return chroma
+
+
 class VideoWriter:
     """H.264. It is 4:4:4, which keeps colour detail and odd sizes, unless `portable`, which any player opens."""
 
-    def __init__(self, path: Path, *, portable: bool = False, sound: bool = False) -> None:
+    def __init__(self, path: Path, *, portable: bool = False, sound: bool = False, chroma: int = 420) -> None:
         self._path, self._portable, self._has_sound = path, portable, sound
         self._track: AudioTrack | None = None
         self._open = ExitStack()
@@ -40,7 +47,7 @@ class VideoWriter:
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         # After a failed write, closing fails too, with an error that would hide the cause.
-        aftermath = (av.FFmpegError,) if isinstance(error, OSError) else ()
+        aftermath = (av.FFmpegError,) if error else ()
         with suppress(*aftermath), self._open:
             if self._stream:
                 self._mux(None, self._clock.interval_s)

@@ -4,9 +4,11 @@ import json
 import os
 import re
 import tarfile
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import IO, Any
 
@@ -15,8 +17,8 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from ...common.errors import SemlinkError
-from ...common.files import scratch_folder, staged
-from ..outputs.sinks import check_writable
+from ...common.files import staged
+from ...common.output_rule import OutputRule
 from .channel import checked_symbols
 
 Samples = NDArray[np.complex64]
@@ -94,40 +96,83 @@ def open_recording(link: str | os.PathLike[str]) -> Iterator[Recording]:
         yield _recording(str(path), packed_data, packed_meta)
 
 
+def recording_files(link: str | os.PathLike[str]) -> tuple[Path, ...]:
+    path = _checked_name(link)
+    return (path,) if path.suffix.lower() == _ARCHIVE else _pair(path)
+
+
 @contextmanager
 def write_recording(
-    link: str | os.PathLike[str], metadata: dict[str, Any]
+    link: str | os.PathLike[str], metadata: dict[str, Any], rule: OutputRule | None = None
 ) -> Iterator[Callable[[Samples, Samples | None], None]]:
-    """Yield a function that appends symbols and their gains. `metadata` is read at the end, when the files appear."""
-    path = _checked_name(link)
-    is_archive = path.suffix.lower() == _ARCHIVE
-    for target in (path,) if is_archive else _pair(path):
-        check_writable(target)
-        if target.exists() and not target.is_file():
-            raise SemlinkError(f"{target} exists, and is not a file. Choose another name.")
-    channels: set[int] = set()
-    with scratch_folder(path) as scratch:
-        data, meta = scratch / (path.stem + _DATA), scratch / (path.stem + _META)
-        with data.open("wb") as file:
+    """Yield a function that appends symbols and their gains. `metadata` is read at the first and at the end."""
+    with (rule or OutputRule()).claim(_checked_name(link), recording_files) as claim, ExitStack() as stack:
 
-            def write(symbols: Samples, gains: Samples | None) -> None:
-                columns = [symbols] if gains is None else [symbols, gains]
-                channels.add(len(columns))
-                file.write(np.stack(columns, 1).astype("<c8").tobytes())
+        @cache
+        def appender(channels: int) -> Callable[[bytes], None]:
+            def meta() -> bytes:
+                layout = {"core:datatype": "cf32_le", "core:version": _VERSION, "core:num_channels": channels}
+                about = {name: value for name, value in metadata["global"].items() if name != "core:sha512"}
+                return json.dumps({**metadata, "global": about | layout}, indent=1).encode() + b"\n"
 
-            yield write
-        if not channels:
-            return
-        layout = {"core:datatype": "cf32_le", "core:version": _VERSION, "core:num_channels": max(channels)}
-        about = {name: value for name, value in metadata["global"].items() if name != "core:sha512"}
-        meta.write_text(json.dumps({**metadata, "global": about | layout}, indent=1) + "\n")
-        if is_archive:
-            with staged(path) as packed, tarfile.open(packed, "w", format=tarfile.PAX_FORMAT) as archive:
-                archive.add(scratch, path.stem)
-        else:
-            for made, target in zip((data, meta), _pair(path), strict=True):
-                with staged(target) as beside:
-                    made.replace(beside)
+            writer = _archive if claim.place.suffix.lower() == _ARCHIVE else _two_files
+            return stack.enter_context(writer(claim.place, meta))
+
+        def write(symbols: Samples, gains: Samples | None) -> None:
+            columns = [symbols] if gains is None else [symbols, gains]
+            appender(len(columns))(np.stack(columns, 1).astype("<c8").tobytes())
+
+        yield write
+
+
+@contextmanager
+def _two_files(path: Path, meta: Callable[[], bytes]) -> Iterator[Callable[[bytes], None]]:
+    """The metadata is written first too, so that the samples can be read after a kill."""
+    data_file, meta_file = _pair(path)
+    meta_file.write_bytes(meta())
+    try:
+        with data_file.open("wb") as file:
+
+            def append(data: bytes) -> None:
+                file.write(data)
+                file.flush()
+
+            yield append
+    finally:
+        with staged(meta_file) as scratch:
+            scratch.write_bytes(meta())
+
+
+@contextmanager
+def _archive(path: Path, meta: Callable[[], bytes]) -> Iterator[Callable[[bytes], None]]:
+    """The samples grow in place, and their header and the metadata follow suit, so that a kill leaves an archive."""
+    first_meta, size_bytes = meta(), 0
+
+    def header(suffix: str, size_bytes: int) -> bytes:
+        member = tarfile.TarInfo(f"{path.stem}/{path.stem}{suffix}")
+        member.size, member.mtime = size_bytes, int(time.time())
+        # Unlike a PAX header, it is as long for any size.
+        return member.tobuf(tarfile.GNU_FORMAT)
+
+    def append(data: bytes, text: bytes = first_meta) -> None:
+        nonlocal size_bytes
+        file.seek(len(header(_DATA, 0)) + size_bytes)
+        gap = bytes(-(size_bytes + len(data)) % tarfile.BLOCKSIZE)
+        end = bytes(-len(text) % tarfile.BLOCKSIZE + 2 * tarfile.BLOCKSIZE)
+        unwritten = memoryview(data + gap + header(_META, len(text)) + text + end)
+        while unwritten:
+            unwritten = unwritten[file.write(unwritten) :]
+        file.truncate()
+        size_bytes += len(data)
+        os.pwrite(file.fileno(), header(_DATA, size_bytes), 0)
+
+    with path.open("wb", buffering=0) as file:
+        try:
+            yield append
+        except BaseException:
+            append(b"")  # On a full disk, there is room for no longer metadata than before.
+            raise
+        append(b"", meta())
 
 
 def _checked_name(link: str | os.PathLike[str]) -> Path:

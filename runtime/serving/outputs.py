@@ -9,6 +9,7 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Generic, TypeVar
 
+from ...common.output_rule import OutputRule
 from ..outputs.sinks import open_sink
 from ..outputs.video import VIDEO_FORMATS
 from ..values.frames import ReceivedFrame
@@ -32,7 +33,7 @@ def _holds_something(path: Path) -> bool:
 
 @contextmanager
 def picture_writer(path: Path) -> Iterator[Callable[[ReceivedFrame], None]]:
-    with open_sink(path) as sink:
+    with open_sink(path, rule=OutputRule(live=True)) as sink:
         yield sink.frame
 
 

@@ -6,16 +6,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from ...common.errors import SemlinkError
-from ..outputs.sinks import check_writable
+from ...common.output_rule import OutputRule
 from ..wire.assembly import Assembler, CodedFrame
 from ..wire.packets import End, FrameHeader, frame_packets
 from .recording import RecordingWriter
 
 
 @contextmanager
-def recorded_to(path: Path, assembler: Assembler) -> Iterator[None]:
+def recorded_to(path: Path, assembler: Assembler, rule: OutputRule | None = None) -> Iterator[None]:
     """Write each frame as it leaves the assembler, in order and repaired, so that a replay decodes the same packets."""
-    with frame_recorder(path) as write:
+    with frame_recorder(path, rule) as write:
         assembler.on_release = write
         try:
             yield
@@ -24,10 +24,10 @@ def recorded_to(path: Path, assembler: Assembler) -> Iterator[None]:
 
 
 @contextmanager
-def frame_recorder(path: Path) -> Iterator[Callable[[CodedFrame], None]]:
+def frame_recorder(path: Path, rule: OutputRule | None = None) -> Iterator[Callable[[CodedFrame], None]]:
+    """With no `rule`, the stream is taken to be live."""
     if path.suffix.lower() != ".sem":
         raise SemlinkError(f"A recording's name ends in .sem; got {path}.")
-    check_writable(path)
     latest: FrameHeader | None = None
 
     def write(frame: CodedFrame) -> None:
@@ -36,7 +36,7 @@ def frame_recorder(path: Path) -> Iterator[Callable[[CodedFrame], None]]:
             writer.send(packets)
             latest = frame.header
 
-    with RecordingWriter(path, irreplaceable=True) as writer:
+    with RecordingWriter(path, rule=rule or OutputRule(live=True)) as writer:
         yield write
         if latest:
             writer.send(frame_packets(replace(latest, number=min(latest.number + 1, 2**32 - 1)), [End()]))

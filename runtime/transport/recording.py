@@ -3,12 +3,12 @@
 import io
 import logging
 import mmap
-import os
 import secrets
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ...common.errors import SemlinkError
+from ...common.output_rule import OutputRule, full_disk_named
 from ..wire.outbound import Allowance
 from ..wire.packets import MAGIC, MAX_PACKET_BYTES, BadPacketError, is_intact
 from ..wire.sealing import SEAL_BYTES, SEALED_MAGIC, SESSION_BYTES, Direction, Opener, ReplayedError, Sealer
@@ -23,18 +23,14 @@ _log = logging.getLogger(__name__)
 
 
 class RecordingWriter:
-    """Writes in place, frame by frame, so that a power cut or a full disk leaves a recording.
-
-    If the input turns out to be bad, the file that was there before comes back, unless this one is `irreplaceable`.
-    """
+    """Writes frame by frame, so that a power cut or a full disk leaves a recording."""
 
     live = False
 
-    def __init__(self, path: Path, key: bytes | None = None, *, irreplaceable: bool = False) -> None:
+    def __init__(self, path: Path, key: bytes | None = None, *, rule: OutputRule | None = None) -> None:
         if path.exists() and not path.is_file():
             raise SemlinkError(f"{path} exists, and is not a file. Choose another name.")
-        self._name, self._path, self._is_kept = path, path.resolve(), irreplaceable
-        self._earlier = self._path.with_name(f".{os.getpid()}.{self._path.name}")
+        self._path, self._claim = path, (rule or OutputRule()).claim(path)
         self._sealer = Sealer(key, Direction.STORED, secrets.token_bytes(SESSION_BYTES)) if key else None
         self._file: io.FileIO | None = None
         self._whole_bytes = 0
@@ -42,14 +38,10 @@ class RecordingWriter:
     def __enter__(self) -> "RecordingWriter":
         return self
 
-    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if self._file:
             self._file.close()
-            if not self._whole_bytes or (isinstance(error, SemlinkError) and not self._is_kept):
-                self._path.unlink()
-        if self._earlier.exists() and not self._path.exists():
-            self._earlier.replace(self._path)
-        self._earlier.unlink(missing_ok=True)
+        self._claim.__exit__(kind, error, traceback)
 
     def allowance(self) -> Allowance:
         return Allowance(seal_bytes=SEAL_BYTES if self._sealer else 0)
@@ -65,19 +57,12 @@ class RecordingWriter:
         data = b"".join(len(packet).to_bytes(_LENGTH_BYTES, "little") + packet for packet in stored)
         if not self._whole_bytes:
             data = _SIGNATURE + bytes([RECORDING_VERSION | _SEALED_FLAG * bool(self._sealer)]) + data
-        try:
+        with full_disk_named(self._path):
             self._write(data)
-        except OSError as error:
-            self._is_kept = True
-            kept = " The frames so far can be read." if self._whole_bytes else ""
-            raise SemlinkError(f"Cannot write {self._name}: {error.strerror}.{kept}") from error
 
     def _write(self, data: bytes) -> None:
         if self._file is None:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            if self._path.exists():
-                self._path.replace(self._earlier)
-            self._file = io.FileIO(self._path, "w")
+            self._file = io.FileIO(self._claim.place, "w")
         unwritten = memoryview(data)
         try:
             while unwritten:

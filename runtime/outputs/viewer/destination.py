@@ -15,7 +15,7 @@ from pathlib import Path
 import rerun as rr
 
 from ....common.errors import SemlinkError
-from ....common.files import staged
+from ....common.output_rule import OutputRule
 
 _LOOPBACK = "127.0.0.1"
 _START_S = 30.0
@@ -24,15 +24,14 @@ _log = logging.getLogger(__name__)
 
 
 @contextmanager
-def open_stream(file: Path | None) -> Iterator[rr.RecordingStream]:
+def open_stream(file: Path | None, rule: OutputRule | None = None) -> Iterator[rr.RecordingStream]:
     """Without a `file`, a window opens, and stays open afterwards."""
     # Rerun's only switch for the usage analytics of one process. Its own command would change the user's settings.
     os.environ.setdefault("CI", "1")
     stream = rr.RecordingStream("semlink")
     if file:
-        with staged(file) as scratch:
-            scratch.touch()
-            stream.save(scratch)
+        with (rule or OutputRule()).file(file) as place:
+            stream.save(place)
             try:
                 yield stream
                 if not _delivered(stream, math.inf):

@@ -66,9 +66,11 @@ def test_a_file_with_no_frames_says_why(recording, int8, edit, cause):
 
 def test_bad_input_leaves_the_earlier_recording(recording, int8):
     before, pair = recording.read_bytes(), stereo_pair()
-    with pytest.raises(SemlinkError, match="differ in size"):
+    with pytest.raises(SemlinkError, match=r"differ in size.*read from .*clip\..+\.sem"):
         transmit(Transmitter(backend=int8), [*stereo_pairs(2), StereoPair(pair.left, pair.right[1:])], recording)
-    assert [path.read_bytes() for path in recording.parent.iterdir()] == [before]
+    assert recording.read_bytes() == before
+    (kept,) = set(recording.parent.iterdir()) - {recording}
+    assert len(frames_of(kept, int8)) == 2
 
 
 def test_pairs_without_times_follow_the_frame_rate(tmp_path, int8):

@@ -1,0 +1,27 @@
+"""What every output takes."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..values.frames import ReceivedFrame
+
+
+@dataclass(frozen=True)
+class Sink:
+    frame: Callable[[ReceivedFrame], object] = lambda frame: None
+    sound: Callable[[NDArray[np.float32], float], object] = lambda samples, time_s: None
+    """Takes samples, and their time after the first frame."""
+    statistics: Callable[[Callable[[], Mapping[str, object]]], object] = lambda report: None
+    """Takes, after a frame, what gives the link's figures. An output that keeps them asks about once a second."""
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a run has for its outputs besides pictures, and how it wants videos coded."""
+
+    sound: bool = False
+    objects: bool = False
+    chroma: int = 420
