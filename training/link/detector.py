@@ -1,5 +1,6 @@
-"""Training the detector on KITTI-style labels."""
+"""Training the detector on KITTI-style labels, and on backgrounds."""
 
+import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -13,31 +14,34 @@ from torch.nn import functional
 from ...common.errors import SemlinkError
 from ...engines.parts.link import decimation
 from ...models.detector import CELL_PX, CLASS_COUNT, Detector
-from ...runtime.inputs.datasets.folders import list_images, view_folders
+from ...runtime.inputs.datasets.folders import list_images, one_view_folder, subfolder, view_folders
 from ...runtime.inputs.datasets.labels import LabelledObject, labels_for
 from ...runtime.values.frames import LABELS, Image
-from ..data import PHOTOGRAPHS, cached_image, photograph, recoloured
+from ..data import cached_image, recoloured
 from ..loop import Phase, computing_in, quickest_dtype
+from .backgrounds import Backgrounds, background_files, paste
 
 _BATCH = 12
 _WIDTH_PX, _HEIGHT_PX = 320, 160
-_PHOTOGRAPH_SHARE = 0.04
 _IGNORED = LABELS.index("region")
+_log = logging.getLogger(__name__)
 
 Objects = NDArray[np.float64]
 """One row an object: x0, y0, x1, y1 and the index of its label."""
 
 
-def detector_phases(detector: Detector, folders: Sequence[Path], steps: int, device: torch.device) -> list[Phase]:
+def detector_phases(
+    detector: Detector, folders: Sequence[Path], steps: int, device: torch.device, *, pretrained: bool = False
+) -> list[Phase]:
     # Large objects are rare and hold most of the pixels, so they are shown more often.
-    loss = _batch_loss(detector, folders, device, size_power=1)
-    return [Phase("detector", steps, [(detector, 4e-3)], loss, weight_decay=0.08)]
+    loss = _batch_loss(detector, folders, device, size_power=1, background_share=0.3)
+    return [Phase("detector", steps, [(detector, 1e-3 if pretrained else 4e-3)], loss, weight_decay=0.08)]
 
 
 def proposer_phases(proposer: Detector, folders: Sequence[Path], steps: int, device: torch.device) -> list[Phase]:
     """The same network for the receiver, where a distant car counts as much as a near one."""
     dtype = quickest_dtype(device)
-    loss = _batch_loss(proposer, folders, device, size_power=0, dtype=dtype)
+    loss = _batch_loss(proposer, folders, device, size_power=0, background_share=0.04, dtype=dtype)
     return [Phase("proposer", steps, [(proposer, 2.5e-3)], loss, 0.1, by_muon=[proposer], muon_dtype=dtype)]
 
 
@@ -46,20 +50,38 @@ def _batch_loss(
     folders: Sequence[Path],
     device: torch.device,
     size_power: int,
+    background_share: float,
     dtype: torch.dtype = torch.float32,
 ) -> Callable[[np.random.Generator], Tensor]:
     """Crops are drawn around objects in proportion to this power of their width."""
-    frames = [frame for folder in folders for frame in _labelled_frames(folder)]
+    frames, backgrounds = _read(folders)
     detector.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def loss(generator: np.random.Generator) -> Tensor:
-        samples = [_sample(frames, size_power, generator) for _ in range(_BATCH)]
+        samples = [_sample(frames, backgrounds, size_power, background_share, generator) for _ in range(_BATCH)]
         images, *targets = (torch.from_numpy(np.stack(part)).to(device) for part in zip(*samples, strict=True))
         with computing_in(dtype):
             logits, edges_px = detector.logits_and_edges(images)
         return _loss(logits.float(), edges_px.float(), *targets)
 
     return loss
+
+
+def _read(paths: Sequence[Path]) -> tuple[list[tuple[Path, Objects]], Backgrounds]:
+    """Videos and loose pictures are background. A folder of views must have labels, lest its objects be unlearned."""
+    frames, files = [], []
+    for path in paths:
+        has_views = path.is_dir() and one_view_folder(path) != path
+        if not has_views and (loose := background_files(path)):
+            if path.is_dir() and subfolder(path, "label_2"):
+                raise SemlinkError(f"{path} has labels, so its pictures belong in a folder image_2 beside label_2.")
+            _log.warning("%s has no labels, so it is background: the detector learns to mark nothing in it.", path)
+            files += loose
+        else:
+            frames += _labelled_frames(path)
+    if not frames:
+        raise SemlinkError("The detector learns from labels. Give --data a folder with image_2 and label_2 as well.")
+    return frames, Backgrounds(files)
 
 
 def _labelled_frames(folder: Path) -> list[tuple[Path, Objects]]:
@@ -76,14 +98,27 @@ def _rows(objects: list[LabelledObject]) -> Objects:
 
 
 def _sample(
-    frames: list[tuple[Path, Objects]], size_power: int, generator: np.random.Generator
+    frames: list[tuple[Path, Objects]],
+    backgrounds: Backgrounds,
+    size_power: int,
+    background_share: float,
+    generator: np.random.Generator,
 ) -> tuple[NDArray[np.generic], ...]:
-    if generator.random() < _PHOTOGRAPH_SHARE:
-        image, objects = photograph(generator.choice(PHOTOGRAPHS)), np.zeros((0, 5))
-    else:
-        path, objects = frames[generator.integers(len(frames))]
-        image = cached_image(path)
-    image, objects = _random_window(image, objects, size_power, generator)
+    """Objects are also shown off the road, and clutter on it, so that the setting alone tells the detector nothing."""
+    path, objects = frames[generator.integers(len(frames))]
+    image, objects = _random_window(cached_image(path), objects, size_power, generator)
+    if generator.random() < background_share:
+        road, image = image, backgrounds.window(_WIDTH_PX, _HEIGHT_PX, generator)
+        backgrounds.add_clutter(image, int(generator.integers(10)) if generator.random() < 0.6 else 0, generator)
+        objects = objects if generator.random() < 0.35 else objects[:0]
+        for corners in objects[:, :4]:
+            x0, y0, x1, y1 = np.maximum(0, corners + generator.uniform(2, 8, 4) * (-1, -1, 1, 1)).astype(int).tolist()
+            paste(image, road[y0:y1, x0:x1], x0, y0)
+    elif generator.random() < background_share:
+        road = image.copy()
+        backgrounds.add_clutter(image, int(generator.integers(1, 5)), generator)
+        for x0, y0, x1, y1 in np.rint(objects[:, :4]).astype(int).tolist():
+            image[y0:y1, x0:x1] = road[y0:y1, x0:x1]
     return recoloured(image, generator), *cell_targets(objects, _HEIGHT_PX // CELL_PX, _WIDTH_PX // CELL_PX)
 
 
