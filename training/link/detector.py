@@ -23,6 +23,7 @@ from .backgrounds import Backgrounds, background_files, paste
 
 _BATCH = 12
 _WIDTH_PX, _HEIGHT_PX = 320, 160
+_NEAR_HEIGHT_PX = 80
 _IGNORED = LABELS.index("region")
 _log = logging.getLogger(__name__)
 
@@ -55,10 +56,24 @@ def _batch_loss(
 ) -> Callable[[np.random.Generator], Tensor]:
     """Crops are drawn around objects in proportion to this power of their width."""
     frames, backgrounds = _read(folders)
+    with_people = [frame for frame in frames if _near_people(frame[1]).any()] or frames
     detector.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
+    def sample(generator: np.random.Generator) -> tuple[NDArray[np.generic], ...]:
+        # Indoors, people stand far nearer to the camera than they ever do on a road.
+        close_up = generator.random() < background_share / 2
+        pool = with_people if close_up and generator.random() < 0.75 else frames
+        path, objects = pool[generator.integers(len(pool))]
+        image, objects = _random_window(cached_image(path), objects, size_power, generator, close_up=close_up)
+        if generator.random() < (0.6 if close_up else background_share):
+            objects = objects if close_up or generator.random() < 0.15 else objects[:0]
+            image = _off_the_road(image, objects, backgrounds, generator)
+        elif generator.random() < background_share:
+            _clutter_around(image, objects, backgrounds, generator)
+        return recoloured(image, generator), *cell_targets(objects, _HEIGHT_PX // CELL_PX, _WIDTH_PX // CELL_PX)
+
     def loss(generator: np.random.Generator) -> Tensor:
-        samples = [_sample(frames, backgrounds, size_power, background_share, generator) for _ in range(_BATCH)]
+        samples = [sample(generator) for _ in range(_BATCH)]
         images, *targets = (torch.from_numpy(np.stack(part)).to(device) for part in zip(*samples, strict=True))
         with computing_in(dtype):
             logits, edges_px = detector.logits_and_edges(images)
@@ -97,43 +112,47 @@ def _rows(objects: list[LabelledObject]) -> Objects:
     return np.array([(box.x0, box.y0, box.x1, box.y1, LABELS.index(box.label)) for box in boxes]).reshape(-1, 5)
 
 
-def _sample(
-    frames: list[tuple[Path, Objects]],
-    backgrounds: Backgrounds,
-    size_power: int,
-    background_share: float,
-    generator: np.random.Generator,
-) -> tuple[NDArray[np.generic], ...]:
-    """Objects are also shown off the road, and clutter on it, so that the setting alone tells the detector nothing."""
-    path, objects = frames[generator.integers(len(frames))]
-    image, objects = _random_window(cached_image(path), objects, size_power, generator)
-    if generator.random() < background_share:
-        road, image = image, backgrounds.window(_WIDTH_PX, _HEIGHT_PX, generator)
-        backgrounds.add_clutter(image, int(generator.integers(10)) if generator.random() < 0.6 else 0, generator)
-        objects = objects if generator.random() < 0.35 else objects[:0]
-        for corners in objects[:, :4]:
-            x0, y0, x1, y1 = np.maximum(0, corners + generator.uniform(2, 8, 4) * (-1, -1, 1, 1)).astype(int).tolist()
-            paste(image, road[y0:y1, x0:x1], x0, y0)
-    elif generator.random() < background_share:
-        road = image.copy()
-        backgrounds.add_clutter(image, int(generator.integers(1, 5)), generator)
-        for x0, y0, x1, y1 in np.rint(objects[:, :4]).astype(int).tolist():
-            image[y0:y1, x0:x1] = road[y0:y1, x0:x1]
-    return recoloured(image, generator), *cell_targets(objects, _HEIGHT_PX // CELL_PX, _WIDTH_PX // CELL_PX)
+def _near_people(objects: Objects) -> NDArray[np.bool_]:
+    return np.asarray((objects[:, 4] == LABELS.index("person")) & (objects[:, 3] - objects[:, 1] >= _NEAR_HEIGHT_PX))
+
+
+def _off_the_road(road: Image, objects: Objects, backgrounds: Backgrounds, generator: np.random.Generator) -> Image:
+    """A background with the objects pasted on it, so that the setting alone tells the detector nothing."""
+    image = backgrounds.window(_WIDTH_PX, _HEIGHT_PX, generator)
+    backgrounds.add_clutter(image, int(generator.integers(10)) if generator.random() < 0.6 else 0, generator)
+    # Empty patches of road go along, or being pasted would give an object away.
+    starts = generator.uniform(0, (_WIDTH_PX, _HEIGHT_PX), (3 if len(objects) else 0, 2))
+    decoys = np.hstack([starts, starts + np.exp(generator.uniform(2.3, 4.4, starts.shape))])
+    for corners in (*decoys, *objects[:, :4]):
+        x0, y0, x1, y1 = np.maximum(0, corners + generator.uniform(2, 8, 4) * (-1, -1, 1, 1)).astype(int).tolist()
+        paste(image, road[y0:y1, x0:x1], x0, y0)
+    return image
+
+
+def _clutter_around(image: Image, objects: Objects, backgrounds: Backgrounds, generator: np.random.Generator) -> None:
+    road = image.copy()
+    backgrounds.add_clutter(image, int(generator.integers(1, 5)), generator)
+    for x0, y0, x1, y1 in np.rint(objects[:, :4]).astype(int).tolist():
+        image[y0:y1, x0:x1] = road[y0:y1, x0:x1]
 
 
 def _random_window(
-    image: Image, objects: Objects, size_power: int, generator: np.random.Generator
+    image: Image, objects: Objects, size_power: int, generator: np.random.Generator, *, close_up: bool
 ) -> tuple[Image, Objects]:
     """Zoom, stretch, mirror and crop around the scale at which the transmitter runs the detector."""
     height, width = image.shape[:2]
     zoom = np.exp(generator.uniform(-0.4, 0.65) + generator.uniform(-0.1, 0.1, 2)) / decimation(width, height)
     window = np.array([_WIDTH_PX, _HEIGHT_PX])
     centre = generator.uniform([0, 0.4], [1, 0.8]) * (width, height)
-    if len(objects) and generator.random() < 0.6:
+    if len(objects) and (close_up or generator.random() < 0.6):
         widths = (objects[:, 2] - objects[:, 0]) ** size_power
+        if close_up and (people := _near_people(objects)).any():
+            widths *= people
         chosen = objects[generator.choice(len(objects), p=widths / widths.sum())]
-        centre = (chosen[:2] + chosen[2:4]) / 2 + generator.uniform(-0.45, 0.45, 2) * window / zoom
+        if close_up:
+            zoom *= np.clip(generator.uniform(90, 240) / (zoom[1] * (chosen[3] - chosen[1])), 1, 2.5 / zoom[1])
+        reach = (0.45, 0.2) if close_up else 0.45
+        centre = (chosen[:2] + chosen[2:4]) / 2 + generator.uniform(-1, 1, 2) * reach * window / zoom
     slack = zoom * (width, height) - window
     corner = np.clip(centre * zoom - window / 2, np.minimum(slack, 0), np.maximum(slack, 0))
     halved = cv2.resize(image, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA) if zoom.max() < 0.55 else image
