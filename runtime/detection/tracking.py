@@ -1,0 +1,77 @@
+"""Following boxes from frame to frame, for the transmitter's key areas and for the receiver's objects."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from .overlap import Boxes, overlaps, widened
+
+_REACH = 0.4
+"""Boxes are compared widened by this share, so that a thin one still meets itself after moving by its own width."""
+_LEAST_OVERLAP = 0.25
+_OTHER_LABEL = 0.6
+"""What an overlap counts for between different labels. A detector often wavers between two."""
+_LONGEST_FORECAST_S = 0.5
+_NEW_SPEED_SHARE = 0.6
+
+
+@dataclass(eq=False)
+class Track:
+    id: int
+    label: str
+    corners: Boxes
+    """Where it was last seen."""
+    seen_s: float
+    sightings: int = 1
+    speeds_px_s: Boxes = field(default_factory=lambda: np.zeros(4))
+    """Of each edge."""
+
+    def corners_at(self, time_s: float) -> Boxes:
+        moved = self.corners + self.speeds_px_s * min(time_s - self.seen_s, _LONGEST_FORECAST_S)
+        return moved if moved[0] < moved[2] and moved[1] < moved[3] else self.corners
+
+    def see(self, corners: Boxes, label: str, time_s: float) -> None:
+        speeds_px_s = (corners - self.corners) / (time_s - self.seen_s)
+        self.speeds_px_s += (speeds_px_s - self.speeds_px_s) * (_NEW_SPEED_SHARE if self.sightings > 1 else 1)
+        self.corners, self.label, self.seen_s, self.sightings = corners, label, time_s, self.sightings + 1
+
+
+class Tracker:
+    """A track outlasts `patience_s` without being seen. Time must rise from one update to the next, until a reset."""
+
+    def __init__(self, patience_s: float) -> None:
+        self.tracks: list[Track] = []
+        self._patience_s, self._ids = patience_s, itertools.count(1)
+
+    def reset(self) -> None:
+        """Ids go on counting, so none is ever given twice."""
+        self.tracks = []
+
+    def update(self, boxes: Boxes, labels: Sequence[str], sure: Sequence[bool], time_s: float) -> list[Track | None]:
+        """Return each box's track. A box that is not `sure` only continues a track that no sure box has taken."""
+        found = self._matches(boxes, labels, sure, time_s)
+        for index, track in enumerate(found):
+            if track:
+                track.see(boxes[index], labels[index], time_s)
+            elif sure[index]:
+                found[index] = new = Track(next(self._ids), labels[index], boxes[index], time_s)
+                self.tracks.append(new)
+        self.tracks = [track for track in self.tracks if time_s - track.seen_s <= self._patience_s]
+        return found
+
+    def _matches(self, boxes: Boxes, labels: Sequence[str], sure: Sequence[bool], time_s: float) -> list[Track | None]:
+        """The pairs that overlap most are made first."""
+        found: list[Track | None] = [None] * len(boxes)
+        if not (self.tracks and found):
+            return found
+        expected = np.array([track.corners_at(time_s) for track in self.tracks])
+        fits = overlaps(widened(boxes, _REACH), widened(expected, _REACH))
+        fits *= np.where(np.array(labels)[:, None] == np.array([track.label for track in self.tracks]), 1, _OTHER_LABEL)
+        ranks = np.where(fits >= _LEAST_OVERLAP, fits + np.array(sure)[:, None], 0)
+        while ranks.any():
+            row, column = divmod(int(ranks.argmax()), len(self.tracks))
+            found[row] = self.tracks[column]
+            ranks[row], ranks[:, column] = 0, 0
+        return found
