@@ -11,7 +11,8 @@ from ..engines.bundle.bundle import Bundle
 from ..engines.chains import Runners
 from ..engines.parts.link import CONCEALER
 from ..engines.runner import Runner
-from ..runtime.codec.choice import decoder_for, entropy_tables
+from ..runtime.codec.choice import codec_of
+from ..runtime.codec.independent.codec import IndependentCodec
 from ..runtime.codec.independent.encoder import AnalysedPair
 from ..runtime.codec.paper import PaperEncoder
 from ..runtime.detection.detector import detect
@@ -79,18 +80,20 @@ class Trials:
         frames, factors = [], self._bundle.preset.paper_factors
         for number, (pair, boxes) in enumerate(zip(self._coded_pairs, self._boxes, strict=True)):
             if factors:
-                bodies: Sequence[Body] = PaperEncoder(runners, factors).encode(pair.left, pair.right, boxes)
+                bodies: Sequence[Body] = PaperEncoder(runners, factors).tiles(pair.left, pair.right, boxes)
             else:
                 step = _STEPS[number % len(_STEPS)] * STEP_UNIT
-                bodies = AnalysedPair.of(runners, pair.left, pair.right, boxes).code(entropy_tables(self._bundle), step)
+                bodies = AnalysedPair.of(runners, pair.left, pair.right, boxes).code(
+                    IndependentCodec(self._bundle).tables, step
+                )
             header = FrameHeader(0, 0, 0, 0, *pair.left.shape[1::-1])
             frames.append(CodedFrame(header, len(bodies), dict(enumerate(bodies))))
         return frames
 
     def _score_db(self, runners: Runners, frames: Sequence[CodedFrame]) -> float:
-        decoder, scores = decoder_for(self._bundle, runners), []
+        decoder, scores = codec_of(self._bundle).decoder(runners), []
         for pair, frame in zip(self._coded_pairs, frames, strict=True):
-            rebuilt = decoder.decode(frame)
+            rebuilt = decoder.finish(frame)
             quality_db = psnr_db(np.stack([pair.left, pair.right]), np.stack([rebuilt.left, rebuilt.right]))
             scores.append(quality_db - _DB_PER_LOG_BYTES * math.log(sent_bytes([*frame.patches, *frame.tiles])))
         return float(np.mean(scores))

@@ -9,15 +9,16 @@ import typer
 
 from ..common.errors import SemlinkError
 from ..common.plurals import counted
+from ..runtime.radio import Channel, pass_symbols
 from ..runtime.radio.sigmf import is_sigmf
+from ..runtime.stream.budget import parse_bitrate
 from ..runtime.transport.impairment import ChannelCounts, Impairments
 from ..runtime.transport.links import is_udp
 from ..runtime.transport.relay import Capacities, relay_recording, relay_udp
-from . import radio
 from .console import Status, say, show, show_json, stopped_by_signal
-from .keys import require_loopback
-from .link import check_idle_timeout
-from .options.shared import JsonOption, parse_bitrate
+from .options.links import refuse_for_symbols
+from .options.outputs import OverwriteOption
+from .options.shared import JsonOption
 
 _STATUS_PACKETS = 50
 
@@ -49,20 +50,18 @@ def channel(
     ] = None,
     seed: int = 0,
     idle_timeout: Annotated[float, typer.Option(metavar="SECONDS", help="Stop after this long idle.")] = math.inf,
-    insecure: Annotated[bool, typer.Option("--insecure", help="Listen beyond loopback.")] = False,
+    insecure: Annotated[bool, typer.Option("--insecure", help="Relay from or to other machines.")] = False,
+    overwrite: OverwriteOption = False,
     json: JsonOption = False,
 ) -> None:
     """Pass a link through a bad network, or symbols through noise, the same for the same seed."""
     if is_sigmf(link) or is_sigmf(to) or snr is not None or model:
-        radio.refuse(loss=loss > 0, burst=burst > 1, varied=varied, duplicate=duplicate > 0, reorder=reorder > 0)
-        radio.refuse(delay_ms=delay_ms > 0, jitter_ms=jitter_ms > 0, capacity=capacity or None)
-        radio.channel(link, to, snr, model, seed, json)
+        refuse_for_symbols(loss=loss > 0, burst=burst > 1, varied=varied, duplicate=duplicate > 0, reorder=reorder > 0)
+        refuse_for_symbols(delay_ms=delay_ms > 0, jitter_ms=jitter_ms > 0, capacity=capacity or None)
+        _through_noise(link, to, snr, model, seed, overwrite, json)
         return
     if is_udp(link) != is_udp(to):
         raise SemlinkError("A channel joins two UDP links, or two recordings. `receive --record` records a UDP link.")
-    if not insecure:
-        require_loopback(link, "A relay checks nothing. Add --insecure to allow that.")
-    check_idle_timeout(idle_timeout)
     impairments = Impairments(
         loss=loss,
         burst=burst,
@@ -86,7 +85,13 @@ def channel(
     if not is_udp(link):
         with Status() as status:
             counts = relay_recording(
-                Path(link), Path(to), impairments, seed=seed, capacities=capacities, on_counts=on_counts
+                Path(link),
+                Path(to),
+                impairments,
+                seed=seed,
+                capacities=capacities,
+                overwrite=overwrite,
+                on_counts=on_counts,
             )
         finish(counts)
         return
@@ -99,12 +104,29 @@ def channel(
                 seed=seed,
                 capacities=capacities,
                 one_way=one_way,
+                insecure=insecure,
                 idle_timeout_s=idle_timeout,
                 stop=stop,
                 on_listening=lambda address: say(f"Listening on {address}"),
                 on_counts=on_counts,
             )
         finish(counts)
+
+
+def _through_noise(
+    source: str, to: str, snr_db: float | None, model: str | None, seed: int, overwrite: bool, as_json: bool
+) -> None:
+    if snr_db is None:
+        raise SemlinkError("A channel for symbols needs --snr, in dB.")
+    noisy = Channel(snr_db, model or "awgn", seed)
+    with Status() as status:
+        symbols = pass_symbols(
+            noisy, source, to, overwrite=overwrite, on_progress=lambda *done: status.update("Adding noise", *done)
+        )
+    if as_json:
+        show_json({"symbols": symbols, "model": noisy.model, "snr_db": snr_db, "seed": seed})
+    else:
+        show(f"Passed {symbols:,} symbols through {noisy.model} at {snr_db:g} dB, to {to}.")
 
 
 def parse_capacities(texts: list[str]) -> Capacities:

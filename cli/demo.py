@@ -11,12 +11,12 @@ from ..engines.backend import DEFAULT_BACKEND, open_backend
 from ..engines.bundle.bundle import OBJECTS_FOLDER
 from ..runtime import ReceivedFrame, Receiver, Transmitter
 from ..runtime.detection.detector import detected
-from ..runtime.transmitter import DEFAULT_RATIO
+from ..runtime.stream.budget import DEFAULT_RATIO
 from .console import Status, say, show, show_json, stopped_by_signal
 from .eval.group import key_area_name, show_quality
-from .link import Meter
 from .options.shared import BackendOption, BundleOption, JsonOption, PrecisionOption, RegionOption, parse_regions
 from .options.view import View, ViewFileOption, ViewOption
+from .summary import Meter
 
 _FOUND_SHARE = 0.8
 
@@ -60,7 +60,8 @@ def demo(
     out.mkdir(parents=True, exist_ok=True)
     video, picture, meter = out / "demo.mp4", out / "demo.png", Meter()
     with stopped_by_signal() as stop:
-        with viewing.of(receiver) as show_frame, Status(len(clip.pairs)) as status:
+        receiver.rebuilder.keeps_flow = viewing.wanted
+        with viewing.shown() as show_frame, Status(len(clip.pairs)) as status:
 
             def on_frame(frame: ReceivedFrame) -> None:
                 show_frame(frame)

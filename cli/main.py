@@ -3,12 +3,14 @@
 import logging
 import sys
 from collections import deque
+from importlib.metadata import version
+from typing import Annotated
 
 import typer
 
 from ..common.errors import SemlinkError
-from . import bench, build, channel, checks, demo, foley, keys, link, making, serve, train
-from .console import say
+from . import bench, build, channel, checks, demo, foley, keygen, making, receive, serve, train, transmit
+from .console import say, show
 from .eval import ap as evaluate_ap
 from .eval import channel as evaluate_channel
 from .eval import group as evaluate
@@ -26,11 +28,11 @@ app = typer.Typer(
 )
 for command in (
     demo.demo,
-    link.transmit,
-    link.receive,
+    transmit.transmit,
+    receive.receive,
     serve.serve,
     channel.channel,
-    keys.keygen,
+    keygen.keygen,
     foley.foley,
     train.train,
     making.export,
@@ -49,6 +51,19 @@ evaluate.app.command()(evaluate_sound.sound)
 evaluate.app.command()(evaluate_task.task)
 app.add_typer(evaluate.app, name="eval")
 app.add_typer(bench.app, name="bench")
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        show(f"semlink {version('semlink')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")] = False,
+) -> None:
+    pass
 
 
 class _Warnings(logging.Handler):

@@ -13,7 +13,7 @@ from ..engines.backend import DEFAULT_BACKEND, open_backend
 from ..runtime.serving.logs import JsonLines
 from ..runtime.serving.settings import ServerOptions, read_streams
 from .console import peak_memory_mb, show_json, stopped_by_signal
-from .keys import InsecureOption
+from .options.links import InsecureOption
 from .options.shared import BackendOption, BundleOption, JsonOption, PrecisionOption
 
 _POLL_S = 0.1

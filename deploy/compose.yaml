@@ -40,7 +40,9 @@ services:
 
   receiver:
     <<: *semlink
-    command: serve /site/streams.yaml --host 0.0.0.0 --http 0.0.0.0:9600 --backend triton://triton:8001 --workers 4
+    # --insecure is for /metrics, which only this machine's loopback reaches. `two_way` in streams.yaml insists on keys.
+    command: >-
+      serve /site/streams.yaml --host 0.0.0.0 --http 0.0.0.0:9600 --insecure --backend triton://triton:8001 --workers 4
     volumes:
       - ./streams.yaml:/site/streams.yaml:ro
       - ./keys:/site/keys:ro

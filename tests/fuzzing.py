@@ -97,7 +97,7 @@ def fuzz(rounds, seed=0):
     for done in range(rounds):
         if done % 100 == 99:
             print(f"Round {done + 1} of {rounds}", file=sys.stderr)
-        inbound, outbound, assembler, frames = Inbound(bytes(12)), Outbound(bytes(12)), Assembler(_WEIGHTS), []
+        inbound, outbound, assembler, frames = Inbound(bytes(12)), Outbound(bytes(12)), Assembler([_WEIGHTS]), []
         packets = [packet for number in range(2) for packet in real_frame(tables, number, draw)]
         # Only a stream's first packet may be refused with an error, for its weights or its version.
         assembler.push(packets[0], 0.0)

@@ -48,7 +48,7 @@ class SimulatedLink:
 
     def start_receiver(self, **options):
         self._runs += 1
-        self.inbound, self.assembler = Inbound(bytes([self._runs]) * 12, self.key, **options), Assembler(WEIGHTS)
+        self.inbound, self.assembler = Inbound(bytes([self._runs]) * 12, self.key, **options), Assembler([WEIGHTS])
 
     def far_s(self, time_s):
         return self.ahead_s + time_s * (1 + self.drift)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...common.errors import needs_extra
+from ...runtime.pipeline.backlog import HURRY_FRAMES
 from ...runtime.pipeline.receive import receive
 from ...runtime.pipeline.transmit import transmit
 from ...runtime.receiver import Receiver
@@ -22,8 +23,6 @@ _WINDOW_WIDTH_PX, _WINDOW_HEIGHT_PX = 660, 460
 MOTORCYCLE_REGION = Box(60, 70, 650, 430)
 """Holds the motorcycle's engine, tank and most of its wheels throughout the pan."""
 _GRACE_S = 2.0
-_FRAMES_IN_FLIGHT = 6
-"""Fewer than a live receiver holds before it drops one."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +64,7 @@ def over_loopback(
     """Play the clip at its own pace, or at the receiver's on a machine too slow for that."""
     frames: list[ReceivedFrame] = []
     addresses: queue.SimpleQueue[str | None] = queue.SimpleQueue()
-    give_up, room = threading.Event(), threading.Semaphore(_FRAMES_IN_FLIGHT)
+    give_up, room = threading.Event(), threading.Semaphore(HURRY_FRAMES)
 
     def held_back() -> Iterator[StereoPair]:
         for pair in clip.pairs:

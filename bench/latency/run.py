@@ -9,7 +9,7 @@ from ...common.errors import SemlinkError
 from ...engines.backend import Backend, backend_for
 from ...engines.parts.table import open_parts
 from ...runtime.detection.detector import detected
-from ...runtime.transmitter import DEFAULT_RATIO, check_budget
+from ...runtime.stream.budget import DEFAULT_RATIO, check_budget
 from ...runtime.values.frames import check_fps
 from ..clips import Clip
 from .camera import Schedule

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...common.errors import SemlinkError
 from ...engines.backend import Backend
-from ...runtime.codec.independent.decoder import Decoder
+from ...runtime.codec.independent.decoder import BlockDecoder
 from ...runtime.receiver import Receiver
 from ...runtime.support.psnr import psnr_db
 from ...runtime.transmitter import Transmitter
@@ -100,8 +100,8 @@ def _semlink(clip: Clip, backend: Backend, ratio: float, told: float | None, cod
         frames = []
         for stream in streams:
             receiver = Receiver(backend=backend)
-            assert isinstance(receiver._decoder, Decoder)
-            receiver._decoder.conceals_from_other_view = not coder.endswith("no SpyNet")
+            assert isinstance(receiver.rebuilder.decoder, BlockDecoder)
+            receiver.rebuilder.decoder.conceals_from_other_view = not coder.endswith("no SpyNet")
             arrived = [packet for packets in stream for packet in packets if not loss.is_lost()]
             frames += [frame for packet in arrived for frame in receiver.push(packet)] + receiver.flush()
         return {frame.number: stacked(frame) for frame in frames}

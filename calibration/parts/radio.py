@@ -7,7 +7,8 @@ import numpy as np
 from ...engines.backends.cpu.backend import CpuBackend
 from ...engines.bundle.radio_bundle import RadioBundle
 from ...engines.runner import Runner
-from ...runtime.radio.transceivers import DEFAULT_RATIO, codec_for, symbols_at
+from ...runtime.radio.transceivers import codec_for, symbols_at
+from ...runtime.stream.budget import DEFAULT_RATIO
 from ...runtime.support.psnr import psnr_db
 from ...runtime.values.frames import StereoPair
 from ..calibrate import CalibrationReport, check_detail, check_request, gate_stages

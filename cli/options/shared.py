@@ -52,8 +52,6 @@ RegionOption = Annotated[
     typer.Option(metavar="X0,Y0,X1,Y1", help="A key area in pixels, in both views, beside the detector's. Repeatable."),
 ]
 
-_MULTIPLIERS = {"": 1, "k": 1e3, "m": 1e6, "g": 1e9}
-
 
 def one_bundle(argument: Path | None, option: Path | None) -> Path | None:
     if argument and option:
@@ -77,13 +75,6 @@ def sound_pictures(data: Sequence[Path], parts: Collection[Part]) -> Iterable[tu
     if "link" not in parts and len(data) == 1 and data[0].is_file() and data[0].suffix.lower() not in IMAGE_SUFFIXES:
         return ((image, start_s) for image, start_s, _ in timed_pictures(data[0]))
     return ((pair.left, pair.time_s or 0.0) for pair in source)
-
-
-def parse_bitrate(text: str) -> float:
-    found = re.fullmatch(r"\s*(\d+\.?\d*(?:e\d+)?|\.\d+)\s*([kKmMgG]?)(?:bps|bit|bit/s|b/s)?\s*", text)
-    if not found:
-        raise SemlinkError(f"The bitrate must be bits a second, such as 2M, 1.5M or 800k; got {text!r}.")
-    return float(found[1]) * _MULTIPLIERS[found[2].lower()]
 
 
 def parse_regions(texts: list[str] | None) -> list[Box]:

@@ -13,7 +13,6 @@ from ...common.errors import SemlinkError, needs_extra
 from ...common.output_rule import OutputRule
 from ...runtime import ReceivedFrame
 from ...runtime.outputs.sinks import FILE_KINDS
-from ...runtime.stream.networks import LinkEnd
 from ..console import say
 
 ViewOption = Annotated[
@@ -41,8 +40,8 @@ class View:
         self.file = file
 
     @contextmanager
-    def of(self, receiver: LinkEnd) -> Iterator[Callable[[ReceivedFrame], None]]:
-        """Yield what each of the receiver's frames is to be given to."""
+    def shown(self) -> Iterator[Callable[[ReceivedFrame], None]]:
+        """Yield what each frame is to be given to."""
         if not self.wanted:
             yield lambda frame: None
             return
@@ -50,7 +49,7 @@ class View:
             from ...runtime.outputs.viewer.destination import open_stream
             from ...runtime.outputs.viewer.viewer import Viewer
         with open_stream(self.file, self._rule) as stream:
-            yield Viewer(stream, receiver).show
+            yield Viewer(stream).show
         if self.file in self._rule.written:
             say(f"Saved the view as {self._rule.written[self.file]}. Open it with the command rerun.")
 

@@ -1,28 +1,11 @@
-"""The encoder and the decoder that a bundle's preset calls for."""
+"""The codec that a bundle's weights are for."""
 
-from collections.abc import Mapping
-
-from ...common.errors import SemlinkError
-from ...engines.bundle.bundle import ENTROPY_TABLES, Bundle
-from ...engines.chains import Runners
-from ...engines.runner import Runner
-from .independent.decoder import Decoder
-from .independent.encoder import Encoder
-from .independent.tables import EntropyTables
-from .paper import PaperDecoder, PaperEncoder
+from ...engines.bundle.bundle import Bundle
+from .independent.codec import IndependentCodec
+from .paper import PaperCodec
+from .protocol import Codec
 
 
-def encoder_for(bundle: Bundle, runners: Mapping[str, Runner], views: int) -> Encoder | PaperEncoder:
+def codec_of(bundle: Bundle) -> Codec:
     factors = bundle.preset.paper_factors
-    if factors and views == 1:
-        raise SemlinkError("The paper's networks need two views. For one camera, use the `edge` preset.")
-    return PaperEncoder(runners, factors) if factors else Encoder(runners, entropy_tables(bundle), views)
-
-
-def decoder_for(bundle: Bundle, runners: Runners) -> Decoder | PaperDecoder:
-    factors = bundle.preset.paper_factors
-    return PaperDecoder(runners, factors) if factors else Decoder(runners, entropy_tables(bundle))
-
-
-def entropy_tables(bundle: Bundle) -> EntropyTables:
-    return EntropyTables.from_arrays(bundle.arrays(ENTROPY_TABLES))
+    return PaperCodec(bundle.weights_id, factors) if factors else IndependentCodec(bundle)

@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ...common.errors import SemlinkError
 from ...engines.chains import Runners
 from ...engines.parts.link import REBUILD
 from ...engines.runner import Runner
 from ..values.frames import Image, ReceivedFrame, StereoBoxes, box_mask, padded_views
 from ..wire.assembly import CodedFrame
-from ..wire.packets import MAX_TILE_CELLS, Tile
+from ..wire.packets import MAX_TILE_CELLS, PictureBody, Tile
 from ..wire.parity import Protection
-from .independent.encoder import Picture
+from .protocol import FrameBudget, Picture, Shot
 
 _GLOBAL, _KEY = 0, 1
 
@@ -28,7 +29,7 @@ class PaperEncoder:
         self._runners = runners
         self._global_factor, self._key_factor = factors
 
-    def encode(self, left: Image, right: Image, boxes: StereoBoxes) -> list[Tile]:
+    def tiles(self, left: Image, right: Image, boxes: StereoBoxes) -> list[Tile]:
         views = padded_views(left, right, self._global_factor)
         grid = (views.shape[1] // self._key_factor, views.shape[2] // self._key_factor)
         key_cells = np.stack([box_mask(view_boxes, *grid, self._key_factor) for view_boxes in boxes])
@@ -39,13 +40,14 @@ class PaperEncoder:
             tiles += _tiles(_KEY, self._runners["key_encoder"](inputs)["key_latents"], key_cells)
         return tiles
 
-    def protected(self, left: Image, right: Image, boxes: StereoBoxes, loss: float | None) -> Picture:
-        """With no budget to come out of, parity is sent on top, and only against a given `loss`."""
-        tiles = self.encode(left, right, boxes)
+    def encode(self, shot: Shot, budget: FrameBudget) -> Picture:
+        """It has no rate control, so parity is sent on top, and only against a known loss."""
+        tiles = self.tiles(shot.left, shot.right, boxes := shot.find_boxes()())
         key, background = ([tile for tile in tiles if tile.plane == plane] for plane in (_KEY, _GLOBAL))
-        if loss is None:
-            return Picture(key, background, Protection())
-        return Picture(key, background, Protection.against(loss, len(key) / (1 - loss), len(background) / (1 - loss)))
+        protection = Protection()
+        if loss := budget.loss:
+            protection = Protection.against(loss, len(key) / (1 - loss), len(background) / (1 - loss))
+        return Picture([*shot.companions(boxes), *key], background, protection)
 
 
 def _tiles(plane: int, latents: Image, wanted: NDArray[np.bool_]) -> Iterator[Tile]:
@@ -70,7 +72,12 @@ class PaperDecoder:
         self._global_latents = np.empty(0, np.uint8)
         self.flow_px: Any = None
 
-    def decode(self, frame: CodedFrame) -> ReceivedFrame:
+    def decode(self, frame: CodedFrame) -> CodedFrame:
+        """No later frame needs this one."""
+        return frame
+
+    def finish(self, frame: CodedFrame, *, hurried: bool = False) -> ReceivedFrame:
+        """Only the networks make a picture of these latents, so there is no quicker way."""
         header = frame.header
         rows, columns = (-(-side // self._global_factor) for side in (header.height, header.width))
         if self._stream != (header.stream_id, header.width, header.height):
@@ -92,3 +99,18 @@ class PaperDecoder:
         outputs = self._rebuild.resident(tensors)
         self.flow_px = outputs["flow_px"]
         return frame.received(np.asarray(outputs["rebuilt"]), 1 - float(arrived[_GLOBAL].mean()))
+
+
+class PaperCodec:
+    picture_type: type[PictureBody] = Tile
+
+    def __init__(self, weights_id: int, factors: tuple[int, int]) -> None:
+        self.weights_id, self._factors = weights_id, factors
+
+    def encoder(self, runners: Runners, views: int) -> PaperEncoder:
+        if views == 1:
+            raise SemlinkError("The paper's networks need two views. For one camera, use the `edge` preset.")
+        return PaperEncoder(runners, self._factors)
+
+    def decoder(self, runners: Runners) -> PaperDecoder:
+        return PaperDecoder(runners, self._factors)

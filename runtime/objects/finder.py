@@ -8,7 +8,7 @@ import numpy as np
 
 from ...engines.backend import DEFAULT_BACKEND, Backend, open_objects_backend
 from ...engines.runner import Runner
-from ..stream.networks import LinkEnd
+from ..stream.networks import Endpoint, Networks
 from ..values.calibration import Calibration
 from ..values.frames import Image, check_calibration, check_views
 from ..values.object3d import Object3D, wrapped
@@ -23,7 +23,7 @@ _RESCALING = 0.4
 """The power of the correction in depth by which sizes change too."""
 
 
-class StereoFinder(LinkEnd):
+class StereoFinder(Endpoint):
     """Finds cars, vans, trucks, pedestrians and cyclists from pixels alone. It keeps nothing from pair to pair."""
 
     def __init__(
@@ -33,14 +33,17 @@ class StereoFinder(LinkEnd):
         backend: str | Backend = DEFAULT_BACKEND,
         precision: str = "auto",
     ) -> None:
-        super().__init__(open_objects_backend(backend, bundle, precision), "receiver")
+        self.networks = Networks(open_objects_backend(backend, bundle, precision), "receiver")
+        self.networks.load(self.networks.backend)
 
     def __call__(self, left: Image, right: Image, calibration: Calibration | None = None) -> list[Object3D]:
         """The surest first. They are only 2D where `why_only_2d` gives a reason."""
         check_views(left, right)
         check_calibration(calibration)
-        with self._timed_frame():
-            return find_objects(self._runners, left, right, calibration)
+        done = self.networks.start_frame()
+        objects = find_objects(self.networks.runners, left, right, calibration)
+        done()
+        return objects
 
 
 def why_only_2d(left: Image, right: Image, calibration: Calibration | None) -> str | None:

@@ -1,29 +1,31 @@
 """Whole recordings of symbols: making one, passing it through a channel, and rebuilding its pictures."""
 
 import itertools
-import logging
 import math
 import os
 import threading
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack
-from pathlib import Path
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ...common.errors import SemlinkError
+from ...common.output_rule import OutputRule
 from ...common.plurals import counted
 from ..outputs.sinks import open_sink
-from ..support.read_ahead import Ahead
+from ..pipeline.gathering import warn_cut_off
+from ..pipeline.receive_loop import Wanted, run_receive_loop
+from ..pipeline.transmit_loop import is_live, run_transmit_loop
+from ..stream.rebuilder import Unfinished
+from ..transport.links import Link
 from ..values.frames import ReceivedFrame, StereoPair
 from .channel import Channel
-from .sigmf import open_recording, write_recording
+from .sigmf import open_recording, recording_files, write_recording
 from .transceivers import RadioReceiver, RadioTransmitter
 
 AMPLITUDE = 0.2
 """The samples' root mean square in a file. A software radio clips at 1, which is 7 deviations of I or Q away."""
-_log = logging.getLogger(__name__)
 
 
 def transmit_symbols(
@@ -32,6 +34,7 @@ def transmit_symbols(
     link: str | os.PathLike[str],
     *,
     frames: int | None = None,
+    overwrite: bool = False,
     stop: threading.Event | None = None,
     on_frame: Callable[[int], None] = lambda symbols: None,
 ) -> None:
@@ -40,15 +43,21 @@ def transmit_symbols(
     about: dict[str, Any] = {"core:recorder": "semlink", "core:description": "Stereo video, one sample a symbol."}
     annotations: list[dict[str, Any]] = []
     metadata = {"global": about, "captures": [{"core:sample_start": 0}], "annotations": annotations}
-    with write_recording(link, metadata) as write, Ahead(itertools.islice(pairs, frames), 2) as read:
-        for number, pair in enumerate(itertools.takewhile(lambda _: not stop.is_set(), read)):
-            symbols = transmitter.encode(pair.left, pair.right, time_s=pair.time_s, calibration=pair.calibration)
-            write(symbols * np.float32(AMPLITUDE), None)
-            place = {"core:sample_start": start, "core:sample_count": len(symbols)}
-            annotations.append({**place, "core:label": f"frame {number}"})
-            start += len(symbols)
-            about["core:sample_rate"] = start / (number + 1) * transmitter.fps
-            on_frame(len(symbols))
+
+    def code(pair: StereoPair, time_s: float) -> NDArray[np.complex64]:
+        return transmitter.encode(pair.left, pair.right, time_s=time_s, calibration=pair.calibration)
+
+    def send(symbols: NDArray[np.complex64]) -> None:
+        nonlocal start
+        write(symbols * np.float32(AMPLITUDE), None)
+        place = {"core:sample_start": start, "core:sample_count": len(symbols)}
+        annotations.append({**place, "core:label": f"frame {len(annotations)}"})
+        start += len(symbols)
+        about["core:sample_rate"] = start / len(annotations) * transmitter.fps
+        on_frame(len(symbols))
+
+    with write_recording(link, metadata, OutputRule(live=is_live(pairs), overwrite=overwrite, stop=stop)) as write:
+        run_transmit_loop(pairs, code, send, fps=transmitter.fps, frames=frames, stop=stop)
 
 
 def pass_symbols(
@@ -56,21 +65,22 @@ def pass_symbols(
     source: str | os.PathLike[str],
     to: str | os.PathLike[str],
     *,
+    overwrite: bool = False,
     on_progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> int:
     """Copy a recording through a channel, whose SNR is of the recording's mean power. Return the count of symbols."""
     with open_recording(source) as recording:
         if recording.has_gains and channel.model != "awgn":
             raise SemlinkError(f"{recording.name} has faded already. Start from the transmitter's recording.")
-        if Path(source).resolve().with_suffix("") == Path(to).resolve().with_suffix(""):
-            raise SemlinkError(f"{os.fspath(to)} is the recording itself. Choose another name.")
         energy = sum(np.square(np.abs(symbols), dtype=np.float64).sum() for symbols, _ in recording.chunks())
         if not energy:
             raise SemlinkError(f"{recording.name} is empty or silent, so an SNR means nothing for it.")
         amplitude, about, done = np.float32(math.sqrt(energy / recording.samples)), recording.metadata["global"], 0
         note = f"Through {channel.model} at {channel.snr_db:g} dB, with seed {channel.seed}."
         about["core:description"] = f"{about.get('core:description', '')} {note}".strip()
-        with write_recording(to, recording.metadata) as write:
+        with write_recording(
+            to, recording.metadata, OutputRule(overwrite=overwrite, inputs=recording_files(source))
+        ) as write:
             for symbols, earlier_gains in recording.chunks():
                 received, gains = channel(symbols / amplitude)
                 write(received * amplitude, earlier_gains if gains is None else gains)
@@ -81,29 +91,35 @@ def pass_symbols(
 def receive_symbols(
     receiver: RadioReceiver,
     link: str | os.PathLike[str],
-    out: str | os.PathLike[str] | None = None,
+    out: Link | Sequence[Link] | None = None,
     *,
     frames: int | None = None,
+    overwrite: bool = False,
+    chroma: int = 420,
     stop: threading.Event | None = None,
     on_frame: Callable[[ReceivedFrame], None] = lambda frame: None,
 ) -> None:
     """Rebuild a SigMF recording into `out`, a folder or a video, and `on_frame`."""
-    stop, count = stop or threading.Event(), 0
-    receiver._demodulator.start_afresh()
-    with ExitStack() as stack:
-        recording = stack.enter_context(open_recording(link))
-        objects = receiver._watcher.finds_objects
-        sink = None if out is None else stack.enter_context(open_sink(Path(out), objects=objects))
-        chunks = itertools.takewhile(lambda _: not stop.is_set(), recording.chunks())
-        rebuilt = itertools.islice((frame for chunk in chunks for frame in receiver._rebuilt(*chunk)), frames)
-        for frame in stack.enter_context(Ahead(rebuilt, 2)):
-            if sink:
-                sink.frame(frame)
+    stop = stop or threading.Event()
+    rule = OutputRule(overwrite=overwrite, inputs=recording_files(link), stop=stop)
+    receiver.demodulator.start_afresh()
+    with (
+        open_recording(link) as recording,
+        open_sink(out or (), objects=receiver.watcher.finds_objects, chroma=chroma, rule=rule) as sink,
+    ):
+
+        def decode(wanted: Wanted) -> Iterable[Unfinished]:
+            chunks = itertools.takewhile(lambda _: wanted(), recording.chunks())
+            return (finish for chunk in chunks for finish in receiver.decode(*chunk))
+
+        def deliver(frame: ReceivedFrame) -> None:
+            sink.frame(frame)
             on_frame(frame)
-            count += 1
+
+        count = run_receive_loop(decode, deliver, frames=frames, stop=stop)
     if stop.is_set():
         return
-    is_cut_off = count != frames and receiver._demodulator.is_inside_burst
+    is_cut_off = count != frames and receiver.demodulator.is_inside_burst
     if not count:
         cause = "It holds no symbols of semlink's, at one sample a symbol and with no frequency offset."
         report: dict[str, Any] = receiver.report()
@@ -113,6 +129,4 @@ def receive_symbols(
             f"No frame came from {recording.name}. {'It is cut off.' if is_cut_off and not lost else cause}"
         )
     if is_cut_off:
-        _log.warning(
-            "%s is cut off. Its %s read.", recording.name, counted(count, "whole frame was", "whole frames were")
-        )
+        warn_cut_off(recording.name, count)

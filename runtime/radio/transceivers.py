@@ -3,8 +3,9 @@
 import logging
 import math
 import os
-from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -13,14 +14,17 @@ from ...common.errors import SemlinkError
 from ...engines.backend import DEFAULT_BACKEND, Backend, backend_for, open_backend
 from ...engines.bundle.bundle import LEVELS_TABLE, Bundle
 from ...engines.bundle.radio_bundle import RadioBundle
-from ...engines.runner import Runner
+from ...engines.chains import Runners
 from ...engines.stages import Side
 from ..detection.detector import detect
 from ..detection.key_areas import KeyAreas
 from ..inputs.calibration.files import Paths
 from ..objects import Finder
-from ..stream.networks import _REMEMBERED_FRAMES, LinkEnd
+from ..stream.budget import DEFAULT_RATIO
+from ..stream.networks import Endpoint, Networks
+from ..stream.rebuilder import Unfinished
 from ..stream.watching import Watcher
+from ..support.statistics import Recent
 from ..values.calibration import Calibration
 from ..values.frames import (
     DEFAULT_FPS,
@@ -41,14 +45,13 @@ from .paper import PaperCodec
 
 BITS_PER_SYMBOL = 4
 """What LDPC 2/3 with 64-QAM carries. A ratio gets the symbols that a digital stream at that ratio would take."""
-DEFAULT_RATIO = 30.0
 _SMALLEST_RATIO = 4.0
 """Here every latent is sent."""
 _FEWEST_SYMBOLS = 256
 _log = logging.getLogger(__name__)
 
 
-def codec_for(radio: Bundle, runners: Mapping[str, Runner]) -> EdgeCodec | PaperCodec:
+def codec_for(radio: Bundle, runners: Runners) -> EdgeCodec | PaperCodec:
     factors = radio.preset.paper_factors
     return PaperCodec(runners, factors) if factors else EdgeCodec(runners, radio.arrays(LEVELS_TABLE)["levels"])
 
@@ -57,7 +60,7 @@ def symbols_at(ratio: float, view: Image) -> int:
     return int(2 * view.size * 8 / BITS_PER_SYMBOL / ratio)
 
 
-class _RadioEnd(LinkEnd):
+class _RadioEnd(Endpoint):
     def __init__(
         self, side: Side, bundle: str | os.PathLike[str] | None, backend: str | Backend, precision: str
     ) -> None:
@@ -67,16 +70,13 @@ class _RadioEnd(LinkEnd):
         if isinstance(backend, Backend):
             backend = backend.name
             precision = link.precision if link.precision in link.graphs and self._radio.is_calibrated else "auto"
-        super().__init__(link, side)
-        self._runners = self._runners | backend_for(self._radio, backend, precision).runners(side)
-        self._codec = codec_for(self._radio, self._runners)
+        self.networks = Networks(link, side)
+        runners = self.networks.load(link) | self.networks.load(backend_for(self._radio, backend, precision))
+        self._codec = codec_for(self._radio, runners)
         self._symbols = 0
-        if self._radio.manifest.untrained and not link.bundle.manifest.untrained:
-            _log.warning("The channel codec has untrained weights. Its times are real, and its pictures are not.")
 
     def report(self) -> dict[str, object]:
-        size = {"symbols": self._symbols, "bytes": self._symbols * BITS_PER_SYMBOL // 8}
-        return {**super().report(), "untrained": self._radio.manifest.untrained, **size}
+        return {**super().report(), "symbols": self._symbols, "bytes": self._symbols * BITS_PER_SYMBOL // 8}
 
 
 class RadioTransmitter(_RadioEnd):
@@ -117,22 +117,23 @@ class RadioTransmitter(_RadioEnd):
     ) -> NDArray[np.complex64]:
         """Return the symbols of one pair. The arguments are those of `Transmitter.encode`."""
         check_views(left, right)
-        time_s = self._frames / self.fps if time_s is None else time_s
+        time_s = self.networks.frames / self.fps if time_s is None else time_s
         check_time(time_s)
         check_calibration(calibration)
-        with self._timed_frame():
-            height, width = left.shape[:2]
-            detector, yolo = self._runners["detector"], self._backend.bundle.preset.yolo
-            boxes = self._key_areas.of(left, boxes, lambda: detect(detector, left, right, yolo))
-            budget, message = symbols_at(self._ratio, left), Message(boxes, calibration).to_bytes()
-            overhead = overhead_symbols(len(message) + self._codec.description_bytes(width, height, budget))
-            if budget < (least := overhead + _FEWEST_SYMBOLS) and not (self._warned or self._nominal):
-                self._warned = True
-                _log.warning("A budget of %d symbols a frame is raised to the minimum, %d.", budget, least)
-            count = 2 * quick_length(max(budget, least) - overhead)
-            description, values = self._codec.encode(left, right, boxes, budget, count)
-            heading = Heading(self._radio.weights_id, self._frames % 2**32, round(time_s * 1e6), width, height)
-            symbols = modulate(heading, message + description, values)
+        done = self.networks.start_frame()
+        height, width = left.shape[:2]
+        detector, yolo = self.networks.runners["detector"], self.networks.backend.bundle.preset.yolo
+        boxes = self._key_areas.of(left, boxes, lambda: detect(detector, left, right, yolo))
+        budget, message = symbols_at(self._ratio, left), Message(boxes, calibration).to_bytes()
+        overhead = overhead_symbols(len(message) + self._codec.description_bytes(width, height, budget))
+        if budget < (least := overhead + _FEWEST_SYMBOLS) and not (self._warned or self._nominal):
+            self._warned = True
+            _log.warning("A budget of %d symbols a frame is raised to the minimum, %d.", budget, least)
+        count = 2 * quick_length(max(budget, least) - overhead)
+        description, values = self._codec.encode(left, right, boxes, budget, count)
+        heading = Heading(self._radio.weights_id, self.networks.frames % 2**32, round(time_s * 1e6), width, height)
+        symbols = modulate(heading, message + description, values)
+        done()
         self._symbols += len(symbols)
         self._raw_bits += 2 * 8 * left.size
         return symbols
@@ -155,42 +156,46 @@ class RadioReceiver(_RadioEnd):
         precision: str = "auto",
     ) -> None:
         super().__init__("receiver", bundle, backend, precision)
-        self._watcher = Watcher(objects, calib, lambda: self._load_finder(backend, precision))
-        self._demodulator = Demodulator()
-        self._snrs_db: deque[float] = deque(maxlen=_REMEMBERED_FRAMES)
+        self.watcher = Watcher(objects, calib, lambda: self.networks.load_finder(backend, precision))
+        self.demodulator = Demodulator()
+        self._snrs_db = Recent()
         self._malformed = 0
 
     def push(self, symbols: ArrayLike, gains: ArrayLike | None = None) -> list[ReceivedFrame]:
         """Take any number of symbols, with each one's gain if the channel fades, and return the finished frames."""
-        return list(self._rebuilt(symbols, gains))
+        return [finish(False) for finish in self.decode(symbols, gains)]
 
     def report(self) -> dict[str, object]:
-        snr_db = round(float(np.median(self._snrs_db)), 1) if self._snrs_db else None
+        snr_db = (median_db := self._snrs_db.percentile(50)) and round(median_db, 1)
         return {
             **super().report(),
-            **self._watcher.report(),
-            "lost_frames": self._demodulator.lost + self._malformed,
+            **self.watcher.report(),
+            "lost_frames": self.demodulator.lost + self._malformed,
             "snr_db": snr_db,
         }
 
-    def _rebuilt(self, symbols: ArrayLike, gains: ArrayLike | None) -> Iterator[ReceivedFrame]:
+    def decode(self, symbols: ArrayLike, gains: ArrayLike | None) -> Iterator[Unfinished]:
+        """Only the networks show whether a burst holds a picture, so finding its objects is all that is left."""
         received = checked_symbols(symbols)
         known = np.ones_like(received) if gains is None else checked_symbols(gains, "gains")
         if len(known) != len(received):
             raise SemlinkError(f"Each symbol needs one gain; got {len(received)} symbols and {len(known)} gains.")
         self._symbols += len(received)
-        bursts = self._demodulator.push(received, known)
-        while True:
-            started = self._clocks_s()
-            if (burst := next(bursts, None)) is None:
-                return
+        bursts = self.demodulator.push(received, known)
+        started_s = time.perf_counter()
+        for burst in bursts:
             if frame := self._frame(burst):
-                frame = self._watcher(frame)
-                self._count_frame(started)
-                self._snrs_db.append(burst.snr_db)
-                yield frame
+                self._snrs_db.add(burst.snr_db)
+                yield partial(self._finish, frame, time.perf_counter() - started_s)
             else:
                 self._malformed += 1
+            started_s = time.perf_counter()
+
+    def _finish(self, frame: ReceivedFrame, decoding_s: float, hurried: bool) -> ReceivedFrame:
+        done = self.networks.start_frame(decoding_s)
+        frame = self.watcher(frame)
+        done()
+        return frame
 
     def _frame(self, burst: Burst) -> ReceivedFrame | None:
         heading = burst.heading

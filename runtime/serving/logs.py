@@ -5,6 +5,8 @@ import logging
 from contextvars import ContextVar
 from datetime import datetime, timezone
 
+from ...common.addresses import without_secrets
+
 current_stream: ContextVar[str | None] = ContextVar("current_stream", default=None)
 """Set in each of a stream's threads, so that even the warnings of a sink name it."""
 _log = logging.getLogger(__package__)
@@ -23,9 +25,9 @@ class JsonLines(logging.Formatter):
             "level": record.levelname.lower(),
             "event": "notice",
             "stream": current_stream.get(),
-            "message": record.getMessage(),
+            "message": without_secrets(record.getMessage()),
             **getattr(record, "facts", {}),
         }
         if record.exc_info:
-            line["traceback"] = self.formatException(record.exc_info)
+            line["traceback"] = without_secrets(self.formatException(record.exc_info))
         return json.dumps(line, default=str)

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, generate_latest
+from prometheus_client import CollectorRegistry, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily, Metric
 from prometheus_client.registry import Collector
 
@@ -19,18 +19,15 @@ _SECONDS = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5)
 class Metrics(Collector):
     def __init__(self, streams: Sequence[Stream], backend: BatchingBackend, places: Places) -> None:
         self._streams, self._backend, self._places = streams, backend, places
-        self._registry = CollectorRegistry()
-        self._registry.register(self)
-        ProcessCollector(registry=self._registry)
-        histogram = partial(Histogram, namespace="semlink", registry=self._registry, buckets=_SECONDS)
+        self.registry = CollectorRegistry()
+        self.registry.register(self)
+        ProcessCollector(registry=self.registry)
+        histogram = partial(Histogram, namespace="semlink", registry=self.registry, buckets=_SECONDS)
         self._pairs = histogram("batch_pairs", "Frames in a batch.", buckets=range(1, MAX_BATCH_PAIRS + 1))
         self._waits = histogram("batch_wait_seconds", "A frame's wait for its batch to start.")
         self._runs = histogram("batch_run_seconds", "A batch's time in the networks.")
         self._frames = histogram("frame_seconds", "From a frame's last packet to its output.", ["stream"])
         self._latencies = histogram("latency_seconds", "From capture to output, on two-way links.", ["stream"])
-
-    def text(self) -> bytes:
-        return generate_latest(self._registry)
 
     def saw_batch(self, waits_s: list[float], run_s: float) -> None:
         self._pairs.observe(len(waits_s))
@@ -56,6 +53,7 @@ class Metrics(Collector):
 
         live = GaugeMetricFamily("semlink_stream_live", "Whether it has a place.", labels=["stream"])
         frames, size = counter("frames", "Frames written."), counter("received_bytes", "Bytes that were used.")
+        hurried = counter("hurried_frames", "Frames that went without the finishing networks, to keep up.")
         dropped = counter("dropped_frames", "Frames that were not written.", "reason")
         packets = counter("packets", "Packets that did not simply arrive.", "fate")
         refused = counter("refused_packets", "Whole packets among the rejected.", "reason")
@@ -65,6 +63,7 @@ class Metrics(Collector):
             live.add_metric([name], stream.is_live)
             frames.add_metric([name], stream.frames)
             size.add_metric([name], counts.bytes)
+            hurried.add_metric([name], stream.hurried_frames)
             paused.add_metric([name], stream.listener.paused_s)
             for reason, count in (stream.dropped | {"lost": counts.lost_frames}).items():
                 dropped.add_metric([name, reason], count)
@@ -72,4 +71,4 @@ class Metrics(Collector):
                 packets.add_metric([name, fate], count)
             for reason in REFUSAL_REASONS:
                 refused.add_metric([name, reason], stream.refused[reason])
-        yield from (live, frames, size, dropped, packets, refused, paused)
+        yield from (live, frames, size, hurried, dropped, packets, refused, paused)

@@ -1,74 +1,70 @@
 """/metrics and /health, over HTTP."""
 
 import json
-import socketserver
 import threading
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from http import HTTPStatus
-from http.server import BaseHTTPRequestHandler
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
+from wsgiref.simple_server import WSGIRequestHandler
+
+from prometheus_client import CollectorRegistry, make_wsgi_app
+from prometheus_client.exposition import ThreadingWSGIServer
 
 from ...common.errors import SemlinkError
-from ..transport.sockets import resolve
+from ..transport.sockets import is_loopback, resolve
+from .settings import ServerOptions
 
-_METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _POLL_S = 0.1
+
+
+class _Handler(WSGIRequestHandler):
+    timeout = 5
+
+    def log_message(self, *_: Any) -> None:
+        """A scrape is no event."""
 
 
 @contextmanager
 def served_routes(
-    address: str, metrics: Callable[[], bytes], health: Callable[[], Mapping[str, object]]
+    options: ServerOptions, registry: CollectorRegistry, health: Callable[[], Mapping[str, object]]
 ) -> Iterator[str]:
-    """Yield the URL. `address` is HOST:PORT."""
+    """Yield the URL."""
+    address, metrics = options.http, make_wsgi_app(registry)
     try:
         family, bound = resolve(f"//{address.removeprefix('http://')}", lowest_port=0)
-    except SemlinkError as error:
+    except SemlinkError:
         raise SemlinkError(
             f"--http must be HOST:PORT on this machine, such as 127.0.0.1:9600; got {address!r}."
-        ) from error
+        ) from None
+    if not (is_loopback(bound) or options.insecure):
+        raise SemlinkError(
+            f"--http {address} would show other machines the streams' names and figures, with no password. "
+            "Keep it on loopback, or add --insecure."
+        )
 
-    class Handler(BaseHTTPRequestHandler):
-        timeout = 5
+    def routes(request: dict[str, Any], respond: Callable[..., Any]) -> Iterable[bytes]:
+        is_head, body = request["REQUEST_METHOD"] == "HEAD", [b"The routes are /metrics and /health.\n"]
+        if request["PATH_INFO"] == "/metrics":
+            body = metrics(request | {"REQUEST_METHOD": "GET"} if is_head else request, respond)
+        elif request["PATH_INFO"] == "/health":
+            body = [json.dumps(found := health()).encode() + b"\n"]
+            status = "200 OK" if found["status"] == "ok" else "503 Service Unavailable"
+            respond(status, [("Content-Type", "application/json"), ("X-Content-Type-Options", "nosniff")])
+        else:
+            respond("404 Not Found", [("Content-Type", "text/plain")])
+        return [] if is_head else body
 
-        def do_GET(self) -> None:
-            route = self.path.partition("?")[0]
-            if route == "/metrics":
-                self._reply(HTTPStatus.OK, _METRICS_TYPE, metrics())
-            elif route == "/health":
-                found = health()
-                status = HTTPStatus.OK if found["status"] == "ok" else HTTPStatus.SERVICE_UNAVAILABLE
-                self._reply(status, "application/json", json.dumps(found).encode() + b"\n")
-            else:
-                self._reply(HTTPStatus.NOT_FOUND, "text/plain", b"The routes are /metrics and /health.\n")
-
-        def do_HEAD(self) -> None:
-            self.do_GET()
-
-        def log_message(self, *_: Any) -> None:
-            """A scrape is no event."""
-
-        def _reply(self, status: HTTPStatus, content_type: str, body: bytes) -> None:
-            self.send_response(status)
-            self.send_header("Content-Type", content_type)
-            self.send_header("Content-Length", str(len(body)))
-            self.send_header("X-Content-Type-Options", "nosniff")
-            self.end_headers()
-            if self.command == "GET":
-                self.wfile.write(body)
-
-        def handle(self) -> None:
-            with suppress(ConnectionError):
-                super().handle()
-
-    class Listener(socketserver.ThreadingTCPServer):
+    class Listener(ThreadingWSGIServer):
         address_family = family
-        allow_reuse_address = daemon_threads = True
+
+        def handle_error(self, *_: Any) -> None:
+            """A client that stalls or hangs up is no event either."""
 
     try:
-        listener = Listener(bound, Handler)
+        listener = Listener(bound, _Handler)
     except OSError as error:
         raise SemlinkError(f"Cannot listen on {address}: {error.strerror}. Give --http a free port.") from error
+    listener.set_app(routes)
     with listener:
         threading.Thread(target=listener.serve_forever, args=(_POLL_S,), daemon=True).start()
         try:

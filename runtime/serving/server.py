@@ -42,7 +42,7 @@ class Server:
                 self.streams.append(Stream(settings, link, keys[settings.name], self._backend, self._places))
                 stack.enter_context(self.streams[-1].listener)
             self._metrics = Metrics(self.streams, self._backend, self._places)
-            self.url = stack.enter_context(served_routes(options.http, self._metrics.text, self.health))
+            self.url = stack.enter_context(served_routes(options, self._metrics.registry, self.health))
             self._opened = stack.pop_all()
         self._backend.on_batch = self._metrics.saw_batch
         self._backend.live_streams = lambda: self._places.taken(time.monotonic())

@@ -52,7 +52,9 @@ class StreamSettings(BaseModel):
     name: str
     port: int = Field(ge=0, le=65535)
     key_file: Path | None = None
+    one_way: bool = False
     two_way: bool = False
+    """The default with a key. Stating it insists on one."""
     out: Path | None = None
     record: Path | None = None
     max_fps: float = Field(60, ge=MIN_FPS, le=MAX_FPS)
@@ -182,6 +184,8 @@ class _Reader:
             raise self._error(entry, f"give {stream.name!r} an `out`, a folder or a video, or a `record`, a .sem file.")
         if stream.two_way and not stream.key_file:
             raise self._error(entry, f"two_way needs a key_file, and {stream.name!r} has none.")
+        if stream.two_way and stream.one_way:
+            raise self._error(entry, f"{stream.name!r} is one_way or two_way, and not both.")
         paths = {name: self._place(nodes[name], values[name], stream.name) for name in _PATHS if name in values}
         return stream.model_copy(update=paths)
 

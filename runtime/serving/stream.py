@@ -5,20 +5,24 @@ import math
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from ...common.errors import SemlinkError
 from ...common.plurals import counted
 from ...engines.backend import Backend
-from ..pipeline.receive import _live
+from ..pipeline.backlog import Decoded
+from ..pipeline.gathering import live_frames
+from ..pipeline.receive_loop import Wanted, run_receive_loop
 from ..receiver import Receiver
+from ..stream.rebuilder import Unfinished
 from ..support.clock import steady_time_s
-from ..support.read_ahead import Ahead
 from ..transport.recorder import frame_recorder
 from ..transport.udp import UdpListener
-from ..wire.assembly import Assembler, CodedFrame
-from ..wire.packets import Packet, Patch, Tile
+from ..values.frames import ReceivedFrame
+from ..wire.assembly import CodedFrame
+from ..wire.packets import FrameHeader
 from .limits import Places, RateLimit
 from .logs import current_stream, log_event
 from .outputs import Output, picture_writer
@@ -26,7 +30,8 @@ from .settings import StreamSettings
 
 DROP_REASONS = ("too_fast", "behind", "failed", "unwritten")
 REFUSAL_REASONS = ("server_full", "too_large", "foreign")
-_BACKLOG_FRAMES = 4
+_DECODED_FPS_FACTOR = 4
+"""Frames past `max_fps` are still decoded, since later ones are predicted from them; but not without limit."""
 _REPEAT_WARNING_S = 60.0
 _NOISE_WEIGHT = 5
 """Anyone can send noise, with no key, so less of it is read."""
@@ -38,7 +43,7 @@ class _PacedListener(UdpListener):
     """Past its rate it stops reading, and the kernel drops the rest of a flood at no cost to other streams."""
 
     def __init__(self, link: str, key: bytes | None, settings: StreamSettings, on_pause: Callable[[], None]) -> None:
-        super().__init__(link, key, two_way=settings.two_way)
+        super().__init__(link, key, one_way=settings.one_way)
         self.paused_s = 0.0
         self._limit, self._on_pause = RateLimit(settings.max_packets_per_s), on_pause
 
@@ -47,35 +52,15 @@ class _PacedListener(UdpListener):
             self._on_pause()
             time.sleep(wait_s + _SHORTEST_PAUSE_S)
             self.paused_s += wait_s + _SHORTEST_PAUSE_S
-        rejected = self.inbound.refusals.rejected
+        datagrams, rejected = self.datagrams, self.inbound.refusals.rejected
         packets, now_s = super().read(deadline_s)
-        self._limit.spend(time.monotonic(), 1 if self.inbound.refusals.rejected == rejected else _NOISE_WEIGHT)
+        weight = 1 if self.inbound.refusals.rejected == rejected else _NOISE_WEIGHT
+        self._limit.spend(time.monotonic(), weight * (self.datagrams - datagrams))
         return packets, now_s
 
 
-class _Gate(Assembler):
-    """It holds nothing of a packet that its stream refuses."""
-
-    def __init__(self, stream: "Stream", backend: Backend) -> None:
-        super().__init__(backend.bundle.weights_id, Tile if backend.bundle.preset.paper_ratio else Patch)
-        self._stream = stream
-
-    def _usable(self, data: bytes) -> Packet | None:
-        try:
-            packet = super()._usable(data)
-        except SemlinkError as error:
-            self._stream.refuse("foreign", str(error))
-            return None
-        return packet if packet and self._stream.admits(packet) else None
-
-
-class _Receiver(Receiver):
-    def _count_frame(self, started: tuple[float, float]) -> None:
-        """The metrics hold the times, in a fixed space."""
-
-
 class Stream:
-    """One thread drains its socket and records. Another rebuilds and writes, so a slow output holds up only that."""
+    """It has a receive loop of its own, so a slow output holds up no other stream, nor its own recording."""
 
     def __init__(
         self, settings: StreamSettings, link: str, key: bytes | None, backend: Backend, places: Places
@@ -86,26 +71,31 @@ class Stream:
         self.frames = 0
         self.refused: Counter[str] = Counter()
         self._dropped: Counter[str] = Counter()
-        self._places, self._has_key = places, key is not None
-        self._receiver, self._assembler = _Receiver(backend=backend), _Gate(self, backend)
-        self.counts = self._assembler.counts
+        self._places, self._receiver = places, Receiver(backend=backend)
+        assembler = self._receiver.assembler
+        assembler.admits, assembler.on_foreign = self._admits, lambda error: self._refuse("foreign", str(error))
+        self.counts = assembler.counts
         self._frame_limit = RateLimit(settings.max_fps)
+        self._decoding_limit = RateLimit(_DECODED_FPS_FACTOR * settings.max_fps)
         self._warned_s: dict[str, float] = {}
-        self._coded: Ahead[CodedFrame] | None = None
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._serve, daemon=True)
         out, record, told = settings.out, settings.record, (self._opened, self._write_failed)
         self._pictures = Output(out, picture_writer, *told) if out else None
         self._recording = Output(record, frame_recorder, *told) if record else None
-        self._is_recorded = self._is_decoding = True
+        self._is_decoding = True
         if self._recording:
-            self._assembler.on_release = self._record
+            assembler.on_release = self._record
         self.listener = _PacedListener(link, key, settings, self._flooded)
 
     @property
     def dropped(self) -> dict[str, int]:
         counts = {reason: self._dropped[reason] for reason in DROP_REASONS}
-        return counts | {"behind": self._coded.dropped if self._coded else 0}
+        return counts | {"behind": self._receiver.reception.dropped_frames}
+
+    @property
+    def hurried_frames(self) -> int:
+        return self._receiver.reception.hurried_frames
 
     @property
     def is_running(self) -> bool:
@@ -143,63 +133,60 @@ class Stream:
             "refused_packets": {reason: self.refused[reason] for reason in REFUSAL_REASONS},
             "lost_frames": counts.lost_frames,
             "dropped_frames": self.dropped,
+            "hurried_frames": self.hurried_frames,
         }
 
-    def admits(self, packet: Packet) -> bool:
-        header, (width, height), was_live = packet.header, self.settings.max_size, self.is_live
+    def _admits(self, header: FrameHeader) -> bool:
+        (width, height), was_live = self.settings.max_size, self.is_live
         if header.width > width or header.height > height:
-            self.refuse(
+            self._refuse(
                 "too_large", f"Views of {header.width}x{header.height} are over its max_size, {width}x{height}."
             )
             return False
         if not self._places.claim(self.name, time.monotonic()):
             live = counted(self._places.count, "stream is", "streams are")
-            self.refuse("server_full", f"{live} live, which is all that --max-streams allows.")
+            self._refuse("server_full", f"{live} live, which is all that --max-streams allows.")
             return False
         if not was_live:
             log_event(logging.INFO, "live", f"Views of {header.width}x{header.height} are coming.")
         return True
 
-    def refuse(self, reason: str, message: str) -> None:
+    def _refuse(self, reason: str, message: str) -> None:
         self.refused[reason] += 1
         self._warn(reason, message)
 
     def _serve(self) -> None:
         current_stream.set(self.name)
         try:
-            with Ahead(self._gathered(), _BACKLOG_FRAMES, live=True) as self._coded:
-                try:
-                    for frame in self._coded:
-                        self._deliver(frame)
-                finally:
-                    self.stop()
+            run_receive_loop(self._decoded, self._deliver, live=self._receiver.reception, stop=self._stop)
         except Exception as error:
             log_event(logging.ERROR, "crashed", "This stream has stopped for good.", error=error)
         finally:
             if self._pictures:
                 self._pictures.close()
 
-    def _gathered(self) -> Iterator[CodedFrame]:
-        current_stream.set(self.name)
+    def _decoded(self, wanted: Wanted) -> Decoded:
         was_live, behind = False, 0
 
-        def wanted() -> bool:
+        def still_wanted() -> bool:
             nonlocal was_live
             if was_live and not self.is_live:
                 log_event(logging.INFO, "idle", "Its packets have stopped.", frames=self.frames)
             was_live = self.is_live
-            return not self._stop.is_set()
+            return wanted()
 
         try:
-            for frame in _live(self.listener, self._assembler, math.inf, wanted, has_key=self._has_key):
+            for frame in live_frames(self.listener, self._receiver.assembler, math.inf, still_wanted):
                 if not self._pictures:
-                    self._count(frame, self._is_recorded)
+                    continue
                 # By its arrival, so that frames which queued while this process was held up still pass.
-                elif self._frame_limit.allows(frame.first_s):
-                    yield frame
-                else:
+                is_decoded = self._decoding_limit.allows(frame.first_s)
+                finish = self._receiver.rebuilder.decode(frame) if is_decoded else None
+                if not (is_decoded and self._frame_limit.allows(frame.first_s)):
                     self._dropped["too_fast"] += 1
                     self._warn("too_fast", f"Frames past its max_fps, {self.settings.max_fps:g}, are dropped.")
+                elif finish:
+                    yield partial(self._finished, finish)
                 if behind != (behind := self.dropped["behind"]):
                     self._warn(
                         "behind", "Frames are dropped to keep up. The server is overloaded, or the disk is slow."
@@ -210,30 +197,35 @@ class Stream:
 
     def _record(self, frame: CodedFrame) -> None:
         assert self._recording
-        self._is_recorded = self._recording.write(frame)
+        is_written = self._recording.write(frame)
+        if frame.picture_type and not self._pictures:
+            self._count(is_written, frame.header.stream_id, frame.header.time_us / 1e6, frame.last_s)
 
-    def _deliver(self, frame: CodedFrame) -> None:
-        assert self._pictures
+    def _finished(self, finish: Unfinished, hurried: bool) -> ReceivedFrame | None:
         try:
-            rebuilt = self._receiver._rebuild(frame)
-        except Exception as error:  # The next frame stands alone, and may well succeed.
+            frame = finish(hurried)
+        except Exception as error:  # The next frame may well succeed.
             self._dropped["failed"] += 1
             self._is_decoding = False
             self._warn(
                 "failed", f"A frame was not rebuilt. {error}", None if isinstance(error, SemlinkError) else error
             )
-        else:
-            self._is_decoding = True
-            self._count(frame, self._pictures.write(rebuilt))
+            return None
+        self._is_decoding = True
+        return frame
 
-    def _count(self, frame: CodedFrame, is_written: bool) -> None:
+    def _deliver(self, frame: ReceivedFrame) -> None:
+        assert self._pictures
+        assert frame.link
+        self._count(self._pictures.write(frame), frame.link.stream_id, frame.time_s, frame.link.arrived_s)
+
+    def _count(self, is_written: bool, stream_id: int, captured_s: float, arrived_s: float) -> None:
         if not is_written:
             self._dropped["unwritten"] += 1
             return
         self.frames += 1
-        now_s, offset = steady_time_s(), self.listener.inbound.offsets.get(frame.header.stream_id)
-        latency_s = now_s - offset.origin_s - frame.header.time_us / 1e6 if offset else None
-        self.on_frame(now_s - frame.last_s, latency_s)
+        now_s, offset = steady_time_s(), self.listener.inbound.offsets.get(stream_id)
+        self.on_frame(now_s - arrived_s, offset.latency_s(captured_s, now_s) if offset else None)
 
     def _opened(self, path: Path) -> None:
         log_event(logging.INFO, "writing", f"Writing {path}.", path=path)

@@ -12,8 +12,10 @@ from ..wire.sound import cue_rows
 from .spectra import Floats
 from .text.captions import Captioner
 from .text.prompts import fitted_prompt
-from .video import LONGEST_GAP_S, VideoFeatures
+from .video import VideoFeatures
 
+_LONGEST_BRIDGED_S = 2.0
+"""A longer gap between pictures gets no features, since one frame would have to carry them all."""
 _EARLY_TEXT_S = 0.128
 """Half of a packet's features, so that a text changes at the nearest packet."""
 _TEXT_BYTES_PER_S, _TEXT_REPEAT_S = 200, 1.0
@@ -45,8 +47,10 @@ class SoundSender:
         )
 
     def push(self, picture: Image, time_s: float, boxes: Sequence[Box]) -> list[SoundCues]:
-        if self._features is None or not 0 <= time_s - self._last_s <= LONGEST_GAP_S:
-            # The clock has started, or started again.
+        closing = []
+        if self._features is None or not 0 <= time_s - self._last_s <= _LONGEST_BRIDGED_S:
+            # The clock has started, started again, or jumped.
+            closing = self.finish() if time_s > self._last_s else []
             self._features = VideoFeatures(self._preset, self.encoder)
             self._start_s, self._sent_frames, self._text_sent_s = time_s, 0, -math.inf
             self._wanted.clear()
@@ -56,7 +60,7 @@ class SoundSender:
             text = fitted_prompt(self._captioner(picture, time_s, boxes), self._preset)
         if not self._wanted or text != self._wanted[-1][1]:
             self._wanted.append((time_s, text))
-        return self._bodies(self._features.push(picture, time_s - self._start_s))
+        return closing + self._bodies(self._features.push(picture, time_s - self._start_s))
 
     def finish(self) -> list[SoundCues]:
         """The last frames' features, which were waiting for later frames."""

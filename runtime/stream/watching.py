@@ -2,7 +2,6 @@
 
 import logging
 import time
-from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -14,10 +13,10 @@ from ..inputs.calibration.files import Paths, one_or_two, read_rig
 from ..inputs.calibration.rectifier import Rectifier
 from ..objects.finder import find_objects, why_only_2d
 from ..objects.user_finders import checked_call
+from ..support.statistics import Recent
 from ..values.calibration import Calibration
 from ..values.frames import ReceivedFrame
 from ..values.object3d import Finder
-from .networks import _REMEMBERED_FRAMES, _percentiles_ms
 
 _log = logging.getLogger(__name__)
 
@@ -39,7 +38,7 @@ class Watcher:
         self.runners = load() if objects is True else {}
         self.finds_objects = objects is not False
         self._find = partial(checked_call, objects) if callable(objects) else partial(find_objects, self.runners)
-        self._times_s: deque[float] = deque(maxlen=_REMEMBERED_FRAMES)
+        self._times_s = Recent()
         self._found = 0
         self._only_2d: str | None = None
 
@@ -49,7 +48,7 @@ class Watcher:
             return frame
         started_s = time.perf_counter()
         objects = self._find(frame.left, frame.right, frame.calibration)
-        self._times_s.append(time.perf_counter() - started_s)
+        self._times_s.add(time.perf_counter() - started_s)
         self._found += len(objects)
         # A user's finder may well do without a second view or a calibration.
         is_flat = bool(self.runners) or any(found.centre_m is None for found in objects)
@@ -60,7 +59,7 @@ class Watcher:
         return replace(frame, objects=objects)
 
     def report(self) -> dict[str, object]:
-        about = {"found": self._found, "frame_ms": _percentiles_ms(list(self._times_s)), "only_2d": self._only_2d}
+        about = {"found": self._found, "frame_ms": self._times_s.percentiles_ms(), "only_2d": self._only_2d}
         return {"objects": about} if self.finds_objects else {}
 
     def _calibrated(self, frame: ReceivedFrame) -> ReceivedFrame:

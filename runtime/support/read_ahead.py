@@ -1,8 +1,9 @@
 """Running one stage of a loop in its own thread, behind a bounded queue."""
 
+import contextvars
 import threading
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Generic, TypeVar
 
 Item = TypeVar("Item")
@@ -11,17 +12,18 @@ Item = TypeVar("Item")
 class Ahead(Generic[Item]):
     """While entered, it draws up to `depth` items ahead of its reader, who also gets any error, in order.
 
-    When it is full, a `live` one drops its oldest item and counts that; any other waits.
+    When it is full, a `live` one drops its oldest item and says so to `on_drop`; any other waits.
     """
 
-    def __init__(self, items: Iterable[Item], depth: int, *, live: bool = False) -> None:
-        self.dropped = 0
-        self._depth, self._live = depth, live
+    def __init__(
+        self, items: Iterable[Item], depth: int, *, live: bool = False, on_drop: Callable[[], None] = lambda: None
+    ) -> None:
+        self._depth, self._live, self._on_drop = depth, live, on_drop
         self._queue: deque[Item] = deque()
         self._changed = threading.Condition()
         self._finished = self._abandoned = False
         self._error: BaseException | None = None
-        self._thread = threading.Thread(target=self._fill, args=(items,), daemon=True)
+        self._thread = threading.Thread(target=contextvars.copy_context().run, args=(self._fill, items), daemon=True)
 
     def __enter__(self) -> "Ahead[Item]":
         self._thread.start()
@@ -32,6 +34,10 @@ class Ahead(Generic[Item]):
             self._abandoned = True
             self._changed.notify_all()
         self._thread.join()
+
+    @property
+    def waiting(self) -> int:
+        return len(self._queue)
 
     def __iter__(self) -> Iterator[Item]:
         while True:
@@ -54,7 +60,7 @@ class Ahead(Generic[Item]):
                         return
                     if len(self._queue) == self._depth:
                         self._queue.popleft()
-                        self.dropped += 1
+                        self._on_drop()
                     self._queue.append(item)
                     self._changed.notify_all()
         except BaseException as error:

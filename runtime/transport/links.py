@@ -6,12 +6,16 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Protocol
 
+from ...common.addresses import printable_address
 from ...common.errors import SemlinkError
+from ...common.output_rule import OutputRule
 from ..wire.outbound import Allowance
 from .recording import RecordingReader, RecordingWriter
+from .sockets import is_loopback, resolve
 from .udp import UdpListener, UdpSender
 
 Link = str | os.PathLike[str]
+_USE_A_KEY = "Give both ends --key-file (see `semlink keygen`), or add --insecure."
 
 
 class Outlet(Protocol):
@@ -28,14 +32,38 @@ class Outlet(Protocol):
     def report(self) -> dict[str, object]: ...
 
 
-def open_outlet(link: Link, frame_interval_s: float, key: bytes | None = None) -> AbstractContextManager[Outlet]:
-    return UdpSender(str(link), frame_interval_s, key) if is_udp(link) else RecordingWriter(Path(link), key)
+def open_outlet(
+    link: Link, frame_interval_s: float, key: bytes | None, rule: OutputRule, *, insecure: bool = False
+) -> AbstractContextManager[Outlet]:
+    if not is_udp(link):
+        return RecordingWriter(Path(link), key, rule=rule)
+    if not (key or insecure):
+        require_loopback(str(link), f"Anyone on the way to {link} could watch the video. {_USE_A_KEY}")
+    return UdpSender(str(link), frame_interval_s, key)
 
 
-def open_inlet(link: Link, key: bytes | None = None, *, two_way: bool = False) -> UdpListener | RecordingReader:
+def open_inlet(
+    link: Link, key: bytes | None, *, one_way: bool = False, two_way: bool = False, insecure: bool = False
+) -> UdpListener | RecordingReader:
+    if one_way and two_way:
+        raise SemlinkError("A link is --one-way or --two-way, and not both.")
     if two_way and not (key and is_udp(link)):
         raise SemlinkError("--two-way is for a UDP link with a key. Add --key-file, or leave it out.")
-    return UdpListener(str(link), key, two_way=two_way) if is_udp(link) else RecordingReader(Path(link), key)
+    if not is_udp(link):
+        return RecordingReader(Path(link), key)
+    if not (key or insecure):
+        require_loopback(str(link), f"Other machines could send anything to {link}. {_USE_A_KEY}")
+    return UdpListener(str(link), key, one_way=one_way)
+
+
+def check_idle_timeout(idle_timeout_s: float | None) -> None:
+    if idle_timeout_s is not None and not idle_timeout_s > 0:
+        raise SemlinkError(f"--idle-timeout must be a number of seconds above 0; got {idle_timeout_s:g}.")
+
+
+def require_loopback(link: str, refusal: str) -> None:
+    if not is_loopback(resolve(link, lowest_port=0)[1]):
+        raise SemlinkError(refusal)
 
 
 def is_udp(link: Link) -> bool:
@@ -45,5 +73,5 @@ def is_udp(link: Link) -> bool:
     if name.endswith(".sem") and "://" not in name:
         return False
     raise SemlinkError(
-        f"{os.fspath(link)} is not a link. Give udp://HOST:PORT, or a recording whose name ends in .sem."
+        f"{printable_address(link)} is not a link. Give udp://HOST:PORT, or a recording whose name ends in .sem."
     )

@@ -10,8 +10,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from ...common.errors import SemlinkError
+from ...common.output_rule import OutputRule
 from ..wire.packets import BadPacketError, End, parse_packet
 from .impairment import Channel, ChannelCounts, Impairments
+from .links import check_idle_timeout, require_loopback
 from .recording import RecordingReader, RecordingWriter
 from .sockets import calling_socket, listening_socket, socket_link
 
@@ -29,12 +31,18 @@ def relay_udp(
     seed: int = 0,
     capacities: Capacities = (),
     one_way: bool = False,
+    insecure: bool = False,
     idle_timeout_s: float = math.inf,
     stop: threading.Event,
     on_listening: Callable[[str], None] = lambda link: None,
     on_counts: Callable[[ChannelCounts], None] = lambda counts: None,
 ) -> ChannelCounts:
     """What the destination sends back goes to the latest sender, impaired alike but with no limit on capacity."""
+    check_idle_timeout(idle_timeout_s)
+    for link in () if insecure else (source, destination):
+        require_loopback(
+            link, f"{link} is beyond this machine, and a relay checks nothing. Add --insecure to allow it."
+        )
     forward, back = Channel(impairments, seed), Channel(replace(impairments, capacity_bps=math.inf), seed + 2**32)
     with listening_socket(source) as near:
         far, receiver = calling_socket(destination)
@@ -70,13 +78,13 @@ def relay_recording(
     *,
     seed: int = 0,
     capacities: Capacities = (),
+    overwrite: bool = False,
     on_counts: Callable[[ChannelCounts], None] = lambda counts: None,
 ) -> ChannelCounts:
     """A frame's packets all leave at its capture time. The stream's end is spared, so that the result is whole."""
-    if source.resolve() == destination.resolve():
-        raise SemlinkError(f"{source} is being read. Give --to another name.")
+    rule = OutputRule(overwrite=overwrite, inputs=[source])
     channel, now_s, last_us = Channel(impairments, seed), 0.0, None
-    with RecordingReader(source) as reader, RecordingWriter(destination) as writer:
+    with RecordingReader(source) as reader, RecordingWriter(destination, rule=rule) as writer:
         for data in reader.packets():
             with suppress(BadPacketError):
                 packet = parse_packet(data)

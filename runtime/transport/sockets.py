@@ -9,6 +9,7 @@ import time
 from typing import Any
 from urllib.parse import urlsplit
 
+from ...common.addresses import printable_address
 from ...common.errors import SemlinkError
 from ..support.clock import steady_time_s
 from ..wire.packets import MAX_PACKET_BYTES
@@ -23,11 +24,20 @@ _LONGEST_WAIT_S = 10.0
 def resolve(link: str, *, lowest_port: int) -> tuple[socket.AddressFamily, Any]:
     try:
         parts = urlsplit(link)
-        if not parts.hostname or parts.port is None or parts.port < lowest_port or parts.path.strip("/") or parts.query:
+        if (
+            not parts.hostname
+            or parts.port is None
+            or parts.port < lowest_port
+            or parts.path.strip("/")
+            or parts.query
+            or "@" in parts.netloc
+        ):
             raise ValueError
         addresses = socket.getaddrinfo(parts.hostname, parts.port, type=socket.SOCK_DGRAM)
-    except ValueError as error:
-        raise SemlinkError(f"{link} is not a UDP link. Give udp://HOST:PORT, with a port from 1 to 65535.") from error
+    except ValueError:
+        raise SemlinkError(
+            f"{printable_address(link)} is not a UDP link. Give udp://HOST:PORT, with a port from 1 to 65535."
+        ) from None
     except socket.gaierror as error:
         raise SemlinkError(f"The host in {link} was not found: {error.strerror}.") from error
     # IPv4 first, so that both ends take a name with two addresses, such as localhost, for the same one.

@@ -15,7 +15,8 @@ from ..support.clock import steady_time_s
 from ..wire.inbound import Inbound
 from ..wire.outbound import Allowance, Outbound
 from ..wire.sealing import SESSION_BYTES
-from .sockets import calling_socket, is_loopback, listening_socket, read_datagram, socket_link
+from .seen_runs import SeenRuns
+from .sockets import calling_socket, listening_socket, read_datagram, socket_link
 
 _POLL_S = 0.05
 _SHORTEST_SLEEP_S = 0.001
@@ -103,18 +104,24 @@ class UdpSender:
 
 
 class UdpListener:
-    def __init__(self, link: str, key: bytes | None = None, *, two_way: bool = False) -> None:
+    def __init__(self, link: str, key: bytes | None = None, *, one_way: bool = False) -> None:
+        self._memory = None
+        # Only a one-way link depends on it. Any other keeps it in case the next receiver is one-way.
+        with suppress(*(() if one_way else (SemlinkError,))):
+            self._memory = SeenRuns() if key else None
         self._socket = listening_socket(link)
-        self.name, self.is_loopback = socket_link(self._socket), is_loopback(self._socket.getsockname())
+        self.name, self.datagrams = socket_link(self._socket), 0
         self.buffer_bytes = self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF)
         """What the system granted."""
-        self.inbound = Inbound(secrets.token_bytes(SESSION_BYTES), key, two_way=two_way)
+        self.inbound = Inbound(secrets.token_bytes(SESSION_BYTES), key, one_way=one_way, memory=self._memory)
 
     def __enter__(self) -> "UdpListener":
         return self
 
     def __exit__(self, *_: object) -> None:
         self._socket.close()
+        if self._memory:
+            self._memory.close()
 
     def read(self, deadline_s: float) -> tuple[list[bytes], float]:
         """Wait for a datagram, for a moment at most and not past the deadline. Return its packets, and the time."""
@@ -123,6 +130,7 @@ class UdpListener:
         packets = []
         if arrival := read_datagram(self._socket, min(min(deadline_s, self.inbound.deadline_s) - now_s, _POLL_S)):
             datagram, source, now_s = arrival
+            self.datagrams += 1
             packets = self.inbound.push(datagram, source, now_s)
         address: Any
         for report, address in self.inbound.reports(steady_time_s()):

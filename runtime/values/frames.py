@@ -3,16 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from numbers import Real
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...common.errors import SemlinkError
 from .calibration import Calibration
-
-if TYPE_CHECKING:
-    from ..objects import Object3D
+from .object3d import Object3D
 
 Image = NDArray[np.uint8]
 Label = str
@@ -80,6 +78,24 @@ class StereoPair:
 
 
 @dataclass(frozen=True, eq=False)
+class LinkFigures:
+    """How the link stood when a frame came out."""
+
+    stream_id: int
+    received_bytes: int
+    """In all, so far."""
+    missing_share: float
+    """Of this frame's packets."""
+    arrived_s: float
+    """When its last packet came, on a live link."""
+    rebuilding_s: float
+    latency_s: float | None = None
+    """Since its capture, where the link has a way back."""
+    flow_px: NDArray[np.float32] | None = None
+    """Between the views, where the codec has one and it was asked for."""
+
+
+@dataclass(frozen=True, eq=False)
 class ReceivedFrame:
     """A rebuilt pair. The arrays belong to the caller."""
 
@@ -95,8 +111,10 @@ class ReceivedFrame:
     """The share of the picture whose packets never came, and that was concealed."""
     calibration: Calibration | None = None
     """The latest that the stream has carried."""
-    objects: "Sequence[Object3D] | None" = None
+    objects: Sequence[Object3D] | None = None
     """What the receiver found in these pixels, or None if it was not asked to look."""
+    link: LinkFigures | None = None
+    """None for a radio's symbols."""
 
 
 def size_is_supported(width: int, height: int) -> bool:
@@ -126,13 +144,13 @@ def check_views(left: Image, right: Image) -> None:
 
 
 def check_fps(fps: float) -> None:
-    if not MIN_FPS <= fps <= MAX_FPS:
-        raise SemlinkError(f"The frame rate must be from {MIN_FPS:g} to {MAX_FPS:g} pairs a second; got {fps:g}.")
+    if not (isinstance(fps, Real) and MIN_FPS <= fps <= MAX_FPS):
+        raise SemlinkError(f"The frame rate must be from {MIN_FPS:g} to {MAX_FPS:g} pairs a second; got {fps!r}.")
 
 
 def check_time(time_s: float) -> None:
-    if not abs(time_s) <= _LONGEST_TIME_S:
-        raise SemlinkError(f"time_s must be a time in seconds, within {_LONGEST_TIME_S:g} of zero; got {time_s}.")
+    if not (isinstance(time_s, Real) and abs(time_s) <= _LONGEST_TIME_S):
+        raise SemlinkError(f"time_s must be a time in seconds, within {_LONGEST_TIME_S:g} of zero; got {time_s!r}.")
 
 
 def check_calibration(calibration: object) -> None:

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from ...common.errors import SemlinkError
 from .calibration import Calibration
-from .frames import Image
 
 Corners = tuple[float, float, float, float]
 """x0, y0, x1, y1 in pixels."""
@@ -81,7 +80,9 @@ class Object3D:
 
 
 class Finder(Protocol):
-    def __call__(self, left: Image, right: Image, calibration: Calibration | None = None, /) -> list[Object3D]:
+    def __call__(
+        self, left: NDArray[np.uint8], right: NDArray[np.uint8], calibration: Calibration | None = None, /
+    ) -> list[Object3D]:
         """Find the objects in two rectified uint8 RGB views [height, width, 3]."""
 
 

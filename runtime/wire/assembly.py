@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -24,6 +24,7 @@ from .packets import (
     Packet,
     Parity,
     Patch,
+    PictureBody,
     SoundCues,
     Tile,
     packet_bytes,
@@ -90,6 +91,11 @@ class CodedFrame:
         return len(self.bodies) == self.packet_count
 
     @property
+    def picture_type(self) -> type[PictureBody] | None:
+        """None if none of its picture came."""
+        return next((type(body) for body in self.bodies.values() if isinstance(body, PictureBody)), None)
+
+    @property
     def patches(self) -> list[Patch]:
         return [body for body in self.bodies.values() if isinstance(body, Patch)]
 
@@ -142,17 +148,21 @@ class Assembler:
     """Frames come out in order.
 
     Given the time, one that is not whole leaves at its deadline. Without it, when a later one is whole, or when two
-    later ones have begun.
+    later ones have begun. `weights_ids` are those that can be decoded, with the bundle's own first.
     """
 
-    def __init__(self, weights_id: int, picture_type: type[Patch | Tile] = Patch) -> None:
+    def __init__(self, weights_ids: Sequence[int]) -> None:
         self.counts = PacketCounts()
         self.ended = False
         """Whether the current transmitter has said that it is finished."""
         self.cues: deque[SoundCues] = deque(maxlen=_REMEMBERED_CUES)
         self.on_release: Callable[[CodedFrame], None] | None = None
         """It is shown every frame that leaves, even one with no picture, while that still has its packets."""
-        self._weights_id, self._picture_type = weights_id, picture_type
+        self.admits: Callable[[FrameHeader], bool] = lambda header: True
+        """Nothing is kept of a packet that it refuses."""
+        self.on_foreign: Callable[[SemlinkError], None] = self._fail_at_start
+        """It is told why each whole packet that cannot be decoded is refused."""
+        self._weights_ids = weights_ids
         self._streams: deque[_Stream] = deque(maxlen=_REMEMBERED_STREAMS)
         self._waiting: dict[int, CodedFrame] = {}
         self._end: tuple[int, float] | None = None
@@ -209,6 +219,12 @@ class Assembler:
         self.ended, self._end = self.ended or self._end is not None, None
         return self._release(max(self._waiting)) if self._waiting else []
 
+    def start_afresh(self) -> None:
+        """Forget every stream, so that one which has been heard can be heard again. The counts go on."""
+        self.ended, self._end = False, None
+        self._streams.clear()
+        self._waiting.clear()
+
     def _untimed_release(self, number: int) -> list[CodedFrame]:
         if self._end:
             return self.flush()
@@ -241,23 +257,27 @@ class Assembler:
         return ready
 
     def _usable(self, data: bytes) -> Packet | None:
-        """A stream that cannot be decoded is an error at the start, but never stops one that is already playing."""
         try:
             packet = parse_packet(data)
         except BadPacketError:
             return None
-        except NewerStreamError:
-            if self._streams:
-                return None
-            raise
-        if packet.header.weights_id == self._weights_id:
-            return packet
-        if self._streams:
+        except NewerStreamError as error:
+            self.on_foreign(error)
             return None
-        raise SemlinkError(
-            f"The stream was made with other weights ({packet.header.weights_id:08x}) than this bundle's "
-            f"({self._weights_id:08x}). Give --bundle the transmitter's bundle."
+        if packet.header.weights_id in self._weights_ids:
+            return packet if self.admits(packet.header) else None
+        self.on_foreign(
+            SemlinkError(
+                f"The stream was made with other weights ({packet.header.weights_id:08x}) than this bundle's "
+                f"({self._weights_ids[0]:08x}). Give --bundle the transmitter's bundle."
+            )
         )
+        return None
+
+    def _fail_at_start(self, error: SemlinkError) -> None:
+        """A stream that cannot be decoded never stops one that is already playing."""
+        if not self._streams:
+            raise error
 
     def _take(self, packet: Packet, now_s: float) -> bool:
         frame = self._waiting.get(packet.header.number) or CodedFrame(packet.header, packet.count, first_s=now_s)
@@ -336,7 +356,7 @@ class Assembler:
         stream, pictures = self._streams[-1], []
         for number in sorted(number for number in self._waiting if number <= last_number):
             frame = self._waiting.pop(number)
-            has_picture = self._picture_type in map(type, frame.bodies.values())
+            has_picture = frame.picture_type is not None
             self.counts.lost += frame.packet_count - len(frame.bodies)
             self.counts.lost_frames += stream.has_begun * (number - stream.next_number)
             self.counts.lost_frames += not (has_picture or frame.is_whole)

@@ -4,6 +4,7 @@ import math
 from collections import OrderedDict, deque
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from .feedback.clock_offset import ClockOffset, OffsetEstimator
 from .feedback.control import (
@@ -18,8 +19,8 @@ from .feedback.control import (
     parse_control,
     report_size_bytes,
 )
-from .packets import BadPacketError, is_intact
-from .sealing import SEAL_BYTES, SEALED_MAGIC, Direction, Opener, ReplayedError, Sealer, Session
+from .packets import BadPacketError, is_end, is_intact
+from .sealing import LAST_COUNTER, SEAL_BYTES, SEALED_MAGIC, Direction, Opener, ReplayedError, Sealer, Session
 
 REPORT_INTERVAL_S = 0.05
 REPORT_SHARE = 0.5
@@ -28,6 +29,14 @@ MAX_PEERS = 16
 MAX_HELD_PACKETS = 1024
 _ANSWER_INTERVAL_S = 1.0
 _HOLD_S = 1.0
+
+
+class RunMemory(Protocol):
+    """For each session, the highest counter that any run of this receiver has taken, or -1."""
+
+    def highest(self, session_id: bytes) -> int: ...
+
+    def note(self, session_id: bytes, counter: int) -> None: ...
 
 
 @dataclass
@@ -51,27 +60,32 @@ class Refusals:
     """Sealed ones that this receiver's key, or its lack of one, does not open."""
     unanswered: int = 0
     """Genuine, but from a transmitter that never showed that it is running now."""
+    seen_before: int = 0
+    """Genuine, but taken by an earlier run of this receiver."""
     replayed: int = 0
 
     @property
     def rejected(self) -> int:
-        return self.malformed + self.unsealed + self.unopened + self.unanswered
+        return self.malformed + self.unsealed + self.unopened + self.unanswered + self.seen_before
 
 
 class Inbound:
     """`session_id` must be fresh random bytes.
 
-    With a key, once any transmitter has answered a report, or from the start with `two_way`, packets pass only from
-    those that have. A recording of an earlier run cannot answer.
+    With a key, packets pass only from a transmitter that has answered a report, which a recording cannot do. A
+    `one_way` link asks for that only once any has answered. Until then it refuses what `memory` has seen.
     """
 
-    def __init__(self, session_id: bytes, key: bytes | None = None, *, two_way: bool = False) -> None:
+    def __init__(
+        self, session_id: bytes, key: bytes | None = None, *, one_way: bool = False, memory: RunMemory | None = None
+    ) -> None:
         self.refusals = Refusals()
         self.overhead_bytes = 0
         """Of seals and answers."""
         self.offsets: dict[int, ClockOffset] = {}
         """By stream id. It is replaced whole, so any thread may read it."""
-        self._token, self._needs_answer = session_id[:TOKEN_BYTES], two_way
+        self._token, self._needs_answer = session_id[:TOKEN_BYTES], not one_way
+        self.has_key, self._memory = key is not None, memory
         self._opener = Opener(key, Direction.FORWARD) if key else None
         self._sealer = Sealer(key, Direction.BACK, session_id) if key else None
         self._seal_bytes = SEAL_BYTES if key else 0
@@ -104,6 +118,9 @@ class Inbound:
         if session and self._needs_answer and not session.has_answered:
             self._held.append((now_s, session, data))
             return []
+        if session and not self._is_new(session, data):
+            self.refusals.seen_before += 1
+            return []
         self.overhead_bytes += self._seal_bytes
         return [data]
 
@@ -124,6 +141,18 @@ class Inbound:
         while self._held and (self._held[0][0] < before_s or len(self._held) >= MAX_HELD_PACKETS):
             self._held.popleft()
             self.refusals.unanswered += 1
+
+    def _is_new(self, session: Session, packet: bytes) -> bool:
+        """A run that is still going on passes after a restart, from where it was left."""
+        if self._memory is None:
+            return True
+        if session.seen_before is None:
+            session.seen_before = -1 if session.has_answered else self._memory.highest(session.id)
+        if session.latest <= session.seen_before and not session.has_answered:
+            return False
+        # Its end is sent several times, and a receiver stops at the first.
+        self._memory.note(session.id, LAST_COUNTER if is_end(packet) else session.latest)
+        return True
 
     def _due_s(self, peer: _Peer) -> float:
         if report_size_bytes(len(peer.arrivals)) + self._seal_bytes > REPORT_SHARE * peer.unreported_bytes:
@@ -151,6 +180,8 @@ class Inbound:
         if session:
             session.has_answered = self._needs_answer = True
         freed = [packet for _, sender, packet in self._held if sender is session]
+        if session:
+            freed = [packet for packet in freed if self._is_new(session, packet)]
         self._held = deque(held for held in self._held if held[1] is not session)
         self.overhead_bytes += size_bytes + self._seal_bytes * len(freed)
         return freed

@@ -140,7 +140,8 @@ class Parity:
     data: bytes
 
 
-Body = Patch | Tile | KeyAreas | SoundCues | End | Calibration | Parity
+PictureBody = Patch | Tile
+Body = PictureBody | KeyAreas | SoundCues | End | Calibration | Parity
 
 
 @dataclass(frozen=True)
@@ -208,6 +209,10 @@ def is_intact(data: bytes) -> bool:
         and data.startswith(MAGIC)
         and checksum(data[:-CHECKSUM_BYTES]) == data[-CHECKSUM_BYTES:]
     )
+
+
+def is_end(packet: bytes) -> bool:
+    return packet[3] == _END
 
 
 def parse_packet(data: bytes) -> Packet:

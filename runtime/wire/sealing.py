@@ -19,6 +19,7 @@ _COUNTER_BYTES, _NONCE_BYTES, _TAG_BYTES = 6, 12, 16
 _COUNTER_START = len(SEALED_MAGIC) + SESSION_BYTES
 _HEADER_BYTES = _COUNTER_START + _COUNTER_BYTES
 SEAL_BYTES = _HEADER_BYTES + _TAG_BYTES
+LAST_COUNTER = 2 ** (8 * _COUNTER_BYTES) - 1
 REPLAY_WINDOW = 4096
 MAX_SESSIONS = 1024
 
@@ -58,10 +59,15 @@ class Sealer:
 
 @dataclass(eq=False)
 class Session:
+    id: bytes
     cipher: ChaCha20Poly1305
     highest: int = -1
     seen: int = 0
     """A bit for each counter, from the highest downwards."""
+    latest: int = -1
+    """The counter of the datagram that was opened last."""
+    seen_before: int | None = None
+    """The highest counter that an earlier receiver took, once that has been looked up."""
     has_answered: bool = False
     """Whether it has shown that it is running now, and is no recording."""
 
@@ -72,7 +78,7 @@ class Session:
         behind = self.highest - counter
         if behind >= REPLAY_WINDOW or self.seen >> behind & 1:
             raise ReplayedError("The datagram is a repeat.")
-        self.seen |= 1 << behind
+        self.seen, self.latest = self.seen | 1 << behind, counter
 
 
 class Opener:
@@ -86,7 +92,7 @@ class Opener:
         if not (SEAL_BYTES <= len(datagram) <= MAX_PACKET_BYTES and datagram.startswith(SEALED_MAGIC)):
             raise BadPacketError("The datagram is not sealed.")
         header, session_id = datagram[:_HEADER_BYTES], datagram[len(SEALED_MAGIC) : _COUNTER_START]
-        session = self._sessions.get(session_id) or Session(_cipher(self._key, self._direction, session_id))
+        session = self._sessions.get(session_id) or Session(session_id, _cipher(self._key, self._direction, session_id))
         try:
             data = session.cipher.decrypt(_nonce(header), datagram[_HEADER_BYTES:], header)
         except InvalidTag:

@@ -1,11 +1,13 @@
 import json
 import signal
 import subprocess
+from importlib import metadata
 
 import pytest
-from semlink.cli.options.shared import parse_bitrate, parse_regions, parse_size
+from semlink.cli.options.shared import parse_regions, parse_size
 from semlink.engines.bundle.bundle import Bundle
 from semlink.runtime import Box, Receiver, SemlinkError, open_source, receive
+from semlink.runtime.stream.budget import parse_bitrate
 from semlink.runtime.support.psnr import psnr_db
 from support import SEMLINK, refusal, semlink, semlink_json, stereo_pair, wait_until, write_folder
 
@@ -136,3 +138,7 @@ def test_option_values_read_as_people_type_them():
 def test_an_ambiguous_value_is_refused(parse, text):
     with pytest.raises(SemlinkError, match="got"):
         parse(text)
+
+
+def test_the_version_is_the_installed_one():
+    assert semlink("--version").stdout == f"semlink {metadata.version('semlink')}\n"

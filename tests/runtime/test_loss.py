@@ -67,7 +67,7 @@ def test_the_other_view_and_the_frame_before_each_improve_a_damaged_frame(int8):
 
     def quality_db(*, other_view, history):
         receiver = Receiver(backend=int8)
-        receiver._decoder.conceals_from_other_view = other_view
+        receiver.rebuilder.decoder.conceals_from_other_view = other_view
         for frame in pushed(receiver, history):
             frame.left[:] = 0
         frame = received(receiver, [packet for number, packet in enumerate(packets) if number % 5])

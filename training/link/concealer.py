@@ -14,7 +14,7 @@ from ...engines.backend import CPU_BACKEND, Backend, open_backend
 from ...models.link.concealer import Concealer
 from ...runtime.codec.concealment.blending import Choices, plainly_mended, thumbnail_of
 from ...runtime.codec.concealment.warping import Plane, resized, shrunk
-from ...runtime.codec.independent.decoder import Decoder
+from ...runtime.codec.independent.decoder import BlockDecoder
 from ...runtime.receiver import Receiver
 from ...runtime.transmitter import Transmitter
 from ...runtime.transport.impairment import Loss
@@ -87,8 +87,8 @@ def _damaged_views(frames: Sequence[tuple[Image, Image]], link: Backend, generat
         latest[:] = views
         return plainly_mended(views)
 
-    assert isinstance(receiver._decoder, Decoder)
-    receiver._decoder.mend = mend
+    assert isinstance(receiver.rebuilder.decoder, BlockDecoder)
+    receiver.rebuilder.decoder.mend = mend
     samples = []
     for pair in frames:
         latest.clear()

@@ -96,8 +96,10 @@ class LinkPlayer(Player):
 
     def _busy_s(self) -> dict[str, float]:
         ends = self._transmitter, self._receiver
-        busy_s = {name: runner.busy_s for end in ends for name, runner in end._runners.items()}
-        return busy_s | {f"{side} networks": end._clocks_s()[1] for side, end in zip(_SIDES, ends, strict=True)}
+        busy_s = {name: runner.busy_s for end in ends for name, runner in end.networks.runners.items()}
+        return busy_s | {
+            f"{side} networks": end.networks.runners.busy_s for side, end in zip(_SIDES, ends, strict=True)
+        }
 
 
 class VideoPlayer(Player):

@@ -16,7 +16,7 @@ import numpy as np
 from ....runtime.pipeline.receive import receive
 from ....runtime.pipeline.transmit import transmit
 from ....runtime.receiver import Receiver
-from ....runtime.stream.networks import LinkEnd
+from ....runtime.stream.networks import Endpoint
 from ....runtime.transmitter import Transmitter
 from ....runtime.transport.sockets import calling_socket, listening_socket, read_datagram, socket_link
 from ....runtime.values.frames import MAX_FPS, Image, StereoPair
@@ -74,7 +74,8 @@ def run_transmitter(coder: Coder, clip_file: Path, schedule: Schedule, clip_fps:
     camera = Camera(lambda: play(pairs, schedule, wait_for_room, log.captures), clip_fps, None)
     if isinstance(coder, LinkCoder):
         with Transmitter(ratio=coder.ratio, fps=schedule.fps or MAX_FPS, backend=coder.open()) as transmitter:
-            _watch(log.timeline, transmitter, "encode", CODING)
+            log.timeline.watch(transmitter, "encode", CODING)
+            _watch_stages(log.timeline, transmitter)
             if address := _signals.address.get():
                 stop: Any = _signals.stop
                 transmit(transmitter, camera, address, stop=stop, on_frame=log.sizes_bytes.append)
@@ -98,7 +99,8 @@ def run_receiver(coder: Coder, outputs_file: Path) -> EndLog:
 
     if isinstance(coder, LinkCoder):
         with Receiver(backend=coder.open()) as receiver:
-            _watch(log.timeline, receiver, "_rebuild", REBUILDING)
+            log.timeline.watch(receiver.rebuilder, "finish", REBUILDING)
+            _watch_stages(log.timeline, receiver)
             stop: Any = _signals.stop
             receive(
                 receiver,
@@ -113,9 +115,8 @@ def run_receiver(coder: Coder, outputs_file: Path) -> EndLog:
     return log
 
 
-def _watch(timeline: Timeline, end: LinkEnd, method: str, name: str) -> None:
-    timeline.watch(end, method, name)
-    for stage, runner in end._runners.items():
+def _watch_stages(timeline: Timeline, end: Endpoint) -> None:
+    for stage, runner in end.networks.runners.items():
         timeline.watch(runner, "resident", stage)
 
 

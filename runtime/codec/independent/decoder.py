@@ -20,7 +20,7 @@ from .tables import EntropyTables
 _MID_GREY_DC = 128 * LATENTS**0.5
 
 
-class Decoder:
+class BlockDecoder:
     """It keeps the last frame, from which lost blocks of the next are concealed."""
 
     def __init__(self, runners: Runners, tables: EntropyTables) -> None:
@@ -35,7 +35,11 @@ class Decoder:
         self._latents = np.empty(0, np.float32)
         self._block_info = np.empty(0, np.float32)
 
-    def decode(self, frame: CodedFrame) -> ReceivedFrame:
+    def decode(self, frame: CodedFrame) -> CodedFrame:
+        """No later frame needs this one."""
+        return frame
+
+    def finish(self, frame: CodedFrame, *, hurried: bool = False) -> ReceivedFrame:
         header, patches = frame.header, frame.patches
         grid = (2, *grid_shape(header.width, header.height))
         step = patches[0].step / STEP_UNIT

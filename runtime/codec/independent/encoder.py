@@ -1,8 +1,10 @@
 """A pair and its key areas to patches that fit a budget."""
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+import logging
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -11,8 +13,9 @@ from ....engines.runner import Runner
 from ...support.spare_threads import Aside
 from ...values.frames import Image, StereoBoxes, padded_views
 from ...values.grid import BLOCK_PX, key_blocks
-from ...wire.packets import FULL_PACKET_BYTES, SMALLEST_STEP, STEP_UNIT, Body, Patch, sent_bytes
+from ...wire.packets import FULL_PACKET_BYTES, SMALLEST_STEP, STEP_UNIT, Patch, sent_bytes
 from ...wire.parity import Protection
+from ..protocol import FrameBudget, Picture, Shot
 from . import rate
 from .entropy import SendingOrder, Trace, encode_patches
 from .tables import EntropyTables
@@ -23,6 +26,9 @@ _STALE_STEP_RATIO = 1.3
 """The encoders' thresholds are in steps, and hold for steps this near the one that they were shown."""
 _LANE_COUNTS, _LANE_BYTES = (1, 2, 4, 8), 10_000
 """A lane costs about 40 bytes. Their count follows the budget and not the cores, so every machine sends alike."""
+_USUAL_PACKET_BYTES = 1080
+"""On the low side, so that counting a frame's seals beforehand errs upwards."""
+_log = logging.getLogger(__name__)
 
 
 class AnalysedPair:
@@ -90,29 +96,27 @@ class AnalysedPair:
         self._key_thresholds = cache(lambda: key_encoder(inputs)["key_thresholds"])
 
 
-@dataclass(frozen=True)
-class Picture:
-    """A pair's packet bodies, and the parity that they leave room for."""
-
-    key: Sequence[Body]
-    background: Sequence[Body]
-    protection: Protection
-
-
-class Encoder:
+class BlockEncoder:
     def __init__(self, runners: Mapping[str, Runner], tables: EntropyTables, views: int = 2) -> None:
         self._runners, self._tables, self._views = runners, tables, views
         self._last: tuple[int, int] | None = None
         """The step and size of the frame before, where the search starts."""
+        self._warned = False
 
-    def analyse(
-        self, left: Image, right: Image, find_boxes: Callable[[], Callable[[], StereoBoxes]], budget_bytes: int
-    ) -> AnalysedPair:
-        lanes = max(lanes for lanes in _LANE_COUNTS if lanes == 1 or budget_bytes >= lanes * _LANE_BYTES)
-        return AnalysedPair(self._runners, left, right, find_boxes, self._views, lanes)
+    def encode(self, shot: Shot, budget: FrameBudget) -> Picture:
+        lanes = max(lanes for lanes in _LANE_COUNTS if lanes == 1 or budget.share_bytes >= lanes * _LANE_BYTES)
+        pair = AnalysedPair(self._runners, shot.left, shot.right, shot.find_boxes, self._views, lanes)
+        companions = shot.companions(pair.boxes)
+        packets = len(companions) + math.ceil(budget.share_bytes / _USUAL_PACKET_BYTES)
+        other_bytes = sent_bytes(companions) + packets * budget.packet_extra_bytes
+        least_bytes = other_bytes + rate.minimum_budget_bytes(pair.key_mask[: self._views].size)
+        if budget.share_bytes < least_bytes and not self._warned:
+            self._warned = True
+            _log.warning("A budget of %d bytes a frame is raised to the minimum, %d.", budget.share_bytes, least_bytes)
+        picture = self._picture(pair, max(budget.share_bytes, least_bytes) - other_bytes, budget.loss)
+        return replace(picture, key=[*companions, *picture.key])
 
-    def encode(self, pair: AnalysedPair, budget_bytes: int, loss: float | None) -> Picture:
-        """`loss` is the share of packets to protect against, or None for no parity at all."""
+    def _picture(self, pair: AnalysedPair, budget_bytes: int, loss: float | None) -> Picture:
         blocks, first_blocks = pair.key_mask[: self._views].size, pair.sending.key_blocks
         protection = Protection()
         if loss is not None:

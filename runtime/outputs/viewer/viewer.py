@@ -1,23 +1,18 @@
 """Showing what a receiver rebuilds in Rerun: both views, key areas, flow, objects, bitrate, loss and latency."""
 
 import math
-from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import cv2
 import numpy as np
 import rerun as rr
 import rerun.blueprint as rrb
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from ...objects.drawing import DRAWN_SCORE, drawn
-from ...receiver import Receiver
-from ...stream.networks import LinkEnd
 from ...values.calibration import Calibration
 from ...values.frames import Image, ReceivedFrame
 from ...values.object3d import Object3D
-from ...wire.assembly import CodedFrame
 
 _JPEG = (cv2.IMWRITE_JPEG_QUALITY, 95, cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444)
 """Raw KITTI pairs would fill a gigabyte in 36 seconds."""
@@ -35,32 +30,17 @@ _SERIES = {
 }
 
 
-@dataclass(frozen=True, eq=False)
-class _Rebuilding:
-    """What is known only while a frame is rebuilt, which may be a few frames before it is shown."""
-
-    stream_id: int
-    received_bytes: int
-    missing_share: float
-    time_s: float
-    flow_px: NDArray[np.float32]
-
-
 class Viewer:
-    """Give `show` every frame of the receiver, in order. A radio's has no flow, bitrate or latency to show."""
+    """Give `show` every frame, in order. A radio's have no flow, bitrate or latency to show."""
 
-    def __init__(self, stream: rr.RecordingStream, receiver: LinkEnd) -> None:
-        self._stream, self._receiver = stream, receiver
-        self._waiting: deque[_Rebuilding] = deque()
-        self._before: tuple[ReceivedFrame, _Rebuilding | None] | None = None
-        self._time_s = 0.0
-        if isinstance(receiver, Receiver):
-            receiver._on_rebuilt = self._note
+    def __init__(self, stream: rr.RecordingStream) -> None:
+        self._stream, self._time_s = stream, 0.0
+        self._last: ReceivedFrame | None = None
 
     def show(self, frame: ReceivedFrame) -> None:
-        rebuilding = self._waiting.popleft() if self._waiting else None
-        last, last_rebuilding = self._before or (None, None)
-        restarted = bool(rebuilding and last_rebuilding and rebuilding.stream_id != last_rebuilding.stream_id)
+        last, self._last = self._last, frame
+        link, last_link = frame.link, last and last.link
+        restarted = bool(link and last_link and link.stream_id != last_link.stream_id)
         gap_s = frame.time_s - last.time_s if last and not restarted else 0.0
         if last is None:
             self._lay_out(frame)
@@ -72,21 +52,16 @@ class Viewer:
         self._show_space(frame)
         figures = {"loss/concealed": 100 * frame.lost_fraction}
         figures["loss/frames"] = max(0, frame.number - last.number - 1) if last and not restarted else 0
-        if rebuilding:
-            self._show_flow(rebuilding.flow_px, frame.left.shape[1])
-            figures |= {"loss/packets": 100 * rebuilding.missing_share, "latency/rebuilding": 1e3 * rebuilding.time_s}
-        if rebuilding and last_rebuilding and gap_s > 0:
-            figures["bitrate/received"] = 8e-6 * (rebuilding.received_bytes - last_rebuilding.received_bytes) / gap_s
-        if isinstance(self._receiver, Receiver) and self._receiver._latencies_s:
-            figures["latency/capture_to_output"] = 1e3 * self._receiver._latencies_s[-1]
+        if link:
+            figures |= {"loss/packets": 100 * link.missing_share, "latency/rebuilding": 1e3 * link.rebuilding_s}
+            if link.flow_px is not None:
+                self._show_flow(link.flow_px, frame.left.shape[1])
+            if last_link and gap_s > 0:
+                figures["bitrate/received"] = 8e-6 * (link.received_bytes - last_link.received_bytes) / gap_s
+            if link.latency_s is not None:
+                figures["latency/capture_to_output"] = 1e3 * link.latency_s
         for path, value in figures.items():
             self._stream.log(path, rr.Scalars(value))
-        self._before = frame, rebuilding
-
-    def _note(self, frame: CodedFrame, flow_px: ArrayLike) -> None:
-        missing_share = 1 - len(frame.bodies) / frame.packet_count
-        time_s, flow_px = self._receiver._times_s[-1][0], np.array(flow_px, np.float32)
-        self._waiting.append(_Rebuilding(frame.header.stream_id, frame.received_bytes, missing_share, time_s, flow_px))
 
     def _lay_out(self, first: ReceivedFrame) -> None:
         names = ["Left"] if first.right is first.left else ["Left", "Right", "Flow"]

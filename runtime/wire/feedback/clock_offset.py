@@ -19,6 +19,9 @@ class ClockOffset:
     origin_s: float
     """When the stream's capture times were 0, on the receiver's clock."""
 
+    def latency_s(self, captured_s: float, now_s: float) -> float:
+        return now_s - self.origin_s - captured_s
+
 
 class OffsetEstimator:
     def __init__(self) -> None:

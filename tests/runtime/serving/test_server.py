@@ -115,12 +115,12 @@ def test_an_output_that_hangs_holds_up_no_other_and_its_backlog_is_bounded(servi
 
     monkeypatch.setattr(stream, "picture_writer", hanging)
     with serving() as (_, good, other):
-        send(other, [packet for number in range(9) for packet in packets(frame, number)])
+        send(other, [packet for number in range(20) for packet in packets(frame, number)])
         wait_until(lambda: other.dropped["behind"] >= 4)
         play(good, frame, 2)
         assert other.frames == 0
         freed.set()
-    assert other.frames + other.dropped["behind"] == 9
+    assert other.frames + other.dropped["behind"] == 20
 
 
 def test_an_output_that_fails_is_tried_again(serving, frame, tmp_path, monkeypatch):
@@ -182,6 +182,7 @@ def test_what_is_unsafe_or_cannot_work_is_refused_before_it_starts(int8, tmp_pat
         (keyed, OPTIONS, "'a' and 'b' have the same key"),
         ([one], replace(OPTIONS, host="0.0.0.0"), "Give it a key_file"),
         ([one], replace(OPTIONS, host="127.0.0.1:5600"), "--host must be"),
+        ([one], replace(OPTIONS, http="0.0.0.0:0"), "no password"),
         ([one], replace(OPTIONS, http="9600"), "--http must be"),
         ([one.model_copy(update={"out": tmp_path / "a.avi"})], OPTIONS, "Give a folder, or a video"),
         ([one.model_copy(update={"record": tmp_path / "key" / "a.sem"})], OPTIONS, "not a writable folder"),

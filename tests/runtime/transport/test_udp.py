@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from semlink.runtime import Receiver, SemlinkError, StereoPair, Transmitter, receive, transmit
 from semlink.runtime.inputs.sources import Source
-from semlink.runtime.transport import udp
+from semlink.runtime.transport import links
 from semlink.runtime.transport.impairment import Impairments
 from semlink.runtime.transport.keys import write_key
 from semlink.runtime.transport.relay import relay_udp
@@ -118,7 +118,7 @@ def captured(backend, **options):
 @pytest.mark.parametrize("one_way", [False, True])
 def test_a_sealed_stream_crosses_the_relay_within_its_budget(int8, key_file, one_way):
     transmitter, receiver = Transmitter(ratio=10, backend=int8), Receiver(backend=int8)
-    with ExitStack() as relays, listening(receiver, key_file=key_file, two_way=not one_way) as (address, frames):
+    with ExitStack() as relays, listening(receiver, key_file=key_file, one_way=one_way) as (address, frames):
         near = relays.enter_context(relayed(address, one_way, duplicate=0.2))
         transmit(transmitter, stereo_pairs(6), near, key_file=key_file)
     sent, received = transmitter.report(), receiver.report()
@@ -136,7 +136,7 @@ def test_replayed_forged_and_plain_datagrams_show_nothing(int8, key_file, caplog
     sealed, plain, receiver = captured(int8, key_file=key_file), captured(int8), Receiver(backend=int8)
     forged = [datagram[:-1] + bytes([datagram[-1] ^ 1]) for datagram in sealed]
     pictures = sealed[:-3]
-    with listening(receiver, key_file=key_file) as (address, frames):
+    with listening(receiver, key_file=key_file, one_way=True) as (address, frames):
         send(address, [*plain, *forged, *pictures, *pictures, sealed[-1]])
     assert [frame.number for frame in frames] == [0, 1]
     counts = receiver.report()["packets"]
@@ -150,7 +150,7 @@ def test_replayed_forged_and_plain_datagrams_show_nothing(int8, key_file, caplog
 )
 def test_a_link_that_is_set_up_wrongly_says_how(int8, key_file, sealed, has_key, cause):
     datagrams = captured(int8, key_file=key_file if sealed else None)
-    options = {"key_file": key_file, "two_way": True} if has_key else {}
+    options = {"key_file": key_file} if has_key else {}
     with pytest.raises(SemlinkError, match=f"No frame came.*{cause}"):
         receive(
             Receiver(backend=int8),
@@ -161,13 +161,49 @@ def test_a_link_that_is_set_up_wrongly_says_how(int8, key_file, sealed, has_key,
         )
 
 
-@pytest.mark.parametrize("insecure", [False, True])
-def test_the_function_only_warns_beyond_loopback(int8, caplog, monkeypatch, insecure):
-    monkeypatch.setattr(udp, "is_loopback", lambda address: False)
-    with listening(Receiver(backend=int8), insecure=insecure) as (address, frames):
-        transmit(Transmitter(backend=int8), stereo_pairs(1), address)
-    assert len(frames) == 1
-    assert ("can forge" in caplog.text) != insecure
+@pytest.mark.parametrize("one_way", [False, True])
+def test_a_restarted_receiver_neither_shows_a_replay_nor_stops_at_its_end(int8, key_file, one_way):
+    recorded, options = captured(int8, key_file=key_file), {"key_file": key_file, "one_way": one_way}
+    with listening(Receiver(backend=int8), key_file=key_file, one_way=True) as (address, frames):
+        send(address, recorded)
+    assert len(frames) == 2
+    with listening(Receiver(backend=int8), **options) as (address, frames):
+        send(address, recorded)
+        transmit(Transmitter(backend=int8), stereo_pairs(5)[2:], address, key_file=key_file)
+    assert [frame.time_s for frame in frames] == [0.2, 0.3, 0.4]
+
+
+def test_nothing_crosses_to_other_machines_without_a_key_unless_it_is_told_to(int8, key_file, monkeypatch):
+    monkeypatch.setattr(links, "is_loopback", lambda address: False)
+    for refused in (
+        lambda: receive(Receiver(backend=int8), "udp://127.0.0.1:0"),
+        lambda: transmit(Transmitter(backend=int8), stereo_pairs(1), "udp://127.0.0.1:9"),
+        lambda: relay_udp("udp://127.0.0.1:0", "udp://127.0.0.1:9", Impairments(), stop=threading.Event()),
+    ):
+        with pytest.raises(SemlinkError, match="--insecure"):
+            refused()
+    for allowed in ({"insecure": True}, {"key_file": key_file}):
+        with listening(Receiver(backend=int8), **allowed) as (address, frames):
+            transmit(Transmitter(backend=int8), stereo_pairs(1), address, **allowed)
+        assert len(frames) == 1
+
+
+@pytest.mark.parametrize("link", ["udp://me:hunter2@127.0.0.1:9", "rtsp://me:hunter2@camera/hunter2?key=hunter2"])
+def test_a_link_that_is_refused_keeps_its_password(int8, link):
+    with pytest.raises(SemlinkError) as refusal:
+        transmit(Transmitter(backend=int8), [], link)
+    assert "hunter2" not in str(refusal.value)
+
+
+def test_a_second_live_run_leaves_the_first_ones_files_alone(int8, tmp_path):
+    kept = {}
+    for _ in range(2):
+        with listening(Receiver(backend=int8), out=tmp_path / "live.mkv", record=tmp_path / "live.sem") as (address, _):
+            transmit(Transmitter(backend=int8), stereo_pairs(2), address)
+        files = {path: path.read_bytes() for path in tmp_path.glob("live*")}
+        assert kept.items() < files.items()
+        kept = files
+    assert len(kept) == 4
 
 
 def test_a_record_replays_the_very_pictures_that_were_shown(int8, tmp_path, caplog):
@@ -199,7 +235,7 @@ def test_a_network_that_goes_down_costs_frames_and_not_the_stream(int8, caplog, 
 
 def frame_bytes(transmitter, allowance):
     pair = stereo_pairs(1, 320, 192)[0]
-    transmitter._follow(allowance)
+    transmitter.budget.follow(allowance)
     packets = transmitter.encode(pair.left, pair.right)
     parity = sum(packet[3] == 8 for packet in packets)
     return sum(map(len, packets)) + allowance.seal_bytes * len(packets), parity

@@ -34,7 +34,7 @@ def summary(frames):
 
 @pytest.fixture
 def assembler():
-    return Assembler(WEIGHTS)
+    return Assembler([WEIGHTS])
 
 
 def test_a_frame_leaves_with_its_last_packet_in_any_order(assembler):
@@ -131,7 +131,7 @@ def test_a_stream_comes_back_after_one_stray_packet_of_another(assembler):
 @given(st.randoms(use_true_random=False), st.integers(0, 2))
 def test_any_order_with_repeats_and_covered_losses_gives_every_frame_whole(draw, lost):
     bodies = [Patch(800, 400, 6, first, 32, bytes([first + 1]) * first) for first in range(0, 128, 32)]
-    assembler, datagrams = Assembler(WEIGHTS), []
+    assembler, datagrams = Assembler([WEIGHTS]), []
     for number in range(1, 4):
         sent = protected_packets(FrameHeader(1, WEIGHTS, number, 0, 64, 64), bodies, [], Protection(2))
         datagrams += draw.sample(sent, len(sent) - lost)

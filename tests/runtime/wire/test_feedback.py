@@ -1,15 +1,18 @@
 import math
+import secrets
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from semlink.runtime.transport.impairment import Channel, Impairments
+from semlink.runtime.transport.seen_runs import SeenRuns
 from semlink.runtime.wire.feedback.congestion import FORGET_S
 from semlink.runtime.wire.feedback.control import Answer, Report, control_bytes, parse_control
 from semlink.runtime.wire.inbound import MAX_HELD_PACKETS, MAX_PEERS, REPORT_SHARE, Inbound
 from semlink.runtime.wire.outbound import Outbound
-from simulated_link import SimulatedLink, filler
+from semlink.runtime.wire.packets import End, FrameHeader, frame_packets
+from simulated_link import WEIGHTS, SimulatedLink, filler
 
 KEY = bytes(range(32))
 CUT = Impairments(loss=1)
@@ -130,7 +133,7 @@ def test_forged_and_plain_packets_get_no_report_and_leave_no_state():
 
 
 def test_many_sources_and_unanswered_packets_take_bounded_room():
-    inbound, outbound = Inbound(bytes(12), KEY, two_way=True), Outbound(bytes(12), KEY)
+    inbound, outbound = Inbound(bytes(12), KEY), Outbound(bytes(12), KEY)
     for source in range(MAX_HELD_PACKETS + 100):
         inbound.push(outbound.datagram(filler(source, 1000)[0], 0), source, 0)
     assert (len(inbound.reports(1)), inbound.refusals.unanswered) == (MAX_PEERS, 100)
@@ -182,10 +185,24 @@ def test_a_replay_shows_nothing_to_a_restarted_receiver_that_has_been_answered()
     assert link.inbound.refusals.rejected == len(recorded)
 
 
-@pytest.mark.parametrize("two_way", [False, True])
-def test_only_two_way_keeps_a_replay_from_a_receiver_that_has_just_started(two_way):
+def test_a_replay_shows_nothing_to_a_receiver_that_has_just_started():
     link, recorded = recorded_run()
     link.start_transmitter()
-    link.start_receiver(two_way=two_way)
-    assert bool(replayed(link, recorded)) != two_way
+    link.start_receiver()
+    assert replayed(link, recorded) == []
     assert len(link.run(0.5)) == 5
+
+
+def test_a_one_way_receiver_refuses_after_a_restart_what_it_has_seen_and_takes_the_rest():
+    transmitter = Outbound(secrets.token_bytes(12), KEY)
+    packets = [packet for number in range(6) for packet in filler(number, 500)]
+    end = frame_packets(FrameHeader(1, WEIGHTS, 6, 0, 64, 64), [End()])
+    datagrams = [transmitter.datagram(packet, 0) for packet in packets + 3 * end]
+
+    def shown(datagrams):
+        inbound = Inbound(secrets.token_bytes(12), KEY, one_way=True, memory=SeenRuns())
+        return [packet for datagram in datagrams for packet in inbound.push(datagram, "transmitter", 0)]
+
+    assert shown(datagrams[:4]) == packets[:4]
+    assert shown(datagrams[:7]) == packets[4:] + end
+    assert shown(datagrams) == []

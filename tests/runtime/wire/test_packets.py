@@ -75,7 +75,7 @@ def test_a_later_type_is_skipped_and_a_later_version_is_named():
     (packet,) = frame_packets(HEADER, [PATCH])
     assert parse_packet(edited(packet, 3, b"\x77")).body is None
     with pytest.raises(NewerStreamError, match="Upgrade"):
-        parse_packet(edited(packet, 2, b"\x03"))
+        parse_packet(edited(packet, 2, b"\x04"))
 
 
 @given(body=st.sampled_from([PATCH, BOXES]), offset=st.integers(3, 45), replacement=st.binary(min_size=1, max_size=8))

@@ -14,7 +14,7 @@ from semlink.engines.backends.tensorrt.store import write_sealed
 from semlink.engines.build.building import build
 from semlink.engines.bundle.bundle import SHIPPED_BUNDLE, SOUND_FOLDER, Bundle
 from semlink.runtime import Box, Receiver, SemlinkError, Transmitter, receive, transmit
-from semlink.runtime.codec.choice import decoder_for
+from semlink.runtime.codec.choice import codec_of
 from semlink.runtime.wire.assembly import Assembler
 from semlink.runtime.wire.packets import Patch
 from support import pushed, stereo_pair, stereo_pairs
@@ -85,8 +85,8 @@ def test_the_flow_of_a_lossy_frame_outlasts_its_concealment(gpu, built, int8):
     assembler = Assembler(backend.bundle.weights_id, Patch)
     for packet in packets[:-1]:
         assembler.push(packet)
-    decoder = decoder_for(backend.bundle, backend.runners("receiver"))
-    assert decoder.decode(*assembler.flush()).lost_fraction > 0
+    decoder = codec_of(backend.bundle).decoder(backend.runners("receiver"))
+    assert decoder.finish(*assembler.flush()).lost_fraction > 0
     assert np.asarray(decoder.flow_px).shape == (2, 12, 20, 2)
 
 

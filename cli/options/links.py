@@ -1,0 +1,21 @@
+"""The options that name a link and guard it."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ...common.errors import SemlinkError
+
+LINK_HELP = "udp://HOST:PORT, FILE.sem, or for a radio's symbols FILE.sigmf-data or FILE.sigmf."
+KeyFileOption = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Encrypt and authenticate with this key, from `semlink keygen`.")
+]
+InsecureOption = Annotated[bool, typer.Option("--insecure", help="Talk to other machines with no key.")]
+
+
+def refuse_for_symbols(**options: object) -> None:
+    """Takes the values of options that only packets have a use for."""
+    for name, value in options.items():
+        if value is not None and value is not False:
+            raise SemlinkError(f"--{name.replace('_', '-')} is for packets, and not for a radio's analogue symbols.")

@@ -1,0 +1,113 @@
+"""`receive`."""
+
+import sys
+from contextlib import redirect_stdout
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from .. import runtime
+from ..common.errors import SemlinkError
+from ..common.output_rule import OutputRule
+from ..engines.backend import DEFAULT_BACKEND
+from ..runtime import radio
+from ..runtime.radio.sigmf import is_sigmf
+from ..runtime.transport.links import is_udp
+from .console import Status, say, stopped_by_signal
+from .options.links import LINK_HELP, InsecureOption, KeyFileOption, refuse_for_symbols
+from .options.objects import BoxesOption, FinderOption, ReceiverCalibOption, finding
+from .options.outputs import ChromaOption, OverwriteOption
+from .options.shared import (
+    BackendOption,
+    BundleOption,
+    FramesOption,
+    JsonOption,
+    PrecisionOption,
+)
+from .options.sound import with_sound_settings
+from .options.view import View, ViewFileOption, ViewOption
+from .summary import Meter, summarise
+
+
+@with_sound_settings
+def receive(
+    link: Annotated[str, typer.Argument(metavar="LINK", help=LINK_HELP)],
+    out: Annotated[
+        list[str] | None,  # A Path would drop a slash from every URL.
+        typer.Option(metavar="OUT", help="A folder, or a side-by-side video: .mp4, .mov or .mkv. Repeatable."),
+    ] = None,
+    record: Annotated[Path | None, typer.Option(metavar="FILE.sem", help="Keep the stream too, as it arrived.")] = None,
+    frames: FramesOption = None,
+    idle_timeout: Annotated[
+        float | None,
+        typer.Option(metavar="SECONDS", help="Stop after this long without a packet, and not when a transmitter ends."),
+    ] = None,
+    key_file: KeyFileOption = None,
+    one_way: Annotated[
+        bool | None,
+        typer.Option(
+            "--one-way/--two-way",
+            help="With a key, only a transmitter that answers is shown. Give --one-way if nothing can get back to it.",
+            show_default=False,
+        ),
+    ] = None,
+    insecure: InsecureOption = False,
+    overwrite: OverwriteOption = False,
+    chroma: ChromaOption = 420,
+    sound: Annotated[
+        bool, typer.Option("--sound", help="Generate sound, for the video or the folder's sound.wav.")
+    ] = False,
+    settings: runtime.SoundSettings | None = None,
+    boxes: BoxesOption = False,
+    finder: FinderOption = None,
+    calib: ReceiverCalibOption = None,
+    view: ViewOption = False,
+    view_file: ViewFileOption = None,
+    bundle: BundleOption = None,
+    backend: BackendOption = DEFAULT_BACKEND,
+    precision: PrecisionOption = "auto",
+    json: JsonOption = False,
+) -> None:
+    """Rebuild stereo video from a link or a recording."""
+    outs, is_live = out or [], not is_sigmf(link) and is_udp(link)
+    beside = next((Path(name) for name in outs if name != "-" and "://" not in name), record)
+    viewing = View(view, view_file, beside, OutputRule(live=is_live, overwrite=overwrite))
+    if not (outs or record or viewing.wanted):
+        raise SemlinkError("Give --out a folder or a video, or --record a FILE.sem.")
+    shared: dict[str, Any] = {"bundle": bundle, "backend": backend, "precision": precision}
+    shared |= finding(boxes, finder, calib)
+    receiver: runtime.Receiver | radio.RadioReceiver
+    if is_sigmf(link):
+        refuse_for_symbols(record=record, idle_timeout=idle_timeout, key_file=key_file, two_way=one_way is False)
+        refuse_for_symbols(sound=sound or settings)
+        receiver = radio.RadioReceiver(**shared)
+        run = partial(radio.receive_symbols, receiver)
+    else:
+        if settings and not sound:
+            raise SemlinkError("Some of these options are for sound. Add --sound.")
+        receiver = runtime.Receiver(sound=settings or sound, **shared)
+        receiver.rebuilder.keeps_flow = viewing.wanted
+        run = partial(
+            runtime.receive,
+            receiver,
+            idle_timeout_s=idle_timeout,
+            key_file=key_file,
+            one_way=one_way is True,
+            two_way=one_way is False,
+            insecure=insecure,
+            record=record,
+            on_listening=lambda address: say(f"Listening on {address}"),
+        )
+    meter = Meter()
+    with stopped_by_signal() as stop:
+        with viewing.shown() as show_frame, Status(frames) as status:
+
+            def on_frame(frame: runtime.ReceivedFrame) -> None:
+                show_frame(frame)
+                status.update(f"Receiving {meter.tick()}, {frame.lost_fraction:.0%} lost")
+
+            run(link, outs, frames=frames, overwrite=overwrite, chroma=chroma, stop=stop, on_frame=on_frame)
+        with redirect_stdout(sys.stderr if "-" in outs else sys.stdout):
+            summarise("Received", receiver.report(), meter, json)

@@ -1,0 +1,85 @@
+"""`transmit`."""
+
+from functools import partial
+from typing import Annotated, Any
+
+import typer
+
+from .. import runtime
+from ..engines.backend import DEFAULT_BACKEND
+from ..runtime import radio
+from ..runtime.inputs.sources import Source
+from ..runtime.radio.sigmf import is_sigmf
+from .console import Status, stopped_by_signal
+from .options.links import LINK_HELP, InsecureOption, KeyFileOption, refuse_for_symbols
+from .options.outputs import OverwriteOption
+from .options.shared import (
+    BackendOption,
+    BundleOption,
+    CalibOption,
+    FramesOption,
+    JsonOption,
+    MonoOption,
+    PrecisionOption,
+    RegionOption,
+    SourceArgument,
+    parse_regions,
+)
+from .options.sound import PromptOption, RefineOption, refined
+from .summary import Meter, summarise
+
+
+def transmit(
+    source: SourceArgument,
+    to: Annotated[str, typer.Option(metavar="LINK", help=LINK_HELP)],
+    ratio: Annotated[float | None, typer.Option(help="Raw 24-bit bytes over bytes sent. Default: 30.")] = None,
+    bitrate: Annotated[str | None, typer.Option(help="Bits a second, such as 2M, in place of --ratio.")] = None,
+    fps: Annotated[float | None, typer.Option(help="Pairs a second. Default: a video's own, or 10.")] = None,
+    frames: FramesOption = None,
+    loop: Annotated[bool, typer.Option("--loop", help="Play the source again and again.")] = False,
+    region: RegionOption = None,
+    calib: CalibOption = None,
+    mono: MonoOption = False,
+    expected_loss: Annotated[
+        float | None,
+        typer.Option(help="The share of packets that parity is to make good, up to 0.4. Default: as reported."),
+    ] = None,
+    key_file: KeyFileOption = None,
+    insecure: InsecureOption = False,
+    overwrite: OverwriteOption = False,
+    sound: Annotated[bool, typer.Option("--sound", help="Also send what a receiver generates sound from.")] = False,
+    prompt: PromptOption = None,
+    refine: RefineOption = None,
+    bundle: BundleOption = None,
+    backend: BackendOption = DEFAULT_BACKEND,
+    precision: PrecisionOption = "auto",
+    json: JsonOption = False,
+) -> None:
+    """Code stereo video, with more bits for its objects, and send or record it."""
+    with runtime.open_source(source, fps, calib=calib, mono=mono) as pairs:
+        shared: dict[str, Any] = {"bundle": bundle, "backend": backend, "precision": precision}
+        shared |= {"ratio": ratio, "fps": pairs.fps, "regions": parse_regions(region)}
+        for_packets: dict[str, Any] = {"bitrate": bitrate, "expected_loss": expected_loss, "mono": pairs.mono}
+        for_packets |= {"sound": sound}
+        transmitter: runtime.Transmitter | radio.RadioTransmitter
+        if is_sigmf(to):
+            refuse_for_symbols(**for_packets, key_file=key_file, prompt=prompt, refine=refine)
+            transmitter = radio.RadioTransmitter(**shared)
+            send, unit = partial(radio.transmit_symbols, transmitter), (1e-6, "Msymbol/s")
+        else:
+            transmitter = runtime.Transmitter(**shared, **for_packets, prompt=refined(prompt, refine))
+            send, unit = partial(runtime.transmit, transmitter, key_file=key_file, insecure=insecure), (8e-6, "Mbit/s")
+        meter, total = Meter(), min(filter(None, (frames, None if loop else pairs.frames)), default=None)
+        with stopped_by_signal() as stop:
+            with Status(total) as status:
+                send(
+                    Source(pairs.looped, pairs.fps, None) if loop and not pairs.live else pairs,
+                    to,
+                    frames=frames,
+                    overwrite=overwrite,
+                    stop=stop,
+                    on_frame=lambda size: status.update(
+                        f"Sending {meter.tick()}, {unit[0] * size * pairs.fps:.2f} {unit[1]}"
+                    ),
+                )
+            summarise("Sent", {**transmitter.report(), "source": pairs.report()}, meter, json)

@@ -1,0 +1,22 @@
+"""Independent coding: a learned block transform and a range coder. No frame or packet depends on another."""
+
+from ....engines.bundle.bundle import ENTROPY_TABLES, Bundle
+from ....engines.chains import Runners
+from ...wire.packets import Patch, PictureBody
+from .decoder import BlockDecoder
+from .encoder import BlockEncoder
+from .tables import EntropyTables
+
+
+class IndependentCodec:
+    picture_type: type[PictureBody] = Patch
+
+    def __init__(self, bundle: Bundle) -> None:
+        self.weights_id = bundle.weights_id
+        self.tables = EntropyTables.from_arrays(bundle.arrays(ENTROPY_TABLES))
+
+    def encoder(self, runners: Runners, views: int) -> BlockEncoder:
+        return BlockEncoder(runners, self.tables, views)
+
+    def decoder(self, runners: Runners) -> BlockDecoder:
+        return BlockDecoder(runners, self.tables)

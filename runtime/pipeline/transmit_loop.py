@@ -1,0 +1,88 @@
+"""The one transmit loop, for packets and symbols. Reading, coding and sending overlap."""
+
+import itertools
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import TypeVar
+
+import numpy as np
+
+from ...common.errors import SemlinkError
+from ..inputs.sources import Source
+from ..support.read_ahead import Ahead
+from ..values.frames import StereoPair, check_time
+from .pacing import Pacer, Timed
+
+_POLL_S = 0.05
+Coded = TypeVar("Coded")
+
+
+def run_transmit_loop(
+    pairs: Iterable[StereoPair],
+    code: Callable[[StereoPair, float], Coded],
+    send: Callable[[Coded], None],
+    *,
+    fps: float,
+    pacer: Pacer | None = None,
+    frames: int | None = None,
+    stop: threading.Event,
+) -> None:
+    """`code` is given each pair with its time. With no `pacer`, they go as fast as they can. A camera is closed."""
+    camera = pairs if isinstance(pairs, Source) and pairs.live else None
+    timed: Iterable[Timed] = _timed(itertools.islice(pairs, frames), fps, copies=not isinstance(pairs, Source))
+    with ExitStack() as stack:
+        if camera:
+            stack.enter_context(_closed_at(stop, camera))
+            # A pair that was read early would be stale by the time that it is coded.
+            timed = pacer.as_captured(timed) if pacer else timed
+        else:
+            timed = stack.enter_context(Ahead(timed, 2))
+            timed = pacer.paced(timed, stop) if pacer else timed
+        coded = itertools.starmap(code, itertools.takewhile(lambda _: not stop.is_set(), timed))
+        ready = stack.enter_context(Ahead(coded, 1 if pacer else 2))
+        if camera:
+            # Leaving waits for the coding thread, which may be waiting for a camera that is gone.
+            stack.callback(camera.close)
+        for frame in ready:
+            send(frame)
+
+
+def is_live(pairs: Iterable[StereoPair]) -> bool:
+    """Whether they may be impossible to get again. Any generator may be a camera's."""
+    return pairs.live if isinstance(pairs, Source) else not isinstance(pairs, Sequence)
+
+
+def _timed(pairs: Iterable[StereoPair], fps: float, *, copies: bool) -> Iterator[Timed]:
+    """A caller's generator may fill the same arrays again, as cameras' libraries do, while they wait to be coded."""
+    for number, pair in enumerate(pairs):
+        if isinstance(pair, tuple | list) and 2 <= len(pair) <= 4:
+            pair = StereoPair(*pair)
+        if not isinstance(pair, StereoPair):
+            raise SemlinkError(f"Each pair must be a StereoPair, or (left, right); got {type(pair).__name__}.")
+        check_time(time_s := number / fps if pair.time_s is None else pair.time_s)
+        if copies:
+            left = np.copy(pair.left, "C") if isinstance(pair.left, np.ndarray) else pair.left
+            is_own = isinstance(pair.right, np.ndarray) and pair.right is not pair.left
+            right = np.copy(pair.right, "C") if is_own else left if pair.right is pair.left else pair.right
+            pair = StereoPair(left, right, time_s, pair.calibration)
+        yield pair, time_s
+
+
+@contextmanager
+def _closed_at(stop: threading.Event, camera: Source) -> Iterator[None]:
+    """Closing it is what wakes a reader that waits for its next pair."""
+    leaving = threading.Event()
+
+    def watch() -> None:
+        while not (stop.is_set() or leaving.wait(_POLL_S)):
+            pass
+        camera.close()
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        leaving.set()
+        watcher.join()

@@ -1,0 +1,32 @@
+"""A receiver's statistics: what came, what was dropped, and how late the frames were."""
+
+from ..support.statistics import Recent
+from ..wire.assembly import PacketCounts
+from ..wire.feedback.clock_offset import ClockOffset
+
+
+class Reception:
+    def __init__(self, counts: PacketCounts) -> None:
+        self.dropped_frames = self.hurried_frames = 0
+        self.link: dict[str, object] = {}
+        """What the link says of itself."""
+        self._counts, self._latencies_s = counts, Recent()
+        self._offset: ClockOffset | None = None
+
+    def note_latency(self, latency_s: float, offset: ClockOffset) -> None:
+        self._offset = offset
+        self._latencies_s.add(latency_s)
+
+    def report(self) -> dict[str, object]:
+        counts, offset = self._counts, self._offset
+        return {
+            "bytes": counts.bytes,
+            "packets": counts.fates(),
+            "lost_frames": counts.lost_frames,
+            "dropped_frames": self.dropped_frames,
+            "hurried_frames": self.hurried_frames,
+            "latency_ms": self._latencies_s.percentiles_ms(),
+            "clock_offset_ms": offset and round(1e3 * offset.ahead_s, 2),
+            "clock_uncertainty_ms": offset and round(1e3 * offset.uncertainty_s, 2),
+            **self.link,
+        }
