@@ -10,7 +10,7 @@ from ..engines.backend import DEFAULT_BACKEND
 from ..runtime import radio
 from ..runtime.inputs.sources import Source
 from ..runtime.radio.sigmf import is_sigmf
-from .console import Status, stopped_by_signal
+from .console import Status, say, stopped_by_signal
 from .options.links import LINK_HELP, InsecureOption, KeyFileOption, refuse_for_symbols
 from .options.outputs import OverwriteOption
 from .options.shared import (
@@ -38,6 +38,13 @@ def transmit(
     frames: FramesOption = None,
     loop: Annotated[bool, typer.Option("--loop", help="Play the source again and again.")] = False,
     region: RegionOption = None,
+    detector: Annotated[
+        str | None, typer.Option(metavar="FILE.onnx|none", help="Your own YOLO file in place of the shipped detector.")
+    ] = None,
+    classes: Annotated[
+        str | None,
+        typer.Option(metavar="NAME[:WEIGHT],...", help="The classes that are key areas, and how much each matters."),
+    ] = None,
     calib: CalibOption = None,
     mono: MonoOption = False,
     expected_loss: Annotated[
@@ -59,6 +66,7 @@ def transmit(
     with runtime.open_source(source, fps, calib=calib, mono=mono) as pairs:
         shared: dict[str, Any] = {"bundle": bundle, "backend": backend, "precision": precision}
         shared |= {"ratio": ratio, "fps": pairs.fps, "regions": parse_regions(region)}
+        shared |= {"detector": detector, "classes": classes}
         for_packets: dict[str, Any] = {"bitrate": bitrate, "expected_loss": expected_loss, "mono": pairs.mono}
         for_packets |= {"sound": sound}
         transmitter: runtime.Transmitter | radio.RadioTransmitter
@@ -69,6 +77,8 @@ def transmit(
         else:
             transmitter = runtime.Transmitter(**shared, **for_packets, prompt=refined(prompt, refine))
             send, unit = partial(runtime.transmit, transmitter, key_file=key_file, insecure=insecure), (8e-6, "Mbit/s")
+        if detector or classes or bundle:
+            say(str(transmitter.key_areas))
         meter, total = Meter(), min(filter(None, (frames, None if loop else pairs.frames)), default=None)
         with stopped_by_signal() as stop:
             with Status(total) as status:

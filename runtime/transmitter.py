@@ -3,7 +3,7 @@
 import logging
 import os
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -11,8 +11,7 @@ from ..common.errors import SemlinkError
 from ..engines.backend import DEFAULT_BACKEND, Backend, open_backend
 from .codec.choice import codec_of
 from .codec.protocol import Shot
-from .detection.detector import start_detecting
-from .detection.key_areas import KeyAreas
+from .detection.classes import ClassChoice
 from .sound.sending import SoundSender
 from .sound.text.captions import Captioner, ObjectCaptioner
 from .stream.budget import Budget
@@ -57,6 +56,8 @@ class Transmitter(Endpoint):
         bitrate: float | str | None = None,
         fps: float = DEFAULT_FPS,
         regions: Sequence[Box] = (),
+        detector: str | os.PathLike[str] | None = None,
+        classes: ClassChoice | None = None,
         expected_loss: float | None = None,
         mono: bool = False,
         sound: bool = False,
@@ -70,12 +71,13 @@ class Transmitter(Endpoint):
         self.fps, self.budget = fps, Budget(ratio, bitrate, fps, expected_loss)
         self.link_report: dict[str, object] = {}
         """What the link says of itself."""
-        self._views, self._areas = 1 if mono else 2, KeyAreas(regions)
+        self._views = 1 if mono else 2
         if not sound and (prompt is not None or captioner):
             raise SemlinkError("A prompt or a captioner is for sound. Add --sound, or sound=True.")
         self.networks = networks = Networks(open_backend(backend, bundle, precision), "transmitter")
         codec = codec_of(networks.backend.bundle)
         self._encoder = codec.encoder(networks.load(networks.backend), self._views)
+        self.key_areas = networks.key_area_finder(regions, detector, classes, mono=mono)
         self._sound = None
         if sound:
             self._sound = SoundSender(
@@ -110,7 +112,7 @@ class Transmitter(Endpoint):
         # No frame follows the last features to make room for them, so the first one does.
         saved_bytes = self._sound.most_closing_bytes if self._sound and not self.networks.frames else 0
         budget = self.budget.for_frame(time_s, self._views * left.size, saved_bytes)
-        find_boxes = partial(self._find_key_areas, left, right, boxes)
+        find_boxes = partial(self.key_areas.start, left, right, time_s, boxes)
         shot = Shot(left, right, find_boxes, partial(self._companions, left, time_s, calibration))
         picture = self._encoder.encode(shot, budget)
         self._header = replace(self._header, time_us=round(time_s * 1e6), width=left.shape[1], height=left.shape[0])
@@ -136,7 +138,13 @@ class Transmitter(Endpoint):
 
     def report(self) -> dict[str, object]:
         sound = {"sound": self._sound.report()} if self._sound else {}
-        return {**super().report(), **self.budget.report(), **self.link_report, **sound}
+        return {
+            **super().report(),
+            **self.budget.report(),
+            "detector": self.key_areas.report(),
+            **self.link_report,
+            **sound,
+        }
 
     def _sent(self, packets: list[bytes]) -> list[bytes]:
         self._header = replace(self._header, number=self._header.number + 1)
@@ -148,14 +156,3 @@ class Transmitter(Endpoint):
     ) -> list[Body]:
         cues = self._sound.push(left, time_s, boxes[0]) if self._sound else ()
         return [*key_area_bodies(boxes), *cues, *([calibration] if calibration else [])]
-
-    def _find_key_areas(self, left: Image, right: Image, given: StereoBoxes | None) -> Callable[[], StereoBoxes]:
-        """Run the detector, if it is needed. What is returned does the rest, on any thread."""
-        detector, yolo = self.networks.runners["detector"], self.networks.backend.bundle.preset.yolo
-        found = start_detecting(detector, left, right, yolo) if given is None else lambda: given
-
-        def finish() -> StereoBoxes:
-            views = self._areas.of(left, given, found)
-            return views[0], views[1] if self._views == 2 else ()
-
-        return finish

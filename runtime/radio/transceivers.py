@@ -16,8 +16,7 @@ from ...engines.bundle.bundle import LEVELS_TABLE, Bundle
 from ...engines.bundle.radio_bundle import RadioBundle
 from ...engines.chains import Runners
 from ...engines.stages import Side
-from ..detection.detector import detect
-from ..detection.key_areas import KeyAreas
+from ..detection.classes import ClassChoice
 from ..inputs.calibration.files import Paths
 from ..objects import Finder
 from ..stream.budget import DEFAULT_RATIO
@@ -92,6 +91,8 @@ class RadioTransmitter(_RadioEnd):
         ratio: float | None = None,
         fps: float = DEFAULT_FPS,
         regions: Sequence[Box] = (),
+        detector: str | os.PathLike[str] | None = None,
+        classes: ClassChoice | None = None,
         bundle: str | os.PathLike[str] | None = None,
         backend: str | Backend = DEFAULT_BACKEND,
         precision: str = "auto",
@@ -99,8 +100,9 @@ class RadioTransmitter(_RadioEnd):
         if ratio is not None and not _SMALLEST_RATIO <= ratio < math.inf:
             raise SemlinkError(f"For symbols, the ratio must be a number from {_SMALLEST_RATIO:g} up; got {ratio:g}.")
         check_fps(fps)
-        self._ratio, self.fps, self._key_areas = ratio or DEFAULT_RATIO, fps, KeyAreas(regions)
+        self._ratio, self.fps = ratio or DEFAULT_RATIO, fps
         super().__init__("transmitter", bundle, backend, precision)
+        self.key_areas = self.networks.key_area_finder(regions, detector, classes)
         self._nominal = self._radio.preset.paper_ratio
         if self._nominal and ratio not in (None, self._nominal):
             _log.warning("The paper preset has no rate control. This bundle sends its nominal %dx.", self._nominal)
@@ -122,8 +124,7 @@ class RadioTransmitter(_RadioEnd):
         check_calibration(calibration)
         done = self.networks.start_frame()
         height, width = left.shape[:2]
-        detector, yolo = self.networks.runners["detector"], self.networks.backend.bundle.preset.yolo
-        boxes = self._key_areas.of(left, boxes, lambda: detect(detector, left, right, yolo))
+        boxes = self.key_areas.start(left, right, time_s, boxes)()
         budget, message = symbols_at(self._ratio, left), Message(boxes, calibration).to_bytes()
         overhead = overhead_symbols(len(message) + self._codec.description_bytes(width, height, budget))
         if budget < (least := overhead + _FEWEST_SYMBOLS) and not (self._warned or self._nominal):

@@ -1,14 +1,18 @@
 """One side's networks, of whichever parts it uses: loading them, timing them and giving them back."""
 
 import logging
+import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from ...engines.backend import Backend, open_objects_backend, open_sound_backend
 from ...engines.chains import Runners
 from ...engines.stages import Side
+from ..detection.classes import ClassChoice
+from ..detection.key_areas import KeyAreaFinder
 from ..support.statistics import Recent
+from ..values.frames import Box
 
 _Self = TypeVar("_Self", bound="Endpoint")
 _log = logging.getLogger(__name__)
@@ -41,6 +45,21 @@ class Networks:
     def load_finder(self, backend: str | Backend, precision: str) -> Runners:
         name = backend if isinstance(backend, str) else backend.name
         return self.load(open_objects_backend(name, self.backend.bundle.folder, precision))
+
+    def key_area_finder(
+        self,
+        regions: Sequence[Box],
+        detector: str | os.PathLike[str] | None,
+        classes: ClassChoice | None,
+        *,
+        mono: bool = False,
+    ) -> KeyAreaFinder:
+        """A user's detector takes the place of the bundle's, in the figures too."""
+        own, yolo = self.runners.pop("detector"), self.backend.bundle.preset.yolo
+        finder = KeyAreaFinder(own, yolo, regions=regions, detector=detector, classes=classes, mono=mono)
+        if finder.detector:
+            self.runners = Runners({"detector": finder.detector.runner, **self.runners}, self.runners.chains)
+        return finder
 
     def start_frame(self, earlier_s: float = 0.0) -> Callable[[], float]:
         """Call the result when the frame is done, for the time that it took. `earlier_s` was spent on it before."""

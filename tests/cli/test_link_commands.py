@@ -98,13 +98,15 @@ def test_a_cut_off_recording_succeeds_with_a_warning(recording, tmp_path):
         (lambda folder: folder.rename(folder.with_name("moved")), "There is no folder"),
     ],
 )
-def test_a_bad_source_gets_one_message_and_leaves_nothing(source, tmp_path, spoil, cause):
+def test_a_bad_source_gets_one_message_which_names_anything_that_was_written(source, tmp_path, spoil, cause):
     spoil(source)
-    assert cause in refusal("transmit", source, "--to", tmp_path / "a.sem")
-    assert list(tmp_path.glob("*a.sem")) == []
+    assert cause in (message := refusal("transmit", source, "--to", tmp_path / "a.sem"))
+    assert (tmp_path / "a.sem").exists() == ("can be read from" in message) == ("000003" in cause)
 
 
-def test_a_stream_from_other_weights_gets_one_message_and_leaves_nothing(recording, bundle_copy, tmp_path):
+def test_a_stream_from_other_weights_gets_one_message_which_names_anything_that_was_written(
+    recording, bundle_copy, tmp_path
+):
     bundle = Bundle.open(bundle_copy)
     bundle.manifest.weights_id = "0badcafe"
     bundle.write({})

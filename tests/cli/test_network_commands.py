@@ -49,7 +49,7 @@ def test_a_clean_channel_copies_a_recording(recording, tmp_path):
         (["receive", "udp://127.0.0.1:0", "--out", "out", "--two-way"], "Add --key-file"),
         (["receive", "udp://127.0.0.1:0"], "Give --out"),
         (["channel", "a.sem", "--to", "udp://127.0.0.1:1"], "two UDP links, or two recordings"),
-        (["channel", "a.sem", "--to", "a.sem"], "is being read"),
+        (["channel", "udp://127.0.0.1:0", "--to", "udp://0.0.0.0:1"], "--insecure"),
     ],
 )
 def test_an_unsafe_or_senseless_link_is_refused_before_any_socket_opens(arguments, cause, monkeypatch):

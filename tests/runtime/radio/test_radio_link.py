@@ -184,6 +184,6 @@ def test_a_failure_leaves_the_earlier_recording(transmitter, symbols_file, tmp_p
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     with pytest.raises(SemlinkError, match="outside the supported sizes"):
         transmit_symbols(transmitter, [stereo_pair(), stereo_pair(32, 32)], symbols_file)
-    with pytest.raises(SemlinkError, match="the recording itself"):
+    with pytest.raises(SemlinkError, match="is being read"):
         pass_symbols(Channel(0), symbols_file, symbols_file.with_suffix(".sigmf-meta"))
     assert {path: path.read_bytes() for path in before} == before

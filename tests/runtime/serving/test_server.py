@@ -184,7 +184,7 @@ def test_what_is_unsafe_or_cannot_work_is_refused_before_it_starts(int8, tmp_pat
         ([one], replace(OPTIONS, host="127.0.0.1:5600"), "--host must be"),
         ([one], replace(OPTIONS, http="0.0.0.0:0"), "no password"),
         ([one], replace(OPTIONS, http="9600"), "--http must be"),
-        ([one.model_copy(update={"out": tmp_path / "a.avi"})], OPTIONS, "Give a folder, or a video"),
+        ([one.model_copy(update={"out": tmp_path / "a.avi"})], OPTIONS, "Give a file that ends in"),
         ([one.model_copy(update={"record": tmp_path / "key" / "a.sem"})], OPTIONS, "not a writable folder"),
     ):
         with pytest.raises(SemlinkError, match=message):

@@ -84,6 +84,7 @@ def test_a_longer_route_is_not_taken_for_congestion():
 def test_a_one_way_link_carries_the_whole_budget_and_nothing_else(key):
     link = SimulatedLink(budget_bps=1e6, key=key)
     link.back = Channel(CUT)
+    link.start_receiver(one_way=True)
     frames = link.run(1)
     assert [frame.is_whole for frame in frames] == [True] * 10
     assert (link.outbound.answers, link.inbound.offsets) == (0, {})
