@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from ..common.errors import needs_extra
+from ..common.output_rule import OutputRule
 from ..common.plurals import counted
 from ..engines.backend import DEFAULT_BACKEND, open_backend
 from ..engines.bundle.bundle import OBJECTS_FOLDER
@@ -14,6 +15,7 @@ from ..runtime.detection.detector import detected
 from ..runtime.stream.budget import DEFAULT_RATIO
 from .console import Status, say, show, show_json, stopped_by_signal
 from .eval.group import key_area_name, show_quality
+from .options.outputs import OverwriteOption
 from .options.shared import BackendOption, BundleOption, JsonOption, PrecisionOption, RegionOption, parse_regions
 from .options.view import View, ViewFileOption, ViewOption
 from .summary import Meter
@@ -30,6 +32,7 @@ def demo(
     ratio: Annotated[float | None, typer.Option(help="Raw 24-bit bytes over bytes sent. Default: 30.")] = None,
     frames: Annotated[int, typer.Option(min=1, max=300, help="Play at most this many pairs.")] = 40,
     region: RegionOption = None,
+    overwrite: OverwriteOption = False,
     view: ViewOption = False,
     view_file: ViewFileOption = None,
     bundle: BundleOption = None,
@@ -42,7 +45,10 @@ def demo(
         from ..bench.clips import load_clip
         from ..bench.demo import run as steps
         from ..bench.demo.pictures import write_pictures
-    viewing = View(view, view_file, out / "demo.mp4")
+    video, picture, meter = out / "demo.mp4", out / "demo.png", Meter()
+    rule = OutputRule(overwrite=overwrite, inputs=source or ())
+    outputs = rule.claim(video, lambda place: [place, place.with_suffix(picture.suffix)])
+    viewing = View(view, view_file, video, rule)
     opened, regions = open_backend(backend, bundle, precision), parse_regions(region)
     clip = load_clip(source, frames) if source else steps.motorcycle_clip(frames)
     if not source and not regions and (found := steps.motorcycle_share(detected(opened, clip.pairs))) < _FOUND_SHARE:
@@ -57,8 +63,6 @@ def demo(
         Transmitter(ratio=ratio, fps=clip.fps, regions=regions, backend=opened),
         Receiver(objects=viewing.wanted and has_metres, backend=opened),
     )
-    out.mkdir(parents=True, exist_ok=True)
-    video, picture, meter = out / "demo.mp4", out / "demo.png", Meter()
     with stopped_by_signal() as stop:
         receiver.rebuilder.keeps_flow = viewing.wanted
         with viewing.shown() as show_frame, Status(len(clip.pairs)) as status:
@@ -73,7 +77,10 @@ def demo(
             status.update("Coding JPEG at equal bytes, and writing the pictures")
             sent: dict[str, Any] = transmitter.report()
             result = steps.beside_jpeg(clip, received, ratio, sent["bytes"] * len(received) // sent["frames"])
-            write_pictures(result.originals, received, video, picture)
+            with outputs:
+                write_pictures(result.originals, received, outputs.place, outputs.place.with_suffix(picture.suffix))
+        video = rule.written[video]
+        picture = video.with_suffix(picture.suffix)
         if json:
             files = {"video": video, "picture": picture, "regions": [box.corners for box in regions]}
             ends = {"transmitter": sent, "receiver": receiver.report(), "pairs_per_s": meter.pairs_per_s}

@@ -10,6 +10,7 @@ from ..engines.backend import DEFAULT_BACKEND
 from ..runtime import Foley, Sound, SoundSettings
 from ..runtime.inputs.video import video_duration_s
 from .console import Status, peak_memory_mb, say, show, show_json
+from .options.outputs import OverwriteOption
 from .options.shared import BackendOption, BundleOption, JsonOption, PrecisionOption
 from .options.sound import PromptOption, RefineOption, refined, with_sound_settings
 
@@ -23,6 +24,7 @@ def foley(
     prompt: PromptOption = None,
     refine: RefineOption = None,
     settings: SoundSettings | None = None,
+    overwrite: OverwriteOption = False,
     bundle: BundleOption = None,
     backend: BackendOption = DEFAULT_BACKEND,
     precision: PrecisionOption = "auto",
@@ -38,7 +40,7 @@ def foley(
             status.update("Generating seconds of sound", round(done_s), round(total_s or 0) or None)
 
         began_s = time.perf_counter()
-        generator.write(video, out, prompt, on_sound=progress)
+        generator.write(video, out, prompt, overwrite=overwrite, on_sound=progress)
         report: dict[str, Any] = {**generator.report(), "total_s": round(time.perf_counter() - began_s, 3)}
     if report["peak"] < _FAINT_PEAK:
         say("Warning: the sound is faint, since these weights saw little to hear in the video. Give a --prompt.")

@@ -4,20 +4,20 @@ import os
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from ..common.errors import SemlinkError
-from ..common.files import staged
+from ..common.output_rule import OutputRule
 from ..engines.backend import DEFAULT_BACKEND, Backend, open_backend, open_sound_backend
 from ..engines.bundle.bundle import MANIFEST
 from ..engines.parts.sound import SAMPLE_RATE_HZ
 from .detection.detector import detect
 from .inputs.video import timed_pictures
 from .outputs.dubbing import dub
-from .outputs.sinks import check_writable
 from .outputs.sound_tracks import WavWriter
 from .outputs.video import VIDEO_FORMATS
 from .sound.generation.generator import WindowGenerator
@@ -52,7 +52,8 @@ class Foley:
         self._backend = open_sound_backend(backend, bundle, precision)
         self._generator = WindowGenerator(self._backend, settings or SoundSettings())
         self._encoder = self._backend.runner(self._backend.bundle.stages("transmitter")["video_encoder"])
-        self._captioner = captioner
+        self._captioner, self._open = captioner, ExitStack()
+        self._backend_name = backend if isinstance(backend, str) else backend.name
         self._texts: deque[str] = deque(maxlen=_REPORTED_CAPTIONS)
         self._samples, self._generation_s, self._peak = 0, 0.0, 0.0
         self._engine_before_s = self._engine_s()
@@ -67,6 +68,7 @@ class Foley:
         """Give back any GPU memory now."""
         for runner in (self._encoder, *self._generator.runners.values()):
             runner.close()
+        self._open.close()
 
     def generate(self, pictures: Iterable[Image], fps: float, prompt: str | None = None) -> Floats:
         """Return the sound, mono at 16 kHz, of uint8 RGB pictures [height, width, 3] that play at `fps`."""
@@ -80,9 +82,13 @@ class Foley:
         out: str | os.PathLike[str],
         prompt: str | None = None,
         *,
+        overwrite: bool = False,
         on_sound: Callable[[Sound], None] = lambda sound: None,
     ) -> None:
-        """Write the sound of a video file to a `.wav`, or with its pictures to an `.mp4`, `.mov` or `.mkv`."""
+        """Write the sound of a video file to a `.wav`, or with its pictures to an `.mp4`, `.mov` or `.mkv`.
+
+        Without `overwrite`, it replaces only what semlink made from a file and nobody has edited.
+        """
         video, out = Path(video), Path(out)
         if not video.is_file():
             raise SemlinkError(f"There is no video file at {video}.")
@@ -90,18 +96,17 @@ class Foley:
             raise SemlinkError(f"Cannot write to {out}. Give a file: .wav, {', '.join(VIDEO_FORMATS)}.")
         if out.exists() and out.samefile(video):
             raise SemlinkError(f"{out} is the video itself, whose own sound would be lost. Choose another name.")
-        check_writable(out)
 
         def stretches() -> Iterator[tuple[Floats, float]]:
             for sound in self.soundtrack(timed_pictures(video), prompt):
                 on_sound(sound)
                 yield sound.samples, sound.time_s
 
-        with staged(out) as scratch:
+        with OutputRule(overwrite=overwrite, inputs=[video]).file(out) as place:
             if out.suffix.lower() != ".wav":
-                dub(video, stretches(), scratch, VIDEO_FORMATS[out.suffix.lower()])
+                dub(video, stretches(), place, VIDEO_FORMATS[out.suffix.lower()])
                 return
-            with WavWriter(scratch) as wav:
+            with WavWriter(place) as wav:
                 for stretch in stretches():
                     wav.write_sound(*stretch)
 
@@ -159,8 +164,9 @@ class Foley:
     def _detect(self) -> Callable[[Image], Sequence[Box]]:
         """The detector of the bundle's link, or the shipped one if it has only sound."""
         outer = self._backend.bundle.folder.parent
-        link = open_backend(bundle=outer if (outer / MANIFEST).is_file() else None)
+        link = open_backend(self._backend_name, outer if (outer / MANIFEST).is_file() else None)
         detector = link.runner(link.bundle.stages("transmitter")["detector"])
+        self._open.callback(detector.close)
 
         def boxes(picture: Image) -> Sequence[Box]:
             # A picture this thin shows no object, and the detector would shrink it to nothing.

@@ -6,7 +6,6 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from ...common.files import staged
 from ...runtime.inputs.images import encode_png
 from ...runtime.outputs.video import VideoWriter
 from ...runtime.values.frames import Box, Image, Label, ReceivedFrame, StereoPair
@@ -36,12 +35,11 @@ def comparison(original: StereoPair, received: ReceivedFrame) -> Image:
 def write_pictures(
     originals: Sequence[StereoPair], received: Sequence[ReceivedFrame], video: Path, picture: Path
 ) -> None:
-    with staged(video) as scratch, VideoWriter(scratch, portable=True) as writer:
+    with VideoWriter(video) as writer:
         for original, frame in zip(originals, received, strict=True):
             writer.write(comparison(original, frame), frame.time_s)
     middle = len(received) // 2
-    with staged(picture) as scratch:
-        scratch.write_bytes(encode_png(comparison(originals[middle], received[middle]), small=True))
+    picture.write_bytes(encode_png(comparison(originals[middle], received[middle]), small=True))
 
 
 def _with_boxes(view: Image, boxes: Sequence[Box]) -> Image:

@@ -9,7 +9,6 @@ from pathlib import Path
 import jinja2
 import PIL.Image
 
-from ...common.files import staged
 from ...runtime.values.frames import Image
 from ..plots import plot_task
 from .ap.precision import RECALL_SAMPLES
@@ -43,9 +42,8 @@ def write_report(result: TaskResult, about: Mapping[str, object], page: Path, pl
         size_tolerance=SIZE_TOLERANCE,
         recall_samples=RECALL_SAMPLES,
     )
-    with staged(page) as page_scratch, staged(plot) as plot_scratch:
-        page_scratch.write_text(text, "utf-8", errors="backslashreplace")
-        plot_scratch.write_bytes(curves)
+    page.write_text(text, "utf-8", errors="backslashreplace")
+    plot.write_bytes(curves)
 
 
 def _panels(result: TaskResult) -> dict[str, dict[str, list[tuple[float, ...]]]]:

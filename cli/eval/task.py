@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ...common.errors import SemlinkError, needs_extra
+from ...common.output_rule import OutputRule, check_writable
 from ...engines.backend import DEFAULT_BACKEND, open_backend
 from ...runtime import StereoFinder, open_finder
 from ...runtime.objects.drawing import DRAWN_SCORE
 from ...runtime.objects.user_finders import checked_call
-from ...runtime.outputs.sinks import check_writable
 from ..console import Status, figure, show, show_json, show_table
 from ..options.objects import FinderOption
+from ..options.outputs import OverwriteOption
 from ..options.shared import BackendOption, BundleOption, JsonOption, PrecisionOption, provenance
 from .ap import check_iou, warn_of_few
 
@@ -44,6 +45,7 @@ def task(
     out: Annotated[Path, typer.Option(help="The report: an .html file, or a folder for task.html.")] = Path(
         "task.html"
     ),
+    overwrite: OverwriteOption = False,
     bundle: BundleOption = None,
     backend: BackendOption = DEFAULT_BACKEND,
     precision: PrecisionOption = "auto",
@@ -72,20 +74,21 @@ def task(
             from ...bench.task.detr import Detr
         judges.append(Judge("DETR", Detr(judge, cache), _DETR_SURE_SCORE, judge_ratio or None))
     page = out if out.suffix.lower() in (".html", ".htm") else out / "task.html"
-    plot = page.with_suffix(".png")
-    for path in (page, plot):
-        if path.is_dir():
-            raise SemlinkError(f"{path} is a folder. Give --out another name.")
-        check_writable(path)
+    rule = OutputRule(overwrite=overwrite, inputs=folders)
+    outputs = rule.claim(page, lambda place: [place, place.with_suffix(".png")])
     if cache:
         check_writable(cache / "coded")
     with Status() as status:
         result = run_trial(sets, coders, judges, iou, status.update)
-    write_report(result, provenance(opened), page, plot)
+    with outputs:
+        write_report(result, provenance(opened), outputs.place, outputs.place.with_suffix(".png"))
+    page = rule.written[page]
     warn_of_few("Car", result.cars)
     if json:
         about = {"folders": result.folders, "cars": result.cars, "iou": iou, **provenance(opened)}
-        show_json({**about, "report": page, "plot": plot, "rows": [row.as_json() for row in result.rows]})
+        show_json(
+            {**about, "report": page, "plot": page.with_suffix(".png"), "rows": [row.as_json() for row in result.rows]}
+        )
         return
     for each in judges:
         _show_verdicts(result, each.name)

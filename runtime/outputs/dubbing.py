@@ -51,7 +51,7 @@ def dub(video: Path, sound: Stretches, out: Path, name: str) -> None:
                     track.write(*stretch)
                 track.flush()
             return
-    with VideoWriter(out, portable=True, sound=True) as writer:
+    with VideoWriter(out, sound=True) as writer:
         stretches = _Upto(sound)
         for picture, start_s, end_s in timed_pictures(video):
             writer.write(picture, start_s, end_s - start_s)

@@ -16,8 +16,9 @@ from ...common.output_rule import OutputRule, full_disk_named
 from ...common.output_rule import check_writable as check_writable
 from ..values.frames import ReceivedFrame
 from .files import FOLDER, LINES, VIDEO, WAV, FileKind
+from .h264 import check_chroma
 from .sink import Contents, Sink
-from .video import VIDEO_FORMATS, check_chroma
+from .video import VIDEO_FORMATS
 
 Out = str | os.PathLike[str]
 

@@ -18,13 +18,17 @@ _AAC = ("aac", 48_000)
 
 
 class AudioTrack:
-    """Add it to a container before anything is written."""
+    """Add it to a container before anything is written.
 
-    def __init__(self, container: OutputContainer) -> None:
+    AAC begins with a block before time 0. A file that grows as it goes could hold that only by showing every picture
+    late, so `from_zero` leaves it out, and the first 21 ms fade in.
+    """
+
+    def __init__(self, container: OutputContainer, *, from_zero: bool = False) -> None:
         codec, rate_hz = _CODECS.get(container.format.name, _AAC)
         stream = container.add_stream(codec, rate_hz, layout="mono")
         assert isinstance(stream, av.AudioStream)
-        self._container, self._stream = container, stream
+        self._container, self._stream, self._from_zero = container, stream, from_zero
         container.metadata["comment"] = stream.metadata["handler_name"] = GENERATED_TAG
         stream.metadata["title"] = "Generated sound"
 
@@ -32,10 +36,15 @@ class AudioTrack:
         frame = av.AudioFrame.from_ndarray(samples[None], "flt", "mono")
         frame.sample_rate, frame.time_base = SAMPLE_RATE_HZ, Fraction(1, SAMPLE_RATE_HZ)
         frame.pts = round(time_s * SAMPLE_RATE_HZ)
-        self._container.mux(self._stream.encode(frame))
+        self._mux(frame)
 
     def flush(self) -> None:
-        self._container.mux(self._stream.encode(None))
+        self._mux(None)
+
+    def _mux(self, frame: av.AudioFrame | None) -> None:
+        self._container.mux(
+            [each for each in self._stream.encode(frame) if not self._from_zero or (each.pts or 0) >= 0]
+        )
 
 
 class WavWriter:
@@ -54,7 +63,9 @@ class WavWriter:
     def write_sound(self, samples: NDArray[np.float32], time_s: float) -> None:
         if self._track is None:
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            file = self._open.enter_context(self._path.open("wb"))
-            self._track = AudioTrack(self._open.enter_context(av.open(file, "w", "wav", options={"rf64": "auto"})))
+            self._file = self._open.enter_context(self._path.open("wb"))
+            options = {"rf64": "auto", "flush_packets": "1"}
+            self._track = AudioTrack(self._open.enter_context(av.open(self._file, "w", "wav", options=options)))
             self._open.callback(self._track.flush)
         self._track.write(samples, time_s)
+        self._file.flush()

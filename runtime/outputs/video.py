@@ -1,109 +1,93 @@
-"""Writing video files, through FFmpeg's libraries."""
+"""Writing video files that play even if the writer is killed, through FFmpeg's libraries."""
 
-import logging
+import math
+import statistics
 from contextlib import ExitStack, suppress
-from fractions import Fraction
 from pathlib import Path
 
 import av
-import cv2
 import numpy as np
-from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 from numpy.typing import NDArray
 
-from ...common.errors import SemlinkError
 from ..support.clock import OutputClock
-from ..values.frames import Image, size_text
+from ..values.frames import Image
+from .h264 import VideoTrack, is_padded
 from .sound_tracks import AudioTrack
 
 VIDEO_FORMATS = {".mp4": "mp4", ".mov": "mov", ".mkv": "matroska"}
-_TIME_BASE = Fraction(1, 90_000)
-_BT601_MATRIX = 6
-# An ordinary MP4 gets its index last, so a full disk or a kill would leave nothing that plays.
-_AS_IT_GOES = {"movflags": "frag_every_frame+delay_moov+default_base_moof", "cluster_time_limit": "0"}
-_log = logging.getLogger(__name__)
-
-
-def check_chroma(chroma: int) -> int:
-    if chroma not in (420, 444):
-        raise SemlinkError(f"chroma must be 420 or 444; got {chroma!r}.")
-    return chroma
+_QUALITY = {"qp": "14", "g": "30"}
+_HELD_S = 0.5
+"""The longest stretch of pictures that is kept from the disk."""
+_MOST_HELD_PICTURES = 16
 
 
 class VideoWriter:
-    """H.264. It is 4:4:4, which keeps colour detail and odd sizes, unless `portable`, which any player opens."""
+    """It states its rate at its start, so it holds the first few pictures to measure that."""
 
-    def __init__(self, path: Path, *, portable: bool = False, sound: bool = False, chroma: int = 420) -> None:
-        self._path, self._portable, self._has_sound = path, portable, sound
-        self._track: AudioTrack | None = None
-        self._open = ExitStack()
-        self._stream: av.VideoStream | None = None
-        self._reformatter = VideoReformatter()
-        self._clock = OutputClock()
-        self._warned = False
+    def __init__(self, path: Path, *, chroma: int = 420, sound: bool = False) -> None:
+        self._path, self._chroma, self._has_sound = path, chroma, sound
+        self._video: VideoTrack | None = None
+        self._audio: AudioTrack | None = None
+        self._held: list[tuple[Image, float, float | None]] = []
+        self._open, self._clock, self._key_s = ExitStack(), OutputClock(), -math.inf
 
     def __enter__(self) -> "VideoWriter":
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         # After a failed write, closing fails too, with an error that would hide the cause.
-        aftermath = (av.FFmpegError,) if error else ()
+        aftermath = (av.FFmpegError, OSError) if error else ()
         with suppress(*aftermath), self._open:
-            if self._stream:
-                self._mux(None, self._clock.interval_s)
-            if self._track:
-                self._track.flush()
+            self._start()
+            if self._audio:
+                self._audio.flush()
+
+    def write(self, picture: Image, time_s: float, duration_s: float | None = None) -> None:
+        """Without `duration_s`, a picture is taken to last as long as the one before."""
+        time_s = self._clock.tick(time_s)
+        if self._video:
+            self._code(picture, time_s, duration_s or self._clock.interval_s)
+            return
+        self._held.append((picture.copy(), time_s, duration_s))
+        if time_s >= _HELD_S or len(self._held) == _MOST_HELD_PICTURES:
+            self._start()
 
     def write_sound(self, samples: NDArray[np.float32], time_s: float) -> None:
-        """After the first picture, from which `time_s` counts."""
-        assert self._track
-        self._track.write(samples, time_s)
+        """After the first picture, from which `time_s` counts. It may lag the pictures by any time."""
+        self._start()
+        assert self._audio
+        self._audio.write(samples, time_s)
+        self._file.flush()
 
-    def write(self, image: Image, time_s: float, duration_s: float | None = None) -> None:
-        """Without `duration_s`, a picture is taken to last as long as the one before."""
-        if self._portable:
-            image = np.pad(image, ((0, image.shape[0] % 2), (0, image.shape[1] % 2), (0, 0)), "edge")
-        if self._stream is None:
-            self._stream = self._start(image)
-        frame = self._reformatter.reformat(
-            av.VideoFrame.from_numpy_buffer(self._fitted(image, self._stream), "rgb24"),
-            format=self._stream.pix_fmt,
-            dst_colorspace=Colorspace.ITU601,
-            dst_color_range=ColorRange.MPEG,
-        )
-        frame.pts, frame.time_base = round(self._clock.tick(time_s) / _TIME_BASE), _TIME_BASE
-        self._mux(frame, duration_s or self._clock.interval_s)
-
-    def _start(self, image: Image) -> av.VideoStream:
+    def _start(self) -> None:
+        held, self._held = self._held, []
+        if not held:
+            return
+        first, _, first_s = held[0]
+        gaps_s = np.diff([time_s for _, time_s, _ in held]).tolist() or [first_s or self._clock.interval_s]
+        # A lost frame is no part of the rate, and times rounded to milliseconds average out.
+        usual_s = statistics.mean(gap_s for gap_s in gaps_s if gap_s < 1.5 * statistics.median_low(gaps_s))
         self._path.parent.mkdir(parents=True, exist_ok=True)
-        file = self._open.enter_context(self._path.open("wb"))
+        self._file = self._open.enter_context(self._path.open("wb"))
         muxer = VIDEO_FORMATS[self._path.suffix.lower()]
-        muxing = {} if self._portable else _AS_IT_GOES
-        self._container = self._open.enter_context(av.open(file, "w", muxer, container_options=muxing))
-        options = {"preset": "ultrafast", "tune": "zerolatency", "qp": "14", "g": "30"}
-        stream = self._container.add_stream("libx264", options=options)
-        stream.height, stream.width = image.shape[:2]
-        stream.pix_fmt = "yuv420p" if self._portable else "yuv444p"
-        stream.time_base = stream.codec_context.time_base = _TIME_BASE
-        stream.codec_context.colorspace, stream.codec_context.color_range = _BT601_MATRIX, ColorRange.MPEG
-        self._track = AudioTrack(self._container) if self._has_sound else None
-        return stream
+        container = self._open.enter_context(av.open(self._file, "w", muxer, container_options=self._muxing(first)))
+        self._video = VideoTrack(container, first, 1 / usual_s, self._chroma, _QUALITY)
+        self._audio = AudioTrack(container, from_zero=True) if self._has_sound else None
+        for picture, time_s, duration_s in held:
+            self._code(picture, time_s, duration_s or usual_s)
 
-    def _fitted(self, image: Image, stream: av.VideoStream) -> Image:
-        if image.shape[:2] == (stream.height, stream.width):
-            return np.ascontiguousarray(image)
-        fitted = np.asarray(cv2.resize(image, (stream.width, stream.height)), np.uint8)
-        if not self._warned:
-            self._warned = True
-            _log.warning(
-                "A video has one size, so frames of %s are scaled to %s. Write to a folder to keep their sizes.",
-                size_text(image),
-                size_text(fitted),
-            )
-        return fitted
+    def _muxing(self, first: Image) -> dict[str, str]:
+        """An MP4 is written in fragments, and becomes an ordinary one when it is closed."""
+        # A fragment that sound cut short would have to guess how long its last picture lasts.
+        flags = ["hybrid_fragmented", "frag_keyframe" if self._has_sound else "frag_every_frame"]
+        if self._path.suffix.lower() == ".mov" and is_padded(first, self._chroma):
+            flags.append("use_metadata_tags")  # QuickTime's own tags have no description.
+        at_once = {"flush_packets": "1", "cluster_time_limit": "0", "max_interleave_delta": "1"}
+        return {"movflags": "+".join(flags), **at_once}
 
-    def _mux(self, frame: av.VideoFrame | None, duration_s: float) -> None:
-        assert self._stream
-        for packet in self._stream.encode(frame):
-            packet.duration = round(duration_s / _TIME_BASE)
-            self._container.mux(packet)
+    def _code(self, picture: Image, time_s: float, duration_s: float) -> None:
+        assert self._video
+        if key := self._has_sound and time_s - self._key_s >= _HELD_S - 1e-3:
+            self._key_s = time_s
+        self._video.write(picture, time_s, duration_s, key=key)
+        self._file.flush()

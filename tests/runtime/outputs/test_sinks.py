@@ -1,18 +1,37 @@
+import shutil
+
+import av
 import numpy as np
 import pytest
-from semlink.runtime import ReceivedFrame, SemlinkError, open_source
+from full_disk import disk_with_room
+from semlink.common.output_rule import OutputRule
+from semlink.runtime import Object3D, ReceivedFrame, SemlinkError, open_source
 from semlink.runtime.outputs.sinks import open_sink
 from semlink.runtime.support.psnr import psnr_db
 from support import stereo_pair, stereo_pairs, write_folder
 
+CAR = Object3D("Car", 0.9, (10, 10, 60, 50))
 
-def write(path, numbers, size=(161, 97), jump_s=0):
-    with open_sink(path) as sink:
+
+def frame_of(number, time_s, objects=False):
+    pair = stereo_pair(161, 97, number)
+    return ReceivedFrame(pair.left, pair.right, number, time_s, ((), ()), 0.0, objects=[CAR] if objects else None)
+
+
+def write(path, numbers, jump_s=0, **how):
+    with open_sink(path, **how) as sink:
         for number in numbers:
-            pair = stereo_pair(*size, number)
-            time_s = 5 + number / 10 + jump_s * (number > 1)
-            sink.frame(ReceivedFrame(pair.left, pair.right, number, time_s, ((), ()), 0.0))
+            sink.frame(frame_of(number, 5 + number / 10 + jump_s * (number > 1), how.get("objects")))
     return path
+
+
+def contents(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def times_s(video):
+    with av.open(str(video)) as container:
+        return [frame.time for frame in container.decode(video=0)]
 
 
 def stems(folder):
@@ -43,17 +62,16 @@ def test_someone_elses_frames_are_never_replaced(tmp_path):
 
 @pytest.mark.parametrize("name", ["a.mp4", "a.MKV", "new/50%d: 'x'.mov"])
 def test_a_video_keeps_odd_sizes_colours_and_times(tmp_path, name):
-    pairs = list(open_source(write(tmp_path / name, [0, 1, 3, 0])))
+    pairs = list(open_source(write(tmp_path / name, [0, 1, 3, 0], chroma=444)))
     assert [pair.time_s for pair in pairs] == pytest.approx([0, 0.1, 0.3, 0.5], abs=2e-3)
     assert psnr_db(stereo_pair(161, 97, 3).right, pairs[2].right) > 38
 
 
 def test_a_clock_that_is_set_years_ahead_does_not_stop_the_video(tmp_path):
-    times_s = [pair.time_s for pair in open_source(write(tmp_path / "a.mp4", [0, 1, 3], jump_s=9e11))]
-    assert times_s == pytest.approx([0, 0.1, 0.2], abs=2e-3)
+    assert times_s(write(tmp_path / "a.mp4", [0, 1, 3], jump_s=9e11)) == pytest.approx([0, 0.1, 0.2], abs=2e-3)
 
 
-@pytest.mark.parametrize("name", ["a.avi", "a.png", "file", "file/inside"])
+@pytest.mark.parametrize("name", ["a.avi", "a.png", "live.m3u8", "a.rrd", "a.264", "file", "file/inside"])
 def test_an_output_that_cannot_be_written_is_refused_at_once(tmp_path, name):
     (tmp_path / "file").touch()
     with pytest.raises(SemlinkError, match="Cannot write"):
@@ -63,8 +81,96 @@ def test_an_output_that_cannot_be_written_is_refused_at_once(tmp_path, name):
 @pytest.mark.parametrize("name", ["folder", "a.mp4"])
 def test_one_camera_alone_is_written_as_one_view(tmp_path, name):
     view = stereo_pair(161, 97).left
-    with open_sink(tmp_path / name) as sink:
+    with open_sink(tmp_path / name, chroma=444) as sink:
         sink.frame(ReceivedFrame(view, view, 0, 0.0, ((), ()), 0.0))
     (pair,) = open_source(tmp_path / name, mono=True)
     assert psnr_db(view, pair.left) > 38
     assert not list(tmp_path.rglob("image_3"))
+
+
+@pytest.mark.parametrize("name", ["run.2", "take.v2", "ratio0.5", "my.data/"])
+def test_a_folder_may_have_a_dot_in_its_name(tmp_path, name):
+    write(f"{tmp_path}/{name}", [0])
+    assert stems(tmp_path / name) == [0]
+
+
+@pytest.mark.parametrize("name", ["http://127.0.0.1/live", "rtmp://127.0.0.1/live", ""])
+def test_what_is_no_output_makes_no_folder(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(SemlinkError, match="Cannot write"):
+        write(name, [0])
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", ["live", "live.mkv", "live.jsonl"])
+def test_a_second_live_run_keeps_all_of_the_first(tmp_path, name):
+    write(tmp_path / name, range(3), objects=True, rule=OutputRule(live=True))
+    before, rule = contents(tmp_path), OutputRule(live=True)
+    write(tmp_path / name, range(2), objects=True, rule=rule)
+    assert before.items() < contents(tmp_path).items()
+    assert rule.written[tmp_path / name].name.startswith("live.2")
+    with pytest.raises(SemlinkError, match="add --overwrite"):
+        write(tmp_path / name, range(2), objects=True)
+
+
+@pytest.mark.parametrize("name", ["out", "out.mp4"])
+def test_a_rerun_without_objects_leaves_what_a_first_run_would(tmp_path, name):
+    write(tmp_path / "again" / name, range(3), objects=True)
+    write(tmp_path / "again" / name, range(2))
+    write(tmp_path / "once" / name, range(2))
+    again, once = (
+        {path.relative_to(tmp_path / run) for path in (tmp_path / run).rglob("*")} for run in ("again", "once")
+    )
+    assert again == once
+
+
+def test_corrected_labels_outlive_a_rerun(tmp_path, caplog):
+    label = write(tmp_path, range(2), objects=True) / "label_2" / "000001.txt"
+    label.write_text(corrected := label.read_text().replace("Car", "Van"))
+    with pytest.raises(SemlinkError, match="label_2 .* has been edited"):
+        write(tmp_path, [0], objects=True)
+    write(tmp_path, [0], rule=OutputRule(overwrite=True))
+    assert label.read_text() == corrected
+    assert "label_2 was kept" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["out", "out.mp4", "out.mkv"])
+def test_a_full_disk_is_named_and_costs_no_earlier_output(tmp_path, name):
+    write(tmp_path / name, range(3))
+    before = contents(tmp_path)
+    with pytest.raises(SemlinkError, match=f"Cannot write .*{name}: File too large"), disk_with_room(9000):
+        write(tmp_path / name, range(9))
+    assert before.items() <= contents(tmp_path).items()
+
+
+def test_several_outputs_get_the_same_frames(tmp_path):
+    video, folder, lines = write([tmp_path / name for name in ("a.mp4", "a", "a.jsonl")], [0, 1, 0], objects=True)
+    assert len(times_s(video)) == len(stems(folder)) == len(lines.read_text().splitlines()) == 3
+
+
+@pytest.mark.parametrize("sound", [False, True])
+@pytest.mark.parametrize("name", ["a.mp4", "a.mov", "a.mkv"])
+def test_a_video_has_every_picture_on_time_and_a_kill_costs_under_a_second(tmp_path, name, sound):
+    wanted_s, killed = [number / 12 for number in range(40) if number not in (2, 17, 18)], tmp_path / f"killed-{name}"
+    with open_sink(tmp_path / name, sound=sound, rule=OutputRule(live=True)) as sink:
+        for number, time_s in enumerate(wanted_s):
+            sink.frame(frame_of(number, time_s))
+            if number == 14:
+                assert len(times_s(tmp_path / name)) >= 6
+            if sound and number == 14:
+                sink.sound(np.zeros(8000, np.float32), 0.0)
+        shutil.copyfile(tmp_path / name, killed)
+    assert times_s(tmp_path / name) == pytest.approx(wanted_s, abs=1e-3)
+    assert times_s(killed)[-1] > wanted_s[-1] - 1
+    with av.open(str(tmp_path / name)) as container:
+        assert container.streams.video[0].guessed_rate == 12
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mov", "a.mkv"])
+def test_the_default_video_is_one_that_any_player_shows_and_reads_back_at_its_odd_size(tmp_path, name):
+    with av.open(str(write(tmp_path / name, [0]))) as container:
+        codec = container.streams.video[0].codec_context
+        assert (codec.pix_fmt, codec.width, codec.height) == ("yuv420p", 322, 98)
+        assert (codec.colorspace, codec.color_primaries, codec.color_trc, codec.color_range) == (1, 1, 13, 1)
+    (pair,) = open_source(tmp_path / name)
+    assert psnr_db(stereo_pair(161, 97).right, pair.right) > 30
