@@ -80,5 +80,12 @@ def _folder_parts(path: Path, contents: Contents) -> dict[Path, bool]:
     return {path / name: is_written for name, is_written in (dict.fromkeys(_VIEW_FOLDERS, True) | extras).items()}
 
 
+def _mcap(path: Path, contents: Contents) -> AbstractContextManager[Sink]:
+    from .mcap import open_mcap_sink
+
+    return open_mcap_sink(path, contents)
+
+
+MCAP = FileKind(_mcap)
 LINES, WAV, FOLDER = FileKind(_lines), FileKind(_wav), FileKind(_folder, _folder_parts)
 VIDEO = FileKind(_video, lambda path, contents: {path: True, _lines_beside(path): contents.objects})

@@ -11,21 +11,21 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from ...common.errors import SemlinkError
+from ...common.errors import SemlinkError, needs_extra
 from ...common.output_rule import OutputRule, full_disk_named
 from ...common.output_rule import check_writable as check_writable
 from ..values.frames import ReceivedFrame
-from .files import FOLDER, LINES, VIDEO, WAV, FileKind
+from .files import FOLDER, LINES, MCAP, VIDEO, WAV, FileKind
 from .h264 import check_chroma
 from .sink import Contents, Sink
+from .streams.sinks import STANDARD_LINES, STANDARD_VIDEO, is_stream, open_stream_sink
 from .video import VIDEO_FORMATS
 
 Out = str | os.PathLike[str]
 
-FILE_KINDS = dict.fromkeys(VIDEO_FORMATS, VIDEO) | {".jsonl": LINES, ".wav": WAV}
+FILE_KINDS = dict.fromkeys(VIDEO_FORMATS, VIDEO) | {".mcap": MCAP, ".jsonl": LINES, ".wav": WAV}
 _FILE_SUFFIX = re.compile(r"\.(?!v\d+$)([a-z][a-z\d]{1,4}|3g[p2]|26[456]|sigmf.*)", re.IGNORECASE)
 """What reads as a kind of file, unlike the ends of `run.2`, `take.v2` and `ratio0.5`."""
-_SCHEME = re.compile(r"[a-z][a-z\d+.-]+:/", re.IGNORECASE)
 
 
 @contextmanager
@@ -38,7 +38,12 @@ def open_sink(
     rule: OutputRule | None = None,
 ) -> Iterator[Sink]:
     """One sink for one output, several or none. `rule.written` gets the names that are really used."""
-    names = [os.fspath(each) for each in ([out] if isinstance(out, str | os.PathLike) else out)]
+    names = _names(out)
+    places = [
+        "-" if uses_standard_output(name) else name if is_stream(name) else Path(name).resolve() for name in names
+    ]
+    if len(set(places)) < len(places):
+        raise SemlinkError("Two outputs would go to the same place. Give each once.")
     contents, rule, numbered = Contents(sound, objects, check_chroma(chroma)), rule or OutputRule(), _Numbering()
     with ExitStack() as stack:
         sinks = [stack.enter_context(_open(name, contents, rule)) for name in names]
@@ -55,9 +60,18 @@ def open_sink(
         )
 
 
+def uses_standard_output(out: Out | Sequence[Out]) -> bool:
+    """If so, nothing else may be printed there."""
+    return any(name in (STANDARD_VIDEO, STANDARD_LINES) for name in _names(out))
+
+
+def _names(out: Out | Sequence[Out]) -> list[str]:
+    return [os.fspath(each) for each in ([out] if isinstance(out, str | os.PathLike) else out)]
+
+
 def _open(name: str, contents: Contents, rule: OutputRule) -> AbstractContextManager[Sink]:
-    if name == "-" or _SCHEME.match(name):
-        raise SemlinkError(f"Cannot write to a stream. Give a folder, or a file: {', '.join(FILE_KINDS)}.")
+    if is_stream(name):
+        return open_stream_sink(name, contents, live=rule.live)
     return _file_sink(Path(name), _file_kind(name, contents), contents, rule)
 
 
@@ -70,6 +84,9 @@ def _file_kind(name: str, contents: Contents) -> FileKind:
             f"Cannot write to {name or 'an empty name'}. Give a file that ends in {', '.join(FILE_KINDS)}, "
             "or a folder. If a new folder's name has a dot, end it with a slash."
         )
+    if kind is MCAP:
+        with needs_extra("ros", "An .mcap output"):
+            import foxglove  # noqa: F401
     if kind is LINES and not contents.objects:
         raise SemlinkError(f"{path} would hold objects alone. Give --boxes.")
     if kind is WAV and not contents.sound:

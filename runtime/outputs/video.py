@@ -79,7 +79,7 @@ class VideoWriter:
     def _muxing(self, first: Image) -> dict[str, str]:
         """An MP4 is written in fragments, and becomes an ordinary one when it is closed."""
         # A fragment that sound cut short would have to guess how long its last picture lasts.
-        flags = ["hybrid_fragmented", "frag_keyframe" if self._has_sound else "frag_every_frame"]
+        flags = ["hybrid_fragmented", "empty_moov", "frag_keyframe" if self._has_sound else "frag_every_frame"]
         if self._path.suffix.lower() == ".mov" and is_padded(first, self._chroma):
             flags.append("use_metadata_tags")  # QuickTime's own tags have no description.
         at_once = {"flush_packets": "1", "cluster_time_limit": "0", "max_interleave_delta": "1"}

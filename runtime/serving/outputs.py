@@ -3,17 +3,19 @@
 import itertools
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Generic, TypeVar
 
+from ...common.addresses import printable_address
 from ...common.output_rule import OutputRule
-from ..outputs.sinks import open_sink
+from ..outputs.sinks import Out, open_sink
 from ..outputs.video import VIDEO_FORMATS
 from ..values.frames import ReceivedFrame
 
+Name = TypeVar("Name", bound=Out)
 Item = TypeVar("Item")
 RETRY_S, _LONGEST_RETRY_S = 5.0, 300.0
 """It doubles while failures go on, or a full disk would be strewn with empty files."""
@@ -32,23 +34,35 @@ def _holds_something(path: Path) -> bool:
 
 
 @contextmanager
-def picture_writer(path: Path) -> Iterator[Callable[[ReceivedFrame], None]]:
-    with open_sink(path, rule=OutputRule(live=True)) as sink:
-        yield sink.frame
+def picture_writer(
+    out: Out,
+    rule: OutputRule | None = None,
+    *,
+    objects: bool = False,
+    chroma: int = 420,
+    report: Callable[[], Mapping[str, object]] = dict,
+) -> Iterator[Callable[[ReceivedFrame], None]]:
+    with open_sink(out, objects=objects, chroma=chroma, rule=rule or OutputRule(live=True)) as sink:
+
+        def write(frame: ReceivedFrame) -> None:
+            sink.frame(frame)
+            sink.statistics(report)
+
+        yield write
 
 
-class Output(Generic[Item]):
+class Output(Generic[Name, Item]):
     """It opens with its first item. After a failure it drops items for a while, and then begins a new file."""
 
     def __init__(
         self,
-        path: Path,
-        writer: Callable[[Path], AbstractContextManager[Callable[[Item], None]]],
-        on_open: Callable[[Path], None],
-        on_failure: Callable[[Path, Exception], None],
+        out: Name,
+        writer: Callable[[Name, OutputRule], AbstractContextManager[Callable[[Item], None]]],
+        on_open: Callable[[str], None],
+        on_failure: Callable[[str, Exception], None],
     ) -> None:
         self.is_failing = False
-        self._path = self._open_path = path
+        self._out, self._shown = out, printable_address(out)
         self._writer, self._on_open, self._on_failure = writer, on_open, on_failure
         self._write: Callable[[Item], None] | None = None
         self._open = ExitStack()
@@ -59,10 +73,13 @@ class Output(Generic[Item]):
             return False
         try:
             if self._write is None:
-                self._open_path = unused_path(self._path)
-                self._write = self._open.enter_context(self._writer(self._open_path))
-                self._on_open(self._open_path)
-            self._write(item)
+                rule = OutputRule(live=True)
+                self._write = self._open.enter_context(self._writer(self._out, rule))
+                self._write(item)
+                self._shown = printable_address(next(iter(rule.written.values()), self._out))
+                self._on_open(self._shown)
+            else:
+                self._write(item)
         except Exception as error:  # FFmpeg's errors, the system's and our own share no narrower base.
             # Closing after a failed write is likely to fail too, and has nothing to add.
             with suppress(Exception):
@@ -83,4 +100,4 @@ class Output(Generic[Item]):
         is_again = now_s - self._retry_s < _LONGEST_RETRY_S
         self._wait_s = min(2 * self._wait_s, _LONGEST_RETRY_S) if is_again else RETRY_S
         self._write, self.is_failing, self._retry_s = None, True, now_s + self._wait_s
-        self._on_failure(self._open_path, error)
+        self._on_failure(self._shown, error)

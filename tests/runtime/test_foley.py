@@ -136,7 +136,9 @@ def test_bad_input_is_named_and_harms_nothing(foley, tmp_path):
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     for source, target, cause in cases:
         with pytest.raises(SemlinkError, match=cause):
-            foley.write(source, target, "rain")
+            foley.write(source, target, "rain", overwrite=True)
+    with pytest.raises(SemlinkError, match="add --overwrite"):
+        foley.write(video, out, "rain")
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 

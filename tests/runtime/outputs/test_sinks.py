@@ -127,7 +127,7 @@ def test_a_rerun_without_objects_leaves_what_a_first_run_would(tmp_path, name):
 def test_corrected_labels_outlive_a_rerun(tmp_path, caplog):
     label = write(tmp_path, range(2), objects=True) / "label_2" / "000001.txt"
     label.write_text(corrected := label.read_text().replace("Car", "Van"))
-    with pytest.raises(SemlinkError, match="label_2 .* has been edited"):
+    with pytest.raises(SemlinkError, match=r"label_2 .* has been edited"):
         write(tmp_path, [0], objects=True)
     write(tmp_path, [0], rule=OutputRule(overwrite=True))
     assert label.read_text() == corrected

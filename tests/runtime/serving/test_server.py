@@ -109,8 +109,8 @@ def test_an_output_that_hangs_holds_up_no_other_and_its_backlog_is_bounded(servi
     freed = threading.Event()
 
     @contextmanager
-    def hanging(path):
-        with outputs.picture_writer(path) as write:
+    def hanging(path, rule):
+        with outputs.picture_writer(path, rule) as write:
             yield write if path.name == "good" else lambda frame: freed.wait()
 
     monkeypatch.setattr(stream, "picture_writer", hanging)
