@@ -14,8 +14,8 @@ from ...common.errors import SemlinkError
 from ..values.frames import Image, size_text
 
 _TIME_BASE = Fraction(1, 90_000)
-_BT709, _SRGB_TRANSFER = 1, 13
-"""As H.273 numbers them. A player guesses whatever is not tagged, and guesses otherwise from 720 rows up."""
+_BT601_MATRIX, _BT709_PRIMARIES, _SRGB_TRANSFER = 6, 1, 13
+"""As H.273 numbers them. Chromium heeds them only if all three are given, and with BT.709's matrix it dulls blue."""
 _log = logging.getLogger(__name__)
 
 
@@ -46,7 +46,7 @@ class VideoTrack:
         stream.pix_fmt = f"yuv{chroma}p"
         codec = stream.codec_context
         stream.time_base = codec.time_base = _TIME_BASE
-        codec.colorspace, codec.color_primaries, codec.color_trc = _BT709, _BT709, _SRGB_TRANSFER
+        codec.colorspace, codec.color_primaries, codec.color_trc = _BT601_MATRIX, _BT709_PRIMARIES, _SRGB_TRANSFER
         codec.color_range = ColorRange.MPEG
 
     def write(self, picture: Image, time_s: float, duration_s: float, *, key: bool = False) -> None:
@@ -54,7 +54,7 @@ class VideoTrack:
         frame = self._reformatter.reformat(
             av.VideoFrame.from_numpy_buffer(self._fitted(picture), "rgb24"),
             format=self._stream.pix_fmt,
-            dst_colorspace=Colorspace.ITU709,
+            dst_colorspace=Colorspace.ITU601,
             dst_color_range=ColorRange.MPEG,
         )
         frame.pts, frame.time_base = round(time_s / _TIME_BASE), _TIME_BASE

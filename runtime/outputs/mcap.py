@@ -65,6 +65,7 @@ class _File(io.FileIO):
                 unwritten = unwritten[super().write(unwritten) :]
         except OSError as error:
             self._error = error
+        self.seek(len(unwritten), io.SEEK_CUR)
         return len(data)
 
     def check(self) -> None:

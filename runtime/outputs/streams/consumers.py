@@ -17,7 +17,7 @@ from ....common.addresses import printable_address, without_secrets
 from ....common.errors import SemlinkError
 from . import publisher
 
-_LAST_WORDS_S = 2.0
+_LAST_WORDS_S = 4.0
 _TIMEOUT_S = int(publisher.TIMEOUT_US) / 1e6
 _TS_DATAGRAM_BYTES = 7 * 188
 _RTSP_PORT = 554
@@ -62,8 +62,9 @@ def video_publisher(address: str) -> Iterator[BinaryIO]:
         address += f"{'&' if url.query else '?'}pkt_size={_TS_DATAGRAM_BYTES}"
     if url.scheme == "srt":
         reading = "-v error -f nut -probesize 32 -analyzeduration 1 -i pipe:0"
-        writing = f"-c copy -f mpegts -flush_packets 1 -omit_video_pes_length 0 -rw_timeout {publisher.TIMEOUT_US}"
-        command = ["ffmpeg", *reading.split(), *writing.split(), address]
+        writing = "-c copy -f mpegts -flush_packets 1 -omit_video_pes_length 0"
+        waits = ["-rw_timeout", publisher.TIMEOUT_US, "-listen_timeout", publisher.TIMEOUT_US]
+        command = ["ffmpeg", *reading.split(), *writing.split(), *waits, address]
     with tempfile.TemporaryFile() as said:
         environment = {**os.environ, publisher.ADDRESS_VARIABLE: address}
         # In a session of its own, it is spared Ctrl-C, and ends when its input does.
@@ -79,9 +80,9 @@ def video_publisher(address: str) -> Iterator[BinaryIO]:
             status = child.poll()
             child.kill()
             child.wait()
-        if status:
+        if status != 0:
             said.seek(0)
-            cause = (said.read().decode(errors="replace").strip().splitlines() or ["it ended"])[-1]
+            cause = (said.read().decode(errors="replace").strip().splitlines() or ["it does not answer"])[-1]
             raise ConnectionError(errno.EIO, without_secrets(cause.rpartition(": ")[2]))
 
 

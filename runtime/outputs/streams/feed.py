@@ -17,7 +17,7 @@ RETRY_S = 1.0
 _BACKLOG_FRAMES = 8
 _SETTLED_S = 10.0
 """A connection that lasts this long has worked, so its failure is news."""
-_CLOSING_S = 3.0
+_CLOSING_S = 5.0
 _LONGEST_PAUSE_S = 1.0
 _log = logging.getLogger(__name__)
 

@@ -77,7 +77,7 @@ def test_udp_carries_mpeg_ts_that_a_late_viewer_can_join():
         viewer.bind(("127.0.0.1", 0))
         viewer.settimeout(30)
         with playing(f"udp://127.0.0.1:{viewer.getsockname()[1]}"):
-            datagrams = [viewer.recv(2**16) for _ in range(70)][5:]
+            datagrams = [viewer.recv(2**16) for _ in range(120)][5:]
     assert all(len(each) % 188 == 0 and len(each) <= 1316 for each in datagrams)
     with av.open(io.BytesIO(b"".join(datagrams)), "r", "mpegts") as container:
         packet = next(each for each in container.demux(video=0) if each.is_keyframe)
