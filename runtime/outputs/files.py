@@ -43,16 +43,14 @@ def _wav(path: Path, _contents: Contents) -> Iterator[Sink]:
 
 @contextmanager
 def _video(path: Path, contents: Contents) -> Iterator[Sink]:
-    with (
-        VideoWriter(path, chroma=contents.chroma, sound=contents.sound) as video,
-        _lines(_lines_beside(path), contents) as lines,
-    ):
+    with VideoWriter(path, chroma=contents.chroma, sound=contents.sound) as video:
+        yield Sink(lambda frame: video.write(side_by_side(frame), frame.time_s), video.write_sound)
 
-        def write(frame: ReceivedFrame) -> None:
-            video.write(side_by_side(frame), frame.time_s)
-            lines.frame(frame)
 
-        yield Sink(write, video.write_sound)
+@contextmanager
+def _video_with_lines(path: Path, contents: Contents) -> Iterator[Sink]:
+    with _video(path, contents) as video, _lines(_lines_beside(path), contents) as lines:
+        yield Sink(lambda frame: (video.frame(frame), lines.frame(frame)), video.sound)
 
 
 def _lines_beside(video: Path) -> Path:
@@ -88,4 +86,5 @@ def _mcap(path: Path, contents: Contents) -> AbstractContextManager[Sink]:
 
 MCAP = FileKind(_mcap)
 LINES, WAV, FOLDER = FileKind(_lines), FileKind(_wav), FileKind(_folder, _folder_parts)
-VIDEO = FileKind(_video, lambda path, contents: {path: True, _lines_beside(path): contents.objects})
+VIDEO_ALONE = FileKind(_video)
+VIDEO = FileKind(_video_with_lines, lambda path, contents: {path: True, _lines_beside(path): contents.objects})

@@ -15,7 +15,7 @@ from ...common.errors import SemlinkError, needs_extra
 from ...common.output_rule import OutputRule, full_disk_named
 from ...common.output_rule import check_writable as check_writable
 from ..values.frames import ReceivedFrame
-from .files import FOLDER, LINES, MCAP, VIDEO, WAV, FileKind
+from .files import FOLDER, LINES, MCAP, VIDEO, VIDEO_ALONE, WAV, FileKind
 from .h264 import check_chroma
 from .sink import Contents, Sink
 from .streams.sinks import STANDARD_LINES, STANDARD_VIDEO, is_stream, open_stream_sink
@@ -38,15 +38,9 @@ def open_sink(
     rule: OutputRule | None = None,
 ) -> Iterator[Sink]:
     """One sink for one output, several or none. `rule.written` gets the names that are really used."""
-    names = _names(out)
-    places = [
-        "-" if uses_standard_output(name) else name if is_stream(name) else Path(name).resolve() for name in names
-    ]
-    if len(set(places)) < len(places):
-        raise SemlinkError("Two outputs would go to the same place. Give each once.")
     contents, rule, numbered = Contents(sound, objects, check_chroma(chroma)), rule or OutputRule(), _Numbering()
     with ExitStack() as stack:
-        sinks = [stack.enter_context(_open(name, contents, rule)) for name in names]
+        sinks = [stack.enter_context(each) for each in _planned(_names(out), contents, rule)]
 
         def frame(frame: ReceivedFrame) -> None:
             frame = replace(frame, number=numbered(frame))
@@ -69,10 +63,24 @@ def _names(out: Out | Sequence[Out]) -> list[str]:
     return [os.fspath(each) for each in ([out] if isinstance(out, str | os.PathLike) else out)]
 
 
-def _open(name: str, contents: Contents, rule: OutputRule) -> AbstractContextManager[Sink]:
-    if is_stream(name):
-        return open_stream_sink(name, contents, live=rule.live)
-    return _file_sink(Path(name), _file_kind(name, contents), contents, rule)
+def _planned(names: Sequence[str], contents: Contents, rule: OutputRule) -> Iterator[AbstractContextManager[Sink]]:
+    places: list[str | Path] = [
+        STANDARD_VIDEO if uses_standard_output(name) else name if is_stream(name) else Path(name).resolve()
+        for name in names
+    ]
+    for name in names:
+        if is_stream(name):
+            yield open_stream_sink(name, contents, live=rule.live)
+        else:
+            path, kind = Path(name), _file_kind(name, contents)
+            others = [part.resolve() for part in kind.parts(path, contents) if part != path]
+            # Two videos of one stem would both write the objects beside them.
+            if kind is VIDEO and set(others) & set(places):
+                kind, others = VIDEO_ALONE, []
+            places += others
+            yield _file_sink(path, kind, contents, rule)
+        if len(set(places)) < len(places):
+            raise SemlinkError("Two outputs would go to the same place. Give each once.")
 
 
 def _file_kind(name: str, contents: Contents) -> FileKind:

@@ -1,7 +1,10 @@
+from unittest.mock import Mock
+
 import av
 import numpy as np
 import pytest
-from semlink.engines.backend import open_sound_backend
+from semlink.engines.backend import open_backend, open_sound_backend
+from semlink.engines.runner import Runner
 from semlink.runtime import Foley, SemlinkError, SoundSettings
 from semlink.runtime.inputs.audio import read_audio
 from semlink.runtime.inputs.video import read_video
@@ -148,3 +151,15 @@ def test_a_video_that_starts_late_has_its_sound_in_step(foley, tmp_path):
     with av.open(str(tmp_path / "out.mkv")) as container:
         starts_s = [float(stream.start_time * stream.time_base) for stream in container.streams]
     assert starts_s[0] == pytest.approx(starts_s[1], abs=1e-3)
+
+
+def test_the_caption_detector_runs_on_the_chosen_backend_and_is_closed(monkeypatch):
+    closed = []
+    monkeypatch.setattr(Runner, "close", lambda runner: closed.append(runner.stage.name))
+    opened = Mock(wraps=open_backend)
+    monkeypatch.setattr("semlink.runtime.foley.open_backend", opened)
+    with Foley(SoundSettings(steps=2), backend="onnxruntime") as foley:
+        foley.generate(PICTURES[:2], 25)
+        assert "detector" not in closed
+    assert opened.call_args.args[0] == "onnxruntime"
+    assert "detector" in closed

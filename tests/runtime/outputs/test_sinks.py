@@ -144,8 +144,13 @@ def test_a_full_disk_is_named_and_costs_no_earlier_output(tmp_path, name):
 
 
 def test_several_outputs_get_the_same_frames(tmp_path):
-    video, folder, lines = write([tmp_path / name for name in ("a.mp4", "a", "a.jsonl")], [0, 1, 0], objects=True)
-    assert len(times_s(video)) == len(stems(folder)) == len(lines.read_text().splitlines()) == 3
+    names = "a.mp4", "a.mkv", "a", "a.objects.jsonl"
+    for count in (2, 3):
+        mp4, mkv, folder, lines = write([tmp_path / name for name in names], range(count), objects=True)
+        assert (
+            len(times_s(mp4)) == len(times_s(mkv)) == len(stems(folder)) == len(lines.read_text().splitlines()) == count
+        )
+    assert {path.name for path in tmp_path.iterdir()} == set(names)
 
 
 @pytest.mark.parametrize("sound", [False, True])
