@@ -108,6 +108,6 @@ def test_a_view_that_cannot_be_had_is_refused_and_spoils_nothing(tmp_path, recor
     with pytest.raises(SemlinkError, match=r"ends in \.rrd"):
         semlink_here("receive", recording, "--view-file", recording)
     (tmp_path / "a.rrd").write_text("earlier")
-    with pytest.raises(SemlinkError, match="none"):
-        semlink_here("receive", tmp_path / "none.sem", "--view-file", tmp_path / "a.rrd")
+    with pytest.raises(SemlinkError, match="add --overwrite"):
+        semlink_here("receive", recording, "--view-file", tmp_path / "a.rrd")
     assert [path.read_text() for path in tmp_path.glob("*.rrd")] == ["earlier"]
