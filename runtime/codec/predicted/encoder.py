@@ -1,0 +1,161 @@
+"""Coding a frame's views in turn, within a budget, with finer quantisers on its key areas."""
+
+import bisect
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ....engines.parts.predicted import MACROBLOCK_PX
+from ...values.frames import Box
+from .pictures import Planes, Scale
+from .rate import Map, ViewModel, fresh_bytes
+from .units import REFRESH_SLICE, Unit
+from .x264 import EMPTY_QP, X264, Area
+
+_FINEST_QP = 8
+_KEY_QPS = 9.0
+"""How much finer a key area of weight 1 is coded than the rest."""
+_QPS_A_DOUBLING = 3.0
+"""Of a weight. Distortion doubles every three quantisers, so this spends bits as the weights ask."""
+_SMALLEST_OVERLAP = 0.25
+"""Of a macroblock's side. A box that reaches in less far than this is not worth the whole block's bits."""
+_RIGHT_QPS = 1
+"""The right view is predicted from the left, so bits spent on the left serve both."""
+_RIGHT_QP_RANGE = (-1, 4)
+"""How far the right view's quantiser may move to make up for the left view's size."""
+_RIGHT_SHARE_OF_FRESH = 0.65
+_REFRESH_AIM, _REFRESH_FLOOR, _REFRESH_TRIES = 0.94, 0.8, 5
+"""As shares of the allowance."""
+_SURPRISE = 1.3
+
+
+@dataclass(frozen=True)
+class CodedFrame:
+    units: list[Unit]
+    qp: float
+    """The mean over the views of the quantiser outside key areas. Past 51, x264 leaves more and more out."""
+    key_share: float
+    """Of the macroblocks."""
+    change_bytes: float
+    """About how many of its bytes went to what had changed. The rest made still areas finer."""
+
+    @property
+    def size_bytes(self) -> int:
+        return _size_bytes(self.units)
+
+    @property
+    def is_refresh(self) -> bool:
+        return any(unit.kind == REFRESH_SLICE for unit in self.units)
+
+
+class _View:
+    def __init__(self, planes: Planes, boxes: Sequence[Box], scale: Scale, model: ViewModel) -> None:
+        self.planes, self.model = planes, model
+        self._offsets = np.zeros(scale.macroblocks, np.float32)
+        self._areas: list[Area] = []
+        for box in sorted(boxes, key=lambda box: -box.weight):
+            offset = min(-2, -round(_KEY_QPS + _QPS_A_DOUBLING * math.log2(box.weight)))
+            span = scale.spanned(box, MACROBLOCK_PX, _SMALLEST_OVERLAP)
+            if (self._offsets[span] > offset).any():
+                self._offsets[span] = np.minimum(self._offsets[span], offset)
+                self._areas.append((*span, offset))
+        self.key_share = float(np.mean(self._offsets < 0))
+        model.look(planes.luma)
+
+    def qps(self, qp: int) -> Map:
+        return np.clip(qp + self._offsets, _FINEST_QP, EMPTY_QP)
+
+    def code(self, coder: X264, qp: int, *, refresh: bool = False) -> list[Unit]:
+        areas = [(rows, columns, max(_FINEST_QP, qp + offset)) for rows, columns, offset in self._areas]
+        return coder.code(self.planes, qp, areas if qp < EMPTY_QP else [], refresh=refresh)
+
+
+class Encoder:
+    """For one scale, and one view or two. Every frame that it returns is a reference for the next."""
+
+    def __init__(self, scale: Scale, views: int) -> None:
+        self.scale = scale
+        self._coder = X264(scale, views)
+        self._models = [ViewModel() for _ in range(views)]
+        self._has_started = False
+        self._refresh_gain = 1.0
+
+    def encode(
+        self,
+        planes: Sequence[Planes],
+        boxes: Sequence[Sequence[Box]],
+        target_bytes: float,
+        *,
+        refresh: bool = False,
+        max_bytes: float = math.inf,
+    ) -> CodedFrame:
+        """`boxes` holds each view's key areas, in the source's pixels. Bytes are those of the units' data.
+
+        A refresh, as the first frame always is, needs no earlier frame and stays within `target_bytes`. Any other
+        frame comes near them. If it passes `max_bytes`, a refresh of that size takes its place. A refresh that holds
+        nothing still takes about 60 bytes, and one more for every three macroblocks of a view.
+        """
+        views = [_View(own, boxes[index], self.scale, self._models[index]) for index, own in enumerate(planes)]
+        if refresh or not self._has_started:
+            self._has_started = True
+            return self._refresh(views, min(target_bytes, max_bytes))
+        frame = self._predicted(views, min(target_bytes, max_bytes / _SURPRISE), max_bytes)
+        return frame if frame.size_bytes <= max_bytes else self._refresh(views, max_bytes)
+
+    def _predicted(self, views: list[_View], target_bytes: float, max_bytes: float) -> CodedFrame:
+        def expected_bytes(qp: int) -> float:
+            return sum(view.model.expected_bytes(view.qps(qp + index * _RIGHT_QPS)) for index, view in enumerate(views))
+
+        qps = [_qp_for(target_bytes, expected_bytes)]
+        units = [views[0].code(self._coder, qps[0])]
+        for right in views[1:]:
+            left_bytes = _size_bytes(units[0])
+            wanted, safe = (
+                _qp_for(size_bytes, lambda qp: right.model.expected_bytes(right.qps(qp)))  # noqa: B023 - used at once.
+                for size_bytes in (target_bytes - left_bytes, (max_bytes - left_bytes) / _SURPRISE**2)
+            )
+            qps.append(max(safe, int(np.clip(wanted, *np.add(_RIGHT_QP_RANGE, qps[0])))))
+            units.append(right.code(self._coder, qps[1]))
+        change_bytes = sum(
+            view.model.coded(view.qps(qp), _size_bytes(own)) for view, qp, own in zip(views, qps, units, strict=True)
+        )
+        return CodedFrame(
+            [unit for own in units for unit in own], float(np.mean(qps)), views[0].key_share, change_bytes
+        )
+
+    def _refresh(self, views: list[_View], allowance_bytes: float) -> CodedFrame:
+        """It depends on nothing before it, so one that misses its size can be coded again."""
+
+        def expected_bytes(qp: int) -> float:
+            left, *right = (fresh_bytes(view.model.details, view.qps(qp)) for view in views)
+            return self._refresh_gain * (left + _RIGHT_SHARE_OF_FRESH * sum(right))
+
+        too_fine, tries = _FINEST_QP - 1, 0
+        qp = _qp_for(_REFRESH_AIM * allowance_bytes, expected_bytes)
+        while True:
+            units = [unit for view in views for unit in view.code(self._coder, qp, refresh=view is views[0])]
+            frame, tries = CodedFrame(units, qp, views[0].key_share, _size_bytes(units)), tries + 1
+            self._refresh_gain *= frame.size_bytes / expected_bytes(qp)
+            fits = frame.size_bytes <= allowance_bytes
+            too_fine = too_fine if fits else qp
+            better = max(too_fine + 1, _qp_for(_REFRESH_AIM * allowance_bytes, expected_bytes))
+            is_near = frame.size_bytes >= _REFRESH_FLOOR * allowance_bytes or better >= qp or tries > 2
+            if (fits and is_near) or too_fine >= EMPTY_QP:
+                break
+            qp = better if tries < _REFRESH_TRIES else EMPTY_QP
+        for view in views:
+            view.model.refreshed(view.qps(qp))
+        return frame
+
+
+def _size_bytes(units: Sequence[Unit]) -> int:
+    return sum(len(unit.data) for unit in units)
+
+
+def _qp_for(size_bytes: float, expected_bytes: Callable[[int], float]) -> int:
+    """The quantiser that comes nearest."""
+    qp = bisect.bisect_left(range(EMPTY_QP), True, lo=_FINEST_QP, key=lambda qp: expected_bytes(qp) <= size_bytes)
+    finer_is_nearer = _FINEST_QP < qp < EMPTY_QP and expected_bytes(qp - 1) + expected_bytes(qp) < 2 * size_bytes
+    return qp - finer_is_nearer

@@ -1,0 +1,46 @@
+"""From RGB views to the planes that H.264 codes."""
+
+from collections.abc import Mapping, Sequence
+
+import cv2
+import numpy as np
+
+from ....engines.parts.predicted import SHRINKERS, margin_px
+from ....engines.runner import Runner
+from ...values.frames import Image
+from .pictures import Planes, Scale
+
+
+def shrink(runners: Mapping[str, Runner], views: Sequence[Image], scale: Scale) -> list[Planes]:
+    stage = SHRINKERS[scale.ratio]
+    (quads,) = runners[stage.name]({stage.input_names[0]: framed(views, scale)}).values()
+    return [planes_of(view) for view in quads]
+
+
+def decimated(view: Image, decimation: int) -> Image:
+    """Average whole squares. Fewer than `decimation` rows and columns may be left over, and are dropped."""
+    if decimation == 1:
+        return view
+    rows, columns = view.shape[0] // decimation, view.shape[1] // decimation
+    whole = view[: rows * decimation, : columns * decimation]
+    return np.asarray(cv2.resize(whole, (columns, rows), interpolation=cv2.INTER_AREA))
+
+
+def framed(views: Sequence[Image], scale: Scale) -> Image:
+    """The shrinker's input: the views, with their edges repeated to fill the macroblocks and a margin around them."""
+    margin = margin_px(scale.ratio)
+    height, width = (round(side * scale.ratio) + 2 * margin for side in (scale.coded_height, scale.coded_width))
+    frames = np.empty((len(views), height, width, 3), np.uint8)
+    for frame, view in zip(frames, views, strict=True):
+        view = decimated(view, scale.decimation)
+        below, beside = height - margin - view.shape[0], width - margin - view.shape[1]
+        cv2.copyMakeBorder(view, margin, below, margin, beside, cv2.BORDER_REPLICATE, frame)
+    return frames
+
+
+def planes_of(quads: Image) -> Planes:
+    """Two samples move at a time, as one 16-bit value."""
+    rows, columns = quads.shape[:2]
+    upper, lower, chroma = cv2.split(np.ascontiguousarray(quads).view(np.uint16))
+    luma = np.stack([upper, lower], 1).view(np.uint8).reshape(2 * rows, 2 * columns)
+    return Planes(luma, chroma.view(np.uint8).reshape(rows, columns, 2))

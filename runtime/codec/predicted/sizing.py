@@ -1,0 +1,95 @@
+"""Choosing how far to shrink a stream's views. A smaller picture loses detail, and gains a finer quantiser."""
+
+import math
+
+from ...values.frames import MAX_SIDE_PX, MAX_VIEW_PIXELS
+from .encoder import CodedFrame
+from .pictures import FACTORS, Scale
+
+_SMALLEST_SIDE_PX = 300
+"""Of a coded view's longer side. Below it, fewer frames serve better than smaller ones."""
+_QPS_A_HALVING_OF_BYTES, _QPS_A_HALVING_OF_SIZE = 5.7, 8.0
+_COARSEST_QPS = {1.0: 35.0, 1.5: 37.5, 2.0: 39.5}
+"""By factor: past this quantiser, the next smaller size looks better."""
+_COARSEST_QP = 40.5
+_KEY_AREA_QPS, _FULL_KEY_SHARE = 6.5, 0.1
+"""Key areas are coded finer, so shrinking harms them sooner. With this share of the picture they count in full."""
+_USELESS_QP = 47.0
+_ROAD_BYTES_A_PIXEL, _ROAD_QP, _ROAD_FPS = 0.0253, 40.5, 10.0
+"""Until a scene is known, it is taken for a road seen from a car."""
+_FEWEST_BYTES_A_MACROBLOCK_S = 6.0
+"""A still scene costs nothing to keep, but must still be drawn within seconds."""
+_MEMORY_S, _SETTLING_S, _FEWEST_FRAMES = 2.0, 2.0, 2
+_MARGIN_QPS, _URGENT_MARGIN_QPS = 1.5, 5.0
+"""A new size costs a refresh. It must be better by the first margin, or by the second soon after the last change."""
+
+
+class Sizer:
+    """For one stream. Ask it for each frame's `scale`, and tell it what was `coded`."""
+
+    def __init__(self, width: int, height: int, views: int, largest: tuple[int, int] | None = None) -> None:
+        """`largest` is a width and a height that coded views must fit in, padding aside."""
+        scales = [Scale(width, height, factor) for factor in FACTORS]
+        scales = [scale for scale in scales if is_codable(scale) and _fits(scale, largest)] or scales[-1:]
+        large = [scale for scale in scales if max(width, height) / scale.factor >= _SMALLEST_SIDE_PX]
+        self._scales, self._views = large or scales[:1], views
+        self._scale: Scale | None = None
+        self._fps, self._frames_at_scale, self._frames = _ROAD_FPS, 0, 0
+        self._need_bytes, self._key_share = 0.0, _FULL_KEY_SHARE
+        """What a frame would take unshrunk at `_ROAD_QP`, and its key areas' share, over the last few seconds."""
+
+    def scale(self, frame_bytes: float, fps: float) -> Scale:
+        """For a steady `frame_bytes` at `fps`, not for one frame's own target. Another scale needs a new encoder."""
+        self._fps = fps
+        is_settled = self._frames_at_scale >= _SETTLING_S * fps
+        margin = _MARGIN_QPS if is_settled else _URGENT_MARGIN_QPS
+        largest, smallest = (self._best(frame_bytes, sign * margin).factor for sign in (1, -1))
+        if self._scale is None or not largest <= self._scale.factor <= smallest:
+            self._scale, self._frames_at_scale = self._best(frame_bytes), 0
+        return self._scale
+
+    def coded(self, frame: CodedFrame) -> None:
+        self._frames_at_scale += 1
+        if self._scale is None or frame.is_refresh:
+            return
+        self._frames += 1
+        rate = max(1 / self._frames, min(1.0, 1 / (_MEMORY_S * self._fps)))
+        self._need_bytes += rate * (frame.change_bytes / _share(self._scale, frame.qp) - self._need_bytes)
+        self._key_share += rate * (frame.key_share - self._key_share)
+
+    def fewest_frame_bytes(self) -> float:
+        """With less than this for a frame, even the smallest size is useless, and frames must be skipped."""
+        return self._need() * _share(self._scales[-1], _USELESS_QP)
+
+    def _best(self, frame_bytes: float, margin_qps: float = 0.0) -> Scale:
+        leeway_qps = margin_qps + _KEY_AREA_QPS * min(1.0, self._key_share / _FULL_KEY_SHARE)
+        for scale in self._scales:
+            qp = _COARSEST_QPS.get(scale.factor, _COARSEST_QP) + leeway_qps
+            floor_bytes = _FEWEST_BYTES_A_MACROBLOCK_S * self._views * math.prod(scale.macroblocks) / self._fps
+            floor_bytes *= 2 ** (-margin_qps / _QPS_A_HALVING_OF_BYTES)
+            if frame_bytes >= max(self._need() * _share(scale, qp), floor_bytes):
+                return scale
+        return self._scales[-1]
+
+    def _need(self) -> float:
+        if self._frames >= _FEWEST_FRAMES:
+            return self._need_bytes
+        pixels = self._views * self._scales[0].width * self._scales[0].height
+        return _ROAD_BYTES_A_PIXEL * pixels * min(1.0, _ROAD_FPS / self._fps)
+
+
+def is_codable(scale: Scale) -> bool:
+    """A receiver must check this before it makes a decoder."""
+    if scale.factor not in FACTORS or min(scale.width, scale.height) < scale.factor:
+        return False
+    width, height = scale.width / scale.factor, scale.height / scale.factor
+    return max(width, height) <= MAX_SIDE_PX and width * height <= MAX_VIEW_PIXELS
+
+
+def _fits(scale: Scale, largest: tuple[int, int] | None) -> bool:
+    return largest is None or (scale.width <= largest[0] * scale.factor and scale.height <= largest[1] * scale.factor)
+
+
+def _share(scale: Scale, qp: float) -> float:
+    """Of the bytes that the same frame takes unshrunk at `_ROAD_QP`."""
+    return math.pow(2, (_ROAD_QP - qp - _QPS_A_HALVING_OF_SIZE * math.log2(scale.factor)) / _QPS_A_HALVING_OF_BYTES)
