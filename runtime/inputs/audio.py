@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from ...common.errors import SemlinkError
 from ...engines.parts.sound import SAMPLE_RATE_HZ
-from .video import first_picture_s, moving_pictures, opened_container
+from .containers import moving_pictures, opened_container
+from .video import first_picture_s
 
 _MOST_APART_S = 600.0
 

@@ -1,18 +1,17 @@
-"""Pairing two cameras' frames by their times."""
+"""A recording's rate, and pairs of two cameras' frames, by their times."""
 
 import itertools
 import logging
+import statistics
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 
 from ...common.errors import SemlinkError
 from ...common.plurals import counted
-from ..values.frames import DEFAULT_FPS, Image
-from .video import first_picture_s, timed_pictures, video_duration_s, video_rate_and_length
+from ..values.frames import DEFAULT_FPS, MAX_FPS, MIN_FPS
 
 Frame = TypeVar("Frame")
 MOST_SKEW_FRAMES = 0.6
@@ -21,6 +20,9 @@ _NOTABLE_SKEW_S = 0.010
 _MOST_LEFT_OVER = 0.25
 """If one video outlasts the other by more than this share of their pairs, the other is cut off, or no partner."""
 _RECENT_PAIRS, _PAIRS_TO_JUDGE = 10_000, 10
+RATE_FRAMES = 31
+"""How many of a recording's first frames give its rate."""
+_SHORTEST_PAUSE_S, _PAUSE_STEPS, _RATE_TOLERANCE = 1.0, 5, 0.01
 _log = logging.getLogger(__name__)
 
 
@@ -57,6 +59,16 @@ class Tally:
         }
 
 
+def real_fps(times_s: list[float], stated_fps: float = DEFAULT_FPS) -> float:
+    """The mean rate outside pauses. A stated one that agrees is more exact, since times are often in milliseconds."""
+    fps = stated_fps
+    if steps_s := [later - earlier for earlier, later in itertools.pairwise(times_s) if later > earlier]:
+        pause_s = max(_SHORTEST_PAUSE_S, _PAUSE_STEPS * statistics.median_low(steps_s))
+        real_fps = 1 / statistics.mean(step_s for step_s in steps_s if step_s <= pause_s)
+        fps = stated_fps if abs(real_fps / stated_fps - 1) <= _RATE_TOLERANCE else round(real_fps, 3)
+    return min(max(fps, MIN_FPS), MAX_FPS)
+
+
 def by_time(
     left: Iterable[tuple[Frame, float]], right: Iterable[tuple[Frame, float]], interval_s: float
 ) -> Iterator[list[tuple[Frame, float] | None]]:
@@ -76,15 +88,15 @@ def by_time(
             heads[side].extend(itertools.islice(views[side], 1))
 
 
-def paired_videos(paths: Sequence[Path], tally: Tally) -> Iterator[tuple[list[Image], float]]:
-    """Pair on the files' own clock where they overlap on it, and otherwise from the first frame of each."""
+def partners(
+    left: Iterable[tuple[Frame, float]],
+    right: Iterable[tuple[Frame, float]],
+    interval_s: float,
+    names: Sequence[str],
+    tally: Tally,
+) -> Iterator[tuple[list[Frame], float]]:
+    """Yield the pairs of two recorded views, with the left one's time. A view that ends far too early is an error."""
     tally.restart()
-    interval_s = 1 / max(video_rate_and_length(path)[0] or DEFAULT_FPS for path in paths)
-    delay_s = first_picture_s(paths[1]) - first_picture_s(paths[0])
-    if abs(delay_s) >= (video_duration_s(paths[delay_s < 0]) or 0):
-        delay_s = 0.0
-    left = ((image, start_s) for image, start_s, _ in timed_pictures(paths[0]))
-    right = ((image, start_s + delay_s) for image, start_s, _ in timed_pictures(paths[1]))
     pairs, counts, since_last_pair = 0, [0, 0], [0, 0]
     for frames in by_time(left, right, interval_s):
         for side, frame in enumerate(frames):
@@ -98,12 +110,12 @@ def paired_videos(paths: Sequence[Path], tally: Tally) -> Iterator[tuple[list[Im
         if not tally.unpaired:
             side = frames[0] is None
             _log.warning(
-                "Frame %d of %s has no other view of its time. Such frames are left out.", counts[side] - 1, paths[side]
+                "Frame %d of %s has no other view of its time. Such frames are left out.", counts[side] - 1, names[side]
             )
         tally.unpaired += 1
     if counts[0] != counts[1] and max(since_last_pair) > max(1, _MOST_LEFT_OVER * pairs):
         short = since_last_pair[1] < since_last_pair[0]
         raise SemlinkError(
-            f"{paths[short]} ends after {counted(counts[short], 'frame')}, before the other view. "
+            f"{names[short]} ends after {counted(counts[short], 'frame')}, before the other view. "
             "Cut both to one length."
         )

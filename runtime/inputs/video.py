@@ -1,61 +1,60 @@
-"""Reading video files, through FFmpeg's libraries."""
+"""Reading the pictures of video files, through FFmpeg's libraries."""
 
-import os
+import itertools
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 import av
-import numpy as np
-from av.container import InputContainer
-from av.stream import Disposition
-from av.video.reformatter import Interpolation, VideoReformatter
 
-from ...common.addresses import printable_address
 from ...common.errors import SemlinkError
+from ...common.plurals import counted
 from ..values.frames import DEFAULT_FPS, Image
+from .containers import is_cut_off, video_tracks
+from .containers import moving_pictures as moving_pictures
+from .containers import opened_container as opened_container
+from .filters import Converter, Packing, deinterlaced, packing_of
+from .images import SampleDepth
+from .pairing import RATE_FRAMES, real_fps
 
-# FFmpeg would happily render a text file as a video of its letters.
-_NOT_VIDEO = ("tty", "bin", "xbin", "adf", "idf")
-
-
-@contextmanager
-def opened_container(path: Path) -> Iterator[InputContainer]:
-    if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises for a long URL, and its error would print it.)
-        raise SemlinkError(f"There is no video at {printable_address(path)}.")
-    if not path.stat().st_size:
-        raise SemlinkError(f"{path} is empty, and holds no video.")
-    try:
-        # As a file object, its name is never taken for a protocol or a pattern. Nor may a playlist lead elsewhere.
-        options = {"protocol_whitelist": "none"}
-        with path.open("rb") as file, av.open(file, "r", options=options, metadata_errors="replace") as container:
-            if container.format.name in _NOT_VIDEO:
-                raise SemlinkError(f"{path} holds no video.")
-            yield container
-    except av.FFmpegError as error:
-        raise SemlinkError(
-            f"{path} is not a readable video ({error.strerror}). It may be cut off or foreign."
-        ) from error
+_log = logging.getLogger(__name__)
 
 
-def moving_pictures(container: InputContainer) -> av.VideoStream | None:
-    """The first video stream that is no cover picture."""
-    return next((each for each in container.streams.video if not each.disposition & Disposition.attached_pic), None)
+@dataclass(frozen=True)
+class Track:
+    """What the start of one video track shows."""
+
+    path: Path
+    number: int
+    """Among the file's video tracks, from 0."""
+    fps: float
+    """By the times of its first frames."""
+    frames: int | None
+    """As the file states it."""
+    first_s: float
+    """On the file's own clock."""
+    packing: Packing | None
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[av.VideoStream]:
+def probe_track(path: Path, number: int = 0) -> Track:
+    with _opened(path, number) as stream:
+        packing, times_s = None, []
+        for frame in itertools.islice(filter(None, _frames_or_faults(stream)), RATE_FRAMES):
+            packing = packing if times_s else packing_of(stream, frame)
+            times_s.append(frame.time or 0.0)
+        fps = real_fps(times_s, float(stream.average_rate or stream.guessed_rate or DEFAULT_FPS))
+        return Track(path, number, fps, stream.frames or None, times_s[0] if times_s else 0.0, packing)
+
+
+def stereo_tracks(path: Path) -> list[int]:
+    """The file's tracks of the first one's size, which are its views. One whose title says right comes last."""
     with opened_container(path) as container:
-        if (stream := moving_pictures(container)) is None:
-            raise SemlinkError(f"{path} holds no video.")
-        yield stream
-
-
-def video_rate_and_length(path: Path) -> tuple[float | None, int | None]:
-    """Return frames a second and the count of frames, where the file states them."""
-    with _opened(path) as stream:
-        rate = stream.average_rate or stream.guessed_rate
-        return float(rate) if rate else None, stream.frames or None
+        tracks = video_tracks(container)
+        views = [n for n, each in enumerate(tracks) if (each.width, each.height) == (tracks[0].width, tracks[0].height)]
+        titles = [" ".join(each.metadata.get(key, "") for key in ("title", "name", "handler_name")) for each in tracks]
+    return sorted(views, key=lambda number: "right" in titles[number].lower()) or [0]
 
 
 def video_duration_s(path: Path) -> float | None:
@@ -68,35 +67,91 @@ def video_duration_s(path: Path) -> float | None:
 def first_picture_s(path: Path) -> float:
     """On the file's own clock. The start that a stream states may be that of its sound."""
     with _opened(path) as stream:
-        return next((frame.time or 0.0 for frame in stream.container.decode(stream)), 0.0)  # type: ignore[attr-defined]
+        return next((frame.time or 0.0 for frame in _frames_or_faults(stream) if frame), 0.0)
 
 
-def read_video(path: Path) -> Iterator[tuple[Image, float | None]]:
-    """Yield each picture, upright and as RGB, with its time in seconds after the first if it has one."""
-    for image, time_s, _ in _decoded(path):
+def read_video(path: Path, track: int = 0) -> Iterator[tuple[Image, float | None]]:
+    """Yield each picture as a player shows it, with its time in seconds after the first if it has one.
+
+    A file that is cut off raises after its last whole picture.
+    """
+    for image, time_s, _ in _decoded(path, track):
         yield image, time_s
 
 
-def timed_pictures(path: Path) -> Iterator[tuple[Image, float, float]]:
+def timed_pictures(
+    path: Path, track: int = 0, depth: SampleDepth | None = None
+) -> Iterator[tuple[Image, float, float]]:
     """Like `read_video`, but each picture has a start and an end in seconds, and time never runs backwards."""
     start_s = end_s = 0.0
-    usual_s = 1 / (video_rate_and_length(path)[0] or DEFAULT_FPS)
-    for image, time_s, duration_s in _decoded(path):
+    usual_s = 1 / probe_track(path, track).fps
+    for image, time_s, duration_s in _decoded(path, track, depth):
         start_s = end_s if time_s is None or time_s < start_s else time_s
-        end_s = start_s + (duration_s or usual_s)
+        # Many containers give every frame the length that their stated rate implies, however far off that is.
+        end_s = start_s + (duration_s if duration_s > usual_s / 2 else usual_s)
         yield image, start_s, end_s
 
 
-def upright_rgb(frame: av.VideoFrame, reformatter: VideoReformatter, turns: int = 0) -> Image:
-    """`turns` are quarter turns clockwise, on top of the frame's own."""
-    rgb = reformatter.reformat(frame, format="rgb24", interpolation=Interpolation.BICUBIC).to_ndarray()
-    return np.asarray(np.rot90(rgb, round(frame.rotation / 90) - turns), np.uint8)
+@contextmanager
+def _opened(path: Path, track: int = 0) -> Iterator[av.VideoStream]:
+    with opened_container(path) as container:
+        if not (tracks := video_tracks(container)):
+            raise SemlinkError(f"{path} holds no video.")
+        if track >= len(tracks):
+            raise SemlinkError(f"{path} has {counted(len(tracks), 'video track')}, counted from 0, and no {track}.")
+        yield tracks[track]
 
 
-def _decoded(path: Path) -> Iterator[tuple[Image, float | None, float]]:
-    reformatter, first_s = VideoReformatter(), None
-    with _opened(path) as stream:
-        for frame in stream.container.decode(stream):  # type: ignore[attr-defined]
+def _decoded(path: Path, track: int, depth: SampleDepth | None = None) -> Iterator[tuple[Image, float | None, float]]:
+    with _opened(path, track) as stream:
+        convert, first_s, faults = Converter(stream, depth=depth), None, _Faults(path)
+        for frame in deinterlaced(faults.sound_frames(stream)):
             first_s = frame.time if first_s is None else first_s
             time_s = None if frame.time is None else frame.time - first_s
-            yield upright_rgb(frame, reformatter), time_s, float(frame.duration * (stream.time_base or 0))
+            yield convert(frame), time_s, float(frame.duration * (frame.time_base or 0))
+        if faults.at_end(stream) or is_cut_off(path, stream):
+            raise SemlinkError(
+                f"{path} is cut off after {counted(faults.frames, 'frame')}. Copy it again or, to use what is left, "
+                "write that to a new file: ffmpeg -i FILE -c copy NEW"
+            )
+
+
+def _frames_or_faults(stream: av.VideoStream) -> Iterator[av.VideoFrame | None]:
+    """None stands for a frame that is damaged, which a decoder would otherwise patch up or stop at."""
+    for packet in stream.container.demux(stream):  # type: ignore[attr-defined]
+        try:
+            # A transport stream also marks packets after a mere jump in its counters, as where two files were joined.
+            if packet.is_corrupt and stream.container.format.name != "mpegts":
+                yield None
+                continue
+            yield from (None if frame.is_corrupt else frame for frame in stream.decode(packet))
+        except av.InvalidDataError:
+            yield None
+
+
+class _Faults:
+    """Tells damage inside a file, which playing gets over, from damage at its end."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._warned = path, False
+        self.frames = 0
+        self._after: int | None = None
+
+    def sound_frames(self, stream: av.VideoStream) -> Iterator[av.VideoFrame]:
+        for frame in _frames_or_faults(stream):
+            if frame is None:
+                self._after = self.frames
+                continue
+            self.frames += 1
+            if self._after is not None and not self._warned and not self.at_end(stream):
+                self._warned = True
+                _log.warning(
+                    "%s is damaged after %s. Damaged frames are left out, and the next few may be smeared.",
+                    self._path,
+                    counted(self._after, "frame"),
+                )
+            yield frame
+
+    def at_end(self, stream: av.VideoStream) -> bool:
+        """A decoder holds back a few frames, so the last in the file may not be the last to come out."""
+        return self._after is not None and self.frames - self._after <= stream.codec_context.reorder_depth

@@ -9,8 +9,9 @@ from pathlib import Path
 
 from ...common.errors import SemlinkError
 from ...engines.runner import Runner
-from ..inputs.calibration.files import Paths, one_or_two, read_rig
+from ..inputs.calibration.files import RigFiles
 from ..inputs.calibration.rectifier import Rectifier
+from ..inputs.names import Paths, one_or_two
 from ..objects.finder import find_objects, why_only_2d
 from ..objects.user_finders import checked_call
 from ..support.statistics import Recent
@@ -31,9 +32,9 @@ class Watcher:
         if not (isinstance(objects, bool) or callable(objects)):
             raise SemlinkError(f"objects must be True, False or a finder; got {type(objects).__name__}.")
         self._calibration = calib if isinstance(calib, Calibration) else None
-        self._rig = None
+        self._find_rig = None
         if calib and not isinstance(calib, Calibration):
-            self._rig = read_rig([Path(path) for path in one_or_two(calib, "A calibration")])
+            self._find_rig = RigFiles([Path(path) for path in one_or_two(calib, "A calibration")]).checked()
         self._rectifier = Rectifier(found=False)
         self.runners = load() if objects is True else {}
         self.finds_objects = objects is not False
@@ -65,11 +66,11 @@ class Watcher:
     def _calibrated(self, frame: ReceivedFrame) -> ReceivedFrame:
         if self._calibration:
             return replace(frame, calibration=self._calibration)
-        if (rig := self._rig) is None or frame.right is frame.left:
+        if self._find_rig is None or frame.right is frame.left:
             return frame
+        rig = self._find_rig(f"{frame.number:06d}", size := (frame.left.shape[1], frame.left.shape[0]))
         if frame.calibration:
             # The transmitter has rectified the views already.
-            size = frame.left.shape[1], frame.left.shape[0]
             return replace(frame, calibration=rig.for_rectified(size).calibration)
         (left, right), calibration = self._rectifier.apply([frame.left, frame.right], lambda: rig)
         return replace(frame, left=left, right=right, calibration=calibration)

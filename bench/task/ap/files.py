@@ -65,6 +65,8 @@ def read_frames(
         raise SemlinkError(f"{scored_labels} has scores and {unscored} has none. Swap --labels and --predictions.")
     if unscored:
         _log.warning("The predictions have no scores, as a 16th field, so all count as equally sure.")
+    if others := sorted({each.kind for frame in frames for own in frame for each in own if not each.is_kitti_kind}):
+        _log.warning("KITTI's benchmark has no type %s, so those lines are passed over.", ", ".join(others[:10]))
     return frames
 
 

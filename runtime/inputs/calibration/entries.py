@@ -1,7 +1,11 @@
-"""The named values of a calibration file, be it YAML, JSON, OpenCV's XML or KITTI's text."""
+"""The named values of a calibration file, be it YAML, JSON, XML, INI, a NumPy archive or plain text."""
 
+import configparser
 import os
 import re
+import zipfile
+import zlib
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -21,6 +25,9 @@ _LARGEST_VALUE = 1e9
 _MOST_VALUES = 16
 # What keeps KITTI's text and OpenCV's dialect from being YAML: no colon or no space after a name, and `%YAML:1.0`.
 _NAME_BEFORE_NUMBERS = re.compile(r"^([A-Za-z][\w.]*)(?: *[:=] *| +)(?=[-+.\d\[])", re.MULTILINE)
+_NESTED_NAME_AND_NO_SPACE = re.compile(r"^( +[A-Za-z]\w*):(?=[-+.\d\[])", re.MULTILINE)
+_INI_SECTION = re.compile(r"^[ \t]*\[(LEFT_CAM_\w+|image)\][ \t]*$", re.MULTILINE | re.IGNORECASE)
+_LARGEST_ARRAY_BYTES = 1000
 _DIRECTIVE = re.compile(r"^%YAML.*", re.MULTILINE)
 
 
@@ -34,14 +41,30 @@ class Entries:
     @classmethod
     def of(cls, file: str, mapping: object) -> "Entries":
         if not isinstance(mapping, dict):
-            raise SemlinkError(f"{file} is not a calibration file from KITTI, OpenCV, ROS, EuRoC or Kalibr.")
+            raise SemlinkError(f"{file} is not a calibration file: it holds no named values.")
         return cls(file, {_plain(name): (name, value) for name, value in mapping.items()})
 
     def has(self, *names: str) -> bool:
         return self._find(names) is not None
 
     def section(self, name: str) -> "Entries":
-        return Entries.of(self.file, self.values[name][1])
+        """A mapping, or a list of pairs, which is how JSON holds a mapping from numbers."""
+        value = self._needed((name,))[1]
+        if isinstance(value, list) and all(isinstance(each, list) and len(each) == 2 for each in value):
+            value = {key: inner for key, inner in value if isinstance(key, str)}
+        if not isinstance(value, dict):
+            raise SemlinkError(f"{self.file}: {name} must hold named values.")
+        # What the whole file says of the lenses and their size holds for each camera, unless that says otherwise.
+        shared = {
+            key: self.values[key] for key in ("distortionmodel", "imagewidth", "imageheight") if key in self.values
+        }
+        return Entries(self.file, shared | Entries.of(self.file, value).values)
+
+    def joined(self, other: "Entries") -> "Entries":
+        return Entries(" with ".join(dict.fromkeys([self.file, other.file])), self.values | other.values)
+
+    def number(self, *names: str, default: float | None = None) -> float:
+        return default if default is not None and not self.has(*names) else float(self.numbers((1,), *names)[0])
 
     def word(self, *names: str) -> str:
         found = self._find(names)
@@ -49,9 +72,7 @@ class Entries:
 
     def numbers(self, counts: tuple[int, ...], *names: str) -> Matrix:
         """Return the first of `names` that is present, flat. It must hold one of `counts` numbers."""
-        if (found := self._find(names)) is None:
-            raise SemlinkError(f"{self.file} lacks {names[0]}. Add it, or give the file that has it with this one.")
-        name, value = found
+        name, value = self._needed(names)
         value = value.get("data") if isinstance(value, dict) else value
         rows = value[: _MOST_VALUES + 1] if isinstance(value, list) else [value]
         cells = [cell for row in rows for cell in (row[: _MOST_VALUES + 1] if isinstance(row, list) else [row])]
@@ -67,6 +88,11 @@ class Entries:
             )
         return numbers
 
+    def _needed(self, names: tuple[str, ...]) -> tuple[str, Any]:
+        if (found := self._find(names)) is None:
+            raise SemlinkError(f"{self.file} lacks {names[0]}. Add it, or give the file that has it with this one.")
+        return found
+
     def _find(self, names: tuple[str, ...]) -> tuple[str, Any] | None:
         return next((self.values[name] for name in map(_plain, names) if name in self.values), None)
 
@@ -74,6 +100,8 @@ class Entries:
 def read_entries(path: Path) -> Entries:
     if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises for a long URL, and its error would print it.)
         raise SemlinkError(f"There is no calibration file at {printable_address(path)}.")
+    if path.suffix.lower() == ".npz":
+        return Entries.of(str(path), _small_arrays(path))
     if path.stat().st_size > MAX_CALIBRATION_BYTES:
         raise SemlinkError(
             f"{path} is too large for a calibration file, which has {MAX_CALIBRATION_BYTES:,} bytes at most."
@@ -85,10 +113,40 @@ def read_entries(path: Path) -> Entries:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         advice = " Indent with spaces, not tabs." if re.search(r"^ *\t", text, re.MULTILINE) else ""
         raise SemlinkError(f"{path}{line} cannot be read as calibration: {error.problem}.{advice}") from None
-    except ElementTree.ParseError as error:
-        raise SemlinkError(f"{path} cannot be read as calibration: {error}.") from None
+    except (ElementTree.ParseError, configparser.Error) as error:
+        raise SemlinkError(f"{path} cannot be read as calibration: {' '.join(str(error).split())[:200]}.") from None
     except (yaml.YAMLError, RecursionError):
         raise SemlinkError(f"{path} is not calibration in plain text. Save it as YAML or text, in UTF-8.") from None
+
+
+def _small_arrays(path: Path) -> dict[str, str]:
+    """Such an archive often holds the rectifying maps too, which are left unread. So are Python's objects."""
+    arrays = {}
+    try:
+        with zipfile.ZipFile(path) as archive:
+            for member in archive.infolist():
+                if member.file_size <= _LARGEST_ARRAY_BYTES:
+                    with archive.open(member) as file, suppress(ValueError, MemoryError):
+                        array = np.lib.format.read_array(file, allow_pickle=False)
+                        arrays[Path(member.filename).stem] = " ".join(map(str, array.flat[: _MOST_VALUES + 1]))
+    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError):
+        raise SemlinkError(f"{path} is not a whole NumPy archive. Write it with numpy.savez.") from None
+    return arrays
+
+
+def _ini(text: str) -> dict[str, dict[str, str]]:
+    parser = configparser.ConfigParser(interpolation=None, inline_comment_prefixes=("#", ";"))
+    parser.read_string("\n".join(line.strip() for line in text.splitlines()), "the file")
+    return {name: dict(parser[name]) for name in parser.sections()}
+
+
+def _ost(text: str) -> dict[str, Any]:
+    """ROS's ost.txt has a part for each camera, in which each name stands on the line above its numbers."""
+    cameras = [
+        dict(re.findall(r"^([A-Za-z][A-Za-z _]*)\n((?:\n*[-+.\d].*\n)+)", part + "\n", re.MULTILINE))
+        for part in _INI_SECTION.split("\n".join(line.strip() for line in text.splitlines()))[2::2]
+    ]
+    return cameras[0] if len(cameras) == 1 else {f"cam{number}": each for number, each in enumerate(cameras)}
 
 
 class _Loader(yaml.BaseLoader):
@@ -108,7 +166,10 @@ class _Loader(yaml.BaseLoader):
 def _parsed(text: str) -> object:
     if text.lstrip().startswith("<"):
         return {node.tag: node.findtext("data", node.text or "") for node in ElementTree.fromstring(text.lstrip())}
-    text = _NAME_BEFORE_NUMBERS.sub(r"\1: ", _DIRECTIVE.sub("", text).expandtabs().replace("\xa0", " "))
+    text = _DIRECTIVE.sub("", text).expandtabs().replace("\xa0", " ")
+    if section := _INI_SECTION.search(text):
+        return _ost(text) if section[1].lower() == "image" else _ini(text)
+    text = _NESTED_NAME_AND_NO_SPACE.sub(r"\1: ", _NAME_BEFORE_NUMBERS.sub(r"\1: ", text))
     return next(filter(None, yaml.load_all(text, _Loader)), None)
 
 

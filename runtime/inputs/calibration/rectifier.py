@@ -14,6 +14,7 @@ from .matching import WORKING_WIDTH_PX, matched_points
 from .rigs import Rectification, Rig, Size
 
 _ROW_TOLERANCE_PX = 1.5
+_USELESS_TOLERANCES = 3
 _CHECKED_FRAMES = range(0, 300, 10)
 """Until one has enough detail: a camera's first frames are often dark."""
 _log = logging.getLogger(__name__)
@@ -33,7 +34,7 @@ class Rectifier:
     def __init__(self, *, found: bool) -> None:
         self._found = found
         self._frames = 0
-        self._checked = self._rectified_already = False
+        self._checked = self._rectified_already = self._misfits = False
         self._swapped: bool | None = None
         self._latest: tuple[tuple[Rig, Size, bool], Rectification] | None = None
         self._said: set[str] = set()
@@ -60,7 +61,9 @@ class Rectifier:
                 "That is wrong if they were cropped to their size.",
             )
         swapped = rig.right_first if self._swapped is None else self._swapped
-        return rectification.views(views[::-1] if swapped else views), rectification.calibration
+        return rectification.views(
+            views[::-1] if swapped else views
+        ), None if self._misfits else rectification.calibration
 
     def _rectification(self, rig: Rig, size: Size) -> Rectification:
         key = rig, size, rig.takes_raw(size) and not self._rectified_already
@@ -72,7 +75,6 @@ class Rectifier:
         rectification = self._rectification(rig, size)
         if (points := matched_points(views)) is None:
             return
-        self._checked = True
         tolerance_px = _ROW_TOLERANCE_PX * max(1, size[0] / WORKING_WIDTH_PX)
         untouched_px = float(np.median(np.abs(points[0][:, 1] - points[1][:, 1])))
         trial = _best_order(rectification, points, rig.right_first, tolerance_px)
@@ -82,14 +84,17 @@ class Rectifier:
             _log.warning("The views are rectified already, so only the projections in %s are used.", rig.name)
         self._swapped = trial.swapped
         if trial.swapped and not rig.right_first:
-            _log.warning("By what they show, the right view came first, so the two are swapped.")
-        if trial.row_error_px > tolerance_px:
-            _log.warning(
-                "%s does not fit these views: the same points lie %.1f rows apart in them, so depth will be wrong. "
-                "It may be for other cameras, another size or %s views.",
-                rig.name,
-                trial.row_error_px,
-                "cropped" if rectification.cameras else "rectified",
+            self._say("order", "By what they show, the right view came first, so the two are swapped.")
+        # A misfit is judged again, since one jolt between two cameras that run free looks the same.
+        self._checked = trial.row_error_px <= tolerance_px
+        self._misfits = trial.row_error_px > _USELESS_TOLERANCES * tolerance_px
+        if not self._checked:
+            outcome = "no depth is taken from it" if self._misfits else "depth will be less exact"
+            self._say(
+                "misfit",
+                f"{rig.name} does not fit these views: the same points lie {trial.row_error_px:.1f} rows apart in "
+                f"them, so {outcome}. It may be for other cameras, another size or "
+                f"{'cropped' if rectification.cameras else 'rectified'} views.",
             )
 
     def _say(self, topic: str, *messages: str) -> None:

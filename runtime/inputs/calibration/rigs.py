@@ -16,6 +16,7 @@ Size = tuple[int, int]
 """Width and height."""
 _MOST_OFF_CENTRE = (0.08, 0.15)
 """How far a principal point strays in shares of the width and the height, where the size is the right one."""
+_LEAST_RESIZING, _MOST_RESHAPING = 0.02, 0.04
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,7 +128,8 @@ class Rig:
             if (np.abs(centre / size - 0.5) > _MOST_OFF_CENTRE).any():
                 raise SemlinkError(
                     f"{self.name} seems made for views of about {2 * centre[0]:.0f}x{2 * centre[1]:.0f}, not "
-                    f"{size[0]}x{size[1]}. Add the size that it was made at, as image_width and image_height."
+                    f"{size[0]}x{size[1]}. Give the size that it was made at: add image_width and image_height to the "
+                    "file, or put ?image_width=W,image_height=H after its name."
                 )
             return np.eye(3)
         if not _same_shape(stated, size):
@@ -150,7 +152,10 @@ def relative_pose(cameras: Sequence[Camera]) -> Matrix:
 
 
 def _same_shape(stated: Size, size: Size) -> bool:
-    return abs(stated[1] * size[0] / stated[0] - size[1]) <= 1
+    """Resizing to multiples of 32, as for a network, changes both sides, and the shape a little."""
+    x, y = np.divide(size, stated)
+    is_resized = min(abs(x - 1), abs(y - 1)) > _LEAST_RESIZING and abs(x / y - 1) <= _MOST_RESHAPING
+    return bool(is_resized or abs(stated[1] * x - size[1]) <= 1)
 
 
 def _is_ideal(camera: Camera) -> bool:

@@ -9,6 +9,7 @@ from threading import Event
 
 from ....common.addresses import printable_address, split_url
 from ....common.errors import SemlinkError
+from ..names import exists
 from .feeds import Mode, Shot, network_shots, v4l2_shots
 from .gstreamer import csi_shots, pipeline_shots
 
@@ -26,8 +27,8 @@ class Feed:
     """Yields until the event is set or the feed is over, and raises SemlinkError with the cause when it is lost."""
 
 
-def live_feed(source: str) -> Feed | None:
-    """Return None for anything that names a file or a folder."""
+def live_feed(source: str, insecure: bool = False) -> Feed | None:
+    """Return None for anything that names a file or a folder. `insecure` accepts any certificate."""
     if exists(source) and not Path(source).is_char_device():
         return None
     if source.lower().startswith("gst:"):
@@ -35,7 +36,7 @@ def live_feed(source: str) -> Feed | None:
     scheme, rest = split_url(source)
     place, _, settings = rest.partition("?")
     if scheme in ("rtsp", "rtsps", "http", "https"):
-        return Feed(printable_address(source), partial(network_shots, f"{scheme}://{rest}"))
+        return Feed(printable_address(source), partial(network_shots, f"{scheme}://{rest}", insecure))
     if scheme == "csi" and place.isdecimal():
         return Feed(f"csi://{place}", partial(csi_shots, int(place), _mode(settings)))
     if scheme == "v4l2":
@@ -48,16 +49,6 @@ def live_feed(source: str) -> Feed | None:
     elif not (place.startswith(("/dev/video", "/dev/v4l/")) or (exists(place) and Path(place).is_char_device())):
         return None
     return Feed(place, partial(v4l2_shots, place, _mode(settings)))
-
-
-def exists(source: str) -> bool:
-    """A long URL is too long for a file's name, and the error that says so would print it."""
-    try:
-        return Path(source).exists()
-    except OSError:
-        if ":" in source:
-            return False
-        raise
 
 
 def _mode(settings: str) -> Mode:

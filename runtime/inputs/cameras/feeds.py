@@ -1,32 +1,37 @@
 """One connection to a V4L2 camera or a network camera."""
 
+import errno
 import fcntl
 import itertools
 import os
+import ssl
 import struct
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from threading import Event
 
 import av
 import cv2
 import numpy as np
 from av.container import InputContainer
-from av.video.reformatter import VideoReformatter
 
 from ....common.errors import SemlinkError
 from ...values.frames import Image
-from ..video import moving_pictures, upright_rgb
+from ..containers import moving_pictures
+from ..filters import Converter, Packing, deinterlaced, packing_of
 
 SILENCE_S = 10.0
 """A camera that sends nothing for this long is taken for lost."""
 _VIDIOC_QUERYCAP, _CAPABILITY = 0x80685600, struct.Struct("88xI12x")
-_CAPTURES_VIDEO = 0x1 | 0x1000
+_VIDIOC_G_FMT, _FORMAT = 0xC0D05604, struct.Struct("I4x2I192x")
+_CAPTURES_VIDEO, _CAPTURE_BUFFERS = 0x1 | 0x1000, 1
+_RATE_TOLERANCE = 0.05
 _NETWORK_OPTIONS = {
-    # Over UDP, a lost packet would smear the picture until the next key frame.
-    "rtsp_transport": "tcp",
+    # UDP only where a camera has no TCP, since a lost packet spoils the pictures until the next key frame.
+    "rtsp_flags": "prefer_tcp",
     "allowed_media_types": "video",
     # Whatever FFmpeg reads to learn about the stream comes late.
     "fpsprobesize": "0",
@@ -49,18 +54,20 @@ class Shot:
     """Only the frames that are used are converted."""
     stamp_s: float | None
     """On the camera's clock."""
+    packing: Packing | None = None
 
 
 def v4l2_shots(device: str, mode: Mode, closed: Event) -> Generator[Shot, None, None]:
-    _check_camera(device)
+    # OpenCV sets every camera to 640x480 as it opens it.
+    own_size = _present_size(device)
     camera = cv2.VideoCapture(device, cv2.CAP_V4L2)
     try:
         # Uncompressed, USB 2 carries a side-by-side camera at only a few frames a second.
         code = cv2.VideoWriter.fourcc(*(mode.format or "MJPG").ljust(4)[:4])
         camera.set(cv2.CAP_PROP_FOURCC, code)
-        if mode.size:
-            camera.set(cv2.CAP_PROP_FRAME_WIDTH, mode.size[0])
-            camera.set(cv2.CAP_PROP_FRAME_HEIGHT, mode.size[1])
+        if wanted := mode.size or own_size:
+            camera.set(cv2.CAP_PROP_FRAME_WIDTH, wanted[0])
+            camera.set(cv2.CAP_PROP_FRAME_HEIGHT, wanted[1])
         if mode.fps:
             camera.set(cv2.CAP_PROP_FPS, mode.fps)
         size = round(camera.get(cv2.CAP_PROP_FRAME_WIDTH)), round(camera.get(cv2.CAP_PROP_FRAME_HEIGHT))
@@ -69,6 +76,12 @@ def v4l2_shots(device: str, mode: Mode, closed: Event) -> Generator[Shot, None, 
             raise SemlinkError(f"it has no format {mode.format}. {advice}")
         if camera.isOpened() and mode.size not in (None, size):
             raise SemlinkError(f"it lacks the size that was asked for, and offers {size[0]}x{size[1]}. {advice}")
+        # A driver that cannot tell its rate gives none above 0.
+        if mode.fps and (fps := camera.get(cv2.CAP_PROP_FPS)) > 0 and abs(fps / mode.fps - 1) > _RATE_TOLERANCE:
+            raise SemlinkError(
+                f"it lacks the rate that was asked for, and offers {fps:g} at this size. To send fewer frames than "
+                f"it takes, use --fps. {advice}"
+            )
         while not closed.is_set():
             if not camera.grab():
                 raise SemlinkError("it gives no picture. It may be unplugged, or in use by another program.")
@@ -81,34 +94,48 @@ def v4l2_shots(device: str, mode: Mode, closed: Event) -> Generator[Shot, None, 
         camera.release()
 
 
-def _check_camera(device: str) -> None:
-    """OpenCV does not say why a camera fails to open."""
+def _present_size(device: str) -> tuple[int, int] | None:
+    """The size that the driver is set to. It also says why a camera fails to open, which OpenCV does not."""
     try:
         descriptor = os.open(device, os.O_RDWR | os.O_NONBLOCK | os.O_NOCTTY)
     except OSError as error:
         advice = "Join the group video." if isinstance(error, PermissionError) else "See: v4l2-ctl --list-devices"
         raise SemlinkError(f"{error.strerror}. {advice}") from None
-    abilities = 0
+    abilities = width = height = 0
     with suppress(OSError):
         (abilities,) = _CAPABILITY.unpack(fcntl.ioctl(descriptor, _VIDIOC_QUERYCAP, bytes(_CAPABILITY.size)))
+        _, width, height = _FORMAT.unpack(fcntl.ioctl(descriptor, _VIDIOC_G_FMT, _FORMAT.pack(_CAPTURE_BUFFERS, 0, 0)))
     os.close(descriptor)
     if not abilities & _CAPTURES_VIDEO:
         raise SemlinkError(
             "it captures no video. A USB camera has a second device for metadata, so two are often video0 and video2."
         )
+    return (width, height) if width else None
 
 
 def _from_bgr(bgr: cv2.typing.MatLike, turns: int) -> Image:
     return np.asarray(np.rot90(cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB), -turns), np.uint8)
 
 
-def network_shots(url: str, closed: Event) -> Generator[Shot, None, None]:
+def network_shots(url: str, insecure: bool, closed: Event) -> Generator[Shot, None, None]:
     """RTSP, or Motion JPEG over HTTP, which has no times."""
-    is_rtsp = url.startswith("rtsp")
+    is_rtsp, is_tls = url.startswith("rtsp"), url.startswith(("rtsps", "https"))
+    # For plain addresses too, which may redirect.
+    trust = {"tls_verify": "0"} if insecure else {"tls_verify": "1", "ca_file": _trusted_certificates()}
+    if is_tls and not insecure and not Path(trust["ca_file"]).is_file():
+        raise SemlinkError(
+            f"there are no certificates to trust at {trust['ca_file']}. Set SSL_CERT_FILE to a PEM file."
+        )
     try:
         with av.open(
-            url, "r", "rtsp" if is_rtsp else "mpjpeg", _NETWORK_OPTIONS, timeout=SILENCE_S, metadata_errors="replace"
+            url,
+            "r",
+            "rtsp" if is_rtsp else "mpjpeg",
+            _NETWORK_OPTIONS | trust,
+            timeout=SILENCE_S,
+            metadata_errors="replace",
         ) as container:
+            is_tls = False  # The certificate was accepted, and is not the cause of what follows.
             yield from decoded_shots(container, closed, timed=is_rtsp)
         cause = "the stream ended."
     except (av.HTTPUnauthorizedError, av.HTTPForbiddenError):
@@ -117,17 +144,40 @@ def network_shots(url: str, closed: Event) -> Generator[Shot, None, None]:
         cause = f"it sent nothing for {SILENCE_S:g} s."
     except av.FFmpegError as error:
         cause = f"{error.strerror}. Check the address, and that it serves {'RTSP' if is_rtsp else 'Motion JPEG'}."
+        if is_tls and not insecure and error.errno == errno.EIO:
+            cause = (
+                "it showed no trusted certificate for its host name. To trust its own, set SSL_CERT_FILE to that "
+                "certificate's PEM file. To skip the check, add --insecure."
+            )
     # Outside the handlers, since FFmpeg's error holds the whole URL.
     raise SemlinkError(cause)
+
+
+def _trusted_certificates() -> str:
+    """The FFmpeg in PyAV's wheels looks where the system that built it keeps them, which is not where Debian does."""
+    paths = ssl.get_default_verify_paths()
+    return os.environ.get("SSL_CERT_FILE") or paths.cafile or "/etc/ssl/certs/ca-certificates.crt"
 
 
 def decoded_shots(container: InputContainer, closed: Event, *, timed: bool = True, turns: int = 0) -> Iterator[Shot]:
     if (stream := moving_pictures(container)) is None:
         raise SemlinkError("it holds no video.")
-    reformatter = VideoReformatter()
+    convert, packing = Converter(stream, turns), None
     packets = itertools.takewhile(lambda _: not closed.is_set(), container.demux(stream))
-    # Before its first key frame, a decoder may paint on grey.
-    for packet in itertools.dropwhile(lambda packet: not packet.is_keyframe, packets):
-        with suppress(av.InvalidDataError):
-            for frame in stream.decode(packet):
-                yield Shot(partial(upright_rgb, frame, reformatter, turns), frame.time if timed else None)
+    for number, frame in enumerate(deinterlaced(_sound_frames(stream, packets))):
+        packing = packing if number else packing_of(stream, frame)
+        yield Shot(partial(convert, frame), frame.time if timed else None, packing)
+
+
+def _sound_frames(stream: av.VideoStream, packets: Iterable["av.Packet[av.VideoStream]"]) -> Iterator[av.VideoFrame]:
+    """Before its first key frame a decoder may paint on grey, and after a loss it smears until the next."""
+    is_sound = False
+    for packet in packets:
+        if is_sound := is_sound or packet.is_keyframe:
+            try:
+                frames = stream.decode(packet)
+            except av.InvalidDataError:
+                is_sound = False
+                continue
+            is_sound = not any(frame.is_corrupt for frame in frames)
+            yield from frames if is_sound else ()

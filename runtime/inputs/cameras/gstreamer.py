@@ -33,7 +33,9 @@ def csi_shots(sensor: int, mode: Mode, closed: Event) -> Generator[Shot, None, N
         raise SemlinkError("format is a setting of V4L2 cameras. Leave it out.")
     width, height = mode.size or _CSI_SIZE
     caps = f"video/x-raw(memory:NVMM),width={width},height={height},framerate={mode.fps or _CSI_FPS}/1,format=NV12"
-    elements = ["nvarguscamerasrc", f"sensor-id={sensor}", "!", caps, "!", "nvvidconv", "!", "video/x-raw,format=I420"]
+    # NVIDIA's converter gives BT.601 at every size, and GStreamer would assume BT.709 above 576 rows.
+    planes = "video/x-raw,format=I420,colorimetry=bt601"
+    elements = ["nvarguscamerasrc", f"sensor-id={sensor}", "!", caps, "!", "nvvidconv", "!", planes]
     yield from _shots(elements, closed, mode.turns)
     raise SemlinkError("its stream ended. Check the cable, or run: sudo systemctl restart nvargus-daemon")
 
@@ -49,14 +51,14 @@ def pipeline_shots(pipeline: str, closed: Event) -> Generator[Shot, None, None]:
 def _shots(elements: Sequence[str], closed: Event, turns: int = 0) -> Generator[Shot, None, None]:
     if not shutil.which(_LAUNCHER):
         raise SemlinkError(f"it needs {_LAUNCHER}. Install gstreamer1.0-tools, -plugins-base and -plugins-good.")
-    # A pipe of its own, since NVIDIA's elements print to standard output.
+    # A pipe of its own, since NVIDIA's elements print to standard output, even their errors.
     reading, writing = os.pipe()
     with tempfile.TemporaryFile() as complaints, os.fdopen(reading, "rb", 0):
         with os.fdopen(writing, "wb", 0):
             process = subprocess.Popen(
                 [_LAUNCHER, "-q", *elements, *_TO_PIPE.split(), f"fd={writing}"],
                 stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
+                stdout=complaints,
                 stderr=complaints,
                 pass_fds=[writing],
                 start_new_session=True,  # Or Ctrl-C would look like a lost camera.
@@ -71,10 +73,11 @@ def _shots(elements: Sequence[str], closed: Event, turns: int = 0) -> Generator[
         finally:
             _end(process, interrupt=not pipe.ended)
         complaints.seek(0)
+        cause = _cause(complaints.read(1 << 16).decode(errors="replace"), elements)
         if pipe.silent:
-            raise SemlinkError(f"it gave no frame for {SILENCE_S:g} s.")
+            raise SemlinkError(f"it gave no frame for {SILENCE_S:g} s. {cause}".rstrip())
         if process.returncode or not count:
-            raise SemlinkError(_cause(complaints.read(1 << 16).decode(errors="replace"), elements))
+            raise SemlinkError(cause or "GStreamer gave no frames.")
 
 
 class _Pipe:
@@ -114,4 +117,4 @@ def _cause(printed: str, elements: Sequence[str]) -> str:
     for element in elements:
         if secret := re.search(r"(?:(?:pw|pass\w*)=|\w://)(.+)", element, re.DOTALL):
             line = line.replace(secret[1], "***")
-    return f"GStreamer says: {line.rstrip('.')[:300]}." if line else "GStreamer gave no frames."
+    return f"GStreamer says: {line.rstrip('.')[:300]}." if line else ""

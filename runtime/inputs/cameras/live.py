@@ -12,6 +12,7 @@ from contextlib import closing
 
 from ....common.errors import SemlinkError
 from ...values.frames import DEFAULT_FPS, MAX_FPS, MIN_FPS, Image
+from ..filters import Packing
 from ..pairing import MOST_SKEW_FRAMES, Tally
 from .addresses import Feed
 from .feeds import Shot
@@ -57,6 +58,8 @@ class Cameras:
 
     def __init__(self, feeds: Sequence[Feed], most_fps: float | None = None) -> None:
         self.tally = Tally()
+        self.packing: Packing | None = None
+        """That of the latest pictures that were read."""
         self._most_fps = most_fps or MAX_FPS
         self._changed, self._closed = threading.Condition(), threading.Event()
         self._waiting: list[deque[tuple[Shot, float]]] = [deque() for _ in feeds]
@@ -86,6 +89,7 @@ class Cameras:
                 if self._closed.is_set() or self._newest is None:
                     return
                 (shots, time_s), self._newest = self._newest, None
+                self.packing = shots[0].packing
                 if self._first_s is None:
                     self._first_s = time_s
                     self.tally.dropped = self.tally.unpaired = 0  # Nobody was reading yet.

@@ -1,10 +1,13 @@
 """Finding the views in a folder of images and pairing them by name."""
 
+import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
+from typing import Any
 
 from ....common.errors import SemlinkError
 from ..images import IMAGE_SUFFIXES
@@ -17,50 +20,116 @@ VIEW_FOLDERS = (
     ("image_0", "image_1"),
     ("image_00", "image_01"),
 )
+VIEW_NAMES = frozenset(name for names in VIEW_FOLDERS for name in names)
+_IMAGE_FOLDERS = ("data", "data_rect")
+_DEEPEST_DRIVE, _MOST_SEARCHED, _MOST_LISTED = 2, 200, 8
+_SECONDS, _NUMBERS = re.compile(r"([^0-9]*)([0-9]+\.[0-9]+)([^0-9]*)"), re.compile(r"([0-9]+)")
+_CAMERA_NUMBER = re.compile(r"(?<![a-z])cam(?:era)?[-_]?[0-9]{1,2}(?![0-9])", re.IGNORECASE)
 _MONO_ADVICE = "To transmit one camera alone, add --mono."
 _VIEW_WORDS = re.compile(r"left|right|(?<![a-z])[lr](?![a-z])")
 
 NameKey = tuple[str | int | Decimal, ...]
 
 
+@dataclass(frozen=True)
+class View:
+    """One camera's images. They are listed once, and as text, since a folder may hold hundreds of thousands."""
+
+    folder: Path
+    names: dict[NameKey, str]
+    """In playing order."""
+    beside: dict[str, Path]
+    """The camera's other files, by their names in lower case."""
+
+
 def subfolder(folder: Path, name: str) -> Path | None:
     """Return the subfolder with this name in any letter case."""
-    return next((path for path in sorted(folder.iterdir()) if path.is_dir() and path.name.lower() == name), None)
+    return next((path for path in _named(folder, name) if path.is_dir()), None)
 
 
 def file_in(folder: Path, name: str) -> Path | None:
     """Return the file with this name in any letter case. The folder may be one above ours, and closed to us."""
     with suppress(PermissionError):
-        return next((path for path in folder.iterdir() if path.name.lower() == name and path.is_file()), None)
+        return next((path for path in _named(folder, name) if path.is_file()), None)
     return None
 
 
-def name_key(path: Path) -> NameKey:
+def camera_folder(folder: Path) -> Path:
+    """The folder that has the camera's name, which is one level up from `data` or from a sequence's own.
+
+    By its full path, so that `.` has a name and a parent. Links are not followed: its neighbours are the link's.
+    """
+    folder = Path(os.path.normpath(folder.absolute()))
+    is_sequence = folder.name.isdecimal() and folder.parent.name.lower() in VIEW_NAMES
+    return folder.parent if is_sequence or folder.name.lower() in _IMAGE_FOLDERS else folder
+
+
+def name_key(path: Path | str) -> NameKey:
     """Reduce a name to what its partner shares with it, in a form that sorts 2 before 10, and 9.15 before 9.2."""
-    stem = _VIEW_WORDS.sub("", path.stem.lower())
-    if seconds := re.fullmatch(r"([^0-9]*)([0-9]+\.[0-9]+)([^0-9]*)", stem):
+    stem = path.stem if isinstance(path, Path) else path.rpartition(".")[0] or path
+    if stem.isascii() and stem.isdecimal():
+        return "", int(stem), ""
+    stem = _VIEW_WORDS.sub("", stem.lower())
+    if seconds := _SECONDS.fullmatch(stem):
         return seconds[1], Decimal(seconds[2]), seconds[3]
-    parts = re.split(r"([0-9]+)", stem)
-    return tuple(int(part) if index % 2 else part for index, part in enumerate(parts))
+    parts: list[Any] = _NUMBERS.split(stem)
+    parts[1::2] = map(int, parts[1::2])
+    return tuple(parts)
 
 
 def files_by_frame(folder: Path, suffixes: Collection[str]) -> dict[NameKey, Path]:
     """Return the files of these kinds in playing order."""
-    files: dict[NameKey, Path] = {}
-    for path in sorted(folder.iterdir()):
-        if path.suffix.lower() in suffixes and not path.name.startswith("."):
-            twin = files.setdefault(name_key(path), path)
-            if twin != path:
-                raise SemlinkError(f"{twin} and {path.name} name the same frame. Remove or rename one of them.")
-    return dict(sorted(files.items()))
+    return {key: folder / name for key, name in _by_frame(folder, _of_kind(_names(folder), suffixes)).items()}
+
+
+def read_view(folder: Path) -> View:
+    """KITTI raw and EuRoC keep the images one level down in `data`, and KITTI tracking in a folder a sequence."""
+    listed = _names(folder)
+    images = _of_kind(listed, IMAGE_SUFFIXES)
+    others = {name.lower(): folder / name for name in sorted(set(listed).difference(images))}
+    inner = [others[name] for name in _IMAGE_FOLDERS if name in others and others[name].is_dir()][:1]
+    if not inner and not images:
+        inner = [path for name, path in others.items() if name.isdecimal() and path.is_dir()]
+    if len(inner) > 1:
+        raise SemlinkError(
+            f"{folder} holds {len(inner)} sequences, from {inner[0].name} to {inner[-1].name}. "
+            f"Give one as a folder for each view, such as {inner[0]} and its partner."
+        )
+    if inner:
+        folder, images = inner[0], _of_kind(_names(inner[0]), IMAGE_SUFFIXES)
+    elif not (camera := camera_folder(folder)).samefile(folder):
+        others = {name.lower(): camera / name for name in _names(camera)}
+    if not images:
+        raise SemlinkError(f"{folder} holds no images ({', '.join(sorted(IMAGE_SUFFIXES))}).")
+    return View(folder, _by_frame(folder, images), others)
 
 
 def list_images(folder: Path) -> dict[NameKey, Path]:
-    """Return a view's images in playing order. KITTI raw and EuRoC keep them one level down, in `data`."""
-    images = files_by_frame(subfolder(folder, "data") or folder, IMAGE_SUFFIXES)
-    if not images:
-        raise SemlinkError(f"{folder} holds no images ({', '.join(sorted(IMAGE_SUFFIXES))}).")
-    return images
+    """Return a view's images in playing order."""
+    view = read_view(folder)
+    return {key: view.folder / name for key, name in view.names.items()}
+
+
+def stereo_root(folder: Path) -> Path:
+    """The folder itself or, where that is the top of a data set, its one split or drive."""
+    level = [folder]
+    for _ in range(_DEEPEST_DRIVE + 1):
+        inner = {
+            parent: [Path(each) for each in os.scandir(parent) if each.is_dir() and os.access(each, os.R_OK)]
+            for parent in level
+        }
+        drives = sorted(
+            parent
+            for parent, paths in inner.items()
+            if any(path.name.lower() in {"mav0", *VIEW_NAMES} for path in paths)
+        )
+        if len(drives) > 1:
+            listed = ", ".join(map(str, drives[:_MOST_LISTED])) + ", ..." * (len(drives) > _MOST_LISTED)
+            raise SemlinkError(f"{folder} holds {len(drives)} stereo folders. Give one of them: {listed}")
+        if drives:
+            return drives[0]
+        level = [path for paths in inner.values() for path in paths][:_MOST_SEARCHED]
+    return folder
 
 
 def view_folders(folder: Path) -> tuple[Path, Path | None]:
@@ -68,7 +137,9 @@ def view_folders(folder: Path) -> tuple[Path, Path | None]:
     if not folder.is_dir():
         raise SemlinkError(f"{folder} is not a folder.")
     folder = subfolder(folder, "mav0") or folder  # EuRoC's extra level.
-    for left_name, right_name in VIEW_FOLDERS:
+    # In KITTI-360, cameras 2 and 3 are fisheyes that look to the sides.
+    is_360 = (folder / "image_00" / "data_rect").is_dir()
+    for left_name, right_name in [("image_00", "image_01")] if is_360 else VIEW_FOLDERS:
         left, right = subfolder(folder, left_name), subfolder(folder, right_name)
         if left:
             return left, right
@@ -78,14 +149,21 @@ def view_folders(folder: Path) -> tuple[Path, Path | None]:
     raise SemlinkError(f"{folder} is not a stereo folder. It needs the subfolders {layouts}. {_MONO_ADVICE}")
 
 
-def pair_folders(left_folder: Path, right_folder: Path) -> list[tuple[Path, Path]]:
+def paired_names(left: View, right: View) -> list[tuple[str, str]]:
     """Pair by name, never by position: one missing file would shift every later pair."""
-    left, right = list_images(left_folder), list_images(right_folder)
-    for present, other, side, folder in ((left, right, "right", right_folder), (right, left, "left", left_folder)):
-        for key, path in present.items():
-            if key not in other:
-                raise SemlinkError(f"{path} has no {side} view of the same name in {folder}. Add it, or remove both.")
-    return [(path, right[key]) for key, path in left.items()]
+    names = [left.names, right.names]
+    if names[0].keys().isdisjoint(names[1]):
+        # The names may hold the camera's number, which nothing else tells from a frame's.
+        plain = [{name_key(_CAMERA_NUMBER.sub("", name)): name for name in each.values()} for each in names]
+        names = plain if list(map(len, plain)) == list(map(len, names)) else names
+    if names[0].keys() != names[1].keys():
+        for own, view, other, side in ((0, left, right, "right"), (1, right, left, "left")):
+            if lone := next((name for key, name in names[own].items() if key not in names[1 - own]), None):
+                raise SemlinkError(
+                    f"{view.folder / lone} has no {side} view of the same name in {other.folder}. "
+                    "Add it, or remove both."
+                )
+    return [(name, names[1][key]) for key, name in names[0].items()]
 
 
 def one_view_folder(folder: Path) -> Path:
@@ -104,4 +182,26 @@ def stereo_folders(folder: Path) -> list[Path]:
 
 def stereo_paths(folder: Path) -> list[tuple[Path, Path]]:
     """Return the (left, right) image files of a KITTI, EuRoC or left/right folder."""
-    return pair_folders(*stereo_folders(folder))
+    left, right = map(read_view, stereo_folders(folder))
+    return [(left.folder / one, right.folder / other) for one, other in paired_names(left, right)]
+
+
+def _names(folder: Path) -> list[str]:
+    return os.listdir(folder)  # noqa: PTH208 (Making a Path of each takes twenty times as long.)
+
+
+def _named(folder: Path, name: str) -> list[Path]:
+    return sorted(folder / each for each in _names(folder) if each.lower() == name)
+
+
+def _of_kind(names: Iterable[str], suffixes: Collection[str]) -> list[str]:
+    endings = tuple(suffixes)
+    return [name for name in names if name.lower().endswith(endings) and name[0] != "."]
+
+
+def _by_frame(folder: Path, names: Iterable[str]) -> dict[NameKey, str]:
+    files: dict[NameKey, str] = {}
+    for name in sorted(names):
+        if (twin := files.setdefault(name_key(name), name)) != name:
+            raise SemlinkError(f"{folder / twin} and {name} name the same frame. Remove or rename one of them.")
+    return dict(sorted(files.items()))

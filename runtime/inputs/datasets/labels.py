@@ -46,7 +46,11 @@ class LabelledObject:
     @property
     def box(self) -> Box:
         """Labelled `region` where the kind is not one that the detector learns."""
-        return Box(*self.corners, _LABEL_OF_KIND[self.kind] or "region")
+        return Box(*self.corners, _LABEL_OF_KIND.get(self.kind) or "region")
+
+    @property
+    def is_kitti_kind(self) -> bool:
+        return self.kind in _LABEL_OF_KIND
 
     @property
     def is_3d(self) -> bool:
@@ -78,8 +82,8 @@ def _parse_fields(fields: list[str]) -> LabelledObject:
     if len(fields) not in _FIELD_COUNTS:
         raise ValueError(f"expected 15 or 16 fields separated by spaces, found {len(fields)}.")
     kind = fields[0].lower()
-    if kind not in _LABEL_OF_KIND:
-        raise ValueError(f"the type {fields[0]!r} is not one of {', '.join(_LABEL_OF_KIND)}.")
+    if not (kind.isprintable() and kind[0].isalpha()) or "\N{REPLACEMENT CHARACTER}" in kind:
+        raise ValueError(f"it must begin with a type, such as Car, and not {fields[0][:40]!r}.")
     numbers = [float(field) for field in fields[1:]]
     if not all(abs(number) < _LARGEST_NUMBER for number in numbers):
         raise ValueError(f"every number must be finite, and below {_LARGEST_NUMBER:g}.")

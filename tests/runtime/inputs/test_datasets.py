@@ -1,6 +1,9 @@
+import os
+from pathlib import Path
+
 import numpy as np
 import pytest
-from semlink.runtime import SemlinkError, open_source
+from semlink.runtime import SemlinkError, StereoPair, open_source
 from support import stereo_pairs, write_folder
 
 PAIRS = stereo_pairs(4)
@@ -100,3 +103,92 @@ def test_one_view_or_two_must_be_what_was_asked_for(source, caplog):
         open_source([source / "left", source / "right"], mono=True)
     list(open_source(source / "left/000000.png"))
     assert "looks like one" in caplog.text
+
+
+def rectified(*numbers, shift_m):
+    return "".join(f"P_rect_0{n}: {projection(150, side * shift_m)}\n" for side, n in enumerate(numbers))
+
+
+KITTI_SETS = {
+    "360": (
+        "data_2d_raw/drive_0000",
+        ("image_00/data_rect", "image_01/data_rect"),
+        ("calibration/perspective.txt", rectified(0, 1, shift_m=0.4)),
+    ),
+    "2015": (
+        "training",
+        ("image_2", "image_3"),
+        ("training/calib_cam_to_cam/000007.txt", rectified(2, 3, shift_m=0.4)),
+    ),
+    "tracking": ("training", ("image_02/0003", "image_03/0003"), ("training/calib/0003.txt", kitti_calibration(150))),
+}
+
+
+@pytest.mark.parametrize("name", KITTI_SETS)
+def test_kittis_other_sets_open_from_their_root_their_drive_or_their_views(tmp_path, name):
+    inner, views, (calibration, text) = KITTI_SETS[name]
+    drive = write_folder(tmp_path / inner, PAIRS[:1], views)
+    if name == "360":
+        write_folder(drive, PAIRS[1:], ("image_02/data_rgb", "image_03/data_rgb"))
+    for path in list(drive.rglob("*.png")) if name == "2015" else []:
+        path.rename(path.with_stem("000007_10"))
+    (tmp_path / calibration).parent.mkdir()
+    (tmp_path / calibration).write_text(text)
+    for source in (tmp_path, drive, [drive / view for view in views]):
+        (pair,) = open_source(source)
+        np.testing.assert_array_equal([pair.left, pair.right], [PAIRS[0].left, PAIRS[0].right])
+        assert (pair.calibration.baseline_m, pair.calibration.focal_px) == pytest.approx((0.4, 150))
+
+
+def test_several_splits_or_sequences_are_listed(tmp_path):
+    for split, sequence in (("training", "0000"), ("training", "0001"), ("testing", "0000")):
+        write_folder(tmp_path / split, PAIRS[:1], (f"image_02/{sequence}", f"image_03/{sequence}"))
+    with pytest.raises(SemlinkError, match=r"2 stereo folders.*testing.*training"):
+        open_source(tmp_path)
+    with pytest.raises(SemlinkError, match="2 sequences, from 0000 to 0001"):
+        open_source(tmp_path / "training")
+
+
+def test_a_cameras_number_in_the_names_is_not_a_frames(source):
+    for side, camera in (("left", "cam0"), ("right", "cam2")):
+        for path in list((source / side).iterdir()):
+            path.rename(path.with_stem(f"{int(path.stem)}_{camera}"))
+    np.testing.assert_array_equal([pair.right for pair in open_source(source)], [pair.right for pair in PAIRS])
+    (source / "right/1_cam2.png").unlink()
+    with pytest.raises(SemlinkError, match=r"1_cam0\.png has no right view"):
+        open_source(source)
+
+
+def test_each_views_folder_is_listed_once_and_no_image_is_touched(source, monkeypatch):
+    touched = []
+    for name in ("listdir", "scandir", "stat"):
+        real = getattr(os, name)
+        monkeypatch.setattr(
+            os, name, lambda path, *a, f=real, **k: touched.append((f.__name__, str(path))) or f(path, *a, **k)
+        )
+    assert open_source(source).frames == 4
+    listed = [Path(path).name for call, path in touched if call != "stat"]
+    assert (listed.count("left"), listed.count("right")) == (1, 1)
+    assert not [path for _, path in touched if path.endswith(".png")]
+
+
+@pytest.mark.parametrize(("size", "scaled"), [((1152, 352), True), ((640, 192), True), ((1224, 370), False)])
+def test_kittis_calibration_follows_views_that_were_resized(tmp_path, size, scaled):
+    (pair,) = open_source(kitti_object_folder(tmp_path, size))
+    x, y = np.divide(size, (1242, 375)) if scaled else (1, 1)
+    assert pair.calibration.left.diagonal()[:2] == pytest.approx([721.5377 * x, 721.5377 * y])
+    assert pair.calibration.baseline_m == pytest.approx(0.5, abs=1e-3)
+
+
+def test_kittis_calibration_is_not_used_for_views_that_were_cropped(tmp_path, caplog):
+    (pair,) = open_source(kitti_object_folder(tmp_path, (1216, 352)))
+    assert pair.calibration is None
+    assert "made at 1242x375, but the views are 1216x352" in caplog.text
+
+
+def kitti_object_folder(folder, size):
+    black = np.zeros((size[1], size[0], 3), np.uint8)
+    (write_folder(folder, [StereoPair(black, black)], ("image_2", "image_3")) / "calib").mkdir()
+    lines = [f"P{n}: 721.5377 0 609.6 {shift} 0 721.5377 172.9 0 0 0 1 0\n" for n, shift in ((2, 0), (3, -360.77))]
+    (folder / "calib/000000.txt").write_text("".join(lines))
+    return folder

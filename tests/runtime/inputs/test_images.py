@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 import PIL.Image
 import pytest
-from semlink.runtime import SemlinkError
+from semlink.runtime import SemlinkError, open_source
 from semlink.runtime.inputs.images import encode_png, read_image
 from support import stereo_pair
 
@@ -79,3 +79,25 @@ def test_floats_and_huge_pictures_are_refused(tmp_path):
 @pytest.mark.parametrize("small", [False, True])
 def test_a_written_png_is_lossless(small):
     np.testing.assert_array_equal(PIL.Image.open(io.BytesIO(encode_png(RGB[:, ::-1], small=small))), RGB[:, ::-1])
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tif"])
+@pytest.mark.parametrize("picture", [RGB, GREY], ids=["colour", "grey"])
+@pytest.mark.parametrize("bits", [10, 12, 14])
+def test_a_cameras_bits_at_the_low_end_of_16_are_not_black(tmp_path, name, picture, bits):
+    stored = picture[..., ::-1] if picture.ndim == 3 else picture
+    cv2.imwrite(str(tmp_path / name), (stored.astype(np.uint16) << bits - 8) + 1)
+    np.testing.assert_array_equal(read_image(tmp_path / name), RGB if picture.ndim == 3 else np.dstack([GREY] * 3))
+
+
+@pytest.mark.parametrize("factor", [256, 257])
+def test_a_dark_picture_of_16_bits_stays_dark(tmp_path, factor):
+    cv2.imwrite(str(tmp_path / "a.png"), (GREY // 20).astype(np.uint16) * factor)
+    np.testing.assert_array_equal(read_image(tmp_path / "a.png")[..., 0], GREY // 20)
+
+
+def test_a_folder_has_one_depth_though_it_starts_dark(tmp_path):
+    greys = [GREY // 9, GREY // 3, GREY]
+    for number, grey in enumerate(greys):
+        cv2.imwrite(str(tmp_path / f"{number}.png"), grey.astype(np.uint16) * 16 + 1)
+    np.testing.assert_array_equal([pair.left[..., 0] for pair in open_source(tmp_path, mono=True)], greys)

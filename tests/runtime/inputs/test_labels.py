@@ -30,7 +30,7 @@ def test_labels_read_the_same_however_they_were_saved(tmp_path, text):
     ("line", "cause"),
     [
         ("0 0.5 0.5 0.1 0.1", "15 or 16 fields"),
-        (label_line("Giraffe", 1, 2, 3, 4), "'Giraffe'"),
+        (label_line("0", 1, 2, 3, 4), "begin with a type"),
         (label_line("Car", "1,5", 2, 3, 4), "'1,5'"),
         (label_line("Car", "nan", 2, 3, 4), "finite"),
         (label_line("Car", 9, 2, 3, 4), "x0 < x1"),

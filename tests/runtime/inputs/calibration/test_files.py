@@ -115,6 +115,62 @@ def kalibr(folder, *model):
     return text_file(folder / "camchain.yaml", yaml.safe_dump(cameras))
 
 
+def kalibr_with_imu(folder, name, turned):
+    imu_to_left = np.array([[0, -1, 0, 0.02], [1, 0, 0, -0.06], [0, 0, 1, 0.01], [0, 0, 0, 1]])
+    poses = imu_to_left, LEFT_TO_RIGHT @ imu_to_left
+    cameras = {f"cam{side}": lens(side) | {name: turned(pose).tolist()} for side, pose in enumerate(poses)}
+    return text_file(folder / "camchain-imucam.yaml", yaml.safe_dump(cameras))
+
+
+def ost_part(side):
+    values = {
+        "camera matrix": K[side],
+        "distortion": [D[side]],
+        "rectification": (R1, R2)[side],
+        "projection": (P1, P2)[side],
+    }
+    blocks = "".join(
+        f"{name}\n" + "".join(" ".join(map(str, row)) + "\n" for row in rows) + "\n" for name, rows in values.items()
+    )
+    return (
+        f"# oST version 5.0 parameters\n\n\n[image]\n\nwidth\n320\n\nheight\n240\n\n[narrow_stereo/{side}]\n\n{blocks}"
+    )
+
+
+def orb_slam(folder):
+    text = "%YAML:1.0\n"
+    for side, prefix in enumerate(("LEFT", "RIGHT")):
+        text += f"{prefix}.width: 320\n{prefix}.height: 240\n"
+        for name, matrix in {"K": K[side], "D": D[side], "R": (R1, R2)[side], "P": (P1, P2)[side]}.items():
+            text += f"{prefix}.{name}: !!opencv-matrix\n   dt: d\n   data:{matrix.ravel().tolist()}\n"
+    return text_file(folder / "a.yaml", text)
+
+
+def depthai(folder):
+    """The left camera is tied to the right by way of the colour one, in centimetres."""
+    to_colour = np.r_[np.c_[cv2.Rodrigues(np.array([0.01, 0, -0.02]))[0], [-0.05, 0.01, 0]], [[0, 0, 0, 1]]]
+    links = {1: (0, to_colour), 0: (2, LEFT_TO_RIGHT @ np.linalg.inv(to_colour)), 2: (-1, np.eye(4))}
+    cameras = []
+    for socket, (following, pose) in links.items():
+        shift = dict(zip("xyz", 100 * pose[:3, 3], strict=True))
+        # At twice the views' size, and with 40 more rows that their mode cuts off.
+        matrix = np.array([[2, 0, 0], [0, 2, 20], [0, 0, 1]]) @ K[socket // 2]
+        own = {"width": 640, "height": 520, "intrinsicMatrix": matrix.tolist(), "cameraType": 0}
+        own["distortionCoeff"] = [*D[socket // 2], *[0] * 9]
+        own["extrinsics"] = {"rotationMatrix": pose[:3, :3].tolist(), "translation": shift, "toCameraSocket": following}
+        cameras.append([socket, own])
+    sockets = {"leftCameraSocket": 1, "rightCameraSocket": 2}
+    return text_file(
+        folder / "a.json", json.dumps({"cameraData": cameras, "stereoRectificationData": sockets}, indent=4)
+    )
+
+
+def numpy_archive(folder):
+    names = {"mtxL": K[0], "distL": D[0][None], "mtxR": K[1], "distR": D[1][None], "R": R, "T": T[:, None]}
+    np.savez(folder / "a.npz", **names, map_x=np.zeros((600, 600)), notes=np.array([{}], object))
+    return folder / "a.npz"
+
+
 WRITERS = {
     "OpenCV YAML": lambda folder: opencv_file(folder / "a.yml", OPENCV),
     "OpenCV XML": lambda folder: opencv_file(folder / "a.xml", OPENCV),
@@ -134,6 +190,16 @@ WRITERS = {
     "ROS, right first": lambda folder: ros(folder)[::-1],
     "EuRoC": euroc,
     "Kalibr": kalibr,
+    "Kalibr, from the IMU": lambda folder: kalibr_with_imu(folder, "T_cam_imu", np.array),
+    "Kalibr, to the IMU": lambda folder: kalibr_with_imu(folder, "T_imu_cam", np.linalg.inv),
+    "ROS's ost.txt": lambda folder: text_file(folder / "ost.txt", ost_part(0) + ost_part(1)),
+    "ROS's .ini": lambda folder: [text_file(folder / f"{side}.ini", ost_part(side)) for side in (0, 1)],
+    "ORB-SLAM": orb_slam,
+    "DepthAI": depthai,
+    "NumPy": numpy_archive,
+    "a baseline after the name": lambda folder: (
+        f"{opencv_file(folder / 'a.yml', OPENCV | {'T': 18 * T})}?baseline_m=0.12"
+    ),
 }
 
 
@@ -143,6 +209,53 @@ def test_each_format_puts_points_on_one_row_and_at_their_distance(tmp_path, name
     (raw,) = open_source(views)
     assert np.abs(spots_in(raw.left) - spots_in(raw.right))[:, 1].max() > 3
     assert_rectified(open_source(views, calib=WRITERS[name](tmp_path)))
+
+
+@pytest.mark.parametrize("fisheye", [False, True])
+def test_a_zeds_file_is_read_in_the_section_for_the_views_size(tmp_path, fisheye):
+    matrices = [matrix + np.array([[0, 0, 176], [0, 0, 68], [0, 0, 0]]) for matrix in K]
+    names, distortions = (("k1", "k2", "k3", "k4"), FISHEYE) if fisheye else (("k1", "k2", "p1", "p2", "k3"), D)
+    sections = {"STEREO": {"Baseline": -1e3 * T[0], "TY": 1e3 * T[1], "TZ": 1e3 * T[2]}}
+    for mode, scale in (("HD", 2), ("VGA", 1)):
+        sections["STEREO"] |= zip(
+            (f"RX_{mode}", f"CV_{mode}", f"RZ_{mode}"), scale * cv2.Rodrigues(R)[0][:, 0], strict=True
+        )
+        for side, name in enumerate(("LEFT", "RIGHT")):
+            values = *(scale * matrices[side][[0, 1, 0, 1], [0, 1, 2, 2]]), *distortions[side]
+            sections[f"{name}_CAM_{mode}"] = dict(zip(("fx", "fy", "cx", "cy", *names), values, strict=True))
+    text = "".join(f"[{name}]\n" + "".join(f"{k}={v}\n" for k, v in own.items()) for name, own in sections.items())
+    views = raw_views(tmp_path, (672, 376), matrices, distortions, (cv2.fisheye if fisheye else cv2).projectPoints)
+    assert_rectified(open_source(views, calib=text_file(tmp_path / "SN1.conf", text)))
+
+
+@pytest.mark.parametrize(
+    ("text", "right_cx"),
+    [
+        (
+            "cam0=[150 0 78; 0 150 48; 0 0 1]\ncam1=[150 0 83; 0 150 48; 0 0 1]\n"
+            "doffs=5\nbaseline=15\nwidth=160\nheight=96",
+            83,
+        ),
+        (json.dumps({"extrinsic": {"baseline": 0.015}, "intrinsic": {"fx": 150, "fy": 150, "u0": 78, "v0": 48}}), 78),
+    ],
+    ids=["Middlebury", "Cityscapes"],
+)
+def test_a_rectified_sets_file_has_its_own_unit(tmp_path, source, caplog, text, right_cx):
+    found = next(iter(open_source(source, calib=text_file(tmp_path / "a.txt", text)))).calibration
+    assert (found.baseline_m, found.focal_px, found.left[0, 2], found.right[0, 2]) == pytest.approx(
+        (0.015, 150, 78, right_cx)
+    )
+    assert caplog.text == ""
+
+
+def test_a_fisheyes_fifth_coefficient_is_padding(tmp_path):
+    views = raw_views(tmp_path, distortions=FISHEYE, project=cv2.fisheye.projectPoints)
+    cameras = yaml.safe_load((path := kalibr(tmp_path, "equidistant", FISHEYE)).read_text())
+    cameras["cam0"]["distortion_coeffs"].append(0.0)
+    assert_rectified(open_source(views, calib=text_file(path, yaml.safe_dump(cameras))))
+    cameras["cam1"]["distortion_coeffs"].append(0.1)
+    with pytest.raises(SemlinkError, match="more than its four"):
+        open_source(views, calib=text_file(path, yaml.safe_dump(cameras)))
 
 
 def test_fisheyes_are_rectified(tmp_path):
@@ -176,6 +289,7 @@ def test_one_camera_is_undistorted_and_keeps_square_pixels(tmp_path):
         ({"T": 0 * T}, "how far apart"),
         ({"T": T[[1, 0, 2]]}, "must be side by side"),
         ({"T": 100 * T}, "in a unit that it does not state"),
+        ({"T": 18 * T}, "in a unit that it does not state"),
         ({"D1": D[0][:4], "D2": D[1][:4]}, "may be a fisheye's"),
         ({"image_width": 320, "image_height": 180}, "made at 320x180, but the views are 320x240"),
         ({"K1": K[0] * [[2], [2], [1]], "K2": K[1] * [[2], [2], [1]]}, "seems made for views of about 636x482"),
@@ -240,6 +354,26 @@ def test_views_in_the_wrong_order_are_swapped(tmp_path, rectified_views, caplog)
     (pair,) = open_source(rectified_views[::-1], calib=calib)
     np.testing.assert_array_equal(pair.left, stereo_pair(*SIZE).left)
     assert "swapped" in caplog.text
+
+
+def test_a_calibration_that_is_far_off_gives_no_depth(tmp_path, rectified_views, caplog):
+    PIL.Image.fromarray(np.roll(stereo_pair(*SIZE).right, 9, 0)).save(rectified_views[1])
+    (pair,) = open_source(rectified_views, calib=text_file(tmp_path / "a.txt", kitti_text({"P2": P1, "P3": P2})))
+    assert pair.calibration is None
+    assert "does not fit" in caplog.text
+
+
+@pytest.mark.parametrize("angle", [0.3, 0.7, 1.2])
+def test_a_chessboard_raises_no_false_alarm(tmp_path, caplog, angle):
+    rows, columns = np.mgrid[-240:240, -320:320] / 44
+    views, noise = [tmp_path / "l.png", tmp_path / "r.png"], np.random.default_rng(0)
+    for side, path in enumerate(views):
+        turned = (columns + 0.87 * side + 1j * rows) * np.exp(1j * angle)
+        squares = 30 + 180 * ((np.floor(turned.real) + np.floor(turned.imag)) % 2)
+        grey = cv2.resize(squares, SIZE, interpolation=cv2.INTER_AREA) + noise.normal(0, 4, SIZE[::-1])
+        PIL.Image.fromarray(grey.astype(np.uint8)).save(path)
+    (pair,) = open_source(views, calib=text_file(tmp_path / "a.txt", kitti_text({"P2": P1, "P3": P2})))
+    assert (pair.calibration.baseline_m, caplog.text) == (pytest.approx(0.12, abs=1e-3), "")
 
 
 def rows_apart_px(pair):

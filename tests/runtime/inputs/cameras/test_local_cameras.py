@@ -33,11 +33,13 @@ def usb_camera(monkeypatch):
 
         def __init__(self, device, api):
             assert (device, api) == ("/dev/video7", cv2.CAP_V4L2)
+            Capture.asked = {}
 
         def get(self, name):
             return {
                 cv2.CAP_PROP_FRAME_WIDTH: 322,
                 cv2.CAP_PROP_FRAME_HEIGHT: 97,
+                cv2.CAP_PROP_FPS: 30,
                 cv2.CAP_PROP_FOURCC: cv2.VideoWriter.fourcc(*"MJPG"),
                 cv2.CAP_PROP_POS_MSEC: 1e3 * time.monotonic(),
             }[name]
@@ -52,10 +54,14 @@ def usb_camera(monkeypatch):
         def release(self):
             Capture.released = True
 
-        set = isOpened = lambda *_: True  # noqa: N815
+        def set(self, name, value):
+            self.asked[name] = value
+
+        def isOpened(self):  # noqa: N802
+            return True
 
     monkeypatch.setattr(cv2, "VideoCapture", Capture)
-    monkeypatch.setattr(feeds, "_check_camera", lambda device: None)
+    monkeypatch.setattr(feeds, "_present_size", lambda device: (322, 97))
     return Capture
 
 
@@ -64,7 +70,15 @@ def test_a_side_by_side_usb_camera_is_turned_split_and_released(usb_camera):
     assert usb_camera.released
 
 
-@pytest.mark.parametrize(("setting", "cause"), [("size=640x480", "offers 322x97"), ("format=YUYV", "no format YUYV")])
+def test_with_no_size_a_usb_camera_keeps_its_own_and_not_opencvs(usb_camera):
+    first_views("/dev/video7")
+    assert (usb_camera.asked[cv2.CAP_PROP_FRAME_WIDTH], usb_camera.asked[cv2.CAP_PROP_FRAME_HEIGHT]) == (322, 97)
+
+
+@pytest.mark.parametrize(
+    ("setting", "cause"),
+    [("size=640x480", "offers 322x97"), ("format=YUYV", "no format YUYV"), ("fps=60", "offers 30")],
+)
 def test_a_mode_that_the_camera_lacks_is_refused(usb_camera, setting, cause):
     with pytest.raises(SemlinkError, match=cause):
         open_source(f"/dev/video7?{setting}")
@@ -107,13 +121,38 @@ def test_a_wrong_pipeline_gives_gstreamers_reason():
         open_source("gst:nonsense")
 
 
+def launch_with(script, folder, monkeypatch):
+    (folder / "gst-launch-1.0").write_text(f"#!/bin/sh\n{script}\n")
+    (folder / "gst-launch-1.0").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
+
+
+@needs_gstreamer
+def test_a_csi_cameras_bt601_is_not_taken_for_bt709(tmp_path, monkeypatch):
+    """Like NVIDIA's converter, the double gives BT.601 whatever it is asked for."""
+    mode = "width=64,height=720,framerate=30/1"
+    camera = (
+        "videotestsrc is-live=true pattern=solid-color foreground-color=0xff28b43c "
+        f"! video/x-raw,format=I420,{mode},colorimetry=bt601 ! capssetter replace=true caps=$asked,{mode}"
+    )
+    script = f"""asked=$(echo "$@" | grep -o 'video/x-raw,format=I420[^ ]*')
+        exec {LAUNCHER} -q {camera} $(echo "$@" | sed 's/.*format=I420[^ ]*//')"""
+    launch_with(script, tmp_path, monkeypatch)
+    with open_source("csi://0", mono=True) as source:
+        np.testing.assert_allclose(next(iter(source)).left[9, 9], (40, 180, 60), atol=3)
+
+
+def test_a_csi_cameras_error_on_standard_output_is_passed_on(tmp_path, monkeypatch):
+    launch_with("echo 'Error generated. execute:751 No cameras available'", tmp_path, monkeypatch)
+    with pytest.raises(SemlinkError, match="No cameras available"):
+        open_source("csi://0")
+
+
 @needs_gstreamer
 def test_two_csi_cameras_get_their_sensors_and_mode(tmp_path, monkeypatch):
     swaps = "s/nvarguscamerasrc/videotestsrc is-live=true/; s/(memory:NVMM)//; s/nvvidconv/videoconvert/"
     colours = "s/sensor-id=0/pattern=red/; s/sensor-id=1/pattern=blue/"
-    (tmp_path / "gst-launch-1.0").write_text(f'#!/bin/sh\nexec {LAUNCHER} $(echo "$@" | sed "{swaps}; {colours}")\n')
-    (tmp_path / "gst-launch-1.0").chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    launch_with(f'exec {LAUNCHER} $(echo "$@" | sed "{swaps}; {colours}")', tmp_path, monkeypatch)
     views = first_views([f"csi://{sensor}?size=160x96,fps=50" for sensor in (0, 1)])
     assert views.shape == (96, 320, 3)
     np.testing.assert_allclose(views[0, [0, -1]], [[255, 0, 0], [0, 0, 255]], atol=4)

@@ -6,17 +6,24 @@ import itertools
 import json
 import shutil
 import socket
+import ssl
 import subprocess
 import threading
 import time
 import traceback
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import datetime, timedelta, timezone
 from fractions import Fraction
+from ipaddress import ip_address
 
 import av
 import numpy as np
 import PIL.Image
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from semlink.runtime import SemlinkError, open_source
 from semlink.runtime.support.psnr import psnr_db
 from support import stereo_pair, wait_until
@@ -42,7 +49,7 @@ def port():
 
 
 @contextmanager
-def rtsp_server(folder, port, **pictures):
+def rtsp_server(folder, port, changes=None, **pictures):
     """Serve each picture at the path of its name."""
     user, password = LOGIN.split(":")
     settings = dict.fromkeys(("rtmp", "hls", "webrtc", "srt"), False) | {
@@ -53,19 +60,25 @@ def rtsp_server(folder, port, **pictures):
         ],
         "paths": {"all_others": {}},
     }
-    (folder / "server.yml").write_text(json.dumps(settings))
+    (folder / "server.yml").write_text(json.dumps(settings | (changes or {})))
     with ExitStack() as stack:
         server = stack.enter_context(subprocess.Popen(["mediamtx", "server.yml"], cwd=folder))
         stack.callback(server.kill)
         wait_until(lambda: listens(port))
         for name, picture in pictures.items():
-            stack.enter_context(publishing(f"rtsp://{LOGIN}@127.0.0.1:{port}/{name}", picture))
+            stack.enter_context(
+                publishing(
+                    f"rtsp://{LOGIN}@127.0.0.1:{port}/{name}",
+                    picture,
+                    (settings | (changes or {}))["rtspTransports"][0],
+                )
+            )
         yield
 
 
 @contextmanager
-def publishing(url, picture):
-    with av.open(url, "w", "rtsp", {"rtsp_transport": "tcp"}) as container:
+def publishing(url, picture, transport):
+    with av.open(url, "w", "rtsp", {"rtsp_transport": transport}) as container:
         stream = container.add_stream(
             "libx264", 25, {"preset": "ultrafast", "tune": "zerolatency", "g": "5", "qp": "9"}
         )
@@ -125,7 +138,20 @@ def test_a_camera_that_is_absent_at_the_start_is_an_error_that_keeps_its_passwor
     assert "sesame" not in "".join(traceback.format_exception(caught.value))
 
 
-def test_motion_jpeg_comes_over_http():
+@needs_server
+def test_a_camera_without_tcp_is_read_over_udp(tmp_path, port):
+    even = port + port % 2
+    changes = {"rtspTransports": ["udp"], "rtpAddress": f"127.0.0.1:{even}", "rtcpAddress": f"127.0.0.1:{even + 1}"}
+    with (
+        rtsp_server(tmp_path, port, changes, both=np.hstack([PAIRS[0].left, PAIRS[0].right])),
+        open_source(f"rtsp://{LOGIN}@127.0.0.1:{port}/both") as source,
+    ):
+        assert shows(next(iter(source)), PAIRS[0])
+
+
+@contextmanager
+def motion_jpeg_server(certificate=None):
+    """Yield its port."""
     PIL.Image.fromarray(PAIRS[0].left).save(jpeg := io.BytesIO(), "JPEG", quality=95)
     part = b"--cut\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n%s\r\n" % (jpeg.tell(), jpeg.getvalue())
     stop = threading.Event()
@@ -135,13 +161,74 @@ def test_motion_jpeg_comes_over_http():
             self.send_response(200)
             self.send_header("Content-Type", "multipart/x-mixed-replace; boundary=cut")
             self.end_headers()
-            while not stop.wait(0.02):
-                self.wfile.write(part)
+            with suppress(OSError):
+                while not stop.wait(0.02):
+                    self.wfile.write(part)
 
-    with http.server.HTTPServer(("127.0.0.1", 0), Camera) as server:
-        threading.Thread(target=server.handle_request, daemon=True).start()
-        with open_source(f"http://127.0.0.1:{server.server_port}/", mono=True) as source:
-            pair = next(iter(source))
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Camera) as server:
+        if certificate:
+            (context := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(certificate)
+            server.socket = context.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        try:
+            yield server.server_port
+        finally:
             stop.set()
-    assert (source.mono, pair.right is pair.left) == (True, True)
+            server.shutdown()
+
+
+def first_pair(url, **options):
+    with open_source(url, mono=True, **options) as source:
+        return next(iter(source))
+
+
+def test_motion_jpeg_comes_over_http():
+    with motion_jpeg_server() as port:
+        pair = first_pair(f"http://127.0.0.1:{port}/")
+    assert pair.right is pair.left
     assert psnr_db(PAIRS[0].left, pair.left) > 28
+
+
+def self_signed(path, host):
+    """Write a key and its certificate."""
+    key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=A camera")
+    now, day = datetime.now(timezone.utc), timedelta(1)
+    own = x509.IPAddress(ip_address(host)) if host[0].isdigit() else x509.DNSName(host)
+    certificate = (
+        x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
+        .add_extension(x509.SubjectAlternativeName([own]), False)
+        .sign(key, hashes.SHA256())
+    )
+    secret = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+    path.write_bytes(secret + certificate.public_bytes(Encoding.PEM))
+    return path
+
+
+@contextmanager
+def tls_camera(scheme, folder, port, certificate):
+    if scheme == "https":
+        with motion_jpeg_server(certificate) as port:
+            yield port
+        return
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        tls_port = spare.getsockname()[1]
+    files = dict.fromkeys(("rtspServerKey", "rtspServerCert"), str(certificate))
+    changes = {"rtspEncryption": "optional", "rtspsAddress": f"127.0.0.1:{tls_port}"} | files
+    with rtsp_server(folder, port, changes, view=PAIRS[0].left):
+        yield tls_port
+
+
+@pytest.mark.parametrize("scheme", ["https", pytest.param("rtsps", marks=needs_server)])
+@pytest.mark.parametrize(("host", "other"), [("localhost", "127.0.0.1"), ("127.0.0.1", "localhost")])
+def test_a_camera_must_show_a_trusted_certificate_for_its_name(tmp_path, port, monkeypatch, scheme, host, other):
+    certificate = self_signed(tmp_path / "camera.pem", host)
+    with tls_camera(scheme, tmp_path, port, certificate) as tls_port:
+        url, misnamed = (f"{scheme}://{LOGIN}@{name}:{tls_port}/view" for name in (host, other))
+        monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+        with pytest.raises(SemlinkError, match="no trusted certificate"):
+            first_pair(url)
+        assert psnr_db(PAIRS[0].left, first_pair(url, insecure=True).left) > 25
+        monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+        assert psnr_db(PAIRS[0].left, first_pair(url).left) > 25
+        with pytest.raises(SemlinkError, match="no trusted certificate"):
+            first_pair(misnamed)

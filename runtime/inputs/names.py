@@ -1,0 +1,41 @@
+"""The names by which users give files, and the settings that may follow them after a question mark."""
+
+import os
+import re
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from ...common.errors import SemlinkError
+
+Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+
+
+def one_or_two(paths: Paths, what: str) -> list[str]:
+    given = [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    if len(given) not in (1, 2):
+        raise SemlinkError(f"{what} is one path, or a left and a right one; got {len(given)}.")
+    return given
+
+
+def exists(name: str | Path) -> bool:
+    """A long URL is too long for a file's name, and the error that says so would print it."""
+    try:
+        return Path(name).exists()
+    except OSError:
+        if ":" in str(name):
+            return False
+        raise
+
+
+def split_settings(name: str | Path) -> tuple[Path, dict[str, str]]:
+    """Part `drive.bag?topics=/a,/b` into the file and its settings. A name that exists as it is has none."""
+    path, mark, settings = str(name).rpartition("?")
+    if exists(name) or not (mark and exists(path)):
+        return Path(name), {}
+    parts = (each.partition("=") for each in re.split(r"&|,(?=\w+=)", settings) if each)
+    return Path(path), {key.strip().lower(): value.strip() for key, _, value in parts}
+
+
+def check_settings(path: Path, settings: Collection[str], *known: str) -> None:
+    if unknown := [name for name in settings if name not in known]:
+        raise SemlinkError(f"{path} has no setting {unknown[0]!r}. It takes {' and '.join(known) or 'none'}.")

@@ -1,0 +1,140 @@
+"""Each kind of file or folder as one thing: frames that can be read any number of times."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from ...common.errors import SemlinkError
+from ..values.frames import DEFAULT_FPS
+from .bags.bag import Bag, is_bag
+from .bags.pictures import topic_fps, topic_pictures
+from .bags.topics import camera_rig, chosen_topics
+from .calibration.files import RigFiles
+from .datasets.folders import one_view_folder, stereo_folders, stereo_root
+from .datasets.frames import StoredFrame, calibration_beside, camera_numbers, stored_frames
+from .datasets.timestamps import usual_interval_s
+from .finishing import RigFinder, Taken
+from .images import IMAGE_SUFFIXES, SampleDepth, read_samples
+from .names import check_settings
+from .pairing import Tally, partners
+from .video import Track, probe_track, read_video, stereo_tracks, timed_pictures, video_duration_s
+
+Settings = Mapping[str, str]
+_DEPTH_SAMPLES = 8
+
+
+@dataclass(frozen=True)
+class Stored:
+    read: Callable[[], Iterator[Taken]]
+    fps: float
+    frames: int | None
+    tally: Tally = field(default_factory=Tally)
+    find_rig: RigFinder | None = None
+    """For the calibration that came with it."""
+    numbers: Sequence[int] | None = None
+    """Its cameras as KITTI counts them, where its names tell."""
+
+
+def open_stored(files: Sequence[tuple[Path, Settings]], mono: bool) -> Stored:
+    """Take one path or two, each with the settings that followed its name."""
+    paths = [path for path, _ in files]
+    kinds = [_kind(path) for path in paths]
+    if len(paths) == 2 and (kinds[0] != kinds[1] or kinds[0] == "bag"):
+        raise SemlinkError(f"{paths[0]} and {paths[1]} must be two folders, two videos or two images.")
+    for path, settings in files:
+        check_settings(path, settings, *{"video": ["tracks"], "bag": ["topics"]}.get(kinds[0], []))
+    if kinds[0] == "bag":
+        return _bag(Bag(paths[0]), files[0][1].get("topics"), mono)
+    if kinds[0] == "video":
+        most = 1 if mono or len(files) == 2 else 2
+        return _videos([track for path, settings in files for track in _tracks(path, settings.get("tracks"), most)])
+    if kinds[0] == "image":
+        return _images([StoredFrame([path.parent for path in paths], [path.name for path in paths])], 0)
+    folders = (
+        [one_view_folder(paths[0])] if mono else paths if len(paths) == 2 else stereo_folders(stereo_root(paths[0]))
+    )
+    numbers, calibs = camera_numbers(folders), calibration_beside(folders)
+    find_rig = RigFiles(calibs, numbers, in_view_order=True) if calibs else None
+    return replace(_images(*stored_frames(folders)), find_rig=find_rig, numbers=numbers)
+
+
+def _kind(path: Path) -> str:
+    if is_bag(path):
+        return "bag"
+    return "folder" if path.is_dir() else "image" if path.suffix.lower() in IMAGE_SUFFIXES else "video"
+
+
+def _images(frames: Sequence[StoredFrame], unpaired: int) -> Stored:
+    tally, depth = Tally(), SampleDepth()
+    tally.unpaired = unpaired
+    for frame in frames:
+        if frame.skew_s is not None:
+            tally.paired(frame.skew_s)
+
+    def read() -> Iterator[Taken]:
+        for frame in frames:
+            samples = list(map(read_samples, frame.files))
+            # The first frames may be dark, and use fewer bits than the rest.
+            if frame is frames[0] and samples[0].dtype == np.uint16:
+                for later in frames[:: -max(1, len(frames) // _DEPTH_SAMPLES)]:
+                    with suppress(SemlinkError):  # A damaged one is named when its turn comes.
+                        depth.learn(read_samples(later.files[0]))
+            yield Taken(depth.to_8_bits(samples), frame.files, frame.time_s)
+
+    interval_s = usual_interval_s([frame.time_s for frame in frames if frame.time_s is not None])
+    return Stored(read, round(1 / interval_s, 2) if interval_s else DEFAULT_FPS, len(frames), tally)
+
+
+def _tracks(path: Path, chosen: str | None, most: int) -> list[Track]:
+    if chosen is not None:
+        numbers = [int(word) if word.strip().isdecimal() else -1 for word in chosen.split(",")]
+        if min(numbers) < 0 or not len(set(numbers)) == len(numbers) <= most:
+            like = "0" if most == 1 else "0,1, the left and the right"
+            raise SemlinkError(f"The video tracks of {path} are chosen like ?tracks={like}; got {chosen!r}.")
+    elif len(numbers := stereo_tracks(path)) > 2 and most == 2:
+        raise SemlinkError(
+            f"{path} has the video tracks {', '.join(map(str, sorted(numbers)))} of one size. "
+            "Put the left and the right one after its name, like ?tracks=0,1."
+        )
+    return [probe_track(path, number) for number in numbers[:most]]
+
+
+def _videos(tracks: Sequence[Track]) -> Stored:
+    tally, first = Tally(), tracks[0]
+    is_one_file = len(tracks) == 2 and first.path == tracks[1].path
+    names = [f"track {track.number} of {track.path}" if is_one_file else str(track.path) for track in tracks]
+
+    def read_one() -> Iterator[Taken]:
+        return (Taken([image], names, time_s, first.packing) for image, time_s in read_video(first.path, first.number))
+
+    def read_two() -> Iterator[Taken]:
+        """Pair on the files' own clock where they overlap on it, and otherwise from the first frame of each."""
+        delay_s, depth = tracks[1].first_s - first.first_s, SampleDepth()
+        if abs(delay_s) >= (video_duration_s(tracks[delay_s < 0].path) or 0):
+            delay_s = 0.0
+        left, right = (timed_pictures(track.path, track.number, depth) for track in tracks)
+        views = ((image, s) for image, s, _ in left), ((image, s + delay_s) for image, s, _ in right)
+        for images, time_s in partners(*views, 1 / max(track.fps for track in tracks), names, tally):
+            yield Taken(images, names, time_s)
+
+    frames = min(filter(None, (track.frames for track in tracks)), default=None)
+    return Stored(read_two if len(tracks) == 2 else read_one, min(track.fps for track in tracks), frames, tally)
+
+
+def _bag(bag: Bag, chosen: str | None, mono: bool) -> Stored:
+    topics, tally, depth = chosen_topics(bag, chosen, mono), Tally(), SampleDepth()
+    rates, names = [topic_fps(bag, topic) for topic in topics], [f"{topic} of {bag.path}" for topic in topics]
+
+    def read() -> Iterator[Taken]:
+        views = [topic_pictures(bag, topic) for topic in topics]
+        frames = (([samples], time_s) for samples, time_s in views[0])
+        for pictures, time_s in (
+            frames if len(views) == 1 else partners(views[0], views[1], 1 / max(rates), names, tally)
+        ):
+            yield Taken(depth.to_8_bits(pictures), names, time_s)
+
+    count = min(bag.topics[topic].messages or 0 for topic in topics) or None
+    return Stored(read, min(rates), count, tally, camera_rig(bag, topics, mono))
