@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Literal
+from typing import Literal, cast
 
 import av
 from av.filter import Graph
@@ -15,7 +15,7 @@ from av.sidedata.sidedata import Type as SideDataType
 from av.stream import Disposition
 
 from ..values.frames import Image
-from .images import SampleDepth
+from .images import SampleDepth, Samples
 
 _UNSPECIFIED = 2
 _MOST_SD_ROWS = 576
@@ -61,7 +61,7 @@ class Converter:
         if self._latest is None or self._latest[0] != kind:
             self._latest = kind, _graph(frame, [*_to_rgb(frame), *self._to_shape(frame)])
         self._latest[1].vpush(frame)
-        return self._depth.to_8_bits([self._latest[1].vpull().to_ndarray()])[0]
+        return self._depth.to_8_bits([cast(Samples, self._latest[1].vpull().to_ndarray())])[0]
 
     def _to_shape(self, frame: av.VideoFrame) -> Iterator[str]:
         # A copy that was scaled keeps the tag, though it is no longer true.

@@ -40,12 +40,18 @@ class Track:
 
 def probe_track(path: Path, number: int = 0) -> Track:
     with _opened(path, number) as stream:
-        packing, times_s = None, []
+        packing = None
+        times_s: list[float] = []
         for frame in itertools.islice(filter(None, _frames_or_faults(stream)), RATE_FRAMES):
             packing = packing if times_s else packing_of(stream, frame)
             times_s.append(frame.time or 0.0)
         fps = real_fps(times_s, float(stream.average_rate or stream.guessed_rate or DEFAULT_FPS))
         return Track(path, number, fps, stream.frames or None, times_s[0] if times_s else 0.0, packing)
+
+
+def video_rate_and_length(path: Path) -> tuple[float, int | None]:
+    track = probe_track(path)
+    return track.fps, track.frames
 
 
 def stereo_tracks(path: Path) -> list[int]:
@@ -87,8 +93,7 @@ def timed_pictures(
     usual_s = 1 / probe_track(path, track).fps
     for image, time_s, duration_s in _decoded(path, track, depth):
         start_s = end_s if time_s is None or time_s < start_s else time_s
-        # Many containers give every frame the length that their stated rate implies, however far off that is.
-        end_s = start_s + (duration_s if duration_s > usual_s / 2 else usual_s)
+        end_s = start_s + (duration_s or usual_s)
         yield image, start_s, end_s
 
 

@@ -40,9 +40,11 @@ def test_file_names_and_advice_stay_whole(text):
 
 @pytest.mark.parametrize("secret", ["open sesame", "sesame" * 99])
 @pytest.mark.parametrize(
-    "read", [open_source, lambda url: open_source(__file__, calib=url), lambda url: next(read_video(Path(url)))]
+    "read", [open_source, lambda url: open_source("a.png", calib=url), lambda url: next(read_video(Path(url)))]
 )
-def test_a_url_in_place_of_a_file_keeps_its_password(read, secret):
+def test_a_url_in_place_of_a_file_keeps_its_password(tmp_path, monkeypatch, read, secret):
+    monkeypatch.chdir(tmp_path)
+    Path("a.png").touch()
     with pytest.raises(SemlinkError, match=r"127\.0\.0\.1") as caught:
         read(f"ftp://user:{secret}@127.0.0.1/a")
     assert "sesame" not in "".join(traceback.format_exception(caught.value))

@@ -81,7 +81,7 @@ def calibration_beside(folders: Sequence[Path]) -> list[Path]:
     """Return a data set's own calibration: one file or two, a folder with a file for each frame, or nothing."""
     views = [camera_folder(folder) for folder in folders]
     root = views[0].parent
-    if len(sensors := [path for view in views if (path := view / "sensor.yaml").is_file()]) == len(views):
+    if len(sensors := [sensor for view in views if (sensor := view / "sensor.yaml").is_file()]) == len(views):
         return sensors
     if any(view.parent != root or view.name.lower() not in VIEW_NAMES for view in views):
         return []
