@@ -13,9 +13,10 @@ from pydantic import BaseModel
 
 from ..engines.backends.cpu.backend import OnnxRunner
 from ..engines.build.lint import check_graph
-from ..engines.bundle.bundle import GraphKind, data_file, graph_file
+from ..engines.bundle.bundle import data_file, graph_file
 from ..engines.bundle.external_data import is_external, read_values, write_data
 from ..engines.checks import deviations
+from ..engines.parts.part import GraphKind
 from ..engines.runner import Runner, Tensors
 from ..engines.stages import Stage
 from .graphs.kinds import GraphMaker

@@ -1,123 +1,156 @@
-"""Measuring what other graphs or engines cost, against FP32, on real frames."""
+"""What a part declares for calibration and verification: how to measure what other graphs cost it in real use."""
 
-import math
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping
+from functools import cached_property, reduce
+from operator import or_
 
-import numpy as np
+import onnx
 
+from ..engines.backend import Backend
 from ..engines.backends.cpu.backend import CpuBackend
-from ..engines.bundle.bundle import Bundle
+from ..engines.bundle.bundle import CALIBRATION_REPORT, CHECKPOINT, REFERENCE_TENSORS, Bundle, Files
+from ..engines.bundle.shared_weights import SharedWeights
 from ..engines.chains import Runners
-from ..engines.parts.link import CONCEALER
+from ..engines.parts.part import GraphKind
 from ..engines.runner import Runner
-from ..runtime.codec.choice import codec_of
-from ..runtime.codec.independent.codec import IndependentCodec
-from ..runtime.codec.independent.encoder import AnalysedPair
-from ..runtime.codec.paper import PaperEncoder
-from ..runtime.detection.detector import detect
-from ..runtime.support.psnr import psnr_db
-from ..runtime.values.frames import Box, Image, StereoBoxes, StereoPair, box_mask
-from ..runtime.wire.assembly import CodedFrame
-from ..runtime.wire.packets import STEP_UNIT, Body, FrameHeader, sent_bytes
-from .parts.lossy_pairs import HoledPair, holed_pairs
+from ..engines.stages import Precision, Stage
+from .footage import Footage, Progress
+from .gate import Gate
+from .graphs.kinds import CALIBRATED_KINDS, GraphMaker
+from .ranges import Ranges, WatchingRunner, median_ranges
+from .reports import CalibrationReport, Check, Report, StageReport
 
-_STEPS = (18, 50, 90, 250)
-"""About 10x, 30x, 50x and 200x on a road."""
-_PAPER_WINDOW_PX = (96, 192)
-_DB_PER_LOG_BYTES = 4.5
-"""The slope of PSNR against the natural logarithm of bytes, with which a change in size is turned into dB."""
+INT8_LIMIT_DB = 0.08
+FP16_LIMIT_DB = 0.02
+_WHOLE_LIMITS_DB = {"int8": 0.3, "fp16": 0.1, "fp32": 0.02}
 
 
-class Trials:
-    """Steps and key areas are held fixed, so that neither rate control nor the detector adds noise to a comparison."""
+class Trials(ABC):
+    """Costs are against FP32, and in dB unless a subclass gives its own limits, checks and report."""
 
-    def __init__(self, bundle: Bundle, pairs: Sequence[StereoPair], coded_pairs: Sequence[StereoPair]) -> None:
-        """The detector is tried on `pairs`, and the codec, which is slower, on `coded_pairs`."""
-        self._bundle, self._pairs, self._coded_pairs = bundle, pairs, coded_pairs
-        fp32 = CpuBackend(bundle, "fp32")
-        self._fp32 = fp32.runners("transmitter") | fp32.runners("receiver")
-        self._found = self._detected(self._fp32["detector"], pairs)
-        found = self._detected(self._fp32["detector"], coded_pairs)
-        self._boxes = [
-            boxes if any(boxes) else middle_boxes(pair) for pair, boxes in zip(coded_pairs, found, strict=True)
-        ]
-        self._frames = self._encode(self._fp32)
-        self._fp32_db = self._score_db(self._fp32, self._frames)
+    report_type: type[Report] = CalibrationReport
+    left_out: Collection[tuple[str, GraphKind]] = ()
+    """A stage for which TensorRT's INT8 is left out runs there from its FP16 graph."""
 
-    def cost(self, runner: Runner) -> float:
-        """For the detector, the share of pixels that changed sides. For another stage, the dB that it loses."""
-        if runner.stage.name == "detector":
-            return self.changed_key_area(runner)
-        if runner.stage.name == CONCEALER:
-            return float(np.mean([fp32_db - pair.quality_db(runner) for pair, fp32_db in self._holed]))
-        return self.cost_db({runner.stage.name: runner})
+    def __init__(self, bundle: Bundle, footage: Footage, *, is_gating: bool = False) -> None:
+        """The gate tries hundreds of graphs, so with `is_gating` a part may use fewer of the frames."""
+        self.bundle, self.footage, self.is_gating = bundle, footage, is_gating
 
-    def cost_db(self, candidates: Mapping[str, Runner]) -> float:
-        """The PSNR lost at equal bytes, when these stages take the place of the FP32 ones."""
-        runners = self._fp32 | candidates
-        changes_stream = any(runner.stage.side == "transmitter" for runner in candidates.values())
-        return self._fp32_db - self._score_db(runners, self._encode(runners) if changes_stream else self._frames)
-
-    def changed_key_area(self, detector: Runner) -> float:
-        """The share of all pixels that one of this detector and the FP32 one marks, and the other does not."""
-        shares = []
-        for pair, *found in zip(self._pairs, self._found, self._detected(detector, self._pairs), strict=True):
-            for boxes in zip(*found, strict=True):
-                before, after = (box_mask(view_boxes, *pair.left.shape[:2]) for view_boxes in boxes)
-                shares.append((before != after).mean())
-        return float(np.mean(shares))
+    @abstractmethod
+    def cost(self, candidates: Mapping[str, Runner]) -> float:
+        """What is lost when these stages take the place of the FP32 ones."""
 
     @cached_property
-    def _holed(self) -> list[tuple[HoledPair, float]]:
-        pairs = holed_pairs(self._coded_pairs, self._fp32["spynet"])
-        return [(pair, pair.quality_db(self._fp32[CONCEALER])) for pair in pairs]
+    def fp32(self) -> Runners:
+        return fp32_runners(self.bundle)
 
-    def _detected(self, detector: Runner, pairs: Sequence[StereoPair]) -> list[StereoBoxes]:
-        return [detect(detector, pair.left, pair.right, self._bundle.preset.yolo) for pair in pairs]
+    @property
+    def frames(self) -> int:
+        """How many are behind the ranges."""
+        return len(self.footage.pairs)
 
-    def _encode(self, runners: Mapping[str, Runner]) -> list[CodedFrame]:
-        frames, factors = [], self._bundle.preset.paper_factors
-        for number, (pair, boxes) in enumerate(zip(self._coded_pairs, self._boxes, strict=True)):
-            if factors:
-                bodies: Sequence[Body] = PaperEncoder(runners, factors).tiles(pair.left, pair.right, boxes)
-            else:
-                step = _STEPS[number % len(_STEPS)] * STEP_UNIT
-                bodies = AnalysedPair.of(runners, pair.left, pair.right, boxes).code(
-                    IndependentCodec(self._bundle).tables, step
-                )
-            header = FrameHeader(0, 0, 0, 0, *pair.left.shape[1::-1])
-            frames.append(CodedFrame(header, len(bodies), dict(enumerate(bodies))))
-        return frames
+    @property
+    def compared_stages(self) -> Collection[str]:
+        """Those that `checks` needs. With none, verification ends with the stages' own checks."""
+        return self.bundle.stages(*self.bundle.declared_sides) if self.footage.pairs else ()
 
-    def _score_db(self, runners: Runners, frames: Sequence[CodedFrame]) -> float:
-        decoder, scores = codec_of(self._bundle).decoder(runners), []
-        for pair, frame in zip(self._coded_pairs, frames, strict=True):
-            rebuilt = decoder.finish(frame)
-            quality_db = psnr_db(np.stack([pair.left, pair.right]), np.stack([rebuilt.left, rebuilt.right]))
-            scores.append(quality_db - _DB_PER_LOG_BYTES * math.log(sent_bytes([*frame.patches, *frame.tiles])))
-        return float(np.mean(scores))
+    def stage_cost(self, runner: Runner) -> float:
+        return self.cost({runner.stage.name: runner})
+
+    def limit(self, stage: str, precision: Precision) -> float:
+        """What the gate lets one stage cost."""
+        return FP16_LIMIT_DB if precision == "fp16" else INT8_LIMIT_DB
+
+    def ranges(self, watchers: Mapping[str, WatchingRunner], progress: Progress) -> Ranges:
+        """Run the watchers as their stages really run, and return what they saw."""
+        self.cost(watchers)
+        return median_ranges(watchers)
+
+    def checks(self, runners: Mapping[str, Runner], precision: str) -> list[Check]:
+        """Check the whole part, with these runners of a backend that reports this precision."""
+        limit_db = max(_WHOLE_LIMITS_DB[runner.precision] for runner in runners.values())
+        return [Check(f"{self.bundle.part.name}: dB lost", precision, self.cost(runners), limit_db)]
+
+    def calibrate(self, progress: Progress, method: str, *, sensitivity: bool) -> Report:
+        """Write the graphs that pass the gate, and the report, into the bundle."""
+        bundle, gates = self.bundle, {}
+        progress(f"measuring the {bundle.part.title}'s ranges")
+        graphs, reference = (
+            {name: bundle.graph(name, "fp32") for name in bundle.stages()},
+            bundle.arrays(REFERENCE_TENSORS),
+        )
+        watchers = {name: WatchingRunner(stage, graphs[name], method) for name, stage in bundle.stages().items()}
+        ranges = self.ranges(watchers, progress)
+        del watchers
+        for name, stage in bundle.stages().items():
+            maker = GraphMaker(onnx.load_from_string(graphs[name]), ranges[name])
+            gate = gates[name] = Gate(stage, maker, self.stage_cost, reference)
+            for kind in (kind for kind in CALIBRATED_KINDS if (name, kind) not in self.left_out):
+                progress(f"gating {name} in {kind}")
+                gate.run(kind, self.limit(name, "fp16" if kind == "fp16" else "int8"))
+            if sensitivity and "int8-tensorrt" in gate.reports:
+                gate.add_sensitivity(progress)
+        files, costs = self._passed_graphs(gates, progress)
+        stages = {name: StageReport(graphs=gate.reports, ranges=ranges[name]) for name, gate in gates.items()}
+        fields = {"frames": self.frames, "method": method, "stages": stages, self.report_type.costs_field: costs}
+        return self.write(files, self.report_type.model_validate(fields))
+
+    def write(self, graphs: Files, report: Report) -> Report:
+        if self.bundle.layout.shares_weights:
+            graphs = SharedWeights(CHECKPOINT, self.bundle.read(CHECKPOINT)).stripped_files(graphs)
+        self.bundle.write({**graphs, CALIBRATION_REPORT: report.model_dump_json(indent=1).encode() + b"\n"})
+        return report
+
+    def _passed_graphs(self, gates: Mapping[str, Gate], progress: Progress) -> tuple[Files, dict[GraphKind, float]]:
+        """Return their files, and what all stages together cost in each kind. The manifest gets their precisions."""
+        files, costs, precisions = {}, {}, {}
+        for kind in CALIBRATED_KINDS:
+            progress(f"trying all stages together in {kind}")
+            runners = {}
+            for name, gate in gates.items():
+                own: GraphKind = kind if kind in gate.reports else "fp16"
+                runners[name] = gate.runner(own, gate.reports[own].wider_layers)
+                files.update(gate.files(own))
+            costs[kind] = round(self.cost(runners), 4)
+            precisions[kind] = {name: runner.precision for name, runner in runners.items()}
+        self.bundle.manifest.precisions = precisions
+        return files, costs
 
 
-def middle_boxes(pair: StereoPair) -> StereoBoxes:
-    height, width = pair.left.shape[:2]
-    box = Box(0.3 * width, 0.3 * height, 0.7 * width, 0.7 * height)
-    return (box,), (box,)
+class QualityTrials(Trials):
+    """For a part whose work has a score in dB."""
+
+    @abstractmethod
+    def score_db(self, runners: Runners) -> float:
+        """Do the part's work on the footage with these stages and chains. Higher is better."""
+
+    def cost(self, candidates: Mapping[str, Runner]) -> float:
+        return self._fp32_db - self.score_db(self.fp32 | candidates)
+
+    @cached_property
+    def _fp32_db(self) -> float:
+        return self.score_db(self.fp32)
 
 
-def affordable(bundle: Bundle, pairs: Sequence[StereoPair]) -> Sequence[StereoPair]:
-    """The pairs themselves, or for `paper`, which takes a CPU many seconds a pair, the middle of each."""
-    if not bundle.preset.paper_ratio:
-        return pairs
+class GivenRunners(Backend):
+    """Puts runners under a real transmitter or receiver. They go unchecked, so the reference has no say in ranges."""
 
-    def middle(view: Image) -> Image:
-        y, x = np.maximum(0, np.subtract(view.shape[:2], _PAPER_WINDOW_PX)) // 2
-        return view[y : y + _PAPER_WINDOW_PX[0], x : x + _PAPER_WINDOW_PX[1]]
+    name = "calibration"
 
-    return [StereoPair(middle(pair.left), middle(pair.right)) for pair in pairs]
+    def __init__(self, bundle: Bundle, runners: Mapping[str, Runner]) -> None:
+        super().__init__(bundle)
+        self._runners = runners
+
+    def for_bundle(self, bundle: Bundle) -> Backend:
+        return CpuBackend(bundle, "fp32")
+
+    def load(self, stage: Stage) -> Runner:
+        return self._runners[stage.name]
+
+    def runner(self, stage: Stage) -> Runner:
+        return self.load(stage)
 
 
-def spread(bundle: Bundle, pairs: Sequence[StereoPair], count: int) -> list[StereoPair]:
-    """`edge` codes each at another rate or SNR. `paper` is slow, and gets no pair twice."""
-    count = min(count, len(pairs)) if bundle.preset.paper_ratio else count
-    return [pairs[turn * len(pairs) // count] for turn in range(count)]
+def fp32_runners(bundle: Bundle) -> Runners:
+    return reduce(or_, map(CpuBackend(bundle, "fp32").runners, bundle.declared_sides))

@@ -10,8 +10,7 @@ import typer
 
 from ..common.errors import SemlinkError, needs_extra
 from ..engines.build.targets import MAX_BATCH_PAIRS, MODULES, SHARE_OF_PEAK, TARGETS, USUAL_SIZE
-from ..engines.bundle.bundle import Bundle
-from ..engines.parts.table import open_parts
+from ..engines.bundle.bundle import Bundle, open_parts
 from ..engines.stages import Side
 from .console import Status, figure, show, show_json, show_table
 from .options.shared import (
@@ -30,7 +29,6 @@ if TYPE_CHECKING:
     from ..engines.build.sizing import Sizing
 
 _ESTIMATE = f"a roofline estimate at {SHARE_OF_PEAK:.0%} of each module's peak, and no measurement"
-_SOUND_SIZE = "one call of each sound stage, on one chunk of video or on the longest window with two guidance branches"
 
 
 def build(
@@ -58,8 +56,7 @@ def build(
     from ..engines.build import building
 
     parts, view = open_parts(one_bundle(folder, bundle), part), None if size is None else parse_size(size)
-    if "receiver" not in building.chosen_sides(next(iter(parts.values())), target, side) and len(parts) > 1:
-        parts.pop("objects", None)
+    parts = building.parts_to_build(parts, target, side)
     batch = batch if batch is not None else MAX_BATCH_PAIRS if target == "triton" else 1
     if target == "triton":
         with needs_extra("triton", "Writing a Triton repository"):
@@ -93,7 +90,7 @@ def build(
         show_json({**about, **results, "estimate_ms_is": _ESTIMATE, "on_board": on_board})
         return
     for name, built in builds.items():
-        _show(parts[name], built, _SOUND_SIZE if name == "sound" else f"{batch} x {size_text}")
+        _show(parts[name], built, parts[name].part.own_size or f"{batch} x {size_text}")
     if packed:
         show(f"This is not a Jetson, and engines are built where they run. Copy {packed} over, and run there:")
         for command in on_board:

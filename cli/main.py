@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from ..common.errors import SemlinkError
-from . import bench, build, channel, checks, demo, foley, keygen, making, receive, serve, train, transmit
+from . import bench, build, calibrate, channel, demo, doctor, export, foley, keygen, receive, serve, train, transmit, verify
 from .console import say, show
 from .eval import ap as evaluate_ap
 from .eval import channel as evaluate_channel
@@ -35,11 +35,11 @@ for command in (
     keygen.keygen,
     foley.foley,
     train.train,
-    making.export,
-    making.calibrate,
+    export.export,
+    calibrate.calibrate,
     build.build,
-    checks.verify,
-    checks.doctor,
+    verify.verify,
+    doctor.doctor,
 ):
     app.command()(command)
 evaluate.app.command()(evaluate_ap.ap)

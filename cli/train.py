@@ -13,11 +13,15 @@ _NETWORKS = (
     "codec, detector, flow, concealer, or channel for the channel codec. For 3D boxes: proposer, describer. "
     "For sound: cvalp, vae, unet, alignment, vocoder, or the evaluator, judge."
 )
+_DATA = (
+    "A KITTI-style or left/right folder, or one of clips. Repeatable. "
+    "For the detector, videos and folders of loose pictures are background."
+)
 
 
 def train(
     network: Annotated[str, typer.Argument(metavar="NETWORK", help=_NETWORKS)],
-    data: Annotated[list[Path], typer.Option(help="A KITTI-style or left/right folder, or one of clips. Repeatable.")],
+    data: Annotated[list[Path], typer.Option(help=_DATA)],
     out: Annotated[Path, typer.Option(help="The checkpoint to write.")],
     steps: Annotated[int | None, typer.Option(min=1, help="Default: as many as the shipped weights had.")] = None,
     init: Annotated[

@@ -1,24 +1,28 @@
 """Backends, and the registry in which they are found by name."""
 
+import logging
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.metadata import entry_points
 from importlib.util import find_spec
 
 from ..common.errors import SemlinkError, needs_extra
 from .backends.tensorrt.store import EngineStore
-from .bundle.bundle import REFERENCE_TENSORS, Bundle, GraphKind
-from .bundle.objects_bundle import ObjectsBundle
-from .bundle.sound_bundle import SoundBundle
+from .bundle.bundle import REFERENCE_TENSORS, Bundle
 from .chains import Runners, StagesInTurn
 from .checks import check_against_reference
+from .parts.link import LINK
+from .parts.objects import OBJECTS
+from .parts.part import GraphKind, Part
+from .parts.sound import SOUND
 from .runner import Runner, Tensors
 from .stages import Precision, Side, Stage
 
 DEFAULT_BACKEND = "auto"
 CPU_BACKEND = "onnxruntime"
+_log = logging.getLogger(__name__)
 
 
 class Backend(ABC):
@@ -27,6 +31,8 @@ class Backend(ABC):
     name: str
     graphs: Mapping[Precision, GraphKind] = {"fp32": "fp32"}
     """The precisions that it can run, fastest first, each with the graphs that it reads for it."""
+    opened_as: str | None = None
+    """The name or address by which it was asked for, which may be `auto`. None for one that was made directly."""
 
     def __init__(self, bundle: Bundle, precision: str = "auto") -> None:
         present = [known for known in self.graphs if known == "fp32" or bundle.is_calibrated]
@@ -36,8 +42,8 @@ class Backend(ABC):
         if not chosen:
             advice = f"Use --precision {' or '.join(self.graphs)}, or a backend that `semlink doctor` lists for it."
             raise SemlinkError(f"The {self.name} backend does not run {precision!r}. {advice}")
-        self.bundle = bundle
-        # Calibration may have left every sound stage wider, and the report must not claim otherwise.
+        self.bundle, self._asked_precision = bundle, precision
+        # Calibration may have left every stage wider, and the report must not claim otherwise.
         in_use = next(
             known
             for known in present[present.index(chosen[0]) :]
@@ -52,6 +58,18 @@ class Backend(ABC):
     def at(cls, url: str, bundle: Bundle, precision: str) -> "Backend":
         """Open one that was named as NAME://ADDRESS."""
         raise SemlinkError(f"The {cls.name} backend runs on this machine, and takes no address; got {url}.")
+
+    def sibling(self, part: Part, *, or_shipped: bool = False) -> "Backend":
+        """Open another part of its bundle, as `Bundle.sibling` finds it, in the way that this one was opened."""
+        return self if part is self.bundle.part else self.for_bundle(self.bundle.sibling(part, or_shipped=or_shipped))
+
+    def for_bundle(self, bundle: Bundle) -> "Backend":
+        """Open any bundle with the same kind of backend, address and precision."""
+        precision = self._asked_precision
+        if not bundle.is_calibrated and precision not in ("auto", "fp32"):
+            _log.warning("%s is not calibrated, so it runs in fp32 and not in %s.", bundle.folder, precision)
+            precision = "fp32"
+        return backend_for(bundle, self.opened_as, precision) if self.opened_as else type(self)(bundle, precision)
 
     @abstractmethod
     def load(self, stage: Stage) -> Runner:
@@ -92,41 +110,26 @@ def backend_names() -> list[str]:
 
 
 def open_backend(
-    backend: str | Backend = DEFAULT_BACKEND, bundle: str | os.PathLike[str] | None = None, precision: str = "auto"
+    backend: str | Backend = DEFAULT_BACKEND,
+    bundle: str | os.PathLike[str] | None = None,
+    precision: str = "auto",
+    part: Part = LINK,
 ) -> Backend:
-    """Find a backend by name. One that is already open has its own bundle and precision, and is returned as it is."""
-    return _open(Bundle, backend, bundle, precision)
+    """Find a backend by name. One that is already open has its own bundle and precision, and serves or opens `part`."""
+    if not isinstance(backend, Backend):
+        return backend_for(Bundle.open(bundle, part), backend, precision)
+    if bundle is not None or precision != "auto":
+        raise SemlinkError("An open backend has its own bundle and precision. Leave those arguments out.")
+    return backend.sibling(part)
 
 
-def open_sound_backend(
-    backend: str | Backend = DEFAULT_BACKEND, bundle: str | os.PathLike[str] | None = None, precision: str = "auto"
-) -> Backend:
-    """Like `open_backend`, for a bundle's sound. `bundle` is the outer folder, or its sound folder."""
-    opened = _open(SoundBundle, backend, bundle, precision)
-    opened.bundle.sound  # noqa: B018 - an open backend may be the link's.
-    return opened
-
-
-def open_objects_backend(
-    backend: str | Backend = DEFAULT_BACKEND, bundle: str | os.PathLike[str] | None = None, precision: str = "auto"
-) -> Backend:
-    """Like `open_backend`, for a bundle's 3D detector."""
-    opened = _open(ObjectsBundle, backend, bundle, precision)
-    if not isinstance(opened.bundle, ObjectsBundle):
-        raise SemlinkError("This backend was opened for another part of its bundle. Give its name instead.")
-    return opened
-
-
-def _open(part: type[Bundle], backend: str | Backend, bundle: str | os.PathLike[str] | None, precision: str) -> Backend:
-    if isinstance(backend, Backend):
-        if bundle is not None or precision != "auto":
-            raise SemlinkError("An open backend has its own bundle and precision. Leave those arguments out.")
-        return backend
-    return backend_for(part.open(bundle), backend, precision)
+open_sound_backend = partial(open_backend, part=SOUND)
+open_objects_backend = partial(open_backend, part=OBJECTS)
 
 
 def backend_for(bundle: Bundle, backend: str = DEFAULT_BACKEND, precision: str = "auto") -> Backend:
-    """For a bundle that is already open, of either part."""
+    """For a bundle that is already open."""
+    asked = backend
     if backend == "auto":
         # Only where engines were built, since a build takes minutes and nobody expects it of a first run.
         backend = "tensorrt" if find_spec("tensorrt") and EngineStore(bundle, "tensorrt").plan() else CPU_BACKEND
@@ -136,4 +139,6 @@ def backend_for(bundle: Bundle, backend: str = DEFAULT_BACKEND, precision: str =
         raise SemlinkError(f"There is no backend {backend!r}. Choose from {', '.join(backend_names())}.")
     with needs_extra("export", f"The {name} backend"):
         backend_type = entry_points(group="semlink.backends")[name].load()
-    return backend_type.at(backend, bundle, precision) if has_address else backend_type(bundle, precision)
+    opened: Backend = backend_type.at(backend, bundle, precision) if has_address else backend_type(bundle, precision)
+    opened.opened_as = asked
+    return opened

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from importlib import metadata
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Literal
 
 from ..common.errors import SemlinkError
@@ -15,7 +16,8 @@ from .backends.providers import SWAP_TO_GPU
 from .backends.tensorrt.backend import TensorRtBackend
 from .backends.tensorrt.lane import Lane
 from .build.targets import jetson_model, this_machine
-from .bundle.bundle import Bundle
+from .bundle.bundle import Bundle, open_parts
+from .parts.table import PARTS
 
 _VERSIONS_OF = (
     *("semlink", "numpy", "onnx", "onnxruntime", "onnxruntime-gpu", "opencv-python-headless", "av", "torch"),
@@ -33,7 +35,10 @@ class Finding:
     """Unless all is well, it ends with the fix."""
 
 
-def diagnose(bundle: Bundle, progress: Callable[[str], None] = lambda work: None) -> list[Finding]:
+def diagnose(folder: Path | None = None, progress: Callable[[str], None] = lambda work: None) -> list[Finding]:
+    """The machine, each backend on the bundle's first part, and then each inner part."""
+    parts = open_parts(folder)
+    bundle = next(iter(parts.values()))
     versions = package_versions()
     listed = ", ".join(f"{name} {versions[name]}" for name in _VERSIONS_OF if name in versions)
     findings = [
@@ -46,7 +51,7 @@ def diagnose(bundle: Bundle, progress: Callable[[str], None] = lambda work: None
     for name in backend_names():
         progress(f"Trying {name}")
         findings.append(_backend(name, bundle, has_gpu=gpu.state == "ok"))
-    return findings
+    return findings + [diagnose_part(name, parts.get(name)) for name, part in PARTS.items() if not part.is_outer]
 
 
 def package_versions() -> dict[str, str]:
@@ -58,20 +63,8 @@ def hardware() -> list[Finding]:
     return [_gpu(), *_jetson()]
 
 
-def diagnose_sound(bundle: Bundle | None) -> Finding:
-    return _part("sound", bundle)
-
-
-def diagnose_radio(bundle: Bundle | None) -> Finding:
-    return _part("radio", bundle)
-
-
-def diagnose_objects(bundle: Bundle | None) -> Finding:
-    return _part("objects", bundle)
-
-
-def _part(part: str, bundle: Bundle | None) -> Finding:
-    """Whether a bundle's sound, channel codec or 3D detector runs on the backend that it gets by default."""
+def diagnose_part(part: str, bundle: Bundle | None) -> Finding:
+    """Whether it runs on the backend that it gets by default."""
     if bundle is None:
         return Finding(part, "absent", f"This bundle has none. `semlink export --part {part}` adds it.")
     try:

@@ -7,8 +7,9 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from ..engines.parts.link import CROP_PX, Preset
+from ..engines.parts.link import Preset
 from ..engines.parts.noise_schedule import Schedule
+from ..engines.parts.objects import CROP_PX
 from ..engines.parts.sound import MEL_BANDS, PROMPT_TOKENS, SoundPreset
 from ..engines.runner import Runner
 
@@ -34,7 +35,7 @@ def sample_tensors(
         "images": np.stack([cv2.resize(view, image_size[::-1]) for view in views[:count]]),
         "views": views,
     }
-    if preset.paper_ratio:
+    if not preset.has_rate_control:
         tensors["key_pixels"] = key_pixels
     else:
         key_mask = key_pixels[:, ::8, ::8].astype(np.float32)

@@ -17,7 +17,8 @@ from .paper.spynet import weights_from_basicsr
 CHECKPOINT_VERSION = 1
 PAPER = "paper"
 """The prefix of that preset's tensors, and the name of its recipe."""
-SOUND_PREFIXES = {"edge": "sound", "paper": "paper_sound", "diff-foley": "diff_foley"}
+DIFF_FOLEY = "diff-foley"
+SOUND_PREFIXES = {"edge": "sound", "paper": "paper_sound", DIFF_FOLEY: "diff_foley"}
 """By preset, the prefix of its sound's tensors and recipes."""
 RADIO_PREFIXES = {"edge": "radio", "paper": "paper_radio"}
 """Likewise for its channel codec."""
@@ -44,9 +45,6 @@ class Checkpoint:
         """The tensors under `prefix.`, without it."""
         start = f"{prefix}."
         return {name.removeprefix(start): tensor for name, tensor in self.tensors.items() if name.startswith(start)}
-
-    def link_and_sound(self) -> tuple["Checkpoint", "Checkpoint"]:
-        return self.split(SOUND_PREFIXES.values())
 
     def split(self, prefixes: Collection[str]) -> tuple["Checkpoint", "Checkpoint"]:
         """All that is under none of these prefixes, and all that is under one."""

@@ -4,7 +4,9 @@ import pytest
 from doubles.simulation import simulated_gpu
 from hypothesis import settings
 from semlink.engines.backend import open_backend
-from semlink.engines.bundle.bundle import ENTROPY_TABLES, OBJECTS_FOLDER, RADIO_FOLDER, SHIPPED_BUNDLE, SOUND_FOLDER
+from semlink.engines.bundle.bundle import SHIPPED_BUNDLE
+from semlink.engines.parts.link import ENTROPY_TABLES
+from semlink.engines.parts.table import PARTS
 from semlink.runtime import Transmitter, transmit
 from semlink.runtime.codec.independent.tables import EntropyTables
 from support import stereo_pairs, write_folder
@@ -41,9 +43,7 @@ def gpu(tmp_path):
 @pytest.fixture
 def bundle_copy(tmp_path):
     """The shipped link, without the other parts."""
-    return shutil.copytree(
-        SHIPPED_BUNDLE, tmp_path / "bundle", ignore=shutil.ignore_patterns(RADIO_FOLDER, SOUND_FOLDER, OBJECTS_FOLDER)
-    )
+    return shutil.copytree(SHIPPED_BUNDLE, tmp_path / "bundle", ignore=shutil.ignore_patterns(*PARTS))
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from semlink.engines.bundle.bundle import Bundle
-from semlink.export.bundling import export_bundle
+from semlink.export.bundling import export_parts
 from semlink.runtime import Box, Receiver, SemlinkError, Transmitter
 from semlink.runtime.radio import Channel, RadioReceiver, RadioTransmitter
 from semlink.runtime.support.psnr import psnr_db
@@ -66,7 +66,7 @@ def test_the_channel_codec_builds_with_the_real_builder(bundle, precision):
 @pytest.mark.parametrize(("ratio", "global_factor", "key_factor"), [(10, 6, 1), (50, 8, 4)])
 def test_the_other_ratios_send_raw_latents_and_say_that_they_are_untrained(tmp_path, ratio, global_factor, key_factor):
     bundle, pair = tmp_path / "bundle", stereo_pair(191, 95)
-    export_bundle(bundle, preset="paper", ratio=ratio, untrained=True)
+    export_parts(bundle, preset="paper", ratio=ratio, untrained=True, part="link")
     transmitter = Transmitter(bundle=bundle)
     packets = transmitter.encode(pair.left, pair.right, boxes=([Box(48, 24, 144, 72)],) * 2)
     latent_bytes = 2 * 3 * (192 * 96 / global_factor**2 + 96 * 48 / key_factor**2)
@@ -80,4 +80,4 @@ def test_the_other_ratios_send_raw_latents_and_say_that_they_are_untrained(tmp_p
 
 def test_random_weights_are_only_given_when_asked_for(tmp_path):
     with pytest.raises(SemlinkError, match="--untrained"):
-        export_bundle(tmp_path, preset="paper")
+        export_parts(tmp_path, preset="paper", part="link")

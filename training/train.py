@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from ..common.errors import SemlinkError
 from ..common.files import staged
 from ..engines.bundle.bundle import CHECKPOINT, SHIPPED_BUNDLE
-from ..engines.parts.link import CONCEALER, OBJECT_STAGES, PAPER_SHRINK, paper_ratio
+from ..engines.parts.link import CONCEALER, PAPER_SHRINK, paper_ratio
+from ..engines.parts.objects import OBJECT_STAGES
 from ..models.checkpoint import (
     OBJECTS_PREFIX,
     PAPER,

@@ -20,7 +20,7 @@ class _PlainOnnxRuntime(Backend):
     name = PLAIN
 
     def load(self, stage: Stage) -> Runner:
-        graph = self.bundle.checked_path(f"fp32/{stage.name}.onnx")
+        graph = self.bundle.graph(stage.name, "fp32")
         return SessionRunner(stage, "fp32", onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"]))
 
 

@@ -116,10 +116,16 @@ def _untrained_paper(ratio: int, progress: Progress) -> Path:
     """It is exported once, and kept in the user's cache."""
     folder = user_cache_path("semlink") / f"paper-{ratio}-untrained"
     if not (folder / MANIFEST).is_file():
-        from ...export.bundling import export_bundle
+        from ...export.bundling import export_parts
 
         with staged(folder) as scratch:
-            export_bundle(
-                scratch, (), "paper", lambda stage: progress(f"Exporting {stage}"), ratio=ratio, untrained=True
+            export_parts(
+                scratch,
+                (),
+                "paper",
+                lambda stage: progress(f"Exporting {stage}"),
+                part="link",
+                ratio=ratio,
+                untrained=True,
             )
     return folder

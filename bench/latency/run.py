@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ...common.errors import SemlinkError
 from ...engines.backend import Backend, backend_for
-from ...engines.parts.table import open_parts
+from ...engines.bundle.bundle import open_parts
 from ...runtime.detection.detector import detected
 from ...runtime.stream.budget import DEFAULT_RATIO, check_budget
 from ...runtime.values.frames import check_fps

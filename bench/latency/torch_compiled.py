@@ -2,16 +2,16 @@
 
 from ...engines.runner import Runner
 from ...engines.stages import Stage
-from ...export.torch_backend import TorchBackend, TorchRunner
-from .backends import COMPILED
+from ...export.exporter import TorchRunner
+from ...export.torch_backend import TorchBackend
 
 
 class CompiledBackend(TorchBackend):
-    name = COMPILED
+    name = "torch-compile"
 
     def runner(self, stage: Stage) -> Runner:
         """Unchecked, since the reference tensors' size would need a compilation of its own. Quality is measured."""
         runner = self.load(stage)
         if isinstance(runner, TorchRunner):
-            self._modules[stage.name].compile(dynamic=False, options={"freezing": True})
+            runner.module.compile(dynamic=False, options={"freezing": True})
         return runner

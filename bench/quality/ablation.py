@@ -15,7 +15,7 @@ from ...engines.backend import Backend
 from ...engines.bundle.bundle import ENTROPY_TABLES, Bundle, array_bytes
 from ...engines.runner import Runner, Tensors
 from ...engines.stages import Stage
-from ...export.torch_backend import TorchRunner
+from ...export.exporter import TorchRunner
 from ...models.link.codec import Codec
 from ...runtime.detection.detector import detected
 from ...runtime.receiver import Receiver
@@ -63,6 +63,9 @@ class _Without(Backend):
         super().__init__(backend.bundle)
         untrained = Codec().eval().stages()
         self._backend, self._untrained = backend, {name: untrained[name] for name in stages}
+
+    def for_bundle(self, bundle: Bundle) -> Backend:
+        return self._backend.for_bundle(bundle)
 
     def runner(self, stage: Stage) -> Runner:
         """Unchecked, since a stage that is switched off is meant to differ from the reference."""

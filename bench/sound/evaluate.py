@@ -6,6 +6,7 @@ from typing import Any
 
 from ...common.errors import SemlinkError
 from ...engines.backend import Backend
+from ...engines.parts.sound import SoundPreset
 from ...runtime import SoundSettings
 from ...runtime.inputs.datasets.sound_clips import ClipFile, find_clips
 from ...runtime.inputs.video import moving_pictures, opened_container
@@ -47,7 +48,7 @@ def evaluate_sound(
     trial = Trial(LoadedOnce(backend), settings, SoundJudge(judge), sounds, videos, per_class, progress)
     report: dict[str, Any] = {"evaluator": trial.judge.name, "note": _NOTE}
     for name, measure in MEASUREMENTS.items():
-        if name in (only or MEASUREMENTS) and (name != "text" or backend.bundle.sound.has_text):
+        if name in (only or MEASUREMENTS) and (name != "text" or backend.bundle.layout_as(SoundPreset).has_text):
             report |= {name: result} if (result := measure(trial)) else {}
     if missing := [name for name in only if name not in report]:
         needs = (

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...engines.backend import backend_for
+from ...engines.parts.sound import SoundPreset
 from ...runtime import Foley
 from .trial import Trial
 
@@ -16,7 +17,7 @@ _SECONDS, _FPS, _ROUNDS = 8, 25, 7
 def measure_speed(trial: Trial) -> dict[str, Any]:
     """The two take turns, and the first turn only warms them up."""
     pictures = list(np.random.default_rng(0).integers(256, size=(_SECONDS * _FPS, 224, 224, 3), dtype=np.uint8))
-    prompt = "a dog barking" if trial.backend.bundle.sound.has_text else None
+    prompt = "a dog barking" if trial.backend.bundle.layout_as(SoundPreset).has_text else None
     backends = {
         f"{each.name} {each.precision}": each for each in (trial.backend, backend_for(trial.backend.bundle, "torch"))
     }

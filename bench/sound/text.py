@@ -8,6 +8,7 @@ from typing import Any
 import cv2
 import numpy as np
 
+from ...engines.parts.sound import SoundPreset
 from ...runtime.inputs.video import timed_pictures
 from ...runtime.sound.spectra import Floats
 from ...runtime.values.frames import Image
@@ -68,7 +69,10 @@ def _negative_prompts(trial: Trial, names: list[str], scene: list[Image]) -> dic
 def _scenes(trial: Trial) -> list[list[Image]]:
     """A still picture, and as often the start of a video that has nothing to do with the prompt."""
     frames, scenes = round(CLIP_S * _FPS), []
-    still, shape = [np.full((64, 64, 3), 128, np.uint8)] * frames, trial.backend.bundle.sound.frame_shape
+    still, shape = (
+        [np.full((64, 64, 3), 128, np.uint8)] * frames,
+        trial.backend.bundle.layout_as(SoundPreset).frame_shape,
+    )
     for clip in trial.videos[: trial.per_class]:
         pictures = itertools.islice(timed_pictures(clip.path), frames)
         small = [

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...engines.parts.sound import SAMPLE_RATE_HZ
+from ...engines.parts.sound import SAMPLE_RATE_HZ, SoundPreset
 from ...runtime.foley import TimedPictures
 from ...runtime.inputs.datasets.sound_clips import ClipFile
 from ...runtime.inputs.video import timed_pictures
@@ -36,7 +36,7 @@ def measure_video(trial: Trial) -> dict[str, Any]:
         return {}
     takes, captions = [], set[str]()
     pieces: dict[str, list[Floats]] = {"real": [], "generated": []}
-    scale = MelScale(trial.backend.bundle.sound.mel_range_hz)
+    scale = MelScale(trial.backend.bundle.layout_as(SoundPreset).mel_range_hz)
     for done, clip in enumerate(trial.videos):
         trial.progress("Generating from videos", done, len(trial.videos))
         foley = trial.foley(seed=trial.settings.seed + done)
@@ -79,7 +79,9 @@ def _pictures(clip: ClipFile) -> TimedPictures:
 
 def _features(trial: Trial, clip: ClipFile) -> Floats:
     bundle = trial.backend.bundle
-    features = VideoFeatures(bundle.sound, trial.backend.runner(bundle.stages()["video_encoder"]), live=False)
+    features = VideoFeatures(
+        bundle.layout_as(SoundPreset), trial.backend.runner(bundle.stages()["video_encoder"]), live=False
+    )
     return np.concatenate(
         [*(features.push(picture, time_s) for picture, time_s, _ in _pictures(clip)), features.finish()]
     )
@@ -101,7 +103,7 @@ def _timing(trial: Trial, sound: str, pairs: list[tuple[_Take, _Take]]) -> dict[
 
 def _aligned(trial: Trial, pairs: list[tuple[Floats, Floats]]) -> float | None:
     """The share of whole windows to which the bundle's own classifier gives a chance above a half."""
-    preset, stages = trial.backend.bundle.sound, trial.backend.bundle.stages()
+    preset, stages = trial.backend.bundle.layout_as(SoundPreset), trial.backend.bundle.stages()
     encoder, classifier = (trial.backend.runner(stages[name]) for name in ("mel_encoder", "alignment"))
     lengths, verdicts = preset.window_lengths(64), []
     for mel, features in pairs:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...engines.parts.sound import HOP_SAMPLES, SAMPLE_RATE_HZ
+from ...engines.parts.sound import HOP_SAMPLES, SAMPLE_RATE_HZ, SoundPreset
 from ...engines.runner import Runner, Tensors
 from ...runtime.sound.generation.generator import NOTHING
 from ...runtime.sound.generation.vocoders import gla_grad, griffin_lim
@@ -23,7 +23,7 @@ class _Untrained(Runner):
 
 
 def measure_vocoders(trial: Trial) -> dict[str, Any]:
-    preset, stages = trial.backend.bundle.sound, trial.backend.bundle.stages()
+    preset, stages = trial.backend.bundle.layout_as(SoundPreset), trial.backend.bundle.stages()
     scale, random = MelScale(preset.mel_range_hz), np.random.default_rng(trial.settings.seed)
     vocoders: dict[str, Callable[[Floats], Floats]] = {
         "griffin-lim": lambda mel: griffin_lim(scale.magnitudes(mel), random, NOTHING)

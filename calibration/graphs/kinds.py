@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import onnx
 
-from ...engines.bundle.bundle import GraphKind
+from ...engines.parts.part import GraphKind
 from .dynamic_cpu import dynamic_int8_from_fp32
 from .fp16 import fp16_from_fp32
 from .layers import Ranges, layer_names

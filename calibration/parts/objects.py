@@ -1,47 +1,46 @@
-"""Calibrating the 3D detector, and measuring how far other graphs change what it finds."""
+"""Measuring how far other graphs change what the 3D detector finds."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
+from functools import cached_property
 
 import numpy as np
-from pydantic import BaseModel
 
-from ...engines.backends.cpu.backend import CpuBackend
-from ...engines.bundle.bundle import CHECKPOINT, Bundle, GraphKind
-from ...engines.bundle.shared_weights import SharedWeights
+from ...engines.parts.part import GraphKind
 from ...engines.runner import Runner
+from ...engines.stages import Precision
 from ...runtime.detection.detector_input import shrunk
 from ...runtime.objects.crops import crops_of, overlaps, windows_around
 from ...runtime.objects.finder import find_objects
 from ...runtime.objects.proposals import proposals
-from ...runtime.values.frames import StereoPair
 from ...runtime.values.object3d import Object3D
-from ..calibrate import StageReport, check_detail, check_request, passed_graphs, run_gates, write_calibration
-from ..ranges import stage_watchers
+from ..footage import Progress
+from ..ranges import Ranges, WatchingRunner
+from ..reports import Check, Report
+from ..trials import Trials
 
-OBJECT_LIMITS = {"int8": 0.08, "fp16": 0.01}
+_LIMITS = {"int8": 0.08, "fp16": 0.01, "fp32": 0.01}
 """The share by which one stage may change the objects."""
-_LEFT_OUT: list[tuple[str, GraphKind]] = [("proposer", "int8-tensorrt")]
-"""A receiver's GPU has time to spare, and in FP16 the proposer needs no further copy of its weights."""
 _WATCHED_CROPS = 8
 
 
-class ObjectsCalibrationReport(BaseModel):
-    frames: int
-    method: str
+class ObjectsReport(Report):
+    costs_field = "change"
     change: dict[GraphKind, float]
-    """With both stages calibrated together."""
-    stages: dict[str, StageReport]
+
+    def cost_text(self, stage: str, cost: float) -> str:
+        return f"{cost:.2%} of objects"
+
+    def summary(self, title: str) -> list[str]:
+        changes = ", ".join(f"{change:.1%} in {kind}" for kind, change in self.change.items())
+        return [f"The objects that the {title} finds change by {changes}."]
 
 
-class ObjectTrials:
-    def __init__(self, bundle: Bundle, pairs: Sequence[StereoPair]) -> None:
-        self._pairs, self._fp32 = pairs, CpuBackend(bundle, "fp32").runners("receiver")
-        self._expected = self._found({})
+class ObjectTrials(Trials):
+    report_type = ObjectsReport
+    left_out = (("proposer", "int8-tensorrt"),)
+    """A receiver's GPU has time to spare, and in FP16 the proposer needs no further copy of its weights."""
 
-    def cost(self, runner: Runner) -> float:
-        return self.change({runner.stage.name: runner})
-
-    def change(self, candidates: Mapping[str, Runner]) -> float:
+    def cost(self, candidates: Mapping[str, Runner]) -> float:
         """The share of all objects' scores that finds no match in place and score, between these stages and FP32."""
         # One more object's worth keeps a few faint ones from deciding it on empty frames.
         unmatched, total = 0.0, 1.0
@@ -52,9 +51,30 @@ class ObjectTrials:
                     total += found.score
         return unmatched / total
 
+    def limit(self, stage: str, precision: Precision) -> float:
+        return _LIMITS[precision]
+
+    def checks(self, runners: Mapping[str, Runner], precision: str) -> list[Check]:
+        limit = 2 * max(_LIMITS[runner.precision] for runner in runners.values())
+        return [Check("objects: share changed", precision, self.cost(runners), limit)]
+
+    def ranges(self, watchers: Mapping[str, WatchingRunner], progress: Progress) -> Ranges:
+        for pair in self.footage.pairs:
+            images, factor = shrunk(pair.left)
+            cells = watchers["proposer"]({"images": images})
+            # The best few whatever their scores, so that frames without objects give ranges too.
+            boxes, _ = proposals(cells["scores"][0], cells["edges_px"][0], factor, 0, _WATCHED_CROPS)
+            watchers["describer"]({"crops": crops_of(pair.left, windows_around(boxes))})
+        # Objects are rare in a frame, and a typical frame's range would clip the very cells that hold them.
+        return {name: watcher.widest_ranges() for name, watcher in watchers.items()}
+
+    @cached_property
+    def _expected(self) -> list[list[Object3D]]:
+        return self._found({})
+
     def _found(self, candidates: Mapping[str, Runner]) -> list[list[Object3D]]:
-        runners = {**self._fp32, **candidates}
-        return [find_objects(runners, pair.left, pair.right, pair.calibration) for pair in self._pairs]
+        runners = self.fp32 | candidates
+        return [find_objects(runners, pair.left, pair.right, pair.calibration) for pair in self.footage.pairs]
 
 
 def _matched_score(found: Object3D, other: Object3D) -> float:
@@ -63,35 +83,3 @@ def _matched_score(found: Object3D, other: Object3D) -> float:
         moved_m = np.linalg.norm(found.corners_m() - other.corners_m(), axis=1).mean()
         agreement *= max(0, 1 - moved_m / np.linalg.norm(found.centre_m))
     return float(agreement * min(found.score, other.score))
-
-
-def calibrate_objects(
-    bundle: Bundle,
-    pairs: Sequence[StereoPair],
-    progress: Callable[[str], None] = lambda work: None,
-    *,
-    method: str = "minmax",
-    sensitivity: bool = False,
-) -> ObjectsCalibrationReport:
-    """Like `calibrate`."""
-    check_request(bundle, method)
-    check_detail(pairs)
-    progress("measuring the 3D detector's ranges")
-    watchers = stage_watchers(bundle, method)
-    for pair in pairs:
-        images, factor = shrunk(pair.left)
-        cells = watchers["proposer"]({"images": images})
-        # The best few whatever their scores, so that frames without objects give ranges too.
-        boxes, _ = proposals(cells["scores"][0], cells["edges_px"][0], factor, 0, _WATCHED_CROPS)
-        watchers["describer"]({"crops": crops_of(pair.left, windows_around(boxes))})
-    # Objects are rare in a frame, and a typical frame's range would clip the very cells that hold them.
-    ranges = {name: watcher.widest_ranges() for name, watcher in watchers.items()}
-    trials = ObjectTrials(bundle, pairs)
-    gates = run_gates(
-        bundle, ranges, trials.cost, lambda _, precision: OBJECT_LIMITS[precision], progress, sensitivity, _LEFT_OUT
-    )
-    graphs, change = passed_graphs(bundle, gates, trials.change, progress)
-    stages = {name: StageReport(graphs=gate.reports, ranges=ranges[name]) for name, gate in gates.items()}
-    report = ObjectsCalibrationReport(frames=len(pairs), method=method, change=change, stages=stages)
-    write_calibration(bundle, SharedWeights(bundle.read(CHECKPOINT)).stripped_files(graphs), report)
-    return report

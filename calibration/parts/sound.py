@@ -1,29 +1,36 @@
 """Adding FP16 and INT8 graphs to a bundle's sound, each through the gate."""
 
-from collections.abc import Callable
+from collections.abc import Collection, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
 import onnx
-from pydantic import BaseModel
+from numpy.typing import NDArray
 
 from ...common.errors import SemlinkError
 from ...common.files import scratch_folder
 from ...engines.backends.cpu.backend import OnnxRunner
-from ...engines.bundle.bundle import CHECKPOINT, REFERENCE_TENSORS, Bundle, GraphKind, graph_file
-from ...engines.bundle.shared_weights import SharedWeights, shares_weights
+from ...engines.bundle.bundle import REFERENCE_TENSORS, Bundle, graph_file
+from ...engines.parts.part import GraphKind
+from ...engines.parts.sound import SoundPreset
 from ...engines.runner import Runner
 from ...engines.stages import Precision, Stage
-from ..calibrate import StageReport, check_request, write_calibration
+from ..footage import Progress
 from ..gate import NOT_FINITE_COST, ExternalData, Gate
 from ..graphs.kinds import CALIBRATED_KINDS, SoundGraphMaker
 from ..graphs.layers import Range, main_precision
 from ..ranges import WatchingRunner
-from .sound_trials import GENERATING_STAGES, Pictures, SoundTrials, can_afford_trials, trial_clips
+from ..reports import Check, Report, StageReport, decibels_by_kind
+from ..trials import Trials
+from .sound_trials import GENERATING_STAGES, SoundChange, trial_clips
 
 SOUND_INT8_LIMIT_DB = 1.0
 SOUND_FP16_LIMIT_DB = 0.2
 """What one stage may change the log-mel by, as a mean absolute difference from FP32 at the same seed."""
+_WHOLE_LIMITS_DB = {"int8": 3 * SOUND_INT8_LIMIT_DB, "fp16": 3 * SOUND_FP16_LIMIT_DB, "fp32": SOUND_FP16_LIMIT_DB}
+"""The gate's limits are for one stage, on other frames."""
 _INT8_STAGES = ("unet", "vocoder")
 """They run many times a window, and take nearly all of its time."""
 _FP32_STAGES = {
@@ -40,49 +47,80 @@ class SoundStageReport(StageReport):
     """The kinds in whose place a wider graph runs, each with the reason."""
 
 
-class SoundCalibrationReport(BaseModel):
-    frames: int
-    method: str
+class SoundReport(Report):
     cost_db: dict[GraphKind, float]
     """With all stages calibrated together. Empty at full size, where no sound is generated."""
     precisions: dict[GraphKind, dict[str, Precision]]
     stages: dict[str, SoundStageReport]
 
+    def cost_text(self, stage: str, cost: float) -> str:
+        return super().cost_text(stage, cost) if self.stages[stage].cost_is == "dB" else f"{cost:.2%} of output"
 
-def calibrate_sound(
-    bundle: Bundle,
-    pictures: Pictures,
-    progress: Callable[[str], None] = lambda work: None,
-    *,
-    method: str = "minmax",
-    sensitivity: bool = False,
-) -> SoundCalibrationReport:
-    """Write the graphs and the report into the sound bundle. The full-size presets read no pictures."""
-    check_request(bundle, method)
-    trials, frames = None, 0
-    if can_afford_trials(bundle.sound):
-        progress("generating sound in FP32")
-        clips = trial_clips(bundle.sound, pictures)
-        trials, frames = SoundTrials(bundle, clips), clips.shape[0] * clips.shape[1]
-    with scratch_folder(bundle.folder) as scratch:
-        draft = _Draft(bundle, trials, scratch, method, progress)
-        stages = {name: draft.add(stage, sensitivity=sensitivity) for name, stage in bundle.stages().items()}
-        report = SoundCalibrationReport(
-            frames=frames, method=method, cost_db=draft.costs_db(), precisions=draft.precisions, stages=stages
-        )
-        stale = [name for name in bundle.manifest.files if name.partition("/")[0] in CALIBRATED_KINDS]
-        bundle.manifest.files = {name: hashed for name, hashed in bundle.manifest.files.items() if name not in stale}
-        bundle.manifest.precisions = draft.precisions
-        write_calibration(bundle, draft.stored_files(), report)
-    bundle.delete(set(stale) - draft.files.keys())
-    return report
+    def summary(self, title: str) -> list[str]:
+        lines = [
+            f"The {title}'s log-mel changes by {decibels_by_kind(self.cost_db)}."
+            if self.cost_db
+            else f"The {title} was tried on one pass through each stage, with no sampling."
+        ]
+        for name, stage in self.stages.items():
+            for reason in dict.fromkeys(stage.left_out.values()):
+                kinds = ", ".join(kind for kind, found in stage.left_out.items() if found == reason)
+                lines.append(f"{name} stays wider in {kinds}: {reason}.")
+        return lines
+
+
+class SoundTrials(Trials):
+    """The full-size presets read no pictures, since one window takes a CPU many minutes."""
+
+    def cost(self, candidates: Mapping[str, Runner]) -> float:
+        return self._change.cost_db(candidates)
+
+    @property
+    def compared_stages(self) -> Collection[str]:
+        if self.footage.pictures is None or not self._can_generate:
+            return ()
+        self.bundle.stages(*self.bundle.declared_sides)
+        return GENERATING_STAGES
+
+    def checks(self, runners: Mapping[str, Runner], precision: str) -> list[Check]:
+        cost_db, limit_db = self.cost(runners), max(_WHOLE_LIMITS_DB[runner.precision] for runner in runners.values())
+        error = cost_db if cost_db < NOT_FINITE_COST else None
+        return [Check("sound: dB of log-mel changed", precision, error, limit_db)]
+
+    def calibrate(self, progress: Progress, method: str, *, sensitivity: bool) -> Report:
+        bundle, manifest = self.bundle, self.bundle.manifest
+        frames = self._clips.shape[0] * self._clips.shape[1] if self._can_generate else 0
+        with scratch_folder(bundle.folder) as scratch:
+            draft = _Draft(bundle, self if self._can_generate else None, scratch, method, progress)
+            stages = {name: draft.add(stage, sensitivity=sensitivity) for name, stage in bundle.stages().items()}
+            report = SoundReport(
+                frames=frames, method=method, cost_db=draft.costs_db(), precisions=draft.precisions, stages=stages
+            )
+            stale = [name for name in manifest.files if name.partition("/")[0] in CALIBRATED_KINDS]
+            manifest.files = {name: hashed for name, hashed in manifest.files.items() if name not in stale}
+            manifest.precisions = draft.precisions
+            self.write(draft.files, report)
+        bundle.delete(set(stale) - draft.files.keys())
+        return report
+
+    @property
+    def _can_generate(self) -> bool:
+        return self.bundle.manifest.preset == "edge"
+
+    @cached_property
+    def _clips(self) -> NDArray[np.uint8]:
+        return trial_clips(self.bundle.layout_as(SoundPreset), self.footage.pictures or ())
+
+    @cached_property
+    def _change(self) -> SoundChange:
+        return SoundChange(self.bundle, self._clips)
 
 
 class _Draft:
     """The graphs that have passed so far. Stages are gated one at a time, since a full-size one takes gigabytes."""
 
     def __init__(
-        self, bundle: Bundle, trials: SoundTrials | None, scratch: Path, method: str, progress: Callable[[str], None]
+        self, bundle: Bundle, trials: SoundTrials | None, scratch: Path, method: str, progress: Progress
     ) -> None:
         self._bundle, self._trials, self._scratch = bundle, trials, scratch
         self._method, self._progress = method, progress
@@ -109,17 +147,12 @@ class _Draft:
         for kind in CALIBRATED_KINDS:
             self._progress(f"generating sound in {kind}")
             runners = {name: runner for name in GENERATING_STAGES if (runner := self._runner(name, kind))}
-            costs_db[kind] = round(self._trials.cost_db(runners), 4)
+            costs_db[kind] = round(self._trials.cost(runners), 4)
             if costs_db[kind] >= NOT_FINITE_COST:
                 raise SemlinkError(
                     f"Sampling overflows in {kind}, though no stage does alone. Use these weights in FP32."
                 )
         return costs_db
-
-    def stored_files(self) -> dict[str, bytes | Path]:
-        if not shares_weights(self._bundle.sound):
-            return self.files
-        return SharedWeights(self._bundle.read(CHECKPOINT)).stripped_files(self.files)
 
     def _runner(self, name: str, kind: GraphKind) -> Runner | None:
         """None where the FP32 graph serves."""
@@ -135,12 +168,12 @@ class _Draft:
         if self._trials and not self._reason_not_to_try(stage, "int8-tensorrt"):
             self._progress(f"measuring the ranges of {stage.name}")
             watcher = WatchingRunner(stage, graph, self._method, layer_inputs_only=True)
-            self._trials.cost(watcher)
+            self._trials.stage_cost(watcher)
             ranges = watcher.widest_ranges()
         return Gate(
             stage,
             SoundGraphMaker(onnx.load_from_string(graph), ranges),
-            self._trials.cost if self._trials and stage.name in GENERATING_STAGES else None,
+            self._trials.stage_cost if self._trials and stage.name in GENERATING_STAGES else None,
             self._reference,
             _MAX_GROUPS if self._trials else _MAX_FULL_SIZE_GROUPS,
             ranks_on_reference=True,

@@ -1,38 +1,30 @@
 """Measuring what other graphs or engines do to generated sound, against FP32 at the same seed."""
 
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...common.errors import SemlinkError
-from ...engines.backend import Backend
 from ...engines.backends.cpu.backend import CpuBackend
 from ...engines.bundle.bundle import Bundle
 from ...engines.parts.sound import SoundPreset
 from ...engines.runner import Runner
-from ...engines.stages import Stage
 from ...runtime.sound.generation.generator import WindowGenerator
 from ...runtime.sound.settings import SoundSettings
 from ...runtime.sound.spectra import DB_PER_UNIT, Floats
 from ...runtime.sound.video import FrameSampler
-from ...runtime.values.frames import Image
+from ..footage import Pictures
 from ..gate import NOT_FINITE_COST
+from ..trials import GivenRunners
 
-Pictures = Iterable[tuple[Image, float]]
-"""Each with its time in seconds."""
 PROMPTS = ("a dog barks", "a car engine", "rain falls", "a drumstick hits wood", "")
 GENERATING_STAGES = ("video_encoder", "text_encoder", "mixer", "unet", "alignment_gradient", "mel_decoder", "vocoder")
 
 
 class _NotFiniteError(Exception):
     pass
-
-
-def can_afford_trials(preset: SoundPreset) -> bool:
-    """At full size, one window takes a CPU many minutes."""
-    return preset.name == "edge"
 
 
 def trial_clips(preset: SoundPreset, pictures: Pictures) -> NDArray[np.uint8]:
@@ -61,22 +53,7 @@ class _FiniteRunner(Runner):
         return outputs
 
 
-class _GivenRunners(Backend):
-    name = "calibration"
-
-    def __init__(self, bundle: Bundle, runners: Mapping[str, Runner]) -> None:
-        super().__init__(bundle)
-        self._runners = runners
-
-    def load(self, stage: Stage) -> Runner:
-        return _FiniteRunner(self._runners[stage.name])
-
-    def runner(self, stage: Stage) -> Runner:
-        """Unchecked, so that the reference tensors have no say in the ranges."""
-        return self.load(stage)
-
-
-class SoundTrials:
+class SoundChange:
     def __init__(self, bundle: Bundle, clips: NDArray[np.uint8]) -> None:
         self._bundle, self._clips = bundle, clips
         fp32, stages = CpuBackend(bundle, "fp32"), bundle.stages("transmitter", "receiver")
@@ -86,9 +63,6 @@ class SoundTrials:
             self._heard = self._vocoded(self._fp32)
         except _NotFiniteError:
             raise SemlinkError(f"The sound of {bundle.folder} is not finite even in FP32. Train it again.") from None
-
-    def cost(self, runner: Runner) -> float:
-        return self.cost_db({runner.stage.name: runner})
 
     def cost_db(self, candidates: Mapping[str, Runner]) -> float:
         """The mean absolute change of the log-mel, when these stages take the place of the FP32 ones.
@@ -106,7 +80,8 @@ class SoundTrials:
         return cost_db
 
     def _generator(self, runners: Mapping[str, Runner]) -> WindowGenerator:
-        return WindowGenerator(_GivenRunners(self._bundle, runners), SoundSettings(vocoder="gla-grad"))
+        finite = {name: _FiniteRunner(runner) for name, runner in runners.items()}
+        return WindowGenerator(GivenRunners(self._bundle, finite), SoundSettings(vocoder="gla-grad"))
 
     def _generated(self, runners: Mapping[str, Runner]) -> Floats:
         generator, encoder = self._generator(runners), _FiniteRunner(runners["video_encoder"])

@@ -9,7 +9,8 @@ import typer
 from ...common.errors import SemlinkError, needs_extra
 from ...common.plurals import counted
 from ...engines.backend import DEFAULT_BACKEND, open_backend
-from ...engines.bundle.radio_bundle import RadioBundle
+from ...engines.bundle.bundle import Bundle
+from ...engines.parts.radio import RADIO
 from ...runtime.outputs.sinks import check_writable
 from ...runtime.radio.channel import MODELS
 from ..console import Status, figure, show, show_json, show_table
@@ -80,7 +81,7 @@ def channel(
     plot_channels(points, key_area := key_area_name(clip), plot)
     by_model = {name: curves(points, name) for name in dict.fromkeys(point.model for point in points)}
     steepest = {name: steepest_db_per_db(found[SYMBOLS]) for name, found in by_model.items()}
-    untrained = RadioBundle.open(bundle).manifest.untrained
+    untrained = Bundle.open(bundle, RADIO).manifest.untrained
     if json:
         about = {"frames": len(clip.pairs), **provenance(opened), "untrained": untrained, "key_area": key_area}
         show_json({**about, "plot": plot, "steepest_db_per_db": steepest, "rows": list(map(asdict, points))})

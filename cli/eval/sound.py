@@ -6,7 +6,8 @@ from typing import Annotated, Any
 import typer
 
 from ...common.errors import needs_extra
-from ...engines.backend import DEFAULT_BACKEND, open_sound_backend
+from ...engines.backend import DEFAULT_BACKEND, open_backend
+from ...engines.parts.sound import SOUND
 from ...runtime import SoundSettings
 from ..console import Status, figure, show, show_json, show_table
 from ..options.shared import BackendOption, BundleOption, JsonOption, PrecisionOption, provenance
@@ -31,7 +32,7 @@ def sound(
     """Score generated sound against real clips, and draw its spectrograms beside theirs."""
     with needs_extra("eval,export", "Scoring sound"):
         from ...bench.sound.evaluate import evaluate_sound
-    opened = open_sound_backend(backend, bundle, precision)
+    opened = open_backend(backend, bundle, precision, SOUND)
     with Status() as status:
         report = evaluate_sound(
             opened,

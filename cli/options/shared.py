@@ -1,7 +1,7 @@
 """The options that several commands share, and reading their values."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
 
@@ -9,11 +9,8 @@ import typer
 
 from ...common.errors import SemlinkError
 from ...engines.backend import Backend
-from ...engines.parts.table import Part
-from ...runtime.inputs.images import IMAGE_SUFFIXES
-from ...runtime.inputs.sources import open_source
-from ...runtime.inputs.video import timed_pictures
-from ...runtime.values.frames import Box, Image, size_is_supported
+from ...engines.parts.table import PARTS
+from ...runtime.values.frames import Box, size_is_supported
 
 SourceArgument = Annotated[
     list[str],  # A Path would drop a slash from every URL.
@@ -42,9 +39,8 @@ BackendOption = Annotated[
 ]
 PrecisionOption = Annotated[str, typer.Option(help="int8, fp16, fp32, or auto for the fastest present.")]
 PaperRatioOption = Annotated[int | None, typer.Option(help="The paper preset's nominal ratio: 10, 30 (default) or 50.")]
-PartOption = Annotated[
-    str | None, typer.Option(help="link, radio, sound, objects, or both for link and sound. Default: all present.")
-]
+PART_CHOICES = ", ".join(f"{name} (the {part.title})" if part.title != name else name for name, part in PARTS.items())
+PartOption = Annotated[str | None, typer.Option(help=f"{PART_CHOICES}. Default: all present.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 FramesOption = Annotated[int | None, typer.Option(min=1, help="Stop after this many pairs.")]
 RegionOption = Annotated[
@@ -64,17 +60,16 @@ def provenance(backend: Backend) -> dict[str, object]:
     return {"backend": backend.name, "precision": backend.precision, "untrained": backend.bundle.manifest.untrained}
 
 
-def joined(results: Mapping[Part, Mapping[str, object]]) -> dict[str, object]:
-    """One report for all parts: the link's keys at the top, and each other part's under its name."""
-    return {**results.get("link", {}), **{part: result for part, result in results.items() if part != "link"}}
+def joined(results: Mapping[str, Mapping[str, object]]) -> dict[str, object]:
+    """One report for all parts: the outer one's keys at the top, and each other part's under its name."""
+    report: dict[str, object] = {}
+    for name, result in results.items():
+        report |= result if PARTS[name].is_outer else {name: result}
+    return report
 
 
-def sound_pictures(data: Sequence[Path], parts: Collection[Part]) -> Iterable[tuple[Image, float]]:
-    """A stereo source's left views with their times. For sound alone, one video is an ordinary one, and taken whole."""
-    source = open_source(data)
-    if "link" not in parts and len(data) == 1 and data[0].is_file() and data[0].suffix.lower() not in IMAGE_SUFFIXES:
-        return ((image, start_s) for image, start_s, _ in timed_pictures(data[0]))
-    return ((pair.left, pair.time_s or 0.0) for pair in source)
+def capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
 
 
 def parse_regions(texts: list[str] | None) -> list[Box]:

@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 from ...common.errors import SemlinkError
 from ..backend import Backend
 from ..build.targets import USUAL_SIZE, this_machine
-from ..bundle.bundle import TENSORRT_GRAPHS, Bundle, GraphKind
+from ..bundle.bundle import TENSORRT_GRAPHS, Bundle
+from ..parts.part import GraphKind
 from ..runner import Runner, Tensors
 from ..stages import Precision, Stage
 from .cpu.backend import session_options
@@ -133,8 +134,8 @@ class TensorRtProviderBackend(CudaProviderBackend):
             "trt_engine_cache_path": str(cache),
             "trt_max_workspace_size": target.workspace_mb * 2**20,
         }
-        shortest, longest = self.bundle.length_limits(stage, _MAX_BATCH_PAIRS, target.largest_size)
-        usual = self.bundle.usual_lengths(stage, 1, USUAL_SIZE)
+        shortest, longest = self.bundle.layout.length_limits(stage, _MAX_BATCH_PAIRS, target.largest_size)
+        usual = self.bundle.layout.usual_lengths(stage, 1, USUAL_SIZE)
         for bound, lengths in (("min", shortest), ("opt", usual), ("max", longest)):
             shapes = (f"{spec.name}:{'x'.join(map(str, spec.shape_at(lengths)))}" for spec in stage.inputs)
             options[f"trt_profile_{bound}_shapes"] = ",".join(shapes)

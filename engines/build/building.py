@@ -3,7 +3,7 @@
 import logging
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,9 +14,10 @@ from ..backends.cpu.backend import CpuBackend, TensorRtGraphsOnCpu
 from ..backends.tensorrt.backend import RtxBackend, TensorRtBackend, recipe_for
 from ..backends.tensorrt.lane import Lane
 from ..backends.tensorrt.store import Recipe
-from ..bundle.bundle import TENSORRT_GRAPHS, Bundle, GraphKind
+from ..bundle.bundle import TENSORRT_GRAPHS, Bundle
 from ..bundle.packing import pack_sides
 from ..checks import check_against_reference
+from ..parts.part import GraphKind
 from ..runner import Runner
 from ..stages import Precision, Side, Stage
 from .lint import check_graph
@@ -71,7 +72,7 @@ class _Request:
         return [precision for precision in TENSORRT_GRAPHS if precision == chosen]
 
     def run_ms(self, runner: Runner) -> float:
-        lengths = self.bundle.usual_lengths(runner.stage, self.batch, self.size or USUAL_SIZE)
+        lengths = self.bundle.layout.usual_lengths(runner.stage, self.batch, self.size or USUAL_SIZE)
         inputs = {spec.name: np.ones(spec.shape_at(lengths), spec.dtype) for spec in runner.stage.inputs}
         times_s: list[float] = []
         while len(times_s) < _MAX_TIMED_RUNS and (len(times_s) <= _WARM_UP_RUNS or sum(times_s) < _TIMING_S):
@@ -117,6 +118,12 @@ def build(
     results = {name: _for_gpu(request, gpu, backend, stage) for name, stage in stages.items()}
     backend.store.extend_plan({name: recipe for name, (recipe, _) in results.items()})
     return Build({name: built for name, (_, built) in results.items()})
+
+
+def parts_to_build(parts: Mapping[str, Bundle], target: str, side: str | None) -> dict[str, Bundle]:
+    """Those with a stage on a side that the first is built for."""
+    sides = set(chosen_sides(next(iter(parts.values())), target, side))
+    return {name: bundle for name, bundle in parts.items() if sides & set(bundle.declared_sides)} or dict(parts)
 
 
 def check_batch(batch: int) -> None:

@@ -12,8 +12,9 @@ import onnxruntime
 from onnx import TensorProto
 
 from ...common.errors import SemlinkError
-from ..bundle.bundle import Bundle, GraphKind
+from ..bundle.bundle import Bundle
 from ..bundle.external_data import is_external, weight_bytes
+from ..parts.part import GraphKind
 from ..stages import Precision, Stage
 from .targets import MODULES, SHARE_OF_PEAK, Module
 
@@ -59,7 +60,7 @@ def layer_precisions(graph: onnx.GraphProto) -> dict[str, tuple[Precision, int]]
 
 
 def size_stage(bundle: Bundle, stage: Stage, kind: GraphKind, size: tuple[int, int], pairs: int = 1) -> Sizing:
-    lengths = bundle.usual_lengths(stage, pairs, size)
+    lengths = bundle.layout.usual_lengths(stage, pairs, size)
     graph = _with_static_shapes(onnx.load_from_string(bundle.graph(stage.name, "fp32")), stage, lengths)
     shapes = {
         value.name: [axis.dim_value for axis in value.type.tensor_type.shape.dim]

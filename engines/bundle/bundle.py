@@ -1,4 +1,4 @@
-"""A bundle: the folder that holds one set of weights as graphs, with all that runs and checks them."""
+"""A bundle: the folder that holds one part's weights as graphs, with all that runs and checks them."""
 
 import hashlib
 import io
@@ -7,91 +7,36 @@ import shutil
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Literal, TypeVar, get_args
+from typing import Any, TypeVar, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 from platformdirs import user_cache_path
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import ValidationError
 
 from ...common.errors import SemlinkError
 from ...common.files import file_hash, staged
 from ..chains import Chain
-from ..parts.link import CHAINS, SMALLEST_SIZE, PaperRatio, Preset, PresetName, Yolo
-from ..parts.sound import SoundPreset
+from ..parts.link import ENTROPY_TABLES as ENTROPY_TABLES
+from ..parts.link import LINK, Preset
+from ..parts.part import BUNDLE_VERSION, GraphKind, Layout, Manifest, ManifestHead, Part
+from ..parts.radio import LEVELS_TABLE as LEVELS_TABLE
+from ..parts.table import PARTS, part_named
 from ..stages import Precision, Side, Stage
 
-BUNDLE_VERSION = 1
-SHIPPED_BUNDLE = Path(__file__).parents[1] / "shipped" / "edge"
+SHIPPED = Path(__file__).parents[1] / "shipped"
+SHIPPED_BUNDLE = SHIPPED / "edge"
 MANIFEST = "manifest.json"
 CHECKPOINT = "checkpoint.safetensors"
-ENTROPY_TABLES = "entropy.npz"
 REFERENCE_TENSORS = "reference.npz"
 CALIBRATION_REPORT = "calibration.json"
-RADIO_FOLDER = "radio"
 OBJECTS_FOLDER = "objects"
-LEVELS_TABLE = "levels.npz"
-SOUND_FOLDER = "sound"
-VOCABULARY = "vocabulary.npz"
-TOKENIZER = "tokenizer.json"
 
-GraphKind = Literal["fp32", "fp16", "int8", "int8-tensorrt"]
-"""A CPU and TensorRT each want INT8 in a dialect that the other runs slowly or not at all."""
 TENSORRT_GRAPHS: Mapping[Precision, GraphKind] = {"int8": "int8-tensorrt", "fp16": "fp16", "fp32": "fp32"}
-Lengths = dict[str, int]
-"""The length of each named axis."""
 Files = Mapping[str, bytes | Path]
 """By name in the bundle. A path is a scratch file, too large for memory, that is moved into place."""
 _WIDER: dict[GraphKind, GraphKind] = {"int8": "fp32", "int8-tensorrt": "fp16", "fp16": "fp32"}
-
-
-class _Versioned(BaseModel):
-    version: int = BUNDLE_VERSION
-
-
-class Manifest(_Versioned):
-    preset: PresetName
-    weights_id: str = Field(pattern="^[0-9a-f]{8}$")
-    """Names the codec's weights and tables, on which a stream depends. It leaves out detector and concealer."""
-    paper_ratio: PaperRatio | None = None
-    untrained: bool = False
-    """Whether any network has random weights."""
-    yolo: Yolo | None = None
-    has_concealer: bool = False
-    sides: list[Side] = ["transmitter", "receiver"]
-    files: dict[str, str] = Field(default_factory=dict)
-    """Each file's path in the bundle, and its SHA-256."""
-    precisions: dict[GraphKind, dict[str, Precision]] = Field(default_factory=dict)
-    """For each calibrated kind of graph and each stage, the precision that most of its weights ended up in."""
-
-
-class _Part(BaseModel):
-    part: str = "link"
-
-
-_Manifest = TypeVar("_Manifest", bound=Manifest)
-
-
-def read_manifest(folder: Path, manifest_type: type[_Manifest]) -> _Manifest:
-    text = (folder / MANIFEST).read_bytes()
-    try:
-        if (version := _Versioned.model_validate_json(text).version) > BUNDLE_VERSION:
-            raise SemlinkError(f"{folder} has bundle format {version}, newer than this release. Upgrade semlink.")
-        return manifest_type.model_validate_json(text)
-    except ValidationError as error:
-        raise SemlinkError(f"{folder / MANIFEST} is not a bundle's manifest. Export the bundle again.") from error
-
-
-def part_in(folder: Path) -> str | None:
-    """The part that the manifest in this very folder describes."""
-    try:
-        return _Part.model_validate_json((folder / MANIFEST).read_bytes()).part
-    except (OSError, ValidationError):
-        return None
-
-
-def is_sound_folder(folder: Path) -> bool:
-    return part_in(folder) == "sound"
+_Layout = TypeVar("_Layout", bound=Layout)
 
 
 def graph_file(stage: str, kind: GraphKind) -> str:
@@ -110,46 +55,55 @@ def array_bytes(arrays: Mapping[str, NDArray[Any]]) -> bytes:
 
 
 class Bundle:
-    subfolder: ClassVar[str] = ""
-    """Where this part lies in a whole bundle."""
+    """One part of what a bundle's folder holds."""
 
-    def __init__(self, folder: Path, manifest: Manifest) -> None:
+    def __init__(self, folder: Path, manifest: Manifest, part: Part | None = None) -> None:
         self.folder = folder
         self.manifest = manifest
+        self.part = part or PARTS[manifest.part]
         self._whole_files: set[str] = set()
 
     @classmethod
-    def open(cls, folder: str | os.PathLike[str] | None = None) -> "Bundle":
-        """Open the bundle in `folder`, or else the shipped one."""
-        folder = SHIPPED_BUNDLE if folder is None else Path(folder)
-        has_manifest = (folder / MANIFEST).is_file()
-        if is_sound_folder(folder if has_manifest else folder / SOUND_FOLDER):
+    def open(cls, folder: str | os.PathLike[str] | None = None, part: Part = LINK) -> "Bundle":
+        """Open a part of the bundle in `folder`, which may also be the part's own. No folder means the shipped one."""
+        given = SHIPPED_BUNDLE if folder is None else Path(folder)
+        held = parts_in(given)
+        if part in held:
+            return cls(held[part], _read_manifest(held[part], part), part)
+        check_is_outer(given)
+        if held:
             raise SemlinkError(
-                f"{folder} holds only sound, and no stereo link. Use a bundle that has one, which "
-                "`semlink export --part link` writes."
+                f"{given} has no {part.title}. Add it with: semlink export --part {part.name} --out {given}"
             )
-        if part_in(folder) == "radio":
-            raise SemlinkError(f"{folder} is the channel codec of a bundle. Give the folder that holds it.")
-        if part_in(folder) == "objects":
-            raise SemlinkError(f"{folder} is the 3D detector of a bundle. Give the folder that holds it.")
-        if not has_manifest and part_in(folder / OBJECTS_FOLDER):
-            raise SemlinkError(f"{folder} has no stereo link. Add it with: semlink export --part link --out {folder}")
-        if not has_manifest:
-            raise SemlinkError(f"{folder} is not a bundle: it has no {MANIFEST}. `semlink export` writes one.")
-        return cls(folder, read_manifest(folder, Manifest))
+        raise SemlinkError(f"{given} is not a bundle: it has no {MANIFEST}. `semlink export` writes one.")
+
+    def sibling(self, part: Part, *, or_shipped: bool = False) -> "Bundle":
+        """Another part of the same bundle. `or_shipped` is for one on which no stream depends, where this has none."""
+        outer = self.folder if self.part.is_outer else self.folder.resolve().parent
+        other = Bundle.open(None if or_shipped and part not in parts_in(outer) else outer, part)
+        for inner, link in ((self, other), (other, self)):
+            if link.part.is_outer and inner.manifest.link_id not in (None, link.manifest.weights_id):
+                raise SemlinkError(f"{inner.folder} was made for another link's weights. Export the bundle again.")
+        return other
+
+    @property
+    def layout(self) -> Layout:
+        return self.part.layout(self.manifest)
+
+    def layout_as(self, expected: type[_Layout]) -> _Layout:
+        """For code that serves one part, and needs what only its layout has."""
+        if not isinstance(layout := self.layout, expected):
+            raise SemlinkError(f"{self.folder} was opened for its {self.part.title}, which cannot serve here.")
+        return layout
 
     @property
     def preset(self) -> Preset:
-        return Preset(self.manifest.paper_ratio, self.manifest.yolo, self.manifest.has_concealer)
+        return self.layout_as(Preset)
 
     @property
-    def sound(self) -> SoundPreset:
-        raise self._is_no_sound()
-
-    @property
-    def features_id(self) -> int:
-        """Names the weights of the sound's video encoder."""
-        raise self._is_no_sound()
+    def stream_weights_id(self) -> int | None:
+        """Names those of its weights on which streams depend, if any do."""
+        return int(getattr(self.manifest, self.part.stream_weights[0]), 16) if self.part.stream_weights else None
 
     @property
     def weights_id(self) -> int:
@@ -161,20 +115,19 @@ class Bundle:
 
     @property
     def engine_folder(self) -> Path:
-        return user_cache_path("semlink") / self.subfolder if self.is_shipped else self.folder
+        if not self.is_shipped:
+            return self.folder
+        folder, usual = self.folder.resolve(), SHIPPED_BUNDLE.resolve()
+        return user_cache_path("semlink") / folder.relative_to(usual if folder.is_relative_to(usual) else usual.parent)
 
     @property
     def is_shipped(self) -> bool:
-        return self.folder.resolve() == (SHIPPED_BUNDLE / self.subfolder).resolve()
-
-    @property
-    def declared_stages(self) -> dict[str, Stage]:
-        """Those of its preset, whichever sides it has."""
-        return self.preset.stages
+        return self.folder.resolve().is_relative_to(SHIPPED.resolve())
 
     @property
     def declared_sides(self) -> tuple[Side, ...]:
-        declared = {stage.side for stage in self.declared_stages.values()}
+        """Those of its layout, whichever it was cut to."""
+        declared = {stage.side for stage in self.layout.stages.values()}
         return tuple(side for side in get_args(Side) if side in declared)
 
     def stages(self, *sides: Side) -> dict[str, Stage]:
@@ -183,28 +136,27 @@ class Bundle:
             if side not in self.manifest.sides:
                 raise SemlinkError(f"{self.folder} has no {side}. Use the whole bundle that it was cut from.")
         wanted = sides or self.manifest.sides
-        return {name: stage for name, stage in self.declared_stages.items() if stage.side in wanted}
+        return {name: stage for name, stage in self.layout.stages.items() if stage.side in wanted}
 
     def chains(self, *sides: Side) -> dict[str, Chain]:
         """Likewise."""
         stages = self.stages(*sides).values()
-        return {chain.name: chain for chain in CHAINS if all(stage in stages for stage in chain.stages)}
-
-    def usual_lengths(self, stage: Stage, pairs: int, size: tuple[int, int]) -> Lengths:
-        """What an engine is tuned for, and a stage is timed and sized at."""
-        return self.preset.axis_lengths(pairs, *size)
-
-    def length_limits(self, stage: Stage, pairs: int, largest_size: tuple[int, int]) -> tuple[Lengths, Lengths]:
-        """The shortest and the longest axes that an engine takes."""
-        return self.preset.axis_lengths(1, *SMALLEST_SIZE), self.preset.longest_axes(pairs, *largest_size)
+        return {chain.name: chain for chain in self.layout.chains if all(stage in stages for stage in chain.stages)}
 
     def stored_kind(self, stage: str, kind: GraphKind) -> GraphKind:
-        """The graph that serves for `kind`. A sound stage that calibration left wholly wider has no copy of its own."""
+        """The graph that serves for `kind`. A stage that calibration left wholly wider may have no copy of its own."""
+        while kind != "fp32" and self.is_calibrated and graph_file(stage, kind) not in self.manifest.files:
+            kind = _WIDER[kind]
         return kind
 
     def graph(self, stage: str, kind: GraphKind) -> bytes:
         """A whole ONNX model, unless `data_folder` holds its weights."""
-        return self.read(graph_file(stage, self.stored_kind(stage, kind)))
+        graph = self.read(graph_file(stage, self.stored_kind(stage, kind)))
+        if CHECKPOINT.encode() not in graph:
+            return graph
+        from .shared_weights import restored  # Importing onnx would slow every start.
+
+        return restored(graph, CHECKPOINT, self._checkpoint)
 
     def data_folder(self, stage: str, kind: GraphKind) -> Path | None:
         """The folder with the graph's external data, if it has any."""
@@ -213,7 +165,10 @@ class Bundle:
 
     def graph_hash(self, stage: str, kind: GraphKind) -> str:
         """It changes with the graph and with its weights, wherever those are stored."""
-        return self.manifest.files.get(graph_file(stage, kind), "")
+        kind, files = self.stored_kind(stage, kind), self.manifest.files
+        hashes = [files.get(name, "") for name in (graph_file(stage, kind), data_file(stage, kind), CHECKPOINT)]
+        has_weights_elsewhere = self.layout.shares_weights or data_file(stage, kind) in files
+        return hashlib.sha256(" ".join(hashes).encode()).hexdigest() if has_weights_elsewhere else hashes[0]
 
     def precision(self, stage: str, kind: GraphKind) -> Precision:
         """What a graph really runs in, since calibration keeps the layers that cost too much in a wider type."""
@@ -258,34 +213,55 @@ class Bundle:
             else:
                 scratch.write_bytes(content)
 
-    def _is_no_sound(self) -> SemlinkError:
-        return SemlinkError(f"{self.folder} was opened for its stereo link. Open its sound with `open_sound_backend`.")
-
-
-class SharingBundle(Bundle):
-    """One whose graphs may refer to its checkpoint for their weights, and may stand in for narrower ones."""
-
-    def stored_kind(self, stage: str, kind: GraphKind) -> GraphKind:
-        while kind != "fp32" and self.is_calibrated and graph_file(stage, kind) not in self.manifest.files:
-            kind = _WIDER[kind]
-        return kind
-
-    def graph(self, stage: str, kind: GraphKind) -> bytes:
-        graph = super().graph(stage, kind)
-        if CHECKPOINT.encode() not in graph:
-            return graph
-        from .shared_weights import restored  # Importing onnx would slow every start.
-
-        return restored(graph, self._checkpoint)
-
-    def graph_hash(self, stage: str, kind: GraphKind) -> str:
-        kind = self.stored_kind(stage, kind)
-        names = (graph_file(stage, kind), data_file(stage, kind), CHECKPOINT)
-        return hashlib.sha256(" ".join(self.manifest.files.get(name, "") for name in names).encode()).hexdigest()
-
     @cached_property
     def _checkpoint(self) -> bytes:
         return self.read(CHECKPOINT)
+
+
+def open_parts(folder: Path | None = None, choice: str | None = None) -> dict[str, Bundle]:
+    """Open the chosen part, or else all that the folder has, by name. No folder means the shipped bundle."""
+    parts = list(parts_in(folder or SHIPPED_BUNDLE)) if choice is None else [part_named(choice)]
+    return {part.name: Bundle.open(folder, part) for part in parts or [LINK]}
+
+
+def find_shipped(weights_id: int, part: Part = LINK) -> Bundle | None:
+    """The shipped bundle that streams with this id need. Those of earlier releases stay beside the newest."""
+    folders = (folder for folder in (SHIPPED_BUNDLE, *sorted(SHIPPED.iterdir())) if part in parts_in(folder))
+    bundles = (Bundle.open(folder, part) for folder in folders)
+    return next((bundle for bundle in bundles if bundle.stream_weights_id == weights_id), None)
+
+
+def parts_in(folder: Path) -> dict[Part, Path]:
+    """The parts that a folder holds, each with its own folder."""
+    if inner := _inner_part(folder):
+        return {inner: folder}
+    return {part: folder / part.folder for part in PARTS.values() if (folder / part.folder / MANIFEST).is_file()}
+
+
+def check_is_outer(folder: Path) -> None:
+    if inner := _inner_part(folder):
+        raise SemlinkError(f"{folder} is the {inner.title} of a bundle. Give the folder that holds it.")
+
+
+def _inner_part(folder: Path) -> Part | None:
+    """The part, other than the outer one, that the manifest in this very folder describes."""
+    try:
+        part = PARTS.get(ManifestHead.model_validate_json((folder / MANIFEST).read_bytes()).part)
+    except (OSError, ValidationError):
+        return None
+    return part if part and not part.is_outer else None
+
+
+def _read_manifest(folder: Path, part: Part) -> Manifest:
+    text = (folder / MANIFEST).read_bytes()
+    try:
+        if (head := ManifestHead.model_validate_json(text)).version > BUNDLE_VERSION:
+            raise SemlinkError(f"{folder} has bundle format {head.version}, newer than this release. Upgrade semlink.")
+        if head.part != part.name:
+            raise SemlinkError(f"{folder} holds the part {head.part!r}, where the {part.title} belongs.")
+        return part.manifest_type.model_validate_json(text)
+    except ValidationError as error:
+        raise SemlinkError(f"{folder / MANIFEST} is not a bundle's manifest. Export the bundle again.") from error
 
 
 def _differs(path: Path) -> SemlinkError:

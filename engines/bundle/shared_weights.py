@@ -12,29 +12,22 @@ import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto, numpy_helper
 
-from ..parts.sound import SoundPreset
-from .bundle import CHECKPOINT
 from .external_data import SMALLEST_EXTERNAL_VALUES, converted, is_external, place_of, refer
 
 _HEADER_LENGTH_BYTES = 8
 
 
-def shares_weights(preset: SoundPreset) -> bool:
-    """A full-size checkpoint is in FP32, and too large to read for one stage."""
-    return preset.name == "edge"
-
-
 class SharedWeights:
-    """Finds weights in a safetensors file by their values, since export renames and transposes them."""
+    """Finds weights in the safetensors file `name` by their values, since export renames and transposes them."""
 
-    def __init__(self, checkpoint: bytes) -> None:
+    def __init__(self, name: str, checkpoint: bytes) -> None:
         start = _HEADER_LENGTH_BYTES + int.from_bytes(checkpoint[:_HEADER_LENGTH_BYTES], "little")
         self._places: dict[bytes, dict[str, object]] = {}
         for entry in json.loads(checkpoint[_HEADER_LENGTH_BYTES:start]).values():
             if entry.get("dtype") == "F16" and (count := math.prod(entry["shape"])) >= SMALLEST_EXTERNAL_VALUES:
                 offset = start + entry["data_offsets"][0]
                 values = np.frombuffer(checkpoint, "<f2", count, offset)
-                self._places[_digest(values)] = {"location": CHECKPOINT, "offset": offset, "length": values.nbytes}
+                self._places[_digest(values)] = {"location": name, "offset": offset, "length": values.nbytes}
 
     def stripped(self, graph: bytes) -> bytes:
         """The graph without the weights that the checkpoint has."""
@@ -59,11 +52,11 @@ class SharedWeights:
             refer(tensor, **place, transposed=1)
 
 
-def restored(graph: bytes, checkpoint: bytes) -> bytes:
+def restored(graph: bytes, name: str, checkpoint: bytes) -> bytes:
     """Put back what `SharedWeights.stripped` took out."""
     model = onnx.load_from_string(graph)
     for tensor in model.graph.initializer:
-        if (place := place_of(tensor)).get("location") == CHECKPOINT:
+        if (place := place_of(tensor)).get("location") == name:
             stored = memoryview(checkpoint)[int(place["offset"]) :][: int(place["length"])]
             tensor.raw_data = converted(tensor, stored).tobytes()
             tensor.ClearField("external_data")

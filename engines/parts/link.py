@@ -1,7 +1,7 @@
-"""The stages of each preset, and the lengths of their axes."""
+"""The stereo link: the stages of each preset, and the lengths of their axes."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal, cast, get_args
 
 from pydantic import BaseModel
@@ -9,12 +9,13 @@ from pydantic import BaseModel
 from ...common.errors import SemlinkError
 from ..chains import Chain
 from ..stages import Stage, TensorSpec
+from .part import Layout, Lengths, Manifest, Part, by_name
 
 PresetName = Literal["edge", "paper"]
 PaperRatio = Literal[10, 30, 50]
 PAPER_SHRINK: dict[int, tuple[int, int]] = {10: (6, 1), 30: (6, 2), 50: (8, 4)}
 """For each nominal ratio, the factors by which the global and the key-area latents are smaller than a view."""
-SMALLEST_SIZE = (64, 64)
+ENTROPY_TABLES = "entropy.npz"
 _DETECTOR_PIXELS = 120_000
 
 
@@ -24,8 +25,8 @@ class Yolo(BaseModel):
     width: int
     height: int
     anchors: int
-    labels: list[Literal["vehicle", "person", "cyclist", "region"] | None]
-    """What each of its classes counts as. None marks one that is no key area."""
+    labels: list[str | None]
+    """Each class's name. None marks one that an older bundle left out, and did not name."""
     has_objectness: bool
     """YOLOv5 has it, and later versions do not."""
 
@@ -36,68 +37,74 @@ class Yolo(BaseModel):
         return Stage("detector", "transmitter", (images,), (detections,), fp32_tolerance=0.25, int8_tolerance=0.5)
 
 
-def _per(unit: str, name: str, channels: int, dtype: Literal["float32", "uint8"] = "float32") -> TensorSpec:
+class CodecManifest(Manifest):
+    """The link's `weights_id` names its codec's weights and tables, and leaves out detector and concealer."""
+
+    preset: PresetName
+    paper_ratio: PaperRatio | None = None
+    yolo: Yolo | None = None
+    has_concealer: bool = False
+
+
+def per(unit: str, name: str, channels: int, dtype: Literal["float32", "uint8"] = "float32") -> TensorSpec:
+    """A tensor with so many channels for each pixel, cell or block of each view."""
     return TensorSpec(name, ("batch", f"{unit}_rows", f"{unit}_columns", channels), dtype)
 
 
-def _by_name(*stages: Stage) -> dict[str, Stage]:
-    return {stage.name: stage for stage in stages}
-
-
-_IMAGES = _per("image", "images", 3, "uint8")
-_SCORES = _per("score", "scores", 3)
-_EDGES = _per("score", "edges_px", 4)
-_VIEWS = _per("pixel", "views", 3, "uint8")
-_REBUILT = _per("pixel", "rebuilt", 3, "uint8")
-_LATENTS = _per("block", "latents", 192)
-_STEPS = _per("block", "steps", 1)
-_KEY_MASK = _per("block", "key_mask", 1)
-_THRESHOLDS = _per("block", "thresholds", 24)
-_KEY_THRESHOLDS = _per("block", "key_thresholds", 24)
-_CONTEXT = _per("block", "context", 32)
-_BLOCK_INFO = _per("block", "block_info", 3)
-_FLOW = _per("block", "flow_px", 2)
-_CELLS = _per("cell", "cells", 48, "uint8")
-_THUMBNAILS = _per("cell", "thumbnails", 3)
-_FEATURES = _per("cell", "features", 32)
-_KEY_FEATURES = _per("cell", "key_features", 16)
+_IMAGES = per("image", "images", 3, "uint8")
+_SCORES = per("score", "scores", 3)
+_EDGES = per("score", "edges_px", 4)
+_VIEWS = per("pixel", "views", 3, "uint8")
+REBUILT = per("pixel", "rebuilt", 3, "uint8")
+_LATENTS = per("block", "latents", 192)
+_STEPS = per("block", "steps", 1)
+_KEY_MASK = per("block", "key_mask", 1)
+_THRESHOLDS = per("block", "thresholds", 24)
+_KEY_THRESHOLDS = per("block", "key_thresholds", 24)
+_CONTEXT = per("block", "context", 32)
+_BLOCK_INFO = per("block", "block_info", 3)
+_FLOW = per("block", "flow_px", 2)
+CELLS = per("cell", "cells", 48, "uint8")
+THUMBNAILS = per("cell", "thumbnails", 3)
+_FEATURES = per("cell", "features", 32)
+_KEY_FEATURES = per("cell", "key_features", 16)
 _STEP = TensorSpec("step", ("batch", 1, 1, 1))
-_CHOICES = _per("cell", "known", 1), _per("cell", "guesses", 9), _per("cell", "trust", 3)
-_MENDED = _per("cell", "colours", 3), _per("cell", "detail_shares", 2)
+_CHOICES = per("cell", "known", 1), per("cell", "guesses", 9), per("cell", "trust", 3)
+_MENDED = per("cell", "colours", 3), per("cell", "detail_shares", 2)
 
 CONCEALER = "concealer"
 """The one stage of a link that runs only when packets are lost, and that an older bundle lacks."""
 DETECTOR = Stage("detector", "transmitter", (_IMAGES,), (_SCORES, _EDGES), fp32_tolerance=0.02, int8_tolerance=0.5)
-EDGE_STAGES = _by_name(
+EDGE_STAGES = by_name(
     DETECTOR,
     Stage("analysis", "transmitter", (_VIEWS,), (_LATENTS,), fp32_tolerance=0.01),
     Stage("global_encoder", "transmitter", (_LATENTS, _STEPS), (_THRESHOLDS, _CONTEXT)),
     Stage("key_encoder", "transmitter", (_CONTEXT, _THRESHOLDS, _KEY_MASK), (_KEY_THRESHOLDS,)),
     # A value on the edge of two grey levels may round either way, here and in fusion.
-    Stage("synthesis", "receiver", (_LATENTS,), (_CELLS, _THUMBNAILS), fp32_tolerance=1.0),
-    Stage("spynet", "receiver", (_THUMBNAILS,), (_FLOW,), int8_tolerance=0.5),
-    Stage("global_decoder", "receiver", (_CELLS, _THUMBNAILS, _FLOW, _BLOCK_INFO, _STEP), (_FEATURES,)),
+    Stage("synthesis", "receiver", (_LATENTS,), (CELLS, THUMBNAILS), fp32_tolerance=1.0),
+    Stage("spynet", "receiver", (THUMBNAILS,), (_FLOW,), int8_tolerance=0.5),
+    Stage("global_decoder", "receiver", (CELLS, THUMBNAILS, _FLOW, _BLOCK_INFO, _STEP), (_FEATURES,)),
     Stage("key_decoder", "receiver", (_FEATURES, _BLOCK_INFO), (_KEY_FEATURES,)),
-    Stage("fusion", "receiver", (_CELLS, _FEATURES, _KEY_FEATURES, _STEP), (_REBUILT,), fp32_tolerance=1.0),
+    Stage("fusion", "receiver", (CELLS, _FEATURES, _KEY_FEATURES, _STEP), (REBUILT,), fp32_tolerance=1.0),
     Stage(CONCEALER, "receiver", _CHOICES, _MENDED, fp32_tolerance=0.01),
 )
 
 
-_KEY_PIXELS = _per("pixel", "key_pixels", 1, "uint8")
-_GLOBAL_LATENTS = _per("global", "global_latents", 3, "uint8")
-_GLOBAL_FLOW = _per("global", "flow_px", 2)
-_KEY_LATENTS = _per("key", "key_latents", 3, "uint8")
-_GLOBAL_VIEWS = _per("pixel", "global_views", 3)
-_KEY_VIEWS = _per("pixel", "key_views", 3)
+_KEY_PIXELS = per("pixel", "key_pixels", 1, "uint8")
+_GLOBAL_LATENTS = per("global", "global_latents", 3, "uint8")
+_GLOBAL_FLOW = per("global", "flow_px", 2)
+_KEY_LATENTS = per("key", "key_latents", 3, "uint8")
+_GLOBAL_VIEWS = per("pixel", "global_views", 3)
+_KEY_VIEWS = per("pixel", "key_views", 3)
 
-_PAPER_STAGES = _by_name(
+_PAPER_STAGES = by_name(
     DETECTOR,
     Stage("global_encoder", "transmitter", (_VIEWS,), (_GLOBAL_LATENTS,), fp32_tolerance=1.0),
     Stage("key_encoder", "transmitter", (_VIEWS, _KEY_PIXELS), (_KEY_LATENTS,), fp32_tolerance=1.0),
     Stage("spynet", "receiver", (_GLOBAL_LATENTS,), (_GLOBAL_FLOW,), fp32_tolerance=0.01, int8_tolerance=0.5),
     Stage("global_decoder", "receiver", (_GLOBAL_LATENTS, _GLOBAL_FLOW), (_GLOBAL_VIEWS,), fp32_tolerance=0.05),
     Stage("key_decoder", "receiver", (_KEY_LATENTS,), (_KEY_VIEWS,), fp32_tolerance=0.05),
-    Stage("fusion", "receiver", (_GLOBAL_VIEWS, _KEY_VIEWS, _KEY_PIXELS), (_REBUILT,), fp32_tolerance=1.0),
+    Stage("fusion", "receiver", (_GLOBAL_VIEWS, _KEY_VIEWS, _KEY_PIXELS), (REBUILT,), fp32_tolerance=1.0),
 )
 
 
@@ -109,42 +116,10 @@ def _rebuilding(name: str, stages: dict[str, Stage], *left_out: str) -> Chain:
 REBUILD = "rebuild"
 REBUILD_BACKGROUND = "rebuild_background"
 """For a frame with no key area. It skips the key decoder, and is given zeros for that stage's features."""
-CHAINS = (
+_CHAINS = (
     _rebuilding(REBUILD, EDGE_STAGES),
     _rebuilding(REBUILD_BACKGROUND, EDGE_STAGES, "key_decoder"),
     _rebuilding(REBUILD, _PAPER_STAGES),
-)
-
-_WHITENED, _STRENGTHS, _SENDING_GAINS, _ESTIMATES, _TRUST, _RECEIVING_GAINS = (
-    _per("block", name, 64)
-    for name in ("whitened", "strengths", "sending_gains", "estimates", "trust", "receiving_gains")
-)
-_BLOCK_ERRORS = _per("block", "block_errors", 3)
-_PLANE = _per("plane", "plane", 3, "uint8")
-_PLANE_VALUES = _per("plane", "plane_values", 9)
-_RECEIVED_PLANE = _per("plane", "received_plane", 3, "uint8")
-
-EDGE_RADIO_STAGES = _by_name(
-    Stage("channel_encoder", "transmitter", (_WHITENED, _STRENGTHS), (_SENDING_GAINS,)),
-    Stage("channel_decoder", "receiver", (_ESTIMATES, _TRUST), (_RECEIVING_GAINS,)),
-    Stage("channel_restorer", "receiver", (_CELLS, _THUMBNAILS, _BLOCK_ERRORS), (_REBUILT,), fp32_tolerance=1.0),
-)
-PAPER_RADIO_STAGES = _by_name(
-    Stage("channel_encoder", "transmitter", (_PLANE,), (_PLANE_VALUES,)),
-    Stage("channel_decoder", "receiver", (_PLANE_VALUES,), (_RECEIVED_PLANE,), fp32_tolerance=1.0),
-)
-
-CROP_PX = 64
-MAX_CROPS = 48
-"""For one pair."""
-_CROPS = TensorSpec("crops", ("crops", CROP_PX, CROP_PX, 3), "uint8")
-_DESCRIPTION = tuple(
-    TensorSpec(name, ("crops", length))
-    for name, length in {"presence": 1, "kinds": 5, "edges": 4, "centre": 3, "log_size_m": 3, "heading": 4}.items()
-)
-OBJECT_STAGES = _by_name(
-    replace(DETECTOR, name="proposer", side="receiver"),
-    Stage("describer", "receiver", (_CROPS,), _DESCRIPTION, int8_tolerance=0.5),
 )
 
 
@@ -158,11 +133,24 @@ def detector_side_px(side_px: int, factor: int) -> int:
 
 
 @dataclass(frozen=True)
-class Preset:
+class Preset(Layout):
     paper_ratio: PaperRatio | None = None
     """None for `edge`."""
     yolo: Yolo | None = None
     has_concealer: bool = True
+
+    @classmethod
+    def of(cls, manifest: CodecManifest) -> "Preset":
+        return cls(manifest.paper_ratio, manifest.yolo, manifest.has_concealer)
+
+    @property
+    def fixed_ratio(self) -> int | None:
+        """The ratio that its networks always give, or None if it has rate control."""
+        return self.paper_ratio
+
+    @property
+    def has_rate_control(self) -> bool:
+        return self.fixed_ratio is None
 
     @property
     def paper_factors(self) -> tuple[int, int] | None:
@@ -174,6 +162,14 @@ class Preset:
         stages = _PAPER_STAGES if self.paper_ratio else EDGE_STAGES
         stages = {name: stage for name, stage in stages.items() if self.has_concealer or name != CONCEALER}
         return stages | {"detector": self.yolo.stage if self.yolo else DETECTOR}
+
+    @property
+    def chains(self) -> tuple[Chain, ...]:
+        stages = self.stages.values()
+        return tuple(chain for chain in _CHAINS if all(stage in stages for stage in chain.stages))
+
+    def usual_lengths(self, stage: Stage, pairs: int, size: tuple[int, int]) -> Lengths:
+        return self.axis_lengths(pairs, *size)
 
     def axis_lengths(self, pairs: int, width: int, height: int) -> dict[str, int]:
         """The length of every named axis, for views of this size."""
@@ -188,12 +184,16 @@ class Preset:
             lengths |= {f"{unit}_{axis}": length for unit, length in by_unit.items()}
         return lengths
 
-    def longest_axes(self, pairs: int, width: int, height: int) -> dict[str, int]:
-        """Over all views up to this size. A thin view is not decimated, so it is the detector's longest."""
-        sizes = [(across, SMALLEST_SIZE[1]) for across in range(SMALLEST_SIZE[0], width + 1)]
-        sizes += [(SMALLEST_SIZE[0], down) for down in range(SMALLEST_SIZE[1], height + 1)]
-        lengths = [self.axis_lengths(pairs, *size) for size in sizes]
-        return {axis: max(each[axis] for each in lengths) for axis in lengths[0]}
+
+LINK = Part(
+    "link",
+    "stereo link",
+    Preset.of,
+    CodecManifest,
+    tables={ENTROPY_TABLES: ("transmitter", "receiver")},
+    stream_weights=("weights_id", "other weights"),
+    is_outer=True,
+)
 
 
 def paper_ratio(preset: str, ratio: int | None) -> PaperRatio | None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ..stages import Stage, TensorSpec
+from .part import Layout, Lengths, Manifest, Part, WeightsId
 
 SoundPresetName = Literal["edge", "paper", "diff-foley"]
 
@@ -17,10 +18,27 @@ MEL_BANDS = 128
 PROMPT_TOKENS = 64
 MAX_BRANCHES = 4
 """Compositional guidance runs the UNet with no condition, the video, the prompt and the negative prompt."""
+VOCABULARY = "vocabulary.npz"
+TOKENIZER = "tokenizer.json"
+_BATCHED_STAGES = ("mixer", "unet")
+_USUAL_BRANCHES = 2
+
+
+class SoundManifest(Manifest):
+    """Its `weights_id` names every sound network."""
+
+    part: str = "sound"
+    preset: SoundPresetName
+    features_id: WeightsId
+    """Names the video encoder's weights, which are all that a stream's features depend on."""
+    agent_attention: bool = False
+    embedded_classifier: bool = False
+    text_model: str | None = None
+    """Where the text encoder of `paper` came from."""
 
 
 @dataclass(frozen=True)
-class SoundPreset:
+class SoundPreset(Layout):
     name: SoundPresetName
     video_fps: float
     frame_shape: tuple[int, int]
@@ -49,6 +67,23 @@ class SoundPreset:
     @property
     def step_samples(self) -> int:
         return self.step_mel_frames * HOP_SAMPLES
+
+    @property
+    def shares_weights(self) -> bool:
+        """A full-size checkpoint is in FP32, and too large to read for one stage."""
+        return self.name == "edge"
+
+    def usual_lengths(self, stage: Stage, pairs: int, size: tuple[int, int]) -> Lengths:
+        """The longest window, or one chunk of video. Neither the views' size nor their count has a say."""
+        if stage.name == "video_encoder":
+            return self.length_limits(stage, pairs, size)[0]
+        return self.window_lengths(self.window_steps[1], _USUAL_BRANCHES if stage.name in _BATCHED_STAGES else 1)
+
+    def length_limits(self, stage: Stage, pairs: int, largest_size: tuple[int, int]) -> tuple[Lengths, Lengths]:
+        shortest = self.window_lengths(self.window_steps[0])
+        if stage.name == "video_encoder":
+            shortest["video_frames"] = self.video_chunk_frames + 2 * self.video_margin_frames
+        return shortest, self.window_lengths(self.window_steps[1], MAX_BRANCHES if stage.name in _BATCHED_STAGES else 1)
 
     def window_lengths(self, steps: int, batch: int = 1) -> dict[str, int]:
         """The length of every named axis, for a window of so many steps."""
@@ -123,3 +158,12 @@ SOUND_PRESETS: dict[str, SoundPreset] = {
     "paper": _full_size("paper"),
     "diff-foley": _full_size("diff-foley"),
 }
+SOUND = Part(
+    "sound",
+    "sound",
+    lambda manifest: SOUND_PRESETS[manifest.preset],
+    SoundManifest,
+    tables={VOCABULARY: ("receiver",), TOKENIZER: ("receiver",)},
+    stream_weights=("features_id", "another video encoder"),
+    own_size="one call of each sound stage, on one chunk of video or on the longest window with two guidance branches",
+)

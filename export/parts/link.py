@@ -1,36 +1,32 @@
 """The stereo link's networks, ready for export."""
 
-from pathlib import Path
-
 import torch
 from torch import nn
 
 from ...engines.backends.cpu.backend import OnnxRunner
-from ...engines.bundle.bundle import CHECKPOINT, ENTROPY_TABLES, SHIPPED_BUNDLE, Manifest, array_bytes
-from ...engines.parts.link import CONCEALER, PAPER_SHRINK, SMALLEST_SIZE, Preset, paper_ratio
-from ...engines.runner import Runner
-from ...models.checkpoint import PAPER, Checkpoint, CheckpointError, read_checkpoints
+from ...engines.bundle.bundle import array_bytes
+from ...engines.parts.link import CONCEALER, ENTROPY_TABLES, LINK, PAPER_SHRINK, CodecManifest, Preset, paper_ratio
+from ...engines.parts.part import SMALLEST_SIZE
+from ...engines.runner import Runner, Tensors
+from ...models.checkpoint import PAPER, Checkpoint, CheckpointError
 from ...models.loading import stage_modules
 from ...models.paper.networks import PaperCodec
-from ..importers.yolo import import_yolo
-from ..part_files import PartSource, weights_id
+from ..exporter import Exporter, PartSource, Request, shipped_checkpoint, weights_id
 from ..samples import sample_tensors
-from ..torch_backend import TorchRunner
 
 
-def link_source(
-    given: Checkpoint, preset: str, *, ratio: int | None, untrained: bool, detector: Path | None
-) -> PartSource:
+def _source(given: Checkpoint, request: Request) -> PartSource:
     """The shipped networks, replaced by any in `given`."""
-    yolo = import_yolo(detector) if detector else None
-    checkpoint = read_checkpoints([SHIPPED_BUNDLE / CHECKPOINT])
-    nominal = paper_ratio(preset, ratio or given.recipes.get(PAPER, {}).get("ratio"))
+    from ..importers.yolo import import_yolo  # The PyTorch backend has no use for the slow imports behind it.
+
+    given_ratio = given.recipes.get(PAPER, {}).get("ratio")
+    nominal = paper_ratio(request.preset, given_ratio if request.ratio is None else request.ratio)
+    yolo, checkpoint = import_yolo(request.detector) if request.detector else None, shipped_checkpoint(LINK)
     if nominal:
-        checkpoint = _paper_checkpoint(checkpoint, given, nominal, untrained=untrained)
+        checkpoint = _paper_checkpoint(checkpoint, given, nominal, untrained=request.untrained)
     checkpoint = Checkpoint(checkpoint.tensors | given.tensors, checkpoint.recipes | given.recipes)
     layout = Preset(nominal, yolo.layout if yolo else None)
-    modules = stage_modules(checkpoint.tensors, layout.paper_factors)
-    manifest = Manifest(
+    manifest = CodecManifest(
         preset="paper" if nominal else "edge",
         weights_id=weights_id(checkpoint.split(("detector", CONCEALER))[0].tensors),
         paper_ratio=nominal,
@@ -38,20 +34,20 @@ def link_source(
         yolo=layout.yolo,
         has_concealer=CONCEALER in layout.stages,
     )
-    networks: dict[str, nn.Module | bytes] = {**modules}
-    runners: dict[str, Runner] = {name: TorchRunner(stage, modules[name]) for name, stage in layout.stages.items()}
-    if yolo:
-        networks["detector"] = yolo.graph
-        runners["detector"] = OnnxRunner(yolo.layout.stage, "fp32", yolo.reference_graph)
+
+    def samples(runners: dict[str, Runner]) -> list[Tensors]:
+        if yolo:
+            runners["detector"] = OnnxRunner(yolo.layout.stage, "fp32", yolo.reference_graph)
+        return [sample_tensors(layout, runners, 1, *SMALLEST_SIZE), sample_tensors(layout, runners, 2, 152, 88)]
+
+    networks = _modules(checkpoint, manifest) | ({"detector": yolo.graph} if yolo else {})
     tables = {name: table.numpy() for name, table in sorted(checkpoint.part("entropy").items())}
-    return PartSource(
-        manifest,
-        checkpoint,
-        layout.stages,
-        networks,
-        lambda: [sample_tensors(layout, runners, 1, *SMALLEST_SIZE), sample_tensors(layout, runners, 2, 152, 88)],
-        {ENTROPY_TABLES: array_bytes(tables)} if tables else {},
-    )
+    return PartSource(manifest, checkpoint, networks, samples, {ENTROPY_TABLES: array_bytes(tables)} if tables else {})
+
+
+def _modules(checkpoint: Checkpoint, manifest: CodecManifest) -> dict[str, nn.Module]:
+    modules = stage_modules(checkpoint.tensors, Preset.of(manifest).paper_factors)
+    return {name: module for name, module in modules.items() if not (name == "detector" and manifest.yolo)}
 
 
 def _paper_checkpoint(shipped: Checkpoint, given: Checkpoint, ratio: int, *, untrained: bool) -> Checkpoint:
@@ -73,3 +69,6 @@ def _paper_checkpoint(shipped: Checkpoint, given: Checkpoint, ratio: int, *, unt
     base.tensors |= codec.state_dict(prefix=f"{PAPER}.")
     base.recipes[PAPER] = {"ratio": ratio, "untrained": True}
     return base
+
+
+EXPORTER = Exporter((), _source, _modules, options=("ratio", "detector"))

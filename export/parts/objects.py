@@ -5,34 +5,28 @@ import itertools
 import torch
 from torch import nn
 
-from ...engines.bundle.bundle import CHECKPOINT
-from ...engines.bundle.objects_bundle import SHIPPED_OBJECTS, ObjectsManifest
-from ...engines.parts.link import OBJECT_STAGES
-from ...models.checkpoint import OBJECTS_PREFIX, Checkpoint, read_checkpoints
+from ...engines.parts.objects import OBJECT_STAGES, OBJECTS
+from ...engines.parts.part import Manifest
+from ...models.checkpoint import OBJECTS_PREFIX, Checkpoint
 from ...models.loading import object_modules
-from ..part_files import PartSource, weights_id
+from ..exporter import Exporter, PartSource, Request, shipped_checkpoint, weights_id
 from ..samples import object_sample_tensors
-from ..torch_backend import TorchRunner
 
 
-def objects_source(given: Checkpoint) -> PartSource:
+def _source(given: Checkpoint, request: Request) -> PartSource:
     """The shipped networks, replaced by any in `given`."""
     has_all = all(given.part(f"{OBJECTS_PREFIX}.{name}") for name in OBJECT_STAGES)
-    shipped = Checkpoint() if has_all else read_checkpoints([SHIPPED_OBJECTS / CHECKPOINT])
+    shipped = Checkpoint() if has_all else shipped_checkpoint(OBJECTS)
     checkpoint = Checkpoint(recipes=shipped.recipes | given.recipes)
     for name, module in object_modules(shipped.tensors | given.tensors).items():
         _fold_normalisations(module)
         for key, tensor in module.state_dict(prefix=f"{OBJECTS_PREFIX}.{name}.").items():
             checkpoint.tensors[key] = tensor.half() if tensor.ndim == 4 else tensor
-    modules = object_modules(checkpoint.tensors)
-    runners = {name: TorchRunner(stage, modules[name]) for name, stage in OBJECT_STAGES.items()}
     return PartSource(
-        ObjectsManifest(preset="edge", weights_id=weights_id(checkpoint.tensors)),
+        Manifest(part=OBJECTS.name, preset="edge", weights_id=weights_id(checkpoint.tensors), sides=["receiver"]),
         checkpoint,
-        OBJECT_STAGES,
-        modules,
-        lambda: [object_sample_tensors(runners, 2, 64, 64), object_sample_tensors(runners, 3, 160, 96)],
-        shares_weights=True,
+        object_modules(checkpoint.tensors),
+        lambda runners: [object_sample_tensors(runners, 2, 64, 64), object_sample_tensors(runners, 3, 160, 96)],
     )
 
 
@@ -51,3 +45,6 @@ def _fold_normalisations(network: nn.Module) -> None:
             mean.mul_(gains)
             normalisation.weight.fill_(1)
             variance.fill_(1 - normalisation.eps)
+
+
+EXPORTER = Exporter([OBJECTS_PREFIX], _source, lambda checkpoint, manifest: object_modules(checkpoint.tensors))

@@ -1,55 +1,63 @@
 """The channel codec's networks, ready for export."""
 
+import logging
+
 import torch
 
-from ...engines.bundle.bundle import CHECKPOINT, LEVELS_TABLE, Manifest, array_bytes
-from ...engines.bundle.radio_bundle import SHIPPED_RADIO, RadioManifest
-from ...engines.parts.link import EDGE_RADIO_STAGES, PAPER_RADIO_STAGES
+from ...common.errors import SemlinkError
+from ...engines.bundle.bundle import CHECKPOINT, Bundle, array_bytes
+from ...engines.parts.link import LINK
+from ...engines.parts.part import Manifest
+from ...engines.parts.radio import LEVELS_TABLE, RADIO, RadioManifest
 from ...models.checkpoint import PAPER, RADIO_PREFIXES, Checkpoint, CheckpointError, read_checkpoints
 from ...models.loading import radio_modules
 from ...models.radio import PaperRadio, fingerprint
-from ..part_files import PartSource, weights_id
+from ..exporter import Exporter, PartSource, Request, shipped_checkpoint, weights_id
 from ..samples import radio_sample_tensors
-from ..torch_backend import TorchRunner
+
+_log = logging.getLogger(__name__)
 
 
-def radio_source(given: Checkpoint, link: Manifest, link_weights: Checkpoint, *, untrained: bool) -> PartSource:
-    """The networks in `given`, or else the shipped ones, for this link."""
+def _source(given: Checkpoint, request: Request) -> PartSource | None:
+    """The networks in `given`, or else the shipped ones, for the link beside them."""
+    link, link_weights = _link(request)
     is_paper, prefix = link.preset == PAPER, RADIO_PREFIXES[link.preset]
-    checkpoint = given if given.tensors else _random_paper(untrained) if is_paper else _shipped()
-    modules = radio_modules(checkpoint.tensors, link.preset)
-    if not is_paper and not suits(link_weights, checkpoint):
+    checkpoint = given if given.tensors else _random_paper(request.untrained) if is_paper else shipped_checkpoint(RADIO)
+    modules, tensors = radio_modules(checkpoint.tensors, link.preset), checkpoint.part(prefix)
+    if not is_paper and not torch.equal(tensors["fingerprint"], fingerprint(link_weights.part("transform")["basis"])):
+        if not (request.part or given.tensors):
+            _log.warning("The shipped channel codec is left out: this codec needs its own, from `train channel`.")
+            return None
         raise CheckpointError(
             "This channel codec was trained for another codec. Give --weights from "
             "`semlink train channel --init CODEC`, with the same CODEC."
         )
     manifest = RadioManifest(
-        preset=link.preset,
-        paper_ratio=link.paper_ratio,
+        **link.model_dump(include={"preset", "paper_ratio"}),
         weights_id=weights_id({**checkpoint.tensors, link.weights_id: torch.empty(0)}),
         link_id=link.weights_id,
         untrained=link.untrained or checkpoint.recipes.get(prefix, {}).get("untrained", False),
     )
-    stages = PAPER_RADIO_STAGES if is_paper else EDGE_RADIO_STAGES
-    runners = {name: TorchRunner(stage, modules[name]) for name, stage in stages.items()}
     return PartSource(
         manifest,
         checkpoint,
-        stages,
         modules,
-        lambda: [radio_sample_tensors(runners, 2, 64, 64), radio_sample_tensors(runners, 4, 152, 88)],
-        {} if is_paper else {LEVELS_TABLE: array_bytes({"levels": checkpoint.part(prefix)["levels"].numpy()})},
+        lambda runners: [radio_sample_tensors(runners, 2, 64, 64), radio_sample_tensors(runners, 4, 152, 88)],
+        {} if is_paper else {LEVELS_TABLE: array_bytes({"levels": tensors["levels"].numpy()})},
     )
 
 
-def suits(link_weights: Checkpoint, radio: Checkpoint | None = None) -> bool:
-    """Whether a channel codec of `edge`, by default the shipped one, learned on this link's latents."""
-    learned_on = (radio or _shipped()).part(RADIO_PREFIXES["edge"])["fingerprint"]
-    return torch.equal(learned_on, fingerprint(link_weights.part("transform")["basis"]))
-
-
-def _shipped() -> Checkpoint:
-    return read_checkpoints([SHIPPED_RADIO / CHECKPOINT])
+def _link(request: Request) -> tuple[Manifest, Checkpoint]:
+    """The one that is being exported, or else the one to which a channel codec is added."""
+    if source := request.sources.get(LINK.name):
+        return source.manifest, source.checkpoint
+    link, out = Bundle.open(request.out), request.out
+    if link.manifest.preset != request.preset:
+        raise SemlinkError(f"{out} has the {link.manifest.preset} preset. Add --preset {link.manifest.preset}.")
+    held, given = read_checkpoints([link.checked_path(CHECKPOINT)], request.preset), request.given[LINK.name]
+    if not all(name in held.tensors and torch.equal(held.tensors[name], each) for name, each in given.tensors.items()):
+        raise SemlinkError(f"These --weights hold another codec than {out}. Leave --part out, and name a new folder.")
+    return link.manifest, held
 
 
 def _random_paper(untrained: bool) -> Checkpoint:
@@ -62,3 +70,8 @@ def _random_paper(untrained: bool) -> Checkpoint:
         torch.manual_seed(0)
         radio, prefix = PaperRadio(), RADIO_PREFIXES[PAPER]
     return Checkpoint(dict(radio.state_dict(prefix=f"{prefix}.")), {prefix: {"untrained": True}})
+
+
+EXPORTER = Exporter(
+    RADIO_PREFIXES.values(), _source, lambda checkpoint, manifest: radio_modules(checkpoint.tensors, manifest.preset)
+)

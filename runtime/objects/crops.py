@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from ...engines.parts.link import CROP_PX
+from ...engines.parts.objects import CROP_PX
 from ..values.frames import Image
 
 KINDS = ("Car", "Van", "Truck", "Pedestrian", "Cyclist")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ...engines.parts.link import MAX_CROPS
+from ...engines.parts.objects import MAX_CROPS
 from ...engines.runner import Runner
 from ..detection.detector_input import shrunk
 from ..values.frames import Image

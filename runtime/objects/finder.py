@@ -6,7 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...engines.backend import DEFAULT_BACKEND, Backend, open_objects_backend
+from ...engines.backend import DEFAULT_BACKEND, Backend, open_backend
+from ...engines.parts.objects import OBJECTS
 from ...engines.runner import Runner
 from ..stream.networks import Endpoint, Networks
 from ..values.calibration import Calibration
@@ -33,7 +34,7 @@ class StereoFinder(Endpoint):
         backend: str | Backend = DEFAULT_BACKEND,
         precision: str = "auto",
     ) -> None:
-        self.networks = Networks(open_objects_backend(backend, bundle, precision), "receiver")
+        self.networks = Networks(open_backend(backend, bundle, precision, OBJECTS), "receiver")
         self.networks.load(self.networks.backend)
 
     def __call__(self, left: Image, right: Image, calibration: Calibration | None = None) -> list[Object3D]:

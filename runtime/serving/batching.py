@@ -7,12 +7,14 @@ from collections.abc import Callable, Hashable, Mapping
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ...common.errors import SemlinkError
 from ...engines.backend import Backend
+from ...engines.bundle.bundle import Bundle
 from ...engines.chains import Chain, Runners
 from ...engines.runner import Runner, Tensors
 from ...engines.stages import Precision, Stage
@@ -55,7 +57,9 @@ class BatchingBackend(Backend):
         self.on_batch: Callable[[list[float], float], None] = lambda waits_s, run_s: None
         self.live_streams: Callable[[], int] = lambda: pairs
         """No batch waits for more frames than there are streams to send them."""
-        self._pairs, self._max_delay_s = pairs, max_delay_s
+        self._inner, self._pairs, self._max_delay_s = inner, pairs, max_delay_s
+        self._siblings: dict[Path, BatchingBackend] = {}
+        self._opening = threading.Lock()
         self._runner_sets = [inner.runners("receiver") for _ in range(workers)]
         self.reference = inner.reference
         self._changed = threading.Condition()
@@ -79,7 +83,23 @@ class BatchingBackend(Backend):
         """Why no stream can be decoded now. One stream's own frames never count as that."""
         with self._changed:
             is_stuck = any(time.monotonic() - request.made_s > _STUCK_S for request in self._running)
-        return self._fault or (f"A frame has been in the networks for over {_STUCK_S:g} s." if is_stuck else None)
+        faults = self._fault, f"A frame has been in the networks for over {_STUCK_S:g} s." if is_stuck else None
+        return next(filter(None, [*faults, *(each.fault for each in list(self._siblings.values()))]), None)
+
+    def for_bundle(self, bundle: Bundle) -> Backend:
+        """Every receiver gets the same one. It counts, fails and closes with this one."""
+        with self._opening:
+            if self._is_closed:
+                raise SemlinkError(_CLOSED)
+            if (folder := bundle.folder.resolve()) == self.bundle.folder.resolve():
+                return self
+            if folder not in self._siblings:
+                pairs = self._pairs if bundle.part.takes_views else 1
+                sibling = BatchingBackend(self._inner.for_bundle(bundle), pairs, self._max_delay_s, len(self._workers))
+                sibling.on_batch = lambda waits_s, run_s: self.on_batch(waits_s, run_s)
+                sibling.live_streams = lambda: self.live_streams()
+                self._siblings[folder] = sibling
+            return self._siblings[folder]
 
     def load(self, stage: Stage) -> Runner:
         if stage.side != "receiver":
@@ -100,6 +120,9 @@ class BatchingBackend(Backend):
             _fail([*self._waiting, *self._running], SemlinkError(_CLOSED))
             self._waiting.clear()
             self._changed.notify_all()
+        with self._opening:
+            for sibling in self._siblings.values():
+                sibling.close()
         deadline_s = time.monotonic() + _LEAVING_S
         for worker in self._workers:
             worker.join(max(0, deadline_s - time.monotonic()))

@@ -12,8 +12,7 @@ from dataclasses import replace
 
 from ...common.errors import SemlinkError
 from ...engines.backend import Backend
-from ...engines.bundle.sound_bundle import SoundBundle
-from ...engines.parts.sound import SAMPLE_RATE_HZ
+from ...engines.parts.sound import SAMPLE_RATE_HZ, SoundPreset
 from ..support.clock import OutputClock
 from ..wire.packets import SoundCues
 from ..wire.sound import cue_features
@@ -42,8 +41,11 @@ class SoundListener:
     """Tell it of every rebuilt frame, from one thread. Any one thread may take the sound."""
 
     def __init__(self, backend: Backend, settings: SoundSettings) -> None:
-        assert isinstance(backend.bundle, SoundBundle)
-        self._backend, self._preset, self._features_id = backend, backend.bundle.sound, backend.bundle.features_id
+        self._backend, self._preset, self._features_id = (
+            backend,
+            backend.bundle.layout_as(SoundPreset),
+            backend.bundle.stream_weights_id or 0,
+        )
         self.live = False
         """When generation falls behind, a live stream gets silence. Otherwise the caller waits."""
         self._worker = ThreadPoolExecutor(1, "sound", _give_way)

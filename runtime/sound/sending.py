@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Sequence
 
 from ...engines.backend import Backend
-from ...engines.bundle.sound_bundle import SoundBundle
+from ...engines.parts.sound import SoundPreset
 from ..values.frames import Box, Image
 from ..wire.packets import SoundCues, sent_bytes
 from ..wire.sound import cue_rows
@@ -24,8 +24,7 @@ _TEXT_BYTES_PER_S, _TEXT_REPEAT_S = 200, 1.0
 
 class SoundSender:
     def __init__(self, backend: Backend, prompt: str | None, captioner: Captioner) -> None:
-        assert isinstance(backend.bundle, SoundBundle)
-        self._preset, self._features_id = backend.bundle.sound, backend.bundle.features_id
+        self._preset, self._features_id = backend.bundle.layout_as(SoundPreset), backend.bundle.stream_weights_id or 0
         self.encoder = backend.runner(backend.bundle.stages("transmitter")["video_encoder"])
         self._prompt, self._captioner = fitted_prompt(prompt, self._preset), captioner
         self._text, self._text_number, self._text_sent_s = "", 0, -math.inf

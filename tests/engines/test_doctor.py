@@ -6,7 +6,6 @@ from semlink.common.errors import SemlinkError
 from semlink.engines.backend import open_backend
 from semlink.engines.backends import providers
 from semlink.engines.build import targets
-from semlink.engines.bundle.bundle import Bundle
 from semlink.engines.doctor import clashes, diagnose
 
 
@@ -20,7 +19,7 @@ def jetson(tmp_path, monkeypatch):
 
 
 def test_a_jetson_is_told_its_target_its_power_mode_and_the_next_step(gpu, jetson):
-    found = {finding.subject: finding for finding in diagnose(Bundle.open())}
+    found = {finding.subject: finding for finding in diagnose()}
     assert found["GPU"].detail == "Simulated GPU sm87, through cuda-bindings"
     assert found["Jetson"].detail.endswith("--target orin-nx")
     assert found["power mode"].detail.startswith("15W; for full speed")
@@ -32,7 +31,7 @@ def test_a_missing_tensorrt_names_the_fix_and_is_a_problem_on_a_jetson(jetson, m
     monkeypatch.setitem(sys.modules, "tensorrt", None)
     with pytest.raises(SemlinkError, match=r"TensorRT is missing.*--system-site-packages.*pip install"):
         open_backend("tensorrt")
-    assert {each.subject: each.state for each in diagnose(Bundle.open())}["backend tensorrt"] == "problem"
+    assert {each.subject: each.state for each in diagnose()}["backend tensorrt"] == "problem"
 
 
 def test_packages_that_overwrite_each_other_are_named_with_the_fix(jetson):

@@ -5,20 +5,21 @@ import onnx
 import pytest
 import torch
 from onnx import numpy_helper
-from semlink.calibration.calibrate import CalibrationReport
-from semlink.calibration.ranges import measure_ranges
+from semlink.calibration.footage import Footage
+from semlink.calibration.parts.link import LinkTrials
+from semlink.calibration.ranges import WatchingRunner
+from semlink.calibration.reports import CalibrationReport
 from semlink.common.errors import SemlinkError
 from semlink.engines.bundle.bundle import (
     CALIBRATION_REPORT,
     CHECKPOINT,
-    ENTROPY_TABLES,
     REFERENCE_TENSORS,
     SHIPPED_BUNDLE,
     Bundle,
     graph_file,
 )
-from semlink.engines.parts.link import EDGE_STAGES
-from semlink.export.bundling import export_bundle
+from semlink.engines.parts.link import EDGE_STAGES, ENTROPY_TABLES
+from semlink.export.bundling import export_parts
 from semlink.export.parity import check_parity
 from semlink.models.checkpoint import Checkpoint, read_checkpoints
 from semlink.runtime import open_source
@@ -58,7 +59,10 @@ def test_the_shipped_ranges_are_those_of_the_training_frames():
     report = CalibrationReport.model_validate_json(bundle.read(CALIBRATION_REPORT))
     stride = max(1, source.frames // report.frames)
     pairs = list(itertools.islice(source, 0, stride * report.frames, stride))
-    for stage, ranges in measure_ranges(bundle, pairs, report.method, lambda work: None).items():
+    watchers = {
+        name: WatchingRunner(each, bundle.graph(name, "fp32"), report.method) for name, each in EDGE_STAGES.items()
+    }
+    for stage, ranges in LinkTrials(bundle, Footage(pairs)).ranges(watchers, lambda work: None).items():
         shipped = report.stages[stage].ranges
         assert list(ranges) == list(shipped)
         np.testing.assert_allclose(list(ranges.values()), list(shipped.values()), 0.03, 1e-3, err_msg=stage)
@@ -93,10 +97,10 @@ def test_export_harms_no_bundle_with_other_or_bad_weights(bundle_copy, tmp_path,
     changed = change(read_checkpoints([SHIPPED_BUNDLE / CHECKPOINT]).tensors[name])
     (tmp_path / "weights").write_bytes(Checkpoint({name: changed}).to_bytes())
     with pytest.raises(SemlinkError, match=cause):
-        export_bundle(bundle_copy, [tmp_path / "weights"])
+        export_parts(bundle_copy, [tmp_path / "weights"], part="link")
     assert Bundle.open(bundle_copy).manifest == Bundle.open().manifest
 
 
 def test_export_never_writes_among_other_files(source):
     with pytest.raises(SemlinkError, match="is not a bundle"):
-        export_bundle(source)
+        export_parts(source, part="link")

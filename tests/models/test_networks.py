@@ -2,8 +2,8 @@ import pytest
 import torch
 from safetensors.torch import save
 from semlink.engines.parts.link import Preset
+from semlink.export.exporter import TorchRunner
 from semlink.export.samples import sample_tensors
-from semlink.export.torch_backend import TorchRunner
 from semlink.models.checkpoint import Checkpoint, CheckpointError, checkpoint_from_bytes
 from semlink.models.detector import Detector
 from semlink.models.layers import other_view

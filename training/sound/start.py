@@ -8,8 +8,8 @@ from typing import Any
 import torch
 
 from ...common.errors import SemlinkError, needs_extra
-from ...engines.bundle.bundle import CHECKPOINT
-from ...engines.bundle.sound_bundle import SHIPPED_SOUND
+from ...engines.bundle.bundle import CHECKPOINT, SHIPPED_BUNDLE
+from ...engines.parts.sound import SOUND
 from ...models.checkpoint import SOUND_PREFIXES, Checkpoint, read_checkpoints
 from ...models.loading import DEFAULT_TEXT_MODEL, load_weights, sound_recipe, unfilled_sound_networks
 from ...models.sound.edge.encoders import WordTable
@@ -73,7 +73,7 @@ def starting_point(
     if preset == "edge":
         networks, carried, frozen = unfilled_sound_networks(shapes, preset), Checkpoint(), given.tensors
         if not all(given.part(f"{prefix}.{stage}") for stage in plan.builds_on):
-            frozen = read_checkpoints([SHIPPED_SOUND / CHECKPOINT]).tensors | frozen
+            frozen = read_checkpoints([SHIPPED_BUNDLE / SOUND.folder / CHECKPOINT]).tensors | frozen
     else:
         networks, carried = _full_size(network, shapes, given, recipe, vae)
         frozen = carried.tensors | given.tensors

@@ -1,15 +1,13 @@
 """The machine's convolution peak: the rate at which a backend runs a plain stack of wide layers."""
 
-import hashlib
 import time
 from collections import defaultdict
 from contextlib import closing
-from pathlib import Path
-from typing import cast
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
+from platformdirs import user_cache_path
 
 from ....calibration.graphs.fp16 import fp16_from_fp32
 from ....calibration.graphs.layers import layer_names
@@ -19,7 +17,8 @@ from ....engines.backend import CPU_BACKEND, Backend, backend_for
 from ....engines.backends.providers import CudaProviderBackend
 from ....engines.backends.tensorrt.backend import TensorRtBackend
 from ....engines.backends.tensorrt.runner import TensorRtRunner
-from ....engines.bundle.bundle import Bundle, GraphKind, Lengths, Manifest, graph_file
+from ....engines.bundle.bundle import Bundle, graph_file
+from ....engines.parts.part import GraphKind, Layout, Lengths, Manifest, Part
 from ....engines.stages import Precision, Stage, TensorSpec
 
 _LAYERS, _OPSET, _IR_VERSION = 8, 18, 8
@@ -31,42 +30,36 @@ _LEAST_CALLS, _LEAST_CPU_S = 8, 0.75
 _ON_THIS_CPU = (CPU_BACKEND, "tensorrt-on-cpu", "torch")
 
 
-class _Stack(Bundle):
-    """A bundle of one stage, made in memory. Only engines go to its folder."""
+class _Stack(Layout):
+    """One stage of a fixed shape."""
 
-    def __init__(self, folder: Path, shape: tuple[int, int, int]) -> None:
-        name, channels = f"convolutions_{shape[0]}", shape[0]
-        tensors = (TensorSpec(f"layer_{index}", (1, *shape)) for index in (0, _LAYERS))
-        self.stage = Stage(name, "receiver", (next(tensors),), (next(tensors),))
-        self.macs = _LAYERS * 9 * channels * int(np.prod(shape))
-        fp32, ranges = _stack_graph(shape), defaultdict[str, tuple[float, float]](lambda: (0.0, 4.0))
+    def __init__(self, shape: tuple[int, int, int]) -> None:
+        first, last = (TensorSpec(f"layer_{index}", (1, *shape)) for index in (0, _LAYERS))
+        self.stage, self._shape = Stage(f"convolutions_{shape[0]}", "receiver", (first,), (last,)), shape
+        self.macs = _LAYERS * 9 * shape[0] * int(np.prod(shape))
+
+    @property
+    def stages(self) -> dict[str, Stage]:
+        return {self.stage.name: self.stage}
+
+    def usual_lengths(self, stage: Stage, pairs: int, size: tuple[int, int]) -> Lengths:
+        return {}
+
+    def bundle(self) -> Bundle:
+        """Written to the user's cache, where its engines are kept too."""
+        name, fp32 = self.stage.name, _stack_graph(self._shape)
+        ranges = defaultdict[str, tuple[float, float]](lambda: (0.0, 4.0))
         models: dict[GraphKind, tuple[Precision, onnx.ModelProto]] = {
             "fp32": ("fp32", fp32),
             "fp16": ("fp16", fp16_from_fp32(fp32, layer_names(fp32))),
             "int8": ("int8", int8_from_fp32(fp32, ranges)),
             "int8-tensorrt": ("int8", tensorrt_int8_from_fp32(fp32, ranges, layer_names(fp32))),
         }
-        self._files = {graph_file(name, kind): model.SerializeToString() for kind, (_, model) in models.items()}
-        manifest = Manifest(
-            preset="edge",
-            weights_id="0" * 8,
-            files={file: hashlib.sha256(data).hexdigest() for file, data in self._files.items()},
-            precisions={kind: {name: precision} for kind, (precision, _) in models.items()},
-        )
-        super().__init__(folder, manifest)
-
-    @property
-    def declared_stages(self) -> dict[str, Stage]:
-        return {self.stage.name: self.stage}
-
-    def usual_lengths(self, stage: Stage, pairs: int, size: tuple[int, int]) -> Lengths:
-        return {}
-
-    def length_limits(self, stage: Stage, pairs: int, largest_size: tuple[int, int]) -> tuple[Lengths, Lengths]:
-        return {}, {}
-
-    def read(self, name: str) -> bytes:
-        return cast(bytes, self._files[name])
+        precisions = {kind: {name: precision} for kind, (precision, _) in models.items()}
+        manifest = Manifest(part=name, preset="edge", weights_id="0" * 8, precisions=precisions)
+        bundle = Bundle(user_cache_path("semlink") / "peak" / name, manifest, Part(name, name, lambda _: self))
+        bundle.write({graph_file(name, kind): model.SerializeToString() for kind, (_, model) in models.items()})
+        return bundle
 
 
 def _stack_graph(shape: tuple[int, int, int]) -> onnx.ModelProto:
@@ -90,10 +83,10 @@ def peak_gmacs_per_s(backend: Backend, precision: str) -> float | None:
         return None
     best = 0.0
     for shape in _GPU_SHAPES if on_gpu else _CPU_SHAPES:
-        stack = _Stack(backend.bundle.engine_folder / "peak", shape)
+        stack = _Stack(shape)
         inputs = {"layer_0": np.random.default_rng(0).random((1, *shape), np.float32)}
         with closing(
-            backend_for(stack, backend.name if on_gpu else CPU_BACKEND, precision).load(stack.stage)
+            backend_for(stack.bundle(), backend.name if on_gpu else CPU_BACKEND, precision).load(stack.stage)
         ) as runner:
             calls, end_s = 0, time.perf_counter() + (0 if on_gpu else _LEAST_CPU_S)
             while (calls := calls + 1) <= _LEAST_CALLS or time.perf_counter() < end_s:

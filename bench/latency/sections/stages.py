@@ -26,7 +26,7 @@ _LONGEST_WARM_UP_S = 1.0
 
 def inputs_for(backend: Backend, stage: Stage, size: tuple[int, int]) -> dict[str, NDArray[Any]]:
     """The bundle's reference tensors, repeated along each axis, so that values are in their usual ranges."""
-    lengths, inputs = backend.bundle.usual_lengths(stage, 1, size), {}
+    lengths, inputs = backend.bundle.layout.usual_lengths(stage, 1, size), {}
     for spec in stage.inputs:
         sample = backend.reference[spec.name]
         places = (np.arange(length) % held for length, held in zip(spec.shape_at(lengths), sample.shape, strict=True))

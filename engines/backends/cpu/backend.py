@@ -14,7 +14,8 @@ from ....common.cores import thread_count
 from ....common.errors import SemlinkError
 from ....common.files import staged
 from ...backend import Backend
-from ...bundle.bundle import TENSORRT_GRAPHS, Bundle, GraphKind
+from ...bundle.bundle import TENSORRT_GRAPHS, Bundle
+from ...parts.part import GraphKind
 from ...runner import Runner, Tensors
 from ...stages import Precision, Stage
 

@@ -8,8 +8,8 @@ from functools import cached_property
 from ...backend import Backend
 from ...build.lint import check_graph
 from ...build.targets import GPU_TARGETS, USUAL_SIZE, Target, this_machine
-from ...bundle.bundle import TENSORRT_GRAPHS, Bundle, GraphKind
-from ...bundle.sound_bundle import SoundBundle
+from ...bundle.bundle import TENSORRT_GRAPHS, Bundle
+from ...parts.part import GraphKind
 from ...runner import Runner
 from ...stages import Precision, Stage
 from .builder import Job, run_job
@@ -80,7 +80,7 @@ class TensorRtBackend(Backend):
         progress(f"Building {name}")
         graph, data_folder = self.bundle.graph(stage.name, kind), self.bundle.data_folder(stage.name, kind)
         check_graph(name, graph)
-        usual = self.bundle.usual_lengths(stage, recipe.batch, recipe.usual_size)
+        usual = self.bundle.layout.usual_lengths(stage, recipe.batch, recipe.usual_size)
         job = Job(
             library=self.library,
             data_folder=data_folder and data_folder.resolve(),
@@ -107,13 +107,13 @@ class TensorRtBackend(Backend):
         return recipes
 
     def _engine(self, stage: Stage, recipe: Recipe) -> BuiltEngine:
-        smallest, largest = self.bundle.length_limits(stage, recipe.batch, recipe.largest_size)
+        smallest, largest = self.bundle.layout.length_limits(stage, recipe.batch, recipe.largest_size)
         return BuiltEngine(
             self.store.path(stage.name, recipe, self.environment),
             recipe,
             self.bundle.precision(stage.name, TENSORRT_GRAPHS[recipe.precision]),
             {spec.name: (spec.shape_at(smallest), spec.shape_at(largest)) for spec in stage.inputs + stage.outputs},
-            isinstance(self.bundle, SoundBundle),
+            self.bundle.part.takes_views,
         )
 
 

@@ -30,7 +30,7 @@ class BuiltEngine:
     precision: Precision
     limits: dict[str, tuple[Shape, Shape]]
     """The smallest and the largest shape of each input and output."""
-    is_for_sound: bool = False
+    takes_views: bool = True
 
 
 @dataclass(frozen=True)
@@ -166,7 +166,7 @@ class TensorRtRunner(Runner):
             smallest, largest = self._built.limits[name]
             if not all(low <= side <= high for low, side, high in zip(smallest, tensor.shape, largest, strict=True)):
                 recipe = self._built.recipe
-                if self._built.is_for_sound:
+                if not self._built.takes_views:
                     raise SemlinkError(
                         f"The engine of {self.stage.name} takes {name!r} from {list(smallest)} to {list(largest)}; "
                         f"got {list(tensor.shape)}. Use a window that the preset allows, or --backend onnxruntime."

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 from ....common.errors import SemlinkError, needs_extra
 from ...backend import Backend
-from ...bundle.bundle import Bundle, GraphKind
+from ...bundle.bundle import Bundle
+from ...parts.part import GraphKind
 from ...runner import Runner, Tensors
 from ...stages import Precision, Stage
 from .names import ensemble_name, model_name
@@ -39,7 +40,6 @@ class TritonBackend(Backend):
             if precision in (known, "auto") and (known == "fp32" or bundle.is_calibrated)
             for kind in kinds
         ]
-        self._asked = precision
         self._kinds = {name: kind for name, stage in bundle.stages().items() if (kind := self._served(stage, wanted))}
         if not self._kinds:
             raise self._lacks("no stage")
@@ -73,7 +73,7 @@ class TritonBackend(Backend):
         return model_name(self.bundle, stage, self.kind(stage))
 
     def _lacks(self, what: str) -> SemlinkError:
-        precision = "" if self._asked == "auto" else f" in {self._asked}"
+        precision = "" if self._asked_precision == "auto" else f" in {self._asked_precision}"
         return SemlinkError(
             f"Triton at {self._client.address} has {what} of {self.bundle.folder}{precision}. Give it the repository "
             "that `semlink build --target triton` writes for this bundle, side and precision."

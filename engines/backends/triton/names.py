@@ -3,8 +3,9 @@
 import hashlib
 from collections.abc import Iterable
 
-from ...bundle.bundle import Bundle, GraphKind
+from ...bundle.bundle import Bundle
 from ...chains import Chain
+from ...parts.part import GraphKind
 from ...stages import Stage
 
 DATA_TYPES = {"float32": "FP32", "uint8": "UINT8", "int32": "INT32"}

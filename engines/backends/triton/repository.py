@@ -13,8 +13,8 @@ from ...backend import Backend
 from ...build.building import Build, BuiltStage, build, check_batch, chosen_sides
 from ...build.sizing import size_stage
 from ...build.targets import USUAL_SIZE
-from ...bundle.bundle import TENSORRT_GRAPHS, Bundle, Files, GraphKind, data_file
-from ...bundle.sound_bundle import SoundBundle
+from ...bundle.bundle import TENSORRT_GRAPHS, Bundle, Files, data_file
+from ...parts.part import GraphKind
 from ...stages import Stage
 from ..cpu.backend import CpuBackend, TensorRtGraphsOnCpu
 from ..tensorrt.store import EngineStore
@@ -84,7 +84,7 @@ def _graphs_for(bundle: Bundle, model_format: str, precision: str) -> Backend:
 
 def _max_views(bundle: Bundle, stage: Stage, pairs: int) -> int:
     """Sound takes its INT8 ranges from the whole batch, and a user's detector takes one view a call."""
-    return 0 if isinstance(bundle, SoundBundle) or stage.inputs[0].shape[0] != "batch" else 2 * pairs
+    return 2 * pairs if bundle.part.takes_views and stage.inputs[0].shape[0] == "batch" else 0
 
 
 def _model_files(bundle: Bundle, stage: Stage, kind: GraphKind, model_format: str, engine: Path | None) -> Files:

@@ -9,7 +9,7 @@ import numpy as np
 from ....common.errors import SemlinkError
 from ....engines.backend import Backend
 from ....engines.parts.noise_schedule import Schedule
-from ....engines.parts.sound import SAMPLE_RATE_HZ
+from ....engines.parts.sound import SAMPLE_RATE_HZ, SoundPreset
 from ..settings import SoundSettings
 from ..spectra import Floats, MelScale
 from ..text.prompts import TextFeatures, fitted_prompt
@@ -25,7 +25,7 @@ class WindowGenerator:
     """`video` is [frames, feature width], with as many frames as `SoundPreset.window_lengths` gives for a window."""
 
     def __init__(self, backend: Backend, settings: SoundSettings) -> None:
-        self._backend, self.preset = backend, backend.bundle.sound
+        self._backend, self.preset = backend, backend.bundle.layout_as(SoundPreset)
         self.settings = settings.completed(self.preset)
         self.scale = MelScale(self.preset.mel_range_hz)
         self._schedule, self._text = Schedule(self.preset.schedule), TextFeatures(backend)

@@ -7,8 +7,7 @@ import numpy as np
 
 from ....common.errors import SemlinkError
 from ....engines.backend import Backend
-from ....engines.bundle.bundle import TOKENIZER, VOCABULARY
-from ....engines.parts.sound import PROMPT_TOKENS, SoundPreset
+from ....engines.parts.sound import PROMPT_TOKENS, TOKENIZER, VOCABULARY, SoundPreset
 from ..spectra import Floats
 from .tokens import t5_tokeniser, token_tensors
 from .words import Vocabulary
@@ -34,14 +33,14 @@ class TextFeatures:
     """A prompt's features are [feature width], and zeros for an empty one."""
 
     def __init__(self, backend: Backend) -> None:
-        bundle = backend.bundle
-        self.encoder = backend.runner(bundle.stages("receiver")["text_encoder"]) if bundle.sound.has_text else None
+        bundle, preset = backend.bundle, backend.bundle.layout_as(SoundPreset)
+        self.encoder = backend.runner(bundle.stages("receiver")["text_encoder"]) if preset.has_text else None
         if self.encoder:
-            is_edge = bundle.sound.name == "edge"
+            is_edge = preset.name == "edge"
             self._tokeniser = (
                 Vocabulary(bundle.arrays(VOCABULARY)["keys"]) if is_edge else t5_tokeniser(bundle.read(TOKENIZER))
             )
-        self._nothing = np.zeros(bundle.sound.feature_width, np.float32)
+        self._nothing = np.zeros(preset.feature_width, np.float32)
         self.of = lru_cache(64)(self._encoded)
 
     def _encoded(self, prompt: str) -> Floats:

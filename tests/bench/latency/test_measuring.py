@@ -17,9 +17,8 @@ from semlink.bench.latency.sections.over_udp import over_udp
 from semlink.bench.latency.sections.peak import peak_gmacs_per_s
 from semlink.bench.latency.sections.stages import inputs_for, measure_stages
 from semlink.engines.backend import backend_for
-from semlink.engines.bundle.bundle import SHIPPED_BUNDLE
-from semlink.engines.bundle.radio_bundle import RadioBundle
-from semlink.engines.parts.table import open_parts
+from semlink.engines.bundle.bundle import SHIPPED_BUNDLE, Bundle, open_parts
+from semlink.engines.parts.radio import RADIO
 from semlink.runtime import Box, SemlinkError
 from support import semlink_here, stereo_pairs, write_folder
 
@@ -124,7 +123,7 @@ def test_the_stages_of_every_part_run_on_inputs_made_from_their_declarations():
 @pytest.mark.parametrize("seam", ["cuda-bindings", "pycuda"])
 def test_on_a_gpu_events_tell_copies_from_compute(tmp_path, seam):
     with simulated_gpu(tmp_path, seam):
-        bundle = RadioBundle.open()
+        bundle = Bundle.open(None, RADIO)
         bundle.manifest.sides = ["transmitter"]
         backend = backend_for(bundle, "tensorrt", "fp32")
         (row,) = measure_stages({"radio": backend}, (64, 64), lambda precision: 100.0, Plan(rounds=1, warm_up=1))

@@ -6,19 +6,20 @@ from dataclasses import replace
 import numpy as np
 import onnx
 import pytest
-from semlink.calibration.parts.sound import calibrate_sound
-from semlink.calibration.verify import verify_sound
+from semlink.calibration.calibrate import calibrate
+from semlink.calibration.parts.sound import SoundTrials
+from semlink.calibration.verify import verify
 from semlink.common.errors import SemlinkError
-from semlink.engines.backend import open_sound_backend
+from semlink.engines.backend import open_backend
 from semlink.engines.backends.providers import CudaProviderBackend
 from semlink.engines.build.building import build
 from semlink.engines.bundle import external_data as external
-from semlink.engines.bundle.bundle import REFERENCE_TENSORS, array_bytes, data_file
+from semlink.engines.bundle.bundle import REFERENCE_TENSORS, Bundle, array_bytes, data_file
 from semlink.engines.bundle.packing import pack_sides, write_bundle
-from semlink.engines.bundle.sound_bundle import SoundBundle
-from semlink.engines.parts.sound import EDGE_SOUND, SoundPreset
+from semlink.engines.parts.sound import EDGE_SOUND, SOUND, SoundPreset
+from semlink.export.exporter import Request
 from semlink.export.part_files import exported_files
-from semlink.export.parts.sound import SoundOptions, edge_source
+from semlink.export.parts.sound import sound_source
 from sound_weights import random_checkpoint
 from support import skip_without
 
@@ -29,21 +30,23 @@ WEIGHT_BYTES = 4 * (128 * 512 + 3 * 128 * 192 + 192 * 512)
 @pytest.fixture(scope="module")
 def calibrated(tmp_path_factory):
     """A bundle of one stage, which says that it is full size."""
-    folder, source = tmp_path_factory.mktemp("external"), edge_source(random_checkpoint(), SoundOptions())
-    source = replace(source, stages={STAGE.name: STAGE}, shares_weights=False)
+    folder, source = tmp_path_factory.mktemp("external"), sound_source(random_checkpoint(), Request())
+    samples = source.samples(source.runners())
+    source = replace(source, samples=lambda runners: samples)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(external, "LARGEST_INLINE_BYTES", WEIGHT_BYTES // 2)
         patch.setattr(SoundPreset, "stages", {STAGE.name: STAGE})
-        patch.setattr(SoundBundle, "sound", replace(EDGE_SOUND, name="paper"))
+        patch.setattr(SoundPreset, "shares_weights", False)
+        patch.setattr(SoundTrials, "_can_generate", False)
         files, _ = exported_files(source, folder / "scratch", lambda stage: None)
         write_bundle(folder / "bundle", source.manifest, files)
-        calibrate_sound(SoundBundle.open(folder / "bundle"), [])
+        calibrate(Bundle.open(folder / "bundle", SOUND), [])
         yield folder / "bundle"
 
 
 @pytest.fixture
 def bundle(calibrated, tmp_path):
-    return SoundBundle.open(shutil.copytree(calibrated, tmp_path / "bundle"))
+    return Bundle.open(shutil.copytree(calibrated, tmp_path / "bundle"), SOUND)
 
 
 @pytest.mark.parametrize(("kind", "share"), [("fp32", 1), ("fp16", 0.5)])
@@ -58,8 +61,8 @@ def test_the_weights_are_in_a_standard_data_file(bundle, kind, share):
     [("onnxruntime", "int8", "fp32"), ("tensorrt-on-cpu", "int8", "fp16"), ("torch", "fp32", "fp32")],
 )
 def test_it_verifies_and_says_what_it_really_runs_in(bundle, backend, precision, in_use):
-    opened = open_sound_backend(backend, bundle.folder, precision)
-    (check,) = verify_sound(opened)
+    opened = open_backend(backend, bundle.folder, precision, part=SOUND)
+    (check,) = verify(opened)
     assert (check.passed, check.precision, opened.precision) == (True, in_use, in_use)
 
 
@@ -76,7 +79,7 @@ def test_a_cpu_engine_has_its_own_data_and_is_sized(bundle):
     assert built.sizing.weights_mb == pytest.approx(WEIGHT_BYTES / 1e6, rel=0.02)
     assert built.sizing.gmacs == pytest.approx(128 * WEIGHT_BYTES / 4 / 1e9)
     shutil.rmtree(bundle.folder / "fp32")
-    assert open_sound_backend(bundle=bundle.folder).runner(STAGE).precision == "fp32"
+    assert open_backend(bundle=bundle.folder, part=SOUND).runner(STAGE).precision == "fp32"
 
 
 def test_the_real_builder_finds_the_data(bundle):
@@ -86,22 +89,22 @@ def test_the_real_builder_finds_the_data(bundle):
 
 def test_a_cut_bundle_takes_the_data_along(bundle, tmp_path):
     packed = pack_sides(bundle, ["receiver"], tmp_path / "packed")
-    assert [check.passed for check in verify_sound(open_sound_backend("tensorrt-on-cpu", packed))] == [True]
+    assert [check.passed for check in verify(open_backend("tensorrt-on-cpu", packed, part=SOUND))] == [True]
 
 
 def test_changed_data_is_never_loaded(bundle):
     with (bundle.folder / data_file(STAGE.name, "fp32")).open("r+b") as file:
         file.write(b"changed")
     with pytest.raises(SemlinkError, match=r"mel_decoder\.data is missing, or differs"):
-        open_sound_backend(bundle=bundle.folder).runner(STAGE)
+        open_backend(bundle=bundle.folder, part=SOUND).runner(STAGE)
 
 
 def test_a_stage_that_overflows_in_fp16_stays_in_fp32_and_loses_its_old_graph(bundle):
     tensors = bundle.arrays(REFERENCE_TENSORS)
-    runner = open_sound_backend(bundle=bundle.folder).runner(STAGE)
+    runner = open_backend(bundle=bundle.folder, part=SOUND).runner(STAGE)
     tensors["latents"] *= np.float32(1e8)
     bundle.write({REFERENCE_TENSORS: array_bytes(tensors | runner(tensors))})
-    report = calibrate_sound(bundle, [])
+    report = calibrate(bundle, [])
     assert report.stages[STAGE.name].left_out["fp16"] == "most of its weights cost too much"
     assert {precisions[STAGE.name] for precisions in report.precisions.values()} == {"fp32"}
     assert list((bundle.folder / "fp16").iterdir()) == []

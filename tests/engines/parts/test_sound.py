@@ -4,21 +4,18 @@ import shutil
 
 import numpy as np
 import pytest
-from semlink.calibration.verify import verify_sound
 from semlink.common.errors import SemlinkError
-from semlink.engines.backend import open_backend, open_sound_backend
+from semlink.engines.backend import open_backend
 from semlink.engines.build.building import build
-from semlink.engines.bundle.bundle import CHECKPOINT, SHIPPED_BUNDLE, SOUND_FOLDER, Bundle
-from semlink.engines.bundle.sound_bundle import SHIPPED_SOUND, SoundBundle
-from semlink.engines.doctor import diagnose_sound
-from semlink.engines.parts.sound import EDGE_SOUND, MAX_BRANCHES
+from semlink.engines.bundle.bundle import CHECKPOINT, SHIPPED_BUNDLE, Bundle
+from semlink.engines.parts.sound import EDGE_SOUND, MAX_BRANCHES, SOUND, SoundPreset
 from semlink.runtime import Transmitter
 from support import built_with_rtx, semlink_here
 
 
 @pytest.fixture
 def with_sound(bundle_copy):
-    shutil.copytree(SHIPPED_SOUND, bundle_copy / SOUND_FOLDER)
+    shutil.copytree(SHIPPED_BUNDLE.joinpath(SOUND.folder), bundle_copy / "sound")
     return bundle_copy
 
 
@@ -29,45 +26,23 @@ def ones(stage, steps, batch=1):
 
 
 def test_it_is_small_enough_to_track():
-    assert sum(path.stat().st_size for path in SHIPPED_SOUND.rglob("*.*")) < 22e6
+    assert sum(path.stat().st_size for path in SHIPPED_BUNDLE.joinpath(SOUND.folder).rglob("*.*")) < 22e6
 
 
-def test_it_opens_from_either_folder():
-    bundles = [open_sound_backend(bundle=folder).bundle for folder in (None, SHIPPED_BUNDLE, SHIPPED_SOUND)]
-    assert {(bundle.folder, bundle.sound) for bundle in bundles} == {(SHIPPED_SOUND, EDGE_SOUND)}
-    assert bundles[0].engine_folder != Bundle.open().engine_folder
-
-
-def test_one_part_is_never_taken_for_the_other(bundle_copy, int8):
-    with pytest.raises(SemlinkError, match=r"has no sound.*semlink export --part sound"):
-        open_sound_backend(bundle=bundle_copy)
-    with pytest.raises(SemlinkError, match="open_sound_backend"):
-        open_sound_backend(int8)
-    with pytest.raises(SemlinkError, match="holds only sound"):
-        open_backend(bundle=SHIPPED_SOUND)
-    with pytest.raises(SemlinkError, match="no stereo link"):
-        Transmitter(backend=open_sound_backend())
+def test_one_part_is_never_taken_for_the_other(int8):
+    with pytest.raises(SemlinkError, match="opened for its stereo link"):
+        int8.bundle.layout_as(SoundPreset)
+    assert Transmitter(backend=open_backend(part=SOUND)).report()["stage_precisions"].keys() >= {"analysis"}
 
 
 def test_the_graphs_depend_on_the_checkpoint_that_holds_their_weights(with_sound):
-    bundle = SoundBundle.open(with_sound)
+    bundle = Bundle.open(with_sound, SOUND)
     before, changed = bundle.graph_hash("unet", "fp16"), bundle.read(CHECKPOINT)[:-2] + b"\1\1"
     (bundle.folder / CHECKPOINT).write_bytes(changed)
     with pytest.raises(SemlinkError, match="safetensors is missing, or differs"):
         bundle.graph("unet", "fp32")
     bundle.write({CHECKPOINT: changed})
     assert bundle.graph_hash("unet", "fp16") != before
-
-
-@pytest.mark.parametrize(
-    ("backend", "precision"),
-    [("onnxruntime", "fp32"), ("tensorrt-on-cpu", "fp16"), ("tensorrt-on-cpu", "int8"), ("torch", "fp32")],
-)
-def test_every_stage_passes_verification(backend, precision):
-    if backend == "torch":
-        pytest.importorskip("torch")
-    checks = verify_sound(open_sound_backend(backend, None, precision))
-    assert [check.passed for check in checks] == [True] * len(EDGE_SOUND.stages)
 
 
 def test_verify_reports_both_parts_and_generates_sound_when_given_frames(source):
@@ -83,21 +58,18 @@ def test_a_jetsons_bundle_keeps_the_video_encoder_alone(tmp_path):
     built = semlink_here("build", "--target", "orin-nano", "--size", "64x64", "--out", tmp_path / "board")
     assert list(built["sound"]["stages"]) == ["video_encoder"]
     assert built["sound"]["sides"]["transmitter"]["gmacs"] > 0
-    backend = open_sound_backend(bundle=tmp_path / "board")
-    assert backend.bundle.features_id == SoundBundle.open().features_id
-    assert [check.passed for check in verify_sound(backend)] == [True]
-    assert not (backend.bundle.folder / CHECKPOINT).exists()
+    assert "objects" not in built
     assert list(Bundle.open(tmp_path / "board").manifest.sides) == ["transmitter"]
 
 
 def test_cpu_engines_are_timed_in_the_precision_that_they_have(with_sound):
-    (built,) = build(SoundBundle.open(with_sound), "cpu", side="transmitter").stages.values()
+    (built,) = build(Bundle.open(with_sound, SOUND), "cpu", side="transmitter").stages.values()
     assert (built.precision, list(built.run_ms)) == ("fp32", ["fp32"])
-    assert built.engine.is_relative_to(with_sound / SOUND_FOLDER)
+    assert built.engine.is_relative_to(with_sound / "sound")
 
 
 def test_an_engine_takes_every_window_and_branch_and_no_more(gpu):
-    backend, (shortest, longest) = open_sound_backend("tensorrt", precision="fp16"), EDGE_SOUND.window_steps
+    backend, (shortest, longest) = open_backend("tensorrt", precision="fp16", part=SOUND), EDGE_SOUND.window_steps
     unet, text_encoder = (backend.runner(backend.bundle.stages()[name]) for name in ("unet", "text_encoder"))
     for steps, batch in ((shortest, 1), (longest, MAX_BRANCHES)):
         assert unet(ones(unet.stage, steps, batch))["noise"].shape == (batch, steps, EDGE_SOUND.latent_channels)
@@ -106,16 +78,13 @@ def test_an_engine_takes_every_window_and_branch_and_no_more(gpu):
     assert (unet.precision, text_encoder.precision) == ("fp16", "fp32")
 
 
-def test_every_stage_builds_with_the_real_builder(with_sound):
+@pytest.mark.long
+def test_precisions_that_share_a_graph_share_its_engine(with_sound):
     for precision in ("fp16", "int8"):
         assert built_with_rtx(with_sound, precision, part="sound") == list(EDGE_SOUND.stages)
     in_int8 = [
-        stage for stage, found in SoundBundle.open().manifest.precisions["int8-tensorrt"].items() if found == "int8"
+        stage
+        for stage, found in Bundle.open(None, SOUND).manifest.precisions["int8-tensorrt"].items()
+        if found == "int8"
     ]
     assert len(list(with_sound.rglob("*.engine"))) == len(EDGE_SOUND.stages) + len(in_int8)
-
-
-def test_doctor_finds_damaged_sound(with_sound):
-    (with_sound / SOUND_FOLDER / "fp32" / "video_encoder.onnx").unlink()
-    assert diagnose_sound(SoundBundle.open(with_sound)).state == "problem"
-    assert (diagnose_sound(SoundBundle.open()).state, diagnose_sound(None).state) == ("ok", "absent")

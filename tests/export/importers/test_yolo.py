@@ -5,9 +5,9 @@ import onnx
 import pytest
 import torch
 from semlink.calibration.calibrate import calibrate
-from semlink.calibration.trials import Trials
+from semlink.calibration.parts.link import LinkTrials
 from semlink.engines.bundle.bundle import Bundle
-from semlink.export.bundling import export_bundle
+from semlink.export.bundling import export_parts
 from semlink.export.importers.yolo import import_yolo
 from semlink.runtime import Receiver, SemlinkError, StereoPair, Transmitter
 from support import built_with_rtx, pushed, stereo_pair
@@ -57,9 +57,9 @@ pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 @pytest.mark.parametrize(("version", "opset", "dtype"), [(5, 12, torch.float16), (8, 20, torch.float32)])
 def test_its_boxes_arrive_in_the_frames_own_pixels(tmp_path, monkeypatch, version, opset, dtype):
     # The codec's gate has tests of its own, and its search would take most of this one's time.
-    monkeypatch.setattr(Trials, "cost_db", lambda trials, candidates: 0.0)
+    monkeypatch.setattr(LinkTrials, "cost", lambda trials, candidates: 0.0)
     bundle, pair = tmp_path / "bundle", marked_pair()
-    export_bundle(bundle, detector=write_yolo(tmp_path / "yolo.onnx", version, opset, dtype=dtype))
+    export_parts(bundle, detector=write_yolo(tmp_path / "yolo.onnx", version, opset, dtype=dtype), part="link")
     calibrate(Bundle.open(bundle), [pair])
     (frame,) = pushed(Receiver(), Transmitter(bundle=bundle).encode(pair.left, pair.right))
     for (box,), centre_x in zip(frame.boxes, (136, 104), strict=True):

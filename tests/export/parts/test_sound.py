@@ -5,19 +5,20 @@ import onnx
 import onnxruntime
 import pytest
 import torch
+from semlink.calibration.footage import Footage
 from semlink.calibration.gate import NOT_FINITE_COST, Gate
 from semlink.calibration.graphs.kinds import SoundGraphMaker
-from semlink.calibration.parts.sound import SOUND_INT8_LIMIT_DB, SoundCalibrationReport
-from semlink.calibration.parts.sound_trials import SoundTrials, trial_clips
+from semlink.calibration.parts.sound import SOUND_INT8_LIMIT_DB, SoundReport, SoundTrials
 from semlink.common.errors import SemlinkError
-from semlink.engines.backend import open_backend, open_sound_backend
+from semlink.engines.backend import open_backend
 from semlink.engines.backends.cpu.backend import runner_on_cpu, session_options
-from semlink.engines.bundle.bundle import CALIBRATION_REPORT, MANIFEST, REFERENCE_TENSORS, VOCABULARY
+from semlink.engines.bundle.bundle import CALIBRATION_REPORT, MANIFEST, REFERENCE_TENSORS, Bundle
 from semlink.engines.bundle.packing import replaceable_part
-from semlink.engines.bundle.sound_bundle import SoundBundle
+from semlink.engines.parts.sound import SOUND, VOCABULARY, SoundPreset
 from semlink.export.bundling import export_parts
+from semlink.export.exporter import Request
 from semlink.export.graphs import onnx_from_module
-from semlink.export.parts.sound import SoundOptions, edge_source
+from semlink.export.parts.sound import sound_source
 from semlink.models.checkpoint import Checkpoint, CheckpointError
 from semlink.runtime.outputs.video import VideoWriter
 from sound_weights import random_checkpoint
@@ -46,42 +47,43 @@ def made(weights, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def bundle(made):
-    return SoundBundle.open(made[0])
+    return Bundle.open(made[0], SOUND)
 
 
 @pytest.fixture(scope="module")
-def trials(bundle):
-    return SoundTrials(bundle, trial_clips(bundle.sound, [(stereo_pair().left, 7.0)]))
+def cost(bundle):
+    return SoundTrials(bundle, Footage(pictures=[(stereo_pair().left, 7.0)])).stage_cost
 
 
 def test_export_reports_every_stage_and_its_options(made, bundle):
     report = made[1]["sound"]
-    assert list(report["differences"]) == list(bundle.sound.stages)
+    assert list(report["differences"]) == list(bundle.layout_as(SoundPreset).stages)
     assert (report["preset"], report["untrained"], report["agent_attention"]) == ("edge", False, True)
-    assert int(report["features_id"], 16) == bundle.features_id
+    assert int(report["features_id"], 16) == bundle.stream_weights_id
     assert bundle.arrays(VOCABULARY)["keys"].dtype == np.int64
 
 
 def test_a_folder_with_only_sound_has_no_link(made):
-    with pytest.raises(SemlinkError, match="holds only sound"):
+    with pytest.raises(SemlinkError, match="has no stereo link"):
         open_backend(bundle=made[0])
 
 
 def test_the_torch_backend_rebuilds_the_same_mixer_and_attention(made):
-    backend = open_sound_backend("torch", made[0])
+    backend = open_backend("torch", made[0], part=SOUND)
     assert [backend.runner(stage).precision for stage in backend.bundle.stages().values()] == ["fp32"] * 10
 
 
 def test_a_graph_gets_back_exactly_the_weights_that_it_shares(bundle):
-    source = edge_source(random_checkpoint("average"), SoundOptions())
-    whole = onnx_from_module(source.stages["mel_decoder"], source.networks["mel_decoder"], source.samples()[1])
+    source = sound_source(random_checkpoint("average"), Request())
+    sample = source.samples(source.runners())[1]
+    whole = onnx_from_module(source.layout.stages["mel_decoder"], source.networks["mel_decoder"], sample)
     assert bundle.graph("mel_decoder", "fp32") == whole
     for kind in ("fp32", "fp16"):
         assert len(bundle.read(f"{kind}/unet.onnx")) < len(bundle.graph("unet", kind)) / 20
 
 
 def test_calibration_says_what_is_narrow_and_why_the_rest_is_not(made, bundle):
-    report = SoundCalibrationReport.model_validate_json(bundle.read(CALIBRATION_REPORT))
+    report = SoundReport.model_validate_json(bundle.read(CALIBRATION_REPORT))
     assert made[2]["sound"]["cost_db"] == report.cost_db
     assert 0 < report.cost_db["fp16"] < report.cost_db["int8"] < SOUND_INT8_LIMIT_DB
     for kind in ("int8", "int8-tensorrt"):
@@ -105,28 +107,28 @@ def test_the_cpu_fuses_each_int8_layer_with_its_bias_and_cannot_saturate(bundle,
     assert max(np.abs(each.astype(int)).max() for each in integers) * 255 * 2 < 2**15
 
 
-def test_layers_that_change_the_sound_too_much_stay_wider(bundle, trials):
+def test_layers_that_change_the_sound_too_much_stay_wider(bundle, cost):
     stage, fp32 = bundle.stages()["unet"], onnx.load_from_string(bundle.graph("unet", "fp32"))
-    limit_db = 0.8 * trials.cost(runner_on_cpu(bundle, stage, "int8"))
+    limit_db = 0.8 * cost(runner_on_cpu(bundle, stage, "int8"))
     reference = bundle.arrays(REFERENCE_TENSORS)
-    gate = Gate(stage, SoundGraphMaker(fp32, {}), trials.cost, reference, max_groups=3, ranks_on_reference=True)
+    gate = Gate(stage, SoundGraphMaker(fp32, {}), cost, reference, max_groups=3, ranks_on_reference=True)
     report = gate.run("int8", limit_db)
     assert report.cost <= limit_db < report.cost_of_all_layers
     assert 0 < len(report.wider_layers) < report.layers
 
 
-def test_an_overflow_late_in_sampling_fails_the_trial(bundle, trials, monkeypatch):
+def test_an_overflow_late_in_sampling_fails_the_trial(bundle, cost, monkeypatch):
     unet = runner_on_cpu(bundle, bundle.stages()["unet"], "fp32")
     run = unet._run
     monkeypatch.setattr(unet, "_run", lambda inputs: [run(inputs)[0] + (np.inf if inputs["time"][0] < 200 else 0)])
-    assert trials.cost(unet) == NOT_FINITE_COST
+    assert cost(unet) == NOT_FINITE_COST
 
 
 def test_only_another_video_encoder_keeps_a_folder_from_being_replaced(made, bundle):
     def retrained(name):
         checkpoint = random_checkpoint("average")
         checkpoint.tensors[f"sound.{name}"] += 1
-        return edge_source(checkpoint, SoundOptions()).manifest
+        return sound_source(checkpoint, Request()).manifest
 
     other_unet = retrained("unet.head.bias")
     assert other_unet.weights_id != bundle.manifest.weights_id
@@ -139,7 +141,7 @@ def test_a_weight_too_large_for_float16_is_refused():
     checkpoint = random_checkpoint()
     checkpoint.tensors["sound.unet.head.bias"][0] = 1e6
     with pytest.raises(CheckpointError, match=r"unet\.head\.bias is not finite"):
-        edge_source(checkpoint, SoundOptions())
+        sound_source(checkpoint, Request())
 
 
 @pytest.mark.parametrize(
@@ -148,9 +150,10 @@ def test_a_weight_too_large_for_float16_is_refused():
         ({"part": "video"}, "Choose from link, radio"),
         ({"part": "link"}, "would go unused"),
         ({"preset": "paper"}, "another preset"),
-        ({"preset": "diff-foley", "part": "both"}, "only sound"),
-        ({"sound": SoundOptions(embedded_classifier=True)}, "for --preset diff-foley"),
-        ({"sound": SoundOptions(text_model="t5")}, "for --preset paper"),
+        ({"preset": "diff-foley", "part": "link"}, "only sound"),
+        ({"embedded_classifier": True}, "for --preset diff-foley"),
+        ({"text_model": "t5"}, "for --preset paper"),
+        ({"part": "sound", "ratio": 30}, "--ratio is for --part link"),
     ],
 )
 def test_options_that_do_not_go_together_write_nothing(weights, tmp_path, options, cause):

@@ -1,14 +1,15 @@
 import pytest
 import torch
-from semlink.engines.backend import open_sound_backend
+from semlink.engines.backend import open_backend
 from semlink.engines.parts.noise_schedule import Schedule
+from semlink.engines.parts.sound import SOUND
 from semlink.models.sound.edge.unet import cosine_levels
 from semlink.models.sound.mixers import Mixer
 
 
 @pytest.mark.parametrize("steps", [16, 128])
 def test_the_shipped_gradient_graph_matches_autograd(steps):
-    onnx, eager = open_sound_backend(precision="fp32"), open_sound_backend("torch")
+    onnx, eager = open_backend(precision="fp32", part=SOUND), open_backend("torch", part=SOUND)
     random = torch.Generator().manual_seed(0)
     latents, time = torch.randn(2, steps, 128, generator=random, requires_grad=True), torch.tensor([40.5, 700.0])
     video = torch.nn.functional.normalize(torch.randn(2, steps, 64, generator=random), dim=2)

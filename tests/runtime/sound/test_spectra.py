@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
-from semlink.engines.backend import open_sound_backend
+from semlink.engines.backend import open_backend
+from semlink.engines.parts.sound import SOUND
 from semlink.runtime import SoundSettings
 from semlink.runtime.sound.generation.generator import NOTHING, WindowGenerator
 from semlink.runtime.sound.generation.vocoders import griffin_lim
@@ -50,7 +51,7 @@ def test_a_tone_comes_back_at_its_own_pitch():
 @pytest.mark.parametrize("vocoder", ["griffin-lim", "gla-grad"])
 @pytest.mark.parametrize("gain", [1.0, 0.05])
 def test_a_vocoder_keeps_the_mel_and_the_loudness(vocoder, gain):
-    generator = WindowGenerator(open_sound_backend(), SoundSettings(vocoder=vocoder))
+    generator = WindowGenerator(open_backend(part=SOUND), SoundSettings(vocoder=vocoder))
     real = np.float32(gain) * (clicks([0.2, 0.6], 1.024) + 0.1 * tone(300, 1.024))
     mel = generator.scale.mel(real)
     waveform = generator.waveform(mel, np.random.default_rng(0))

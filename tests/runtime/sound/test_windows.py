@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from semlink.engines.backend import open_sound_backend
-from semlink.engines.parts.sound import EDGE_SOUND, SOUND_PRESETS
+from semlink.engines.backend import open_backend
+from semlink.engines.parts.sound import EDGE_SOUND, SOUND, SOUND_PRESETS
 from semlink.runtime.sound.generation.windows import WindowPlanner
 from semlink.runtime.sound.video import FrameSampler, VideoFeatures
 from sound_support import RATE, moving_pictures
@@ -56,7 +56,7 @@ def test_lost_features_are_filled_and_a_window_with_none_is_silent():
 
 
 def test_features_in_chunks_equal_those_of_the_whole_video():
-    backend = open_sound_backend(precision="fp32")
+    backend = open_backend(precision="fp32", part=SOUND)
     encoder, pictures = backend.runner(backend.bundle.stages()["video_encoder"]), list(moving_pictures(23))
     features = VideoFeatures(EDGE_SOUND, encoder)
     chunks = [features.push(picture, number / EDGE_SOUND.video_fps) for number, picture in enumerate(pictures)]

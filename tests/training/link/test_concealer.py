@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from semlink.engines.parts.link import EDGE_STAGES
-from semlink.export.torch_backend import TorchRunner
+from semlink.export.exporter import TorchRunner
 from semlink.models.link.concealer import Concealer
 from semlink.runtime.codec.concealment.blending import Choices, Source, blended, mended_by, plainly_mended, thumbnail_of
 from semlink.runtime.support.psnr import psnr_db

@@ -12,7 +12,7 @@ from doubles.simulation import simulated_gpu
 from semlink.engines.backend import open_backend
 from semlink.engines.backends.tensorrt.store import write_sealed
 from semlink.engines.build.building import build
-from semlink.engines.bundle.bundle import SHIPPED_BUNDLE, SOUND_FOLDER, Bundle
+from semlink.engines.bundle.bundle import SHIPPED_BUNDLE, Bundle
 from semlink.runtime import Box, Receiver, SemlinkError, Transmitter, receive, transmit
 from semlink.runtime.codec.choice import codec_of
 from semlink.runtime.wire.assembly import Assembler
@@ -25,7 +25,7 @@ REGIONS = [Box(30, 20, 90, 60)]
 @pytest.fixture(scope="module")
 def built_once(tmp_path_factory):
     folder = tmp_path_factory.mktemp("built") / "bundle"
-    shutil.copytree(SHIPPED_BUNDLE, folder, ignore=shutil.ignore_patterns(SOUND_FOLDER))
+    shutil.copytree(SHIPPED_BUNDLE, folder, ignore=shutil.ignore_patterns("sound"))
     with simulated_gpu(folder.parent):
         build(Bundle.open(folder), "server", precision="fp16", size=(160, 96))
     return folder

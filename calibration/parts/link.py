@@ -1,0 +1,179 @@
+"""Measuring what other graphs or engines cost the stereo link."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from ...engines.bundle.bundle import Bundle
+from ...engines.chains import Runners
+from ...engines.parts.link import CONCEALER
+from ...engines.runner import Runner
+from ...engines.stages import Precision
+from ...runtime.codec.choice import codec_of
+from ...runtime.codec.independent.codec import IndependentCodec
+from ...runtime.codec.independent.encoder import AnalysedPair
+from ...runtime.codec.paper import PaperEncoder
+from ...runtime.detection.detector import detect
+from ...runtime.receiver import Receiver
+from ...runtime.support.psnr import psnr_db
+from ...runtime.transmitter import Transmitter
+from ...runtime.values.frames import Box, Image, StereoBoxes, StereoPair, box_mask
+from ...runtime.wire.assembly import CodedFrame
+from ...runtime.wire.packets import STEP_UNIT, Body, FrameHeader, sent_bytes
+from ..footage import Progress
+from ..ranges import Ranges, WatchingRunner, median_ranges
+from ..reports import CalibrationReport, Check
+from ..trials import GivenRunners, QualityTrials
+from .lossy_pairs import HoledPair, holed_pairs
+
+DETECTOR_LIMIT = 0.015
+"""The share of a view's pixels that may move into or out of the key area."""
+_CODED_PAIRS = 4
+_WATCHED_RATIOS = (30, 10, 50, 100, 20, 200)
+_STEPS = (18, 50, 90, 250)
+"""About 10x, 30x, 50x and 200x on a road."""
+_PAPER_WINDOW_PX = (96, 192)
+_DB_PER_LOG_BYTES = 4.5
+"""The slope of PSNR against the natural logarithm of bytes, with which a change in size is turned into dB."""
+
+
+class LinkReport(CalibrationReport):
+    def cost_text(self, stage: str, cost: float) -> str:
+        return f"{cost:.2%} of pixels" if stage == "detector" else super().cost_text(stage, cost)
+
+
+class LinkTrials(QualityTrials):
+    """Steps and key areas are held fixed, so that neither rate control nor the detector adds noise to a comparison."""
+
+    report_type = LinkReport
+
+    def score_db(self, runners: Runners) -> float:
+        """PSNR at equal bytes."""
+        keeps_stream = all(runners[name] is self.fp32[name] for name in self.bundle.stages("transmitter"))
+        decoder, scores = codec_of(self.bundle).decoder(runners), []
+        for pair, frame in zip(self._coded_pairs, self._frames if keeps_stream else self._encode(runners), strict=True):
+            rebuilt = decoder.finish(frame)
+            quality_db = psnr_db(np.stack([pair.left, pair.right]), np.stack([rebuilt.left, rebuilt.right]))
+            scores.append(quality_db - _DB_PER_LOG_BYTES * math.log(sent_bytes([*frame.patches, *frame.tiles])))
+        return float(np.mean(scores))
+
+    def stage_cost(self, runner: Runner) -> float:
+        """For the detector, the share of pixels that changed sides. For another stage, the dB that it loses."""
+        if runner.stage.name == "detector":
+            return self.changed_key_area(runner)
+        if runner.stage.name == CONCEALER:
+            return float(np.mean([fp32_db - pair.quality_db(runner) for pair, fp32_db in self._holed]))
+        return super().stage_cost(runner)
+
+    def limit(self, stage: str, precision: Precision) -> float:
+        return DETECTOR_LIMIT if stage == "detector" else super().limit(stage, precision)
+
+    def checks(self, runners: Mapping[str, Runner], precision: str) -> list[Check]:
+        codec = dict(runners)
+        detector = codec.pop("detector")
+        # Twice the gate's limit, which was met on the calibration frames and not on these.
+        changed, limit = self.changed_key_area(detector), 2 * DETECTOR_LIMIT
+        return [
+            *super().checks(codec, precision),
+            Check("link: share of key area changed", detector.precision, changed, limit),
+        ]
+
+    def ranges(self, watchers: Mapping[str, WatchingRunner], progress: Progress) -> Ranges:
+        """From frames that go through a real transmitter and receiver."""
+        backend, pairs = GivenRunners(self.bundle, watchers), affordable(self.bundle, self.footage.pairs)
+        fixed_ratio, receiver = self.bundle.preset.fixed_ratio, Receiver(backend=backend)
+        ratios = [fixed_ratio] if fixed_ratio else _WATCHED_RATIOS
+        for turn in range(max(len(pairs), len(ratios))):
+            progress("measuring ranges")
+            pair = pairs[turn % len(pairs)]
+            height, width = pair.left.shape[:2]
+            # The region runs the key-area networks even on frames in which the detector finds nothing.
+            region = Box(0.4 * width, 0.4 * height, 0.6 * width, 0.8 * height)
+            ratio = ratios[turn % len(ratios)]
+            transmitter = Transmitter(ratio=ratio, regions=[region], expected_loss=0, backend=backend)
+            for packet in transmitter.encode(pair.left, pair.right):
+                receiver.push(packet)
+            # Rate control may run the encoders at several steps. Only the last counts, as the one that was sent.
+            for watcher in () if fixed_ratio else watchers.values():
+                for seen in watcher.by_frame.values():
+                    del seen[turn:-1]
+        ranges = median_ranges(watchers)
+        if concealer := watchers.get(CONCEALER):
+            for holed in holed_pairs(pairs, watchers["spynet"]):
+                holed.quality_db(concealer)
+            ranges[CONCEALER] = concealer.widest_ranges()
+        return ranges
+
+    def changed_key_area(self, detector: Runner) -> float:
+        """The share of all pixels that one of this detector and the FP32 one marks, and the other does not."""
+        pairs, shares = self.footage.pairs, []
+        for pair, *found in zip(pairs, self._found, self._detected(detector, pairs), strict=True):
+            for boxes in zip(*found, strict=True):
+                before, after = (box_mask(view_boxes, *pair.left.shape[:2]) for view_boxes in boxes)
+                shares.append((before != after).mean())
+        return float(np.mean(shares))
+
+    @cached_property
+    def _coded_pairs(self) -> Sequence[StereoPair]:
+        """The codec is slower than the detector, so the gate tries it on a few."""
+        pairs = self.footage.pairs
+        return spread(self.bundle, affordable(self.bundle, pairs), _CODED_PAIRS) if self.is_gating else pairs
+
+    @cached_property
+    def _found(self) -> list[StereoBoxes]:
+        return self._detected(self.fp32["detector"], self.footage.pairs)
+
+    @cached_property
+    def _boxes(self) -> list[StereoBoxes]:
+        found = zip(self._coded_pairs, self._detected(self.fp32["detector"], self._coded_pairs), strict=True)
+        return [boxes if any(boxes) else middle_boxes(pair) for pair, boxes in found]
+
+    @cached_property
+    def _frames(self) -> list[CodedFrame]:
+        return self._encode(self.fp32)
+
+    @cached_property
+    def _holed(self) -> list[tuple[HoledPair, float]]:
+        pairs = holed_pairs(self._coded_pairs, self.fp32["spynet"])
+        return [(pair, pair.quality_db(self.fp32[CONCEALER])) for pair in pairs]
+
+    def _detected(self, detector: Runner, pairs: Sequence[StereoPair]) -> list[StereoBoxes]:
+        return [detect(detector, pair.left, pair.right, self.bundle.preset.yolo) for pair in pairs]
+
+    def _encode(self, runners: Mapping[str, Runner]) -> list[CodedFrame]:
+        frames, factors = [], self.bundle.preset.paper_factors
+        for number, (pair, boxes) in enumerate(zip(self._coded_pairs, self._boxes, strict=True)):
+            if factors:
+                bodies: Sequence[Body] = PaperEncoder(runners, factors).tiles(pair.left, pair.right, boxes)
+            else:
+                step, tables = _STEPS[number % len(_STEPS)] * STEP_UNIT, IndependentCodec(self.bundle).tables
+                bodies = AnalysedPair.of(runners, pair.left, pair.right, boxes).code(tables, step)
+            header = FrameHeader(0, 0, 0, 0, *pair.left.shape[1::-1])
+            frames.append(CodedFrame(header, len(bodies), dict(enumerate(bodies))))
+        return frames
+
+
+def middle_boxes(pair: StereoPair) -> StereoBoxes:
+    height, width = pair.left.shape[:2]
+    box = Box(0.3 * width, 0.3 * height, 0.7 * width, 0.7 * height)
+    return (box,), (box,)
+
+
+def affordable(bundle: Bundle, pairs: Sequence[StereoPair]) -> Sequence[StereoPair]:
+    """The pairs themselves, or for `paper`, which takes a CPU many seconds a pair, the middle of each."""
+    if bundle.preset.has_rate_control:
+        return pairs
+
+    def middle(view: Image) -> Image:
+        y, x = np.maximum(0, np.subtract(view.shape[:2], _PAPER_WINDOW_PX)) // 2
+        return view[y : y + _PAPER_WINDOW_PX[0], x : x + _PAPER_WINDOW_PX[1]]
+
+    return [StereoPair(middle(pair.left), middle(pair.right)) for pair in pairs]
+
+
+def spread(bundle: Bundle, pairs: Sequence[StereoPair], count: int) -> list[StereoPair]:
+    """`edge` codes each at another rate or SNR. `paper` is slow, and gets no pair twice."""
+    count = count if bundle.preset.has_rate_control else min(count, len(pairs))
+    return [pairs[turn * len(pairs) // count] for turn in range(count)]

@@ -1,0 +1,14 @@
+"""How each part is calibrated and verified."""
+
+from ..trials import Trials
+from .link import LinkTrials
+from .objects import ObjectTrials
+from .radio import RadioTrials
+from .sound import SoundTrials
+
+TRIALS: dict[str, type[Trials]] = {
+    "link": LinkTrials,
+    "radio": RadioTrials,
+    "sound": SoundTrials,
+    "objects": ObjectTrials,
+}

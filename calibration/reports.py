@@ -1,0 +1,53 @@
+"""What calibration and verification find. A calibration's report is kept in its bundle."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import ClassVar
+
+from pydantic import BaseModel
+
+from ..engines.parts.part import GraphKind
+from .gate import GraphReport
+from .graphs.layers import Range
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    precision: str
+    error: float | None
+    """None for an output of the wrong shape, or one that is not finite."""
+    limit: float
+
+    @property
+    def passed(self) -> bool:
+        return self.error is not None and self.error <= self.limit
+
+
+class StageReport(BaseModel):
+    graphs: dict[GraphKind, GraphReport]
+    ranges: dict[str, Range]
+
+
+class Report(BaseModel):
+    costs_field: ClassVar[str]
+    """The field that holds, for each kind of graph, what all stages cost together."""
+    frames: int
+    method: str
+    stages: Mapping[str, StageReport]
+
+    def cost_text(self, stage: str, cost: float) -> str:
+        return f"{cost:.3f} dB"
+
+    def summary(self, title: str) -> list[str]:
+        """Sentences on the whole part, which `title` names."""
+        return [f"The {title} loses {decibels_by_kind(getattr(self, self.costs_field))}."]
+
+
+class CalibrationReport(Report):
+    costs_field = "link_cost_db"
+    link_cost_db: dict[GraphKind, float]
+
+
+def decibels_by_kind(costs_db: Mapping[GraphKind, float]) -> str:
+    return ", ".join(f"{round(cost_db, 2) + 0:.2f} dB in {kind}" for kind, cost_db in costs_db.items())

@@ -1,0 +1,88 @@
+"""`export`: from checkpoints to a bundle."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..common.errors import needs_extra
+from ..engines.bundle.bundle import Bundle
+from ..engines.parts.table import PARTS
+from .console import Status, show, show_json, show_table
+from .options.shared import PART_CHOICES, JsonOption, PaperRatioOption, joined
+
+_Preset = Annotated[
+    str, typer.Option(help="edge, paper for the papers' networks at full size, or diff-foley for that model's sound.")
+]
+_ABOUT = {"preset", "weights_id", "untrained", "features_id", "agent_attention", "embedded_classifier", "text_model"}
+
+
+def export(
+    out: Annotated[Path, typer.Option(help="The bundle's folder.")],
+    preset: _Preset = "edge",
+    part: Annotated[
+        str | None,
+        typer.Option(help=f"{PART_CHOICES}. Default: all of the preset; for paper, those in --weights, else link."),
+    ] = None,
+    ratio: PaperRatioOption = None,
+    weights: Annotated[
+        list[Path] | None,
+        typer.Option(
+            help="A checkpoint whose networks replace the shipped ones. Repeatable. For diff-foley, a folder."
+        ),
+    ] = None,
+    untrained: Annotated[
+        bool, typer.Option("--untrained", help="Give the paper preset seeded random weights, for timing.")
+    ] = False,
+    detector: Annotated[Path | None, typer.Option(help="A YOLOv5, v8 or 11 ONNX file, in place of ours.")] = None,
+    text_model: Annotated[
+        str | None,
+        typer.Option(help="The paper preset's Flan-T5: a hub name or a folder. Default: google/flan-t5-base."),
+    ] = None,
+    agent_attention: Annotated[
+        bool, typer.Option("--agent-attention", help="Give the sound's UNet agent attention in place of softmax.")
+    ] = False,
+    embedded_classifier: Annotated[
+        bool,
+        typer.Option(
+            "--embedded-classifier", help="Give diff-foley's classifier embedded video features, not raw ones."
+        ),
+    ] = False,
+    json: JsonOption = False,
+) -> None:
+    """Turn checkpoints into a bundle of FP32 ONNX graphs, each checked against PyTorch and for TensorRT."""
+    with needs_extra("export", "Exporting"):
+        from ..export.bundling import export_parts
+    with Status() as status:
+        differences = export_parts(
+            out,
+            weights or [],
+            preset,
+            lambda stage: status.update(f"Exporting {stage}"),
+            part=part,
+            ratio=ratio,
+            untrained=untrained,
+            detector=detector,
+            agent_attention=agent_attention,
+            embedded_classifier=embedded_classifier,
+            text_model=text_model,
+        )
+    bundles = {name: Bundle.open(out, PARTS[name]) for name in differences}
+    if json:
+        results = {
+            name: {**bundle.manifest.model_dump(include=_ABOUT), "differences": differences[name]}
+            for name, bundle in bundles.items()
+        }
+        show_json({"bundle": out, **joined(results)})
+        return
+    rows = [
+        (stage.name, f"{differences[name][stage.name]:.2g}", f"{stage.fp32_tolerance:g}")
+        for name, bundle in bundles.items()
+        for stage in bundle.stages().values()
+    ]
+    show_table(("Stage", "Largest difference from the source", "Allowed"), rows)
+    weights_ids = " and ".join(
+        f"{'untrained ' * bundle.manifest.untrained}{bundle.part.title} weights {bundle.manifest.weights_id}"
+        for bundle in bundles.values()
+    )
+    show(f"Wrote {out}, with {weights_ids}. `semlink calibrate` adds FP16 and INT8.")

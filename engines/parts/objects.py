@@ -1,0 +1,37 @@
+"""The receiver's 3D detector. No stream depends on it, and it suits any link."""
+
+from dataclasses import replace
+
+from ..stages import Stage, TensorSpec
+from .link import DETECTOR, Preset
+from .part import Layout, Lengths, Part, by_name
+
+CROP_PX = 64
+MAX_CROPS = 48
+"""For one pair."""
+_USUAL_CROPS = 12
+_CROPS = TensorSpec("crops", ("crops", CROP_PX, CROP_PX, 3), "uint8")
+_DESCRIPTION = tuple(
+    TensorSpec(name, ("crops", length))
+    for name, length in {"presence": 1, "kinds": 5, "edges": 4, "centre": 3, "log_size_m": 3, "heading": 4}.items()
+)
+OBJECT_STAGES = by_name(
+    replace(DETECTOR, name="proposer", side="receiver"),
+    Stage("describer", "receiver", (_CROPS,), _DESCRIPTION, int8_tolerance=0.5),
+)
+
+
+class _ObjectsLayout(Layout):
+    stages = OBJECT_STAGES
+    shares_weights = True
+
+    def usual_lengths(self, stage: Stage, pairs: int, size: tuple[int, int]) -> Lengths:
+        """The proposer sees only left views."""
+        return Preset().axis_lengths(pairs, *size) | {"batch": pairs, "crops": pairs * _USUAL_CROPS}
+
+    def length_limits(self, stage: Stage, pairs: int, largest_size: tuple[int, int]) -> tuple[Lengths, Lengths]:
+        shortest, longest = super().length_limits(stage, pairs, largest_size)
+        return shortest | {"crops": 1}, longest | {"crops": pairs * MAX_CROPS}
+
+
+OBJECTS = Part("objects", "3D detector", lambda manifest: _ObjectsLayout())
