@@ -9,7 +9,22 @@ from typing import Annotated
 import typer
 
 from ..common.errors import SemlinkError
-from . import bench, build, calibrate, channel, demo, doctor, export, foley, keygen, receive, serve, train, transmit, verify
+from . import (
+    bench,
+    build,
+    calibrate,
+    channel,
+    demo,
+    doctor,
+    export,
+    foley,
+    keygen,
+    receive,
+    serve,
+    train,
+    transmit,
+    verify,
+)
 from .console import say, show
 from .eval import ap as evaluate_ap
 from .eval import channel as evaluate_channel

@@ -2,7 +2,8 @@
 
 # ruff: noqa: N802, N803 - the names are NVIDIA's.
 from cuda.bindings import driver
-from semlink.tests.doubles import device
+
+from doubles import device
 
 _OK = driver.CUresult.CUDA_SUCCESS
 _CAPABILITY = {

@@ -1,7 +1,8 @@
 """A stand-in for pycuda.driver, after its documentation. The real one cannot be imported without NVIDIA's driver."""
 
 import numpy as np
-from semlink.tests.doubles import device
+
+from doubles import device
 
 
 class Error(Exception):

@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from semlink.tests.doubles import device, pycuda_driver
+
+from doubles import device, pycuda_driver
 
 _FOLDER = Path(__file__).parent
 _IMPORTED = ("tensorrt", "semlink.engines.backends.tensorrt.cuda_pycuda")
@@ -18,7 +19,7 @@ _IMPORTED = ("tensorrt", "semlink.engines.backends.tensorrt.cuda_pycuda")
 def simulated_gpu(cache, seam="cuda-bindings", version="10.3.0"):
     """Afterwards, everything that was taken from the device must have been given back."""
     pytest.importorskip("cuda.bindings.driver")
-    from semlink.tests.doubles import cuda_driver
+    from doubles import cuda_driver
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(cache))
