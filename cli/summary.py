@@ -12,6 +12,7 @@ _WARNINGS = {
     "dropped_frames": "the receiver fell behind, and dropped {frames}. Lower the frame rate.",
     "hurried_frames": "the receiver fell behind, and showed {frames} without its finishing networks.",
     "lost_frames": "nothing usable came of {frames}.",
+    "skipped_frames": "the budget was too thin for {frames}, which the transmitter skipped.",
     "late_frames": "the transmitter fell behind, and skipped {frames}. Lower the frame rate or --size.",
 }
 
@@ -54,6 +55,8 @@ def summarise(verb: str, report: Mapping[str, Any], meter: Meter, as_json: bool)
         f"{verb} {counted(report['frames'], 'frame')}, {size}, on {report['backend']} {report['precision']}: "
         f"{frame_ms} ms a frame, {engine_ms} in the networks."
     )
+    if coded_size := report.get("coded_size"):
+        show(f"Coding: {report['coding']}, at {coded_size[0]}x{coded_size[1]} a view.")
     if any(packets.values()):
         show(f"Packets: {', '.join(f'{count} {name}' for name, count in packets.items())}.")
     if report.get("clock_offset_ms") is not None:

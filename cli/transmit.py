@@ -34,6 +34,10 @@ def transmit(
     to: Annotated[str, typer.Option(metavar="LINK", help=LINK_HELP)],
     ratio: Annotated[float | None, typer.Option(help="Raw 24-bit bytes over bytes sent. Default: 30.")] = None,
     bitrate: Annotated[str | None, typer.Option(help="Bits a second, such as 2M, in place of --ratio.")] = None,
+    coding: Annotated[
+        str, typer.Option(help="independent, predicted, or auto: independent where the budget is rich.")
+    ] = "auto",
+    size: Annotated[str | None, typer.Option(metavar="WxH", help="The largest size at which a view is coded.")] = None,
     fps: Annotated[float | None, typer.Option(help="Pairs a second. Default: a video's own, or 10.")] = None,
     frames: FramesOption = None,
     loop: Annotated[bool, typer.Option("--loop", help="Play the source again and again.")] = False,
@@ -68,14 +72,14 @@ def transmit(
         shared |= {"ratio": ratio, "fps": pairs.fps, "regions": parse_regions(region)}
         shared |= {"detector": detector, "classes": classes}
         for_packets: dict[str, Any] = {"bitrate": bitrate, "expected_loss": expected_loss, "mono": pairs.mono}
-        for_packets |= {"sound": sound}
+        for_packets |= {"sound": sound, "size": size}
         transmitter: runtime.Transmitter | radio.RadioTransmitter
         if is_sigmf(to):
-            refuse_for_symbols(**for_packets, key_file=key_file, prompt=prompt, refine=refine)
+            refuse_for_symbols(**for_packets, key_file=key_file, prompt=prompt, refine=refine, coding=coding != "auto")
             transmitter = radio.RadioTransmitter(**shared)
             send, unit = partial(radio.transmit_symbols, transmitter), (1e-6, "Msymbol/s")
         else:
-            transmitter = runtime.Transmitter(**shared, **for_packets, prompt=refined(prompt, refine))
+            transmitter = runtime.Transmitter(**shared, **for_packets, coding=coding, prompt=refined(prompt, refine))
             send, unit = partial(runtime.transmit, transmitter, key_file=key_file, insecure=insecure), (8e-6, "Mbit/s")
         if detector or classes or bundle:
             say(str(transmitter.key_areas))
@@ -88,8 +92,8 @@ def transmit(
                     frames=frames,
                     overwrite=overwrite,
                     stop=stop,
-                    on_frame=lambda size: status.update(
-                        f"Sending {meter.tick()}, {unit[0] * size * pairs.fps:.2f} {unit[1]}"
+                    on_frame=lambda sent: status.update(
+                        f"Sending {meter.tick()}, {unit[0] * sent * pairs.fps:.2f} {unit[1]}"
                     ),
                 )
             summarise("Sent", {**transmitter.report(), "source": pairs.report()}, meter, json)

@@ -1,6 +1,7 @@
 """The transmitter: stereo pairs in, packets out."""
 
 import logging
+import math
 import os
 import secrets
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ from .detection.classes import ClassChoice
 from .sound.sending import SoundSender
 from .sound.text.captions import Captioner, ObjectCaptioner
 from .stream.budget import Budget
+from .stream.controller import INDEPENDENT, Controller, wanted_codings
 from .stream.networks import Endpoint, Networks
 from .values.calibration import Calibration
 from .values.frames import (
@@ -27,10 +29,12 @@ from .values.frames import (
     check_fps,
     check_time,
     check_views,
+    parse_size,
 )
-from .wire.packets import Body, End, FrameHeader, frame_packets, key_area_bodies
+from .wire.packets import NO_WEIGHTS, Companion, End, FrameHeader, SoundCues, frame_packets, key_area_bodies
 from .wire.parity import protected_packets
 
+_LEAST_SOUND_BITRATE = 50e3
 _log = logging.getLogger(__name__)
 
 
@@ -40,6 +44,9 @@ class Transmitter(Endpoint):
     The budget is either `ratio`, raw 24-bit bytes over bytes sent (default 30), or `bitrate`, in bits a second.
     `fps` times the pairs that have no time of their own. `regions` are key areas in both views of every frame, on
     top of any others.
+
+    `coding` is "independent", "predicted", or "auto" to choose by the budget. `size` caps the size at which views are
+    coded. `detector` is a YOLO file of your own, or "none", and `classes` chooses among its classes and weights them.
 
     With `sound`, the stream also carries the left view's features and a text, from which a receiver generates sound.
     The text is `prompt`, or without one what `captioner` says, by default about the detector's objects.
@@ -54,6 +61,8 @@ class Transmitter(Endpoint):
         *,
         ratio: float | None = None,
         bitrate: float | str | None = None,
+        coding: str = "auto",
+        size: str | Sequence[int] | None = None,
         fps: float = DEFAULT_FPS,
         regions: Sequence[Box] = (),
         detector: str | os.PathLike[str] | None = None,
@@ -69,14 +78,22 @@ class Transmitter(Endpoint):
     ) -> None:
         check_fps(fps)
         self.fps, self.budget = fps, Budget(ratio, bitrate, fps, expected_loss)
+        self._pairs = 0
         self.link_report: dict[str, object] = {}
         """What the link says of itself."""
         self._views = 1 if mono else 2
         if not sound and (prompt is not None or captioner):
             raise SemlinkError("A prompt or a captioner is for sound. Add --sound, or sound=True.")
+        if sound and (self.budget.bitrate or math.inf) < _LEAST_SOUND_BITRATE:
+            raise SemlinkError(f"Sound needs a bitrate of {_LEAST_SOUND_BITRATE / 1e3:.0f}k or more.")
+        largest = None if size is None else parse_size(size)
         self.networks = networks = Networks(open_backend(backend, bundle, precision), "transmitter")
-        codec = codec_of(networks.backend.bundle)
-        self._encoder = codec.encoder(networks.load(networks.backend), self._views)
+        self._codecs, encoders = {}, {}
+        for name in wanted_codings(coding):
+            if name == INDEPENDENT:
+                self._codecs[name] = codec = codec_of(networks.backend.bundle)
+                encoders[name] = codec.encoder(networks.load(networks.backend), self._views, largest)
+        self._controller = Controller(encoders, self._views, largest)
         self.key_areas = networks.key_area_finder(regions, detector, classes, mono=mono)
         self._sound = None
         if sound:
@@ -84,10 +101,13 @@ class Transmitter(Endpoint):
                 networks.sound_backend(backend, precision), prompt, captioner or ObjectCaptioner()
             )
             networks.runners["video_encoder"] = self._sound.encoder
+            self.budget.closing_bytes = self._sound.most_closing_bytes
+        self._cues: list[SoundCues] = []
+        """Those that wait for the next frame that is sent."""
         nominal = networks.backend.bundle.preset.paper_ratio
         if nominal and (bitrate or ratio not in (None, nominal)):
             _log.warning("The paper preset has no rate control. This bundle sends its nominal %dx.", nominal)
-        self._header = FrameHeader(secrets.randbits(32), codec.weights_id, 0, 0, MIN_SIDE_PX, MIN_SIDE_PX)
+        self._header = FrameHeader(secrets.randbits(32), NO_WEIGHTS, 0, 0, MIN_SIDE_PX, MIN_SIDE_PX)
 
     def encode(
         self,
@@ -98,7 +118,7 @@ class Transmitter(Endpoint):
         boxes: StereoBoxes | None = None,
         calibration: Calibration | None = None,
     ) -> list[bytes]:
-        """Return the packets of one pair of uint8 RGB views [height, width, 3].
+        """Return the packets of one pair of uint8 RGB views [height, width, 3], or none if its budget is too thin.
 
         `boxes`, the key areas of the left and of the right view, take the place of the detector's.
         `time_s`, the capture time, defaults to the frame's number over `fps`. A `calibration` travels with the pair.
@@ -106,19 +126,26 @@ class Transmitter(Endpoint):
         right = left if self._views == 1 else right
         check_calibration(calibration)
         check_views(left, right)
-        time_s = self._header.number / self.fps if time_s is None else time_s
+        time_s = self._pairs / self.fps if time_s is None else time_s
         check_time(time_s)
-        done = self.networks.start_frame()
-        # No frame follows the last features to make room for them, so the first one does.
-        saved_bytes = self._sound.most_closing_bytes if self._sound and not self.networks.frames else 0
-        budget = self.budget.for_frame(time_s, self._views * left.size, saved_bytes)
+        done, (height, width) = self.networks.start_frame(), left.shape[:2]
+        self._pairs += 1
+        budget = self.budget.for_frame(time_s, self._views * left.size, self._controller.least_bytes(width, height))
+        if budget is None:
+            self._cues += self._sound.push(left, time_s, ()) if self._sound else ()
+            return []
         find_boxes = partial(self.key_areas.start, left, right, time_s, boxes)
-        shot = Shot(left, right, find_boxes, partial(self._companions, left, time_s, calibration))
-        picture = self._encoder.encode(shot, budget)
-        self._header = replace(self._header, time_us=round(time_s * 1e6), width=left.shape[1], height=left.shape[0])
-        packets = self._sent(protected_packets(self._header, picture.key, picture.background, picture.protection))
+        companions = partial(self._companions, left, time_s, calibration, budget.share_bytes)
+        picture = self._controller.encode(Shot(left, right, find_boxes, companions), budget)
+        weights_id, time_us = self._codecs[str(self._controller.coding)].weights_id, round(time_s * 1e6)
+        self._header = replace(self._header, weights_id=weights_id, time_us=time_us, width=width, height=height)
+        packets = protected_packets(self._header, picture.key, picture.background, picture.protection)
+        if self.budget.cost_bytes(packets) > budget.most_bytes:
+            self._controller.break_chain()
+            self.budget.skip()
+            return []
         done()
-        return packets
+        return self._sent(packets)
 
     def set_prompt(self, prompt: str | None) -> None:
         """Change what is to be heard, from the next frames on. None goes back to captions. Any thread may call it."""
@@ -128,11 +155,12 @@ class Transmitter(Endpoint):
 
     def flush(self) -> list[bytes]:
         """Return the packets that were waiting for later frames: with sound, the features of the last half second."""
-        bodies = self._sound.finish() if self._sound else []
+        bodies, self._cues = [*self._cues, *(self._sound.finish() if self._sound else ())], []
         return self._sent(frame_packets(self._header, bodies)) if bodies else []
 
     def finish(self) -> bytes:
         """Return the packet that tells a receiver that the stream is over."""
+        self._controller.break_chain()
         self.budget.spend(packets := frame_packets(self._header, [End()]))
         return packets[0]
 
@@ -141,6 +169,7 @@ class Transmitter(Endpoint):
         return {
             **super().report(),
             **self.budget.report(),
+            **self._controller.report(),
             "detector": self.key_areas.report(),
             **self.link_report,
             **sound,
@@ -152,7 +181,7 @@ class Transmitter(Endpoint):
         return packets
 
     def _companions(
-        self, left: Image, time_s: float, calibration: Calibration | None, boxes: StereoBoxes
-    ) -> list[Body]:
-        cues = self._sound.push(left, time_s, boxes[0]) if self._sound else ()
-        return [*key_area_bodies(boxes), *cues, *([calibration] if calibration else [])]
+        self, left: Image, time_s: float, calibration: Calibration | None, share_bytes: int, boxes: StereoBoxes
+    ) -> list[Companion]:
+        cues, self._cues = [*self._cues, *(self._sound.push(left, time_s, boxes[0]) if self._sound else ())], []
+        return [*key_area_bodies(boxes, share_bytes), *cues, *([calibration] if calibration else [])]

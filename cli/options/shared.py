@@ -1,6 +1,5 @@
 """The options that several commands share, and reading their values."""
 
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
@@ -10,7 +9,8 @@ import typer
 from ...common.errors import SemlinkError
 from ...engines.backend import Backend
 from ...engines.parts.table import PARTS
-from ...runtime.values.frames import Box, size_is_supported
+from ...runtime.values import frames
+from ...runtime.values.frames import Box
 
 SourceArgument = Annotated[
     list[str],  # A Path would drop a slash from every URL.
@@ -86,7 +86,7 @@ def parse_regions(texts: list[str] | None) -> list[Box]:
 
 
 def parse_size(text: str) -> tuple[int, int]:
-    found = re.fullmatch(r"\s*(\d+)\s*[xX\N{MULTIPLICATION SIGN}]\s*(\d+)\s*", text)
-    if not found or not size_is_supported(int(found[1]), int(found[2])):
-        raise SemlinkError(f"The size must be WIDTHxHEIGHT, from 64x64 to 1920x1200; got {text!r}.")
-    return int(found[1]), int(found[2])
+    """Of views as they are coded."""
+    if not frames.size_is_codable(*(size := frames.parse_size(text))):
+        raise SemlinkError(f"Views are coded at 1920x1200 at most, and larger ones are shrunk; got {text!r}.")
+    return size

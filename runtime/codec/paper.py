@@ -11,11 +11,11 @@ from ...common.errors import SemlinkError
 from ...engines.chains import Runners
 from ...engines.parts.link import REBUILD
 from ...engines.runner import Runner
-from ..values.frames import Image, ReceivedFrame, StereoBoxes, box_mask, padded_views
+from ..values.frames import Image, ReceivedFrame, StereoBoxes, box_mask, check_codable, padded_views
 from ..wire.assembly import CodedFrame
 from ..wire.packets import MAX_TILE_CELLS, PictureBody, Tile
 from ..wire.parity import Protection
-from .protocol import FrameBudget, Picture, Shot
+from .protocol import FrameBudget, Picture, Shot, Size
 
 _GLOBAL, _KEY = 0, 1
 
@@ -40,14 +40,20 @@ class PaperEncoder:
             tiles += _tiles(_KEY, self._runners["key_encoder"](inputs)["key_latents"], key_cells)
         return tiles
 
+    def least_bytes(self, width: int, height: int) -> int:
+        return 0
+
     def encode(self, shot: Shot, budget: FrameBudget) -> Picture:
         """It has no rate control, so parity is sent on top, and only against a known loss."""
+        check_codable(shot.left, "the paper preset")
         tiles = self.tiles(shot.left, shot.right, boxes := shot.find_boxes()())
         key, background = ([tile for tile in tiles if tile.plane == plane] for plane in (_KEY, _GLOBAL))
         protection = Protection()
         if loss := budget.loss:
             protection = Protection.against(loss, len(key) / (1 - loss), len(background) / (1 - loss))
-        return Picture([*shot.companions(boxes), *key], background, protection)
+        return Picture(
+            [*shot.companions(boxes), *key], background, protection, (shot.left.shape[1], shot.left.shape[0])
+        )
 
 
 def _tiles(plane: int, latents: Image, wanted: NDArray[np.bool_]) -> Iterator[Tile]:
@@ -71,6 +77,7 @@ class PaperDecoder:
         self._stream: tuple[int, int, int] | None = None
         self._global_latents = np.empty(0, np.uint8)
         self.flow_px: Any = None
+        self.rejected = 0
 
     def decode(self, frame: CodedFrame) -> CodedFrame:
         """No later frame needs this one."""
@@ -86,7 +93,7 @@ class PaperDecoder:
         finer = self._global_factor // self._key_factor
         planes = (self._global_latents, np.zeros((2, rows * finer, columns * finer, 3), np.uint8))
         arrived = [np.zeros(plane.shape[:3], bool) for plane in planes]
-        for tile in frame.tiles:
+        for tile in frame.all_of(Tile):
             cells = np.frombuffer(tile.cells, np.uint8).reshape(-1, 3)
             down, across = np.divmod(tile.first + np.arange(len(cells)), tile.width)
             y, x = tile.y + down, tile.x + across
@@ -107,9 +114,11 @@ class PaperCodec:
     def __init__(self, weights_id: int, factors: tuple[int, int]) -> None:
         self.weights_id, self._factors = weights_id, factors
 
-    def encoder(self, runners: Runners, views: int) -> PaperEncoder:
+    def encoder(self, runners: Runners, views: int, largest: Size | None = None) -> PaperEncoder:
         if views == 1:
             raise SemlinkError("The paper's networks need two views. For one camera, use the `edge` preset.")
+        if largest:
+            raise SemlinkError("The paper's networks code views at their own size. Leave out --size.")
         return PaperEncoder(runners, self._factors)
 
     def decoder(self, runners: Runners) -> PaperDecoder:

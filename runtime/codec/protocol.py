@@ -1,16 +1,19 @@
 """What every codec does: a pair to packet bodies that fit a budget, and those back to a pair."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 from ...engines.chains import Runners
-from ..values.frames import Image, ReceivedFrame, StereoBoxes
+from ..values.frames import DEFAULT_FPS, Image, ReceivedFrame, StereoBoxes
 from ..wire.assembly import CodedFrame
-from ..wire.packets import Body, PictureBody
+from ..wire.packets import Body, Companion, PictureBody
 from ..wire.parity import Protection
 
 Decoded = TypeVar("Decoded")
+Size = tuple[int, int]
+"""Width and height."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,16 +22,28 @@ class Shot:
 
     left: Image
     right: Image
-    find_boxes: Callable[[], Callable[[], StereoBoxes]]
-    """Runs the detector. What it returns does the rest of that work, on any thread."""
-    companions: Callable[[StereoBoxes], list[Body]]
+    find_boxes: Callable[..., Callable[[], StereoBoxes]]
+    """Runs the detector if it is due, at most `runs_per_s`. What it returns does the rest, on any thread."""
+    companions: Callable[[StereoBoxes], list[Companion]]
     """What travels with the picture, inside its budget: these boxes, calibration and sound. Call it once."""
 
 
 @dataclass(frozen=True)
 class FrameBudget:
     share_bytes: int
-    """What a frame should take, with everything that is added to it."""
+    """What this frame should take, with everything that is added to it."""
+    usual_bytes: int
+    """What it would be, had no frame before taken more than its share."""
+    most_bytes: float = math.inf
+    """Past this, the frame cannot be sent."""
+    interval_s: float = 1 / DEFAULT_FPS
+    """Between the frames that are sent."""
+    refresh: bool = False
+    """Whether the frame must need no earlier one."""
+    refresh_bytes: int = 0
+    """What it may take in that case, even if the encoder decides on that itself."""
+    has_feedback: bool = False
+    """Whether a receiver can ask for that."""
     packet_extra_bytes: int = 0
     """What the link adds to each packet."""
     loss: float | None = None
@@ -42,9 +57,16 @@ class Picture:
     key: Sequence[Body]
     background: Sequence[Body]
     protection: Protection
+    size: Size
+    """At which the views were coded."""
+    is_refresh: bool = True
+    """Whether it needs no earlier frame."""
 
 
 class Encoder(Protocol):
+    def least_bytes(self, width: int, height: int) -> int:
+        """The smallest budget for which a picture of views of this size is of any use."""
+
     def encode(self, shot: Shot, budget: FrameBudget) -> Picture: ...
 
 
@@ -54,8 +76,14 @@ class Decoder(Protocol[Decoded]):
     flow_px: Any
     """Between the views of the frame that was finished last, where its backend left it; or None."""
 
-    def decode(self, frame: CodedFrame) -> Decoded:
-        """Do the work that later frames depend on. It is given every frame, in order, and runs no network."""
+    rejected: int
+    """How many pieces of pictures it has dropped as damaged or forged."""
+
+    def decode(self, frame: CodedFrame) -> Decoded | None:
+        """Do the work that later frames depend on, with no network. None means that there is nothing to show.
+
+        It is given every frame, in order.
+        """
 
     def finish(self, decoded: Decoded, *, hurried: bool = False) -> ReceivedFrame:
         """Make the pictures of a frame that is to be shown. A `hurried` one gets no more work than it must."""
@@ -67,6 +95,7 @@ class Codec(Protocol):
     weights_id: int
     """Names the weights that a receiver needs for them."""
 
-    def encoder(self, runners: Runners, views: int) -> Encoder: ...
+    def encoder(self, runners: Runners, views: int, largest: Size | None = None) -> Encoder:
+        """`largest` caps the size at which views are coded."""
 
     def decoder(self, runners: Runners) -> Decoder[Any]: ...

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...common.errors import SemlinkError
-from ..values.frames import size_is_supported
+from ..values.frames import size_is_codable
 from .convolutional import Symbols, paired, protect, protected_length, random_signs, recover, unpaired
 
 SYMBOLS_VERSION = 1
@@ -109,9 +109,7 @@ class Demodulator:
             raise SemlinkError(f"These symbols have format {version}, newer than this release. Upgrade semlink.")
         heading, values_start = Heading(*fields), _MESSAGE_START + protected_length(message_bytes)
         most = _MOST_SYMBOLS_PER_PIXEL * heading.width * heading.height
-        if not (
-            size_is_supported(heading.width, heading.height) and 0 < count <= most and message_bytes >= _SCALE.size
-        ):
+        if not (size_is_codable(heading.width, heading.height) and 0 < count <= most and message_bytes >= _SCALE.size):
             return self._lose()
         if self._lacks(held, values_start + count):
             return 0, None

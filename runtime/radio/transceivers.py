@@ -32,6 +32,7 @@ from ..values.frames import (
     ReceivedFrame,
     StereoBoxes,
     check_calibration,
+    check_codable,
     check_fps,
     check_time,
     check_views,
@@ -119,6 +120,7 @@ class RadioTransmitter(_RadioEnd):
     ) -> NDArray[np.complex64]:
         """Return the symbols of one pair. The arguments are those of `Transmitter.encode`."""
         check_views(left, right)
+        check_codable(left, "a radio's symbols")
         time_s = self.networks.frames / self.fps if time_s is None else time_s
         check_time(time_s)
         check_calibration(calibration)

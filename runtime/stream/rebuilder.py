@@ -13,6 +13,7 @@ from ..codec.protocol import Decoded, Decoder
 from ..sound.listening import SoundListener
 from ..values.frames import LinkFigures, ReceivedFrame
 from ..wire.assembly import CodedFrame
+from ..wire.packets import NO_WEIGHTS
 from .networks import Networks
 from .watching import Watcher
 
@@ -27,7 +28,7 @@ class Rebuilder:
         """Whether frames bring their optical flow, which a GPU must first copy."""
         self._networks = networks
         self._codec, self._runners = codec_of(networks.backend.bundle), networks.load(networks.backend)
-        self.weights_ids = [self._codec.weights_id]
+        self.weights_ids = [self._codec.weights_id, NO_WEIGHTS]
         self.start_afresh()
 
     def start_afresh(self) -> None:
@@ -38,7 +39,8 @@ class Rebuilder:
         if coded.picture_type is not self._codec.picture_type:
             return None
         started_s, decoder = time.perf_counter(), self.decoder
-        decoded = decoder.decode(coded)
+        if (decoded := decoder.decode(coded)) is None:
+            return None
         return partial(self.finish, coded, decoder, decoded, time.perf_counter() - started_s)
 
     def finish(

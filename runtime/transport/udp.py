@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from ...common.errors import SemlinkError
@@ -18,6 +19,8 @@ from ..wire.sealing import SESSION_BYTES
 from .seen_runs import SeenRuns
 from .sockets import calling_socket, listening_socket, read_datagram, socket_link
 
+_HEADER_BYTES = {socket.AF_INET: 28, socket.AF_INET6: 48}
+"""Of IP and UDP."""
 _POLL_S = 0.05
 _SHORTEST_SLEEP_S = 0.001
 _FIRST_ANSWER_S = 0.5
@@ -51,7 +54,7 @@ class UdpSender:
 
     def allowance(self) -> Allowance:
         with self._lock:
-            return self._outbound.allowance()
+            return replace(self._outbound.allowance(), header_bytes=_HEADER_BYTES[self._socket.family])
 
     def set_origin(self, origin_s: float) -> None:
         self._outbound.origin_s = origin_s

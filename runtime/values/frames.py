@@ -1,6 +1,7 @@
 """The values that go into a transmitter and come out of a receiver, and the limits on them."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from numbers import Real
@@ -20,8 +21,9 @@ MAX_LABEL_BYTES = 32
 MIN_WEIGHT, MAX_WEIGHT = 1 / 16, 16.0
 
 MIN_SIDE_PX = 64
-MAX_SIDE_PX = 1920
-MAX_VIEW_PIXELS = 1920 * 1200
+MAX_SIDE_PX, MAX_VIEW_PIXELS = 4096, 4096 * 2304
+MAX_CODED_SIDE_PX, MAX_CODED_PIXELS = 1920, 1920 * 1200
+"""Larger views are shrunk before they are coded."""
 DEFAULT_FPS = 10.0
 MIN_FPS, MAX_FPS = 0.01, 1000.0
 _LONGEST_TIME_S = 1e12
@@ -121,6 +123,26 @@ def size_is_supported(width: int, height: int) -> bool:
     return min(width, height) >= MIN_SIDE_PX and max(width, height) <= MAX_SIDE_PX and width * height <= MAX_VIEW_PIXELS
 
 
+def size_is_codable(width: int, height: int) -> bool:
+    is_small = max(width, height) <= MAX_CODED_SIDE_PX and width * height <= MAX_CODED_PIXELS
+    return is_small and size_is_supported(width, height)
+
+
+def check_codable(view: Image, coder: str) -> None:
+    """For the codecs that cannot shrink views."""
+    if not size_is_codable(view.shape[1], view.shape[0]):
+        raise SemlinkError(f"A view of {size_text(view)} is too large for {coder}. Scale it to 1920x1200 or less.")
+
+
+def parse_size(size: str | Sequence[int]) -> tuple[int, int]:
+    """Takes "1280x720" or (1280, 720)."""
+    text = "x".join(map(str, size)) if isinstance(size, tuple | list) else str(size)
+    found = re.fullmatch(r"\s*(\d{1,5})\s*[xX\N{MULTIPLICATION SIGN}]\s*(\d{1,5})\s*", text)
+    if not found or not size_is_supported(int(found[1]), int(found[2])):
+        raise SemlinkError(f"The size must be WIDTHxHEIGHT, from 64x64 to 4096x2304; got {size!r}.")
+    return int(found[1]), int(found[2])
+
+
 def check_picture(image: Image, name: str = "A picture") -> Image:
     if not (isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.shape[2:] == (3,) and image.size):
         found = f"{image.dtype} {list(image.shape)}" if isinstance(image, np.ndarray) else type(image).__name__
@@ -138,9 +160,7 @@ def check_views(left: Image, right: Image) -> None:
             "Crop or scale them to one size."
         )
     if not size_is_supported(left.shape[1], left.shape[0]):
-        raise SemlinkError(
-            f"A view of {size_text(left)} is outside the supported sizes, 64x64 to 1920x1200 (or 1200x1920). Scale it."
-        )
+        raise SemlinkError(f"A view of {size_text(left)} is outside the supported sizes, 64x64 to 4096x2304. Scale it.")
 
 
 def check_fps(fps: float) -> None:

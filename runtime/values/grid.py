@@ -8,17 +8,23 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from .frames import Box, box_mask
+from .frames import MIN_SIDE_PX, Box, box_mask
 
 BLOCK_PX = 8
 LATENTS = 192
 BANDS = 24
+MAX_SHRINK = 63
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 
 
 def grid_shape(width: int, height: int) -> tuple[int, int]:
     """Return rows and columns."""
     return -(-height // BLOCK_PX), -(-width // BLOCK_PX)
+
+
+def shrunk_size(width: int, height: int, shrink: int) -> tuple[int, int]:
+    """The size at which views are coded. A `shrink` of 0 leaves them as they are, and 8 halves them."""
+    return max(MIN_SIDE_PX, 64 * width // (64 + shrink**2)), max(MIN_SIDE_PX, 64 * height // (64 + shrink**2))
 
 
 def key_blocks(boxes: Sequence[Box], width: int, height: int) -> NDArray[np.bool_]:

@@ -4,13 +4,14 @@ import math
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import numpy as np
 
 from ...common.errors import SemlinkError
 from ..values.calibration import Calibration
 from ..values.frames import Image, ReceivedFrame, StereoBoxes
-from ..values.grid import grid_shape
+from ..values.grid import grid_shape, shrunk_size
 from .erasure import MAX_PARITY_ROWS
 from .packets import (
     MAX_FRAME_PACKETS,
@@ -25,8 +26,9 @@ from .packets import (
     Parity,
     Patch,
     PictureBody,
+    Slices,
     SoundCues,
-    Tile,
+    contents,
     packet_bytes,
     parse_packet,
 )
@@ -42,6 +44,7 @@ _UNTIMED_WAITING_FRAMES = 2
 _COMEBACK_FRAMES = 3
 _REMEMBERED_STREAMS = 16
 _REMEMBERED_CUES = 128
+_Kind = TypeVar("_Kind")
 
 
 @dataclass
@@ -70,7 +73,8 @@ class CodedFrame:
     bodies: dict[int, Body | None] = field(default_factory=dict)
     blocks: int = 0
     box_count: int = 0
-    patch_blocks: int | None = None
+    patch_layout: tuple[int, int] | None = None
+    """The side of its patches' squares, and their shrink."""
     first_s: float = 0.0
     last_s: float = 0.0
     """When its first and its latest packet came."""
@@ -97,30 +101,31 @@ class CodedFrame:
 
     @property
     def patches(self) -> list[Patch]:
-        return [body for body in self.bodies.values() if isinstance(body, Patch)]
+        return self.all_of(Patch)
 
     @property
     def is_mono(self) -> bool:
-        return any(patch.views == 1 for patch in self.patches)
-
-    @property
-    def tiles(self) -> list[Tile]:
-        return [body for body in self.bodies.values() if isinstance(body, Tile)]
+        return any(isinstance(body, Patch | Slices) and body.views == 1 for body in self.bodies.values())
 
     @property
     def boxes(self) -> StereoBoxes:
-        listed = [pair for _, body in sorted(self.bodies.items()) if isinstance(body, KeyAreas) for pair in body.boxes]
+        listed = [pair for body in self.all_of(KeyAreas) for pair in body.boxes]
         left, right = (tuple(box for view, box in listed if view == side)[:MAX_VIEW_BOXES] for side in (0, 1))
         return left, right
+
+    def all_of(self, kind: type[_Kind]) -> list[_Kind]:
+        """Its bodies of one type, in the order of their packets."""
+        return [each for _, body in sorted(self.bodies.items()) for each in contents(body) if isinstance(each, kind)]
 
     def packets(self) -> list[bytes]:
         """Those that arrived or were recovered, with no parity."""
         return [packet_bytes(self.header, index, self.packet_count, row) for index, row in sorted(self.rows.items())]
 
-    def received(self, padded_views: Image, lost_fraction: float) -> ReceivedFrame:
+    def received(self, padded_views: Image | Sequence[Image], lost_fraction: float) -> ReceivedFrame:
         header = self.header
-        left, right = (np.ascontiguousarray(view[: header.height, : header.width]) for view in padded_views)
-        right = left if self.is_mono else right
+        wanted = padded_views[: 1 if self.is_mono else 2]
+        views = [np.ascontiguousarray(view[: header.height, : header.width]) for view in wanted]
+        left, right = views[0], views[-1]
         time_s = header.time_us / 1e6
         return ReceivedFrame(left, right, header.number, time_s, self.boxes, lost_fraction, self.calibration)
 
@@ -298,25 +303,20 @@ class Assembler:
         if packet.index in frame.bodies:
             self.counts.late += 1
             return False
-        body, blocks, box_count, patch_blocks = packet.body, frame.blocks, frame.box_count, frame.patch_blocks
+        body, blocks, layout, most_blocks = packet.body, frame.blocks, frame.patch_layout, math.inf
         if isinstance(body, Patch):
             # Each size of square would cost the decoder a coding order of its own.
-            blocks, patch_blocks = blocks + body.block_count, body.patch_blocks
-        elif isinstance(body, KeyAreas):
-            box_count += len(body.boxes)
-        if (
-            blocks > 2 * math.prod(grid_shape(frame.header.width, frame.header.height))
-            or box_count > 2 * MAX_VIEW_BOXES
-            or frame.patch_blocks not in (None, patch_blocks)
-        ):
+            blocks, layout = blocks + body.block_count, (body.patch_blocks, body.shrink)
+            most_blocks = 2 * math.prod(grid_shape(*shrunk_size(frame.header.width, frame.header.height, body.shrink)))
+        box_count = frame.box_count + sum(len(each.boxes) for each in contents(body) if isinstance(each, KeyAreas))
+        if blocks > most_blocks or box_count > 2 * MAX_VIEW_BOXES or frame.patch_layout not in (None, layout):
             self.counts.rejected += 1
             return False
         frame.bodies[packet.index], frame.rows[packet.index] = body, packet.row
-        frame.blocks, frame.box_count, frame.patch_blocks = blocks, box_count, patch_blocks
+        frame.blocks, frame.box_count, frame.patch_layout = blocks, box_count, layout
         if group := frame.groups.get(packet.index):
             group.missing -= 1
-        if isinstance(body, SoundCues):
-            self.cues.append(body)
+        self.cues += [each for each in contents(body) if isinstance(each, SoundCues)]
         return True
 
     def _store_parity(self, frame: CodedFrame, first: int, parity: Parity) -> bool:
@@ -361,8 +361,7 @@ class Assembler:
             self.counts.lost_frames += stream.has_begun * (number - stream.next_number)
             self.counts.lost_frames += not (has_picture or frame.is_whole)
             stream.next_number, stream.has_begun = number + 1, True
-            carried = (body for body in frame.bodies.values() if isinstance(body, Calibration))
-            frame.calibration = self._calibration = next(carried, self._calibration)
+            frame.calibration = self._calibration = next(iter(frame.all_of(Calibration)), self._calibration)
             frame.cues, frame.received_bytes = tuple(self.cues), self.counts.bytes
             if self.on_release:
                 self.on_release(frame)

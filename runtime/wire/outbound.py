@@ -26,6 +26,11 @@ class Allowance:
     """What it adds to each packet."""
     spent_bytes: int = 0
     """What it has sent of its own since the last allowance."""
+    header_bytes: int = 0
+    """What the network adds to each datagram."""
+    has_feedback: bool = False
+    """Whether a receiver is heard, who can ask for a refresh."""
+    wants_refresh: bool = False
 
 
 class Outbound:

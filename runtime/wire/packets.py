@@ -3,14 +3,14 @@
 import struct
 import zlib
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ...common.errors import SemlinkError
 from ..values.calibration import Calibration
-from ..values.frames import LABELS, MAX_LABEL_BYTES, Box, StereoBoxes, size_is_supported
-from ..values.grid import grid_shape
+from ..values.frames import LABELS, MAX_LABEL_BYTES, Box, StereoBoxes, size_is_codable, size_is_supported
+from ..values.grid import grid_shape, shrunk_size
 from .erasure import MAX_DATA_ROWS, MAX_PARITY_ROWS
 from .labels import label_bytes, numbered_labels, parse_labels
 
@@ -26,7 +26,9 @@ SMALLEST_STEP, LARGEST_STEP = STEP_UNIT, 2**16 - 1
 
 MAGIC = b"SL"
 _TAG_ROOM_BYTES = 36
-_PATCH, _BOXES, _END, _TILE, _SOUND, _PICKED_PATCH, _CALIBRATION, _PARITY, _NAMED_BOXES = range(1, 10)
+_PATCH, _BOXES, _END, _TILE, _SOUND, _PICKED_PATCH, _CALIBRATION, _PARITY, _NAMED_BOXES, _SLICES = range(1, 11)
+_UNIT_FLAG = _REFRESH_FLAG = 0x80
+_MOST_BOX_SHARE = 1 / 3
 _NO_TEXT = 2**16 - 1
 _LARGEST_PATCH_BLOCKS = 16
 _PREFIX = struct.Struct("<2sBB")
@@ -39,6 +41,8 @@ _PATCH_FIELDS = struct.Struct("<HHBIH")
 _PICKED_ROW = struct.Struct(_ROW.format + _PATCH_FIELDS.format[1:] + _PICK_FIELDS.format[1:])
 _TILE_FIELDS = struct.Struct("<BBHHHI")
 _SOUND_FIELDS = struct.Struct("<IqHHH")
+_SLICES_FIELDS = struct.Struct("<BB")
+_UNIT = struct.Struct("<BHH")
 _BOX = struct.Struct("<BBHHHH")
 CHECKSUM_BYTES = 4
 _START = struct.Struct(f"{_PREFIX.format}{_HEADER.size}s{_PLACE.format[1:]}")
@@ -47,6 +51,10 @@ FULL_PACKET_BYTES = MAX_PACKET_BYTES - _TAG_ROOM_BYTES
 _MAX_BODY_BYTES = FULL_PACKET_BYTES - _BODY_START - CHECKSUM_BYTES - _PARITY_FIELDS.size - _ROW.size
 """So that a parity packet can hold any other."""
 MAX_CODED_BYTES = _MAX_BODY_BYTES - _PATCH_FIELDS.size - _PICK_FIELDS.size - MAX_PATCH_SQUARES // 8
+MAX_SLICES_BYTES = _MAX_BODY_BYTES - 19
+"""So that parity over several frames can hold one too, with its frame's time."""
+NO_WEIGHTS = 0
+"""The weights id of a frame that any receiver can decode."""
 MAX_CUE_BYTES = _MAX_BODY_BYTES - _SOUND_FIELDS.size
 MAX_TILE_CELLS = (_MAX_BODY_BYTES - _TILE_FIELDS.size) // 3
 
@@ -86,6 +94,8 @@ class Patch:
     """A bit for each square from that of the first block on, set if the run visits it. None visits every one."""
     views: int = 2
     """1 if the stream has only a left view."""
+    shrink: int = 0
+    """How much the views were shrunk before they were cut into blocks. `shrunk_size` gives the result."""
 
 
 @dataclass(frozen=True)
@@ -140,8 +150,26 @@ class Parity:
     data: bytes
 
 
-PictureBody = Patch | Tile
-Body = PictureBody | KeyAreas | SoundCues | End | Calibration | Parity
+Companion = KeyAreas | SoundCues | Calibration
+"""What travels with a picture."""
+
+
+@dataclass(frozen=True)
+class Slices:
+    """Part of a predicted frame: H.264's units, and small bodies that share their packet to spare its header."""
+
+    halves: int
+    """Twice the factor by which the views were shrunk."""
+    views: int
+    is_refresh: bool
+    """Whether the frame needs no earlier one."""
+    units: tuple[tuple[int, int, bytes], ...] = ()
+    """Each with its view, its count of macroblocks, and its bytes with no start code."""
+    companions: tuple[Companion, ...] = ()
+
+
+PictureBody = Patch | Tile | Slices
+Body = PictureBody | Companion | End | Parity
 
 
 @dataclass(frozen=True)
@@ -156,13 +184,43 @@ class Packet:
     """The body as parity sees it."""
 
 
-def key_area_bodies(boxes: StereoBoxes) -> list[Body]:
-    """The boxes must already lie on whole pixels inside the view."""
-    listed = tuple((view, box) for view, view_boxes in enumerate(boxes) for box in view_boxes)
+def key_area_bodies(boxes: StereoBoxes, frame_bytes: int = 2**20) -> list[KeyAreas]:
+    """The boxes must already lie on whole pixels inside the view. The last are left out if they would crowd a frame."""
+    most = int(_MOST_BOX_SHARE * frame_bytes / _BOX.size / 2)
+    listed = tuple((view, box) for view, view_boxes in enumerate(boxes) for box in view_boxes[:most])
     names = len(numbered_labels(box for _, box in listed)) - len(LABELS)
     name_bytes = 1 + MAX_LABEL_BYTES
     per_packet = max((_MAX_BODY_BYTES - names * name_bytes) // _BOX.size, _MAX_BODY_BYTES // (_BOX.size + name_bytes))
     return [KeyAreas(listed[start : start + per_packet]) for start in range(0, len(listed), per_packet)]
+
+
+def packed_slices(
+    empty: Slices, units: Iterable[tuple[int, int, bytes]], companions: Iterable[Companion]
+) -> list[Body]:
+    """Put each in the first packet that has room for it. A companion that fits none has a packet of its own."""
+    packed: list[Slices] = []
+    rooms_bytes: list[int] = []
+    alone: list[Body] = []
+    for item in (*companions, *units):
+        size_bytes = _UNIT.size + len(item[2]) if isinstance(item, tuple) else len(body_row(item))
+        if size_bytes > (most_bytes := MAX_SLICES_BYTES - _SLICES_FIELDS.size) and not isinstance(item, tuple):
+            alone.append(item)
+            continue
+        place = next((place for place, room in enumerate(rooms_bytes) if room >= size_bytes), len(packed))
+        if place == len(packed):
+            packed.append(empty)
+            rooms_bytes.append(most_bytes)
+        body, rooms_bytes[place] = packed[place], rooms_bytes[place] - size_bytes
+        if isinstance(item, tuple):
+            packed[place] = replace(body, units=(*body.units, item))
+        else:
+            packed[place] = replace(body, companions=(*body.companions, item))
+    return [*alone, *packed]
+
+
+def contents(body: Body | None) -> tuple[Body | None, ...]:
+    """The body, and any that share its packet."""
+    return (body, *body.companions) if isinstance(body, Slices) else (body,)
 
 
 def sent_bytes(bodies: Sequence[Body]) -> int:
@@ -185,7 +243,14 @@ def body_row(body: Body) -> bytes:
     if isinstance(body, Patch) and (squares := body.squares) is not None:
         # Nearly all of a frame, so it is packed in one call.
         size = _PICKED_ROW.size - _ROW.size + len(squares) + len(body.coded)
-        fields = body.step, body.key_step, body.patch_blocks, body.first_block, body.block_count, body.views
+        fields = (
+            body.step,
+            body.key_step,
+            body.patch_blocks,
+            body.first_block,
+            body.block_count,
+            body.views | body.shrink << 2,
+        )
         return _PICKED_ROW.pack(_PICKED_PATCH, size, *fields, len(squares)) + squares + body.coded
     kind, data = _body_bytes(body)
     return _ROW.pack(kind, len(data)) + data
@@ -228,14 +293,14 @@ def parse_packet(data: bytes) -> Packet:
     index, count = _PLACE.unpack_from(data, _PREFIX.size + _HEADER.size)
     if not (index < count <= MAX_FRAME_PACKETS and size_is_supported(header.width, header.height)):
         raise BadPacketError("The packet's header is out of range.")
-    contents = data[_BODY_START:-CHECKSUM_BYTES]
+    payload = data[_BODY_START:-CHECKSUM_BYTES]
     try:
-        body = _parse_body(kind, contents, header)
+        body = _parse_body(kind, payload, header)
     except (struct.error, IndexError, ValueError, SemlinkError) as error:
         raise BadPacketError("The packet's body is malformed.") from error
     if isinstance(body, Parity) and index + body.count > count:
         raise BadPacketError("The parity covers more packets than the frame has.")
-    return Packet(header, index, count, body, _ROW.pack(kind, len(contents)) + contents)
+    return Packet(header, index, count, body, _ROW.pack(kind, len(payload)) + payload)
 
 
 def checksum(data: bytes) -> bytes:
@@ -250,6 +315,10 @@ def _body_bytes(body: Body) -> tuple[int, bytes]:
         return _PARITY, _PARITY_FIELDS.pack(body.count, body.row) + body.data
     if isinstance(body, Calibration):
         return _CALIBRATION, np.array([body.left, body.right], "<f4").tobytes()
+    if isinstance(body, Slices):
+        fields = _SLICES_FIELDS.pack(body.halves, body.views | _REFRESH_FLAG * body.is_refresh)
+        units = (_UNIT.pack(_UNIT_FLAG | view, len(data), count) + data for view, count, data in body.units)
+        return _SLICES, b"".join([fields, *units, *map(body_row, body.companions)])
     if isinstance(body, Tile):
         return _TILE, _TILE_FIELDS.pack(body.plane, body.view, body.x, body.y, body.width, body.first) + body.cells
     if isinstance(body, KeyAreas):
@@ -280,7 +349,8 @@ def _parse_body(kind: int, body: bytes, header: FrameHeader) -> Body | None:
         return Calibration(*np.frombuffer(body, "<f4").reshape(2, 3, 4).tolist())
     if kind == _TILE:
         tile = Tile(*_TILE_FIELDS.unpack_from(body), cells=body[_TILE_FIELDS.size :])  # type: ignore[misc]
-        if max(tile.plane, tile.view) > 1 or not tile.width or not tile.cells or len(tile.cells) % 3:
+        is_whole = tile.width and tile.cells and not len(tile.cells) % 3
+        if max(tile.plane, tile.view) > 1 or not (is_whole and size_is_codable(header.width, header.height)):
             raise BadPacketError("The tile is out of range.")
         return tile
     if kind in (_BOXES, _NAMED_BOXES):
@@ -291,6 +361,8 @@ def _parse_body(kind: int, body: bytes, header: FrameHeader) -> Body | None:
                 for code, score, x0, y0, x1, y1 in _BOX.iter_unpack(body)
             )
         )
+    if kind == _SLICES:
+        return _parse_slices(body, header)
     if kind == _SOUND:
         return _parse_cues(body)
     return End() if kind == _END else None
@@ -298,20 +370,40 @@ def _parse_body(kind: int, body: bytes, header: FrameHeader) -> Body | None:
 
 def _parse_patch(body: bytes, header: FrameHeader, *, is_picked: bool) -> Patch:
     step, key_step, patch_blocks, first_block, block_count = _PATCH_FIELDS.unpack_from(body)
-    coded, squares, views = body[_PATCH_FIELDS.size :], None, 2
+    coded, squares, views, shrink = body[_PATCH_FIELDS.size :], None, 2, 0
     if is_picked:
         views, length = _PICK_FIELDS.unpack_from(coded)
         squares, coded = coded[_PICK_FIELDS.size :][:length], coded[_PICK_FIELDS.size + length :]
+        shrink, views = divmod(views, 4)
         if not (views in (1, 2) and len(squares) == length <= MAX_PATCH_SQUARES // 8 and squares[0] & 1):
             raise BadPacketError("The patch's squares are out of range.")
-    rows, columns = grid_shape(header.width, header.height)
+    rows, columns = grid_shape(*(size := shrunk_size(header.width, header.height, shrink)))
     if not (
-        min(step, key_step) >= SMALLEST_STEP
+        size_is_codable(*size)
+        and min(step, key_step) >= SMALLEST_STEP
         and 1 <= patch_blocks <= _LARGEST_PATCH_BLOCKS
         and first_block + (1 if is_picked else block_count) <= 2 * rows * columns
     ):
         raise BadPacketError("The patch is out of range.")
-    return Patch(step, key_step, patch_blocks, first_block, block_count, coded, squares, views)
+    return Patch(step, key_step, patch_blocks, first_block, block_count, coded, squares, views, shrink)
+
+
+def _parse_slices(body: bytes, header: FrameHeader) -> Slices:
+    halves, flags = _SLICES_FIELDS.unpack_from(body)
+    views, start, units, companions = flags & ~_REFRESH_FLAG, _SLICES_FIELDS.size, [], []
+    while start < len(body):
+        kind, length = _ROW.unpack_from(body, start)
+        first = start + (_UNIT.size if kind & _UNIT_FLAG else _ROW.size)
+        if kind & _UNIT_FLAG:
+            units.append((kind & ~_UNIT_FLAG, _UNIT.unpack_from(body, start)[2], body[first : first + length]))
+        elif kind != _SLICES and isinstance(
+            inner := _parse_body(kind, body[first : first + length], header), Companion
+        ):
+            companions.append(inner)
+        start = first + length
+    if start > len(body) or views not in (1, 2) or any(view >= views for view, *_ in units):
+        raise BadPacketError("The slices are out of range.")
+    return Slices(halves, views, bool(flags & _REFRESH_FLAG), tuple(units), tuple(companions))
 
 
 def _parse_cues(body: bytes) -> SoundCues:

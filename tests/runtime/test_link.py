@@ -30,7 +30,7 @@ def test_any_size_comes_back(int8, size):
 def test_every_ratio_fills_its_budget_and_more_bytes_look_better(int8):
     pairs, qualities_db = stereo_pairs(3, 480, 320), []
     for ratio in (200, 100, 50, 30, 10):
-        transmitter = Transmitter(ratio=ratio, backend=int8)
+        transmitter = Transmitter(ratio=ratio, coding="independent", backend=int8)
         for pair in pairs:
             packets = transmitter.encode(pair.left, pair.right)
             assert 0.9 <= size_bytes(packets) / (2 * pair.left.size / ratio) <= 1
@@ -41,7 +41,7 @@ def test_every_ratio_fills_its_budget_and_more_bytes_look_better(int8):
 def test_the_budget_holds_through_cuts_to_noise_and_to_black(int8):
     pair = stereo_pair(320, 200)
     noise = np.random.default_rng(0).integers(0, 256, pair.left.shape, np.uint8)
-    transmitter, receiver = Transmitter(bitrate=1e6, fps=20, backend=int8), Receiver(backend=int8)
+    transmitter, receiver = Transmitter(bitrate=1e6, fps=20, coding="independent", backend=int8), Receiver(backend=int8)
     for view, lowest_fill in ((pair.left, 0.9), (noise, 0.9), (0 * noise, 0), (pair.left, 0.9)):
         packets = transmitter.encode(view, view)
         assert lowest_fill <= size_bytes(packets) / 6250 <= 1
@@ -55,11 +55,11 @@ def test_a_flat_colour_stays_that_colour(int8, colour):
     assert np.abs(frame.left.astype(int) - view).max() <= 2
 
 
-def test_a_budget_too_small_is_raised_with_one_warning(int8, caplog):
+def test_a_budget_too_small_for_any_picture_skips_frames_and_says_so_once(int8, caplog):
     transmitter, receiver = Transmitter(ratio=1e6, backend=int8), Receiver(backend=int8)
-    frames = [pushed(receiver, transmitter.encode(pair.left, pair.right)) for pair in stereo_pairs(2)]
-    assert list(map(len, frames)) == [1, 1]
-    assert [record.message.count("raised to the minimum") for record in caplog.records] == [1]
+    frames = [pushed(receiver, transmitter.encode(pair.left, pair.right)) for pair in stereo_pairs(3)]
+    assert (list(map(len, frames)), transmitter.report()["skipped_frames"]) == ([1, 0, 0], 2)
+    assert [record.message.count("skipped") for record in caplog.records] == [1]
 
 
 def test_a_key_area_gets_the_bits_in_its_own_view(int8):
@@ -76,7 +76,7 @@ def test_a_key_area_gets_the_bits_in_its_own_view(int8):
 @pytest.mark.parametrize(("ratio", "width", "gain"), [(10, 40, 2), (200, 40, 4), (200, 300, 2)])
 def test_a_thin_budget_goes_more_to_key_areas_unless_they_fill_the_picture(int8, ratio, width, gain):
     pair, boxes = stereo_pair(400, 240), ([Box(0, 0, width, 240)],) * 2
-    packets = Transmitter(ratio=ratio, backend=int8).encode(pair.left, pair.right, boxes=boxes)
+    packets = Transmitter(ratio=ratio, coding="independent", backend=int8).encode(pair.left, pair.right, boxes=boxes)
     patch = next(body for packet in packets if isinstance(body := parse_packet(packet).body, Patch))
     assert patch.step / patch.key_step == pytest.approx(gain, abs=0.02)
 
@@ -145,7 +145,11 @@ VIEW = np.zeros((64, 64, 3), np.uint8)
         ({"ratio": 1}, {}, "from 2 up"),
         ({"ratio": float("nan")}, {}, "from 2 up"),
         ({"ratio": 30, "bitrate": 1e6}, {}, "not both"),
-        ({"bitrate": 0}, {}, "above 0"),
+        ({"bitrate": 0}, {}, "16000 up"),
+        ({"bitrate": "fast"}, {}, "such as 2M"),
+        ({"ratio": "30"}, {}, "a number"),
+        ({"coding": "h264"}, {}, "Choose from auto"),
+        ({"size": (9, 9)}, {}, "WIDTHxHEIGHT"),
         ({"fps": 0}, {}, "frame rate"),
         ({"regions": [Box(70, 0, 90, 9)]}, {}, "outside a view of 64x64"),
         ({}, {"left": VIEW.astype(float)}, "uint8 RGB"),

@@ -3,6 +3,7 @@
 from ....engines.bundle.bundle import ENTROPY_TABLES, Bundle
 from ....engines.chains import Runners
 from ...wire.packets import Patch, PictureBody
+from ..protocol import Size
 from .decoder import BlockDecoder
 from .encoder import BlockEncoder
 from .tables import EntropyTables
@@ -15,8 +16,8 @@ class IndependentCodec:
         self.weights_id = bundle.weights_id
         self.tables = EntropyTables.from_arrays(bundle.arrays(ENTROPY_TABLES))
 
-    def encoder(self, runners: Runners, views: int) -> BlockEncoder:
-        return BlockEncoder(runners, self.tables, views)
+    def encoder(self, runners: Runners, views: int, largest: Size | None = None) -> BlockEncoder:
+        return BlockEncoder(runners, self.tables, views, largest)
 
     def decoder(self, runners: Runners) -> BlockDecoder:
         return BlockDecoder(runners, self.tables)

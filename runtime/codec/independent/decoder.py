@@ -8,13 +8,14 @@ import numpy as np
 from ....engines.chains import Runners
 from ....engines.parts.link import CONCEALER, REBUILD, REBUILD_BACKGROUND
 from ...values.frames import Image, ReceivedFrame
-from ...values.grid import LATENTS, grid_shape
+from ...values.grid import LATENTS, grid_shape, shrunk_size
 from ...wire.assembly import CodedFrame
 from ...wire.packets import STEP_UNIT
 from ..concealment.blending import Mend, mended_by, plainly_mended
 from ..concealment.conceal import conceal
 from ..concealment.warping import Plane
 from .entropy import decode_patches
+from .sizes import resized
 from .tables import EntropyTables
 
 _MID_GREY_DC = 128 * LATENTS**0.5
@@ -28,6 +29,7 @@ class BlockDecoder:
         self.mend: Mend = partial(mended_by, runners[CONCEALER]) if CONCEALER in runners else plainly_mended
         self.flow_px: Any = None
         """Of the latest frame, as an array or where its backend left it."""
+        self.rejected = 0
         self._runners = runners
         self._before: Image | None = None
         self._tables = tables
@@ -41,10 +43,11 @@ class BlockDecoder:
 
     def finish(self, frame: CodedFrame, *, hurried: bool = False) -> ReceivedFrame:
         header, patches = frame.header, frame.patches
-        grid = (2, *grid_shape(header.width, header.height))
+        width, height = shrunk_size(header.width, header.height, patches[0].shrink)
+        grid = (2, *grid_shape(width, height))
         step = patches[0].step / STEP_UNIT
-        if self._stream != (header.stream_id, header.width, header.height):
-            self._stream = (header.stream_id, header.width, header.height)
+        if self._stream != (header.stream_id, width, height):
+            self._stream = (header.stream_id, width, height)
             self._before = None
             # The networks see a lost block as it last arrived, or else grey.
             self._latents = np.zeros((*grid, LATENTS), np.float32)
@@ -68,7 +71,8 @@ class BlockDecoder:
             views[: len(arrived)] = conceal(views[: len(arrived)], arrived, self._before, stereo_flow, self.mend)
         # A copy, since the caller may draw on the frame.
         self._before = views.copy()
-        return frame.received(views, 1 - float(arrived.mean()))
+        whole = [resized(view[:height, :width], (header.width, header.height)) for view in views[: len(arrived)]]
+        return frame.received(whole, 1 - float(arrived.mean()))
 
     def _flow(self, thumbnails: Plane) -> Plane:
         return self._runners["spynet"]({"thumbnails": thumbnails})["flow_px"]

@@ -1,7 +1,6 @@
 """A pair and its key areas to patches that fit a budget."""
 
 import itertools
-import logging
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -12,11 +11,11 @@ import numpy as np
 from ....engines.runner import Runner
 from ...support.spare_threads import Aside
 from ...values.frames import Image, StereoBoxes, padded_views
-from ...values.grid import BLOCK_PX, key_blocks
+from ...values.grid import BLOCK_PX, key_blocks, shrunk_size
 from ...wire.packets import FULL_PACKET_BYTES, SMALLEST_STEP, STEP_UNIT, Patch, sent_bytes
 from ...wire.parity import Protection
-from ..protocol import FrameBudget, Picture, Shot
-from . import rate
+from ..protocol import FrameBudget, Picture, Shot, Size
+from . import rate, sizes
 from .entropy import SendingOrder, Trace, encode_patches
 from .tables import EntropyTables
 
@@ -28,7 +27,7 @@ _LANE_COUNTS, _LANE_BYTES = (1, 2, 4, 8), 10_000
 """A lane costs about 40 bytes. Their count follows the budget and not the cores, so every machine sends alike."""
 _USUAL_PACKET_BYTES = 1080
 """On the low side, so that counting a frame's seals beforehand errs upwards."""
-_log = logging.getLogger(__name__)
+_LEAST_BYTES = 300
 
 
 class AnalysedPair:
@@ -97,26 +96,46 @@ class AnalysedPair:
 
 
 class BlockEncoder:
-    def __init__(self, runners: Mapping[str, Runner], tables: EntropyTables, views: int = 2) -> None:
-        self._runners, self._tables, self._views = runners, tables, views
+    def __init__(
+        self, runners: Mapping[str, Runner], tables: EntropyTables, views: int = 2, largest: Size | None = None
+    ) -> None:
+        self._runners, self._tables, self._views, self._largest = runners, tables, views, largest
         self._last: tuple[int, int] | None = None
         """The step and size of the frame before, where the search starts."""
-        self._warned = False
+        self._shrink = 0
+
+    def least_bytes(self, width: int, height: int) -> int:
+        return max(_LEAST_BYTES, sizes.useful_bytes(width, height, self._views, self._largest))
 
     def encode(self, shot: Shot, budget: FrameBudget) -> Picture:
-        lanes = max(lanes for lanes in _LANE_COUNTS if lanes == 1 or budget.share_bytes >= lanes * _LANE_BYTES)
-        pair = AnalysedPair(self._runners, shot.left, shot.right, shot.find_boxes, self._views, lanes)
-        companions = shot.companions(pair.boxes)
-        packets = len(companions) + math.ceil(budget.share_bytes / _USUAL_PACKET_BYTES)
-        other_bytes = sent_bytes(companions) + packets * budget.packet_extra_bytes
-        least_bytes = other_bytes + rate.minimum_budget_bytes(pair.key_mask[: self._views].size)
-        if budget.share_bytes < least_bytes and not self._warned:
-            self._warned = True
-            _log.warning("A budget of %d bytes a frame is raised to the minimum, %d.", budget.share_bytes, least_bytes)
-        picture = self._picture(pair, max(budget.share_bytes, least_bytes) - other_bytes, budget.loss)
-        return replace(picture, key=[*companions, *picture.key])
+        height, width = shot.left.shape[:2]
+        self._shrink = sizes.shrink_for(width, height, budget.usual_bytes / self._views, self._largest, self._shrink)
+        size, found = shrunk_size(width, height, self._shrink), list[StereoBoxes]()
 
-    def _picture(self, pair: AnalysedPair, budget_bytes: int, loss: float | None) -> Picture:
+        def find_boxes() -> Callable[[], StereoBoxes]:
+            finish = shot.find_boxes()
+
+            def coded_boxes() -> StereoBoxes:
+                found.append(finish())
+                return sizes.scaled(found[0], size[0] / width, size[1] / height) if self._shrink else found[0]
+
+            return coded_boxes
+
+        left = sizes.resized(shot.left, size)
+        right = left if shot.right is shot.left else sizes.resized(shot.right, size)
+        lanes = max(lanes for lanes in _LANE_COUNTS if lanes == 1 or budget.share_bytes >= lanes * _LANE_BYTES)
+        pair = AnalysedPair(self._runners, left, right, find_boxes, self._views, lanes)
+        companions = shot.companions(found[0])
+        packets = len(companions) + math.ceil(budget.share_bytes / _USUAL_PACKET_BYTES)
+        patch_bytes = budget.share_bytes - sent_bytes(companions) - packets * budget.packet_extra_bytes
+        patch_bytes = max(patch_bytes, rate.minimum_budget_bytes(pair.key_mask[: self._views].size))
+        key, background, protection = self._protected_patches(pair, patch_bytes, budget.loss)
+        return Picture([*companions, *key], background, protection, size)
+
+    def _protected_patches(
+        self, pair: AnalysedPair, budget_bytes: int, loss: float | None
+    ) -> tuple[list[Patch], list[Patch], Protection]:
+        """Those that hold key areas, and the rest."""
         blocks, first_blocks = pair.key_mask[: self._views].size, pair.sending.key_blocks
         protection = Protection()
         if loss is not None:
@@ -129,7 +148,8 @@ class BlockEncoder:
         )
         starts = itertools.accumulate((patch.block_count for patch in patches), initial=0)
         key_count = sum(start < first_blocks for start in starts)
-        return Picture(patches[:key_count], patches[key_count:], protection)
+        patches = [replace(patch, shrink=self._shrink) for patch in patches] if self._shrink else patches
+        return patches[:key_count], patches[key_count:], protection
 
     def _patches(self, pair: AnalysedPair, blocks: int, budget_bytes: int) -> list[Patch]:
         if self._last:

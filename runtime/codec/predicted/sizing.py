@@ -2,7 +2,7 @@
 
 import math
 
-from ...values.frames import MAX_SIDE_PX, MAX_VIEW_PIXELS
+from ...values.frames import MAX_CODED_PIXELS, MAX_CODED_SIDE_PX
 from .encoder import CodedFrame
 from .pictures import FACTORS, Scale
 
@@ -83,7 +83,7 @@ def is_codable(scale: Scale) -> bool:
     if scale.factor not in FACTORS or min(scale.width, scale.height) < scale.factor:
         return False
     width, height = scale.width / scale.factor, scale.height / scale.factor
-    return max(width, height) <= MAX_SIDE_PX and width * height <= MAX_VIEW_PIXELS
+    return max(width, height) <= MAX_CODED_SIDE_PX and width * height <= MAX_CODED_PIXELS
 
 
 def _fits(scale: Scale, largest: tuple[int, int] | None) -> bool:

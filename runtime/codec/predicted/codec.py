@@ -1,0 +1,18 @@
+"""Predicted coding: shrunk views in H.264, restored and enlarged by networks that the stream does not depend on."""
+
+from ....engines.chains import Runners
+from ...wire.packets import NO_WEIGHTS, PictureBody, Slices
+from ..protocol import Size
+from .receiving import PredictedDecoder
+from .sending import PredictedEncoder
+
+
+class PredictedCodec:
+    picture_type: type[PictureBody] = Slices
+    weights_id = NO_WEIGHTS
+
+    def encoder(self, runners: Runners, views: int, largest: Size | None = None) -> PredictedEncoder:
+        return PredictedEncoder(runners, views, largest)
+
+    def decoder(self, runners: Runners) -> PredictedDecoder:
+        return PredictedDecoder(runners)

@@ -1,0 +1,36 @@
+"""A limit that holds over any one second. It owns no clock: the caller gives the time."""
+
+import math
+from collections import deque
+
+_TOLERANCE_S = 2e-6
+"""Times travel as whole microseconds."""
+
+
+class Ceiling:
+    """Amounts are shares of what one second allows."""
+
+    def __init__(self) -> None:
+        self._spent: deque[tuple[float, float]] = deque()
+
+    def spend(self, now_s: float, share: float) -> None:
+        self._spent.append((now_s, share))
+
+    def room(self, now_s: float) -> float:
+        while self._spent and self._spent[0][0] <= now_s - 1 + _TOLERANCE_S:
+            self._spent.popleft()
+        return 1 - sum(share for _, share in self._spent)
+
+    def even_share(self, now_s: float, interval_s: float) -> float:
+        """The most that each of the coming frames, this far apart, can take alike."""
+        room, least, leaving = self.room(now_s), math.inf, deque(self._spent)
+        for later in range(frames_a_second(interval_s)):
+            while leaving and leaving[0][0] <= now_s + later * interval_s - 1 + _TOLERANCE_S:
+                room += leaving.popleft()[1]
+            least = min(least, room / (later + 1))
+        return least
+
+
+def frames_a_second(interval_s: float) -> int:
+    """The most that one second can hold."""
+    return max(1, math.ceil((1 - _TOLERANCE_S) / interval_s))
