@@ -7,7 +7,6 @@ from pathlib import Path
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
-from ..common.files import staged
 from .loss.trial import LossRow
 from .quality.rates import Row
 
@@ -31,8 +30,7 @@ def plot_quality(rows: Sequence[Row], key_area: str, path: Path) -> None:
         axes.xaxis.set_minor_locator(NullLocator())
         axes.grid(alpha=0.3)
     figure.axes[0].legend()
-    with staged(path) as scratch:
-        figure.savefig(scratch, format="png", dpi=90)
+    figure.savefig(path, format="png", dpi=90)
 
 
 def plot_loss(rows: Sequence[LossRow], key_area: str, path: Path) -> None:
@@ -51,8 +49,7 @@ def plot_loss(rows: Sequence[LossRow], key_area: str, path: Path) -> None:
             axes.set(title=title, xlabel=f"Packets lost {manner} (%)", ylabel="RGB PSNR (dB)")
             axes.grid(alpha=0.3)
     figure.legend(handles=figure.axes[0].lines, loc="outside lower center", ncols=4)
-    with staged(path) as scratch:
-        figure.savefig(scratch, format="png", dpi=80)
+    figure.savefig(path, format="png", dpi=80)
 
 
 def plot_task(panels: Mapping[str, Mapping[str, Sequence[Sequence[float]]]], ratios: Sequence[float]) -> bytes:

@@ -8,14 +8,16 @@ import typer
 from typer.core import TyperGroup
 
 from ..common.errors import SemlinkError, needs_extra
-from ..common.files import staged
+from ..common.output_rule import OutputRule
 from ..engines.backend import DEFAULT_BACKEND
 from .bench_tables import show_changes, show_report
 from .console import Status, say, show, show_json
+from .options.outputs import OverwriteOption
 from .options.shared import BackendOption, BundleOption, JsonOption, PartOption, PrecisionOption, parse_size
 
 REGRESSED = 3
 """Apart from 1 and 2, so that a gate can tell a slower build from a wrong command."""
+_FILES = ("bench.json", "bench.png", "trace.json")
 _LONGEST_RUN_S = 3600.0
 
 
@@ -54,6 +56,7 @@ def run(
     warm_up: Annotated[int, typer.Option(min=1, max=1000, help="Frames or calls that are not counted.")] = 12,
     seconds: Annotated[float, typer.Option(help="The length of each run over UDP.")] = 10.0,
     part: PartOption = None,
+    overwrite: OverwriteOption = False,
     bundle: BundleOption = None,
     backend: BackendOption = DEFAULT_BACKEND,
     precision: PrecisionOption = "auto",
@@ -67,13 +70,13 @@ def run(
         from ..bench.latency.results.plots import plot_report
         from ..bench.latency.results.trace import write_trace
         from ..bench.latency.run import Subject, chosen_sections, run_benchmark
-    from ..runtime.outputs.sinks import check_writable
 
     if not 0 < seconds <= _LONGEST_RUN_S:
         raise SemlinkError(f"--seconds must be above 0 and at most {_LONGEST_RUN_S:g}; got {seconds:g}.")
     if out.is_file() or out.suffix.lower() in (".json", ".png"):
         raise SemlinkError(f"--out takes a folder, which gets several files; got {out}.")
-    check_writable(out)
+    rule = OutputRule(overwrite=overwrite, inputs=source or ())
+    results = rule.claim(out, lambda place: [place / name for name in _FILES], folder=True)
     check_frame_count(frames)
     sections, new_size = chosen_sections(only or ()), size and parse_size(size)
     clip = load_clip(source, frames) if source else motorcycle_clip(frames)
@@ -81,17 +84,18 @@ def run(
     with Status() as status:
         subject, plan = Subject(bundle, backend, precision, part, ratio), Plan(rounds, warm_up, seconds, status.update)
         report, traces = run_benchmark(subject, clip, sections, peer or ["usual"], plan)
-    with staged(out / "bench.json") as scratch:
-        scratch.write_text(report.model_dump_json(indent=1) + "\n", encoding="utf-8")
-    plot_report(report, out / "bench.png")
-    if traces:
-        write_trace(traces, out / "trace.json")
+    with results:
+        figures, plot, trace_file = (results.place / name for name in _FILES)
+        figures.write_text(report.model_dump_json(indent=1) + "\n", encoding="utf-8")
+        plot_report(report, plot)
+        if traces:
+            write_trace(traces, trace_file)
     if json:
         show_json(report.model_dump())
     else:
         show_report(report)
         trace = ", and trace.json for ui.perfetto.dev" if traces else ""
-        show(f"{out} has bench.json and bench.png{trace}.")
+        show(f"{results.place} has bench.json and bench.png{trace}.")
 
 
 @app.command()

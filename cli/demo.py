@@ -46,7 +46,8 @@ def demo(
         from ..bench.demo import run as steps
         from ..bench.demo.pictures import write_pictures
     video, picture, meter = out / "demo.mp4", out / "demo.png", Meter()
-    rule = OutputRule(overwrite=overwrite, inputs=source or ())
+    is_live = not all(Path(each).is_file() or Path(each).is_dir() for each in source or ())
+    rule = OutputRule(live=is_live, overwrite=overwrite, inputs=source or ())
     outputs = rule.claim(video, lambda place: [place, place.with_suffix(picture.suffix)])
     viewing = View(view, view_file, video, rule)
     opened, regions = open_backend(backend, bundle, precision), parse_regions(region)
@@ -79,7 +80,7 @@ def demo(
             result = steps.beside_jpeg(clip, received, ratio, sent["bytes"] * len(received) // sent["frames"])
             with outputs:
                 write_pictures(result.originals, received, outputs.place, outputs.place.with_suffix(picture.suffix))
-        video = rule.written[video]
+        video = outputs.place
         picture = video.with_suffix(picture.suffix)
         if json:
             files = {"video": video, "picture": picture, "regions": [box.corners for box in regions]}

@@ -94,7 +94,10 @@ class Claim:
 
     @cached_property
     def place(self) -> Path:
-        """The name to write under. It is chosen and made on first use, which may be hours after the claim."""
+        """The name to write under. It is chosen and made on first use, which may be hours after the claim.
+
+        Once the claim is left, it is where the output has ended up.
+        """
         rule, path = self._rule, self._path
         if rule.live and rule.overwrite and not self._refusal():
             self._remove_earlier()
@@ -170,7 +173,7 @@ class Claim:
                 _log.warning("%s was left as it was. What this run wrote is in %s.", path, place)
             else:
                 self._move_in(place)
-                place = rule.written[path] = path
+                place = self.place = rule.written[path] = path
         for part in filter(files_of, self._parts(place)):
             (note_live if rule.live else note_remakeable)(part)
         return place

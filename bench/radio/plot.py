@@ -6,7 +6,6 @@ from pathlib import Path
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from ...common.files import staged
 from .trial import PACKETS, SYMBOLS, Point, curves
 
 _TITLES = {"awgn": "AWGN", "rayleigh": "Rayleigh"}
@@ -27,5 +26,4 @@ def plot_channels(points: Sequence[Point], key_area: str, path: Path) -> None:
             axes.xaxis.set_major_locator(MaxNLocator(11, integer=True))
             axes.grid(alpha=0.3)
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
-    with staged(path) as scratch:
-        figure.savefig(scratch, format="png", dpi=85)
+    figure.savefig(path, format="png", dpi=85)

@@ -5,8 +5,6 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from ...common.files import staged
-
 
 def plot_memory(history: Sequence[tuple[float, float]], title: str, path: Path) -> None:
     times_s, memory_mb = zip(*history, strict=True)
@@ -15,5 +13,4 @@ def plot_memory(history: Sequence[tuple[float, float]], title: str, path: Path) 
     axes.plot([time_s / 60 for time_s in times_s], memory_mb)
     axes.set(title=title, xlabel="Minutes", ylabel="Resident memory (MB)", xlim=0, ylim=(0, 1.2 * max(memory_mb)))
     axes.grid(alpha=0.3)
-    with staged(path) as scratch:
-        figure.savefig(scratch, format="png", dpi=80)
+    figure.savefig(path, format="png", dpi=80)

@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from ...common.errors import SemlinkError
+from ...common.output_rule import OutputRule
 from ...engines.backend import Backend
 from ...engines.parts.sound import SoundPreset
 from ...runtime import SoundSettings
 from ...runtime.inputs.datasets.sound_clips import ClipFile, find_clips
 from ...runtime.inputs.video import moving_pictures, opened_container
-from ...runtime.outputs.sinks import check_writable
 from .judging import SoundJudge
 from .picture import draw_spectrograms
 from .speed import measure_speed
@@ -33,15 +33,16 @@ def evaluate_sound(
     judge: Path | None = None,
     per_class: int = 8,
     picture: Path | None = None,
+    overwrite: bool = False,
     progress: Callable[[str, int, int], None] = lambda work, done, total: None,
 ) -> dict[str, Any]:
     """A measurement for which the folders have no clips, or the preset no input, is left out."""
     if unknown := set(only) - set(MEASUREMENTS):
         raise SemlinkError(f"There is no measurement {unknown.pop()!r}. Choose from {', '.join(MEASUREMENTS)}.")
     if picture:
-        check_writable(picture)
         if picture.suffix.lower() not in (".png", ".jpg", ".jpeg") or picture.is_dir():
             raise SemlinkError(f"Cannot write a picture to {picture}. Give a .png or a .jpg file.")
+        claim = OutputRule(overwrite=overwrite, inputs=folders).claim(picture)
     sounds, videos = _sorted_out([clip for folder in folders for clip in find_clips(folder, "val")])
     if not (sounds or videos) and list(only) != ["speed"]:
         raise SemlinkError("Give --data a folder of clips that have sound.")
@@ -58,8 +59,9 @@ def evaluate_sound(
         )
         raise SemlinkError(f"Measuring {missing[0]} needs {needs}.")
     if picture and trial.examples:
-        draw_spectrograms(trial.examples, picture)
-        report["picture"] = picture
+        with claim:
+            draw_spectrograms(trial.examples, claim.place)
+        report["picture"] = claim.place
     return report
 
 

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from ...common.files import staged
 from ...engines.parts.sound import MEL_BANDS, SAMPLE_RATE_HZ
 from ...runtime.sound.spectra import Floats, MelScale
 
@@ -27,5 +26,4 @@ def draw_spectrograms(examples: Mapping[str, tuple[Floats, Floats]], path: Path)
             )
             axes.set(yticks=[], xlim=(0, max(map(len, sounds)) / SAMPLE_RATE_HZ))
             axes.tick_params(labelsize=7)
-    with staged(path) as scratch:
-        figure.savefig(scratch, dpi=80)
+    figure.savefig(path, dpi=80)

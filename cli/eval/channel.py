@@ -11,9 +11,9 @@ from ...common.plurals import counted
 from ...engines.backend import DEFAULT_BACKEND, open_backend
 from ...engines.bundle.bundle import Bundle
 from ...engines.parts.radio import RADIO
-from ...runtime.outputs.sinks import check_writable
 from ...runtime.radio.channel import MODELS
 from ..console import Status, figure, show, show_json, show_table
+from ..options.outputs import OverwriteOption
 from ..options.shared import (
     BackendOption,
     BundleOption,
@@ -24,7 +24,7 @@ from ..options.shared import (
     parse_regions,
     provenance,
 )
-from .group import MeasuredFrames, key_area_name, plot_file
+from .group import MeasuredFrames, claimed_plot, key_area_name
 
 _MOST_COLUMNS = 8
 
@@ -50,6 +50,7 @@ def channel(
     out: Annotated[Path, typer.Option(help="The plot: a .png file, or a folder for channel.png.")] = Path(
         "channel.png"
     ),
+    overwrite: OverwriteOption = False,
     bundle: BundleOption = None,
     backend: BackendOption = DEFAULT_BACKEND,
     precision: PrecisionOption = "auto",
@@ -63,7 +64,7 @@ def channel(
     names = {name.lower(): name for name in PEERS}
     if unknown := [name for name in peer or [] if name.lower() not in (*names, "none")]:
         raise SemlinkError(f"There is no peer {unknown[0]!r}. Choose from {', '.join(PEERS)}, none.")
-    check_writable(plot := plot_file(out, "channel.png"))
+    plot = claimed_plot(out, "channel.png", source, overwrite=overwrite)
     opened, clip = open_backend(backend, bundle, precision), load_clip(source, frames)
     with Status() as status:
         points = compare_channels(
@@ -78,13 +79,14 @@ def channel(
             seed=seed,
             progress=status.update,
         )
-    plot_channels(points, key_area := key_area_name(clip), plot)
+    with plot:
+        plot_channels(points, key_area := key_area_name(clip), plot.place)
     by_model = {name: curves(points, name) for name in dict.fromkeys(point.model for point in points)}
     steepest = {name: steepest_db_per_db(found[SYMBOLS]) for name, found in by_model.items()}
     untrained = Bundle.open(bundle, RADIO).manifest.untrained
     if json:
         about = {"frames": len(clip.pairs), **provenance(opened), "untrained": untrained, "key_area": key_area}
-        show_json({**about, "plot": plot, "steepest_db_per_db": steepest, "rows": list(map(asdict, points))})
+        show_json({**about, "plot": plot.place, "steepest_db_per_db": steepest, "rows": list(map(asdict, points))})
         return
     for name, found in by_model.items():
         shown = slice(None, None, -(-len(found[SYMBOLS]) // _MOST_COLUMNS))
@@ -97,4 +99,4 @@ def channel(
         show("")
     show(f"RGB PSNR in dB of the whole frame / the left view's {key_area}. A lost frame is scored as plain grey.")
     weights = ", with untrained weights" if untrained else ""
-    show(f"{counted(len(clip.pairs), 'pair')} on {opened.name} {opened.precision}{weights}. The plot is {plot}.")
+    show(f"{counted(len(clip.pairs), 'pair')} on {opened.name} {opened.precision}{weights}. The plot is {plot.place}.")

@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ...common.errors import SemlinkError, needs_extra
+from ...common.output_rule import Claim, OutputRule
 from ...common.plurals import counted
 from ...engines.backend import CPU_BACKEND, DEFAULT_BACKEND, open_backend
 from ...runtime import open_source
 from ..console import Status, figure, show, show_json, show_table
+from ..options.outputs import OverwriteOption
 from ..options.shared import (
     BackendOption,
     BundleOption,
@@ -33,8 +35,8 @@ MeasuredFrames = Annotated[int, typer.Option(help="Measure the first so many pai
 _Ratios = Annotated[list[float] | None, typer.Option(help="Repeatable.")]
 
 
-def plot_file(out: Path, name: str) -> Path:
-    return out if out.suffix.lower() == ".png" else out / name
+def claimed_plot(out: Path, name: str, source: Sequence[str], *, overwrite: bool) -> Claim:
+    return OutputRule(overwrite=overwrite, inputs=source).claim(out if out.suffix.lower() == ".png" else out / name)
 
 
 def key_area_name(clip: "Clip") -> str:
@@ -70,6 +72,7 @@ def quality(
     out: Annotated[Path, typer.Option(help="The plot: a .png file, or a folder for quality.png.")] = Path(
         "quality.png"
     ),
+    overwrite: OverwriteOption = False,
     bundle: BundleOption = None,
     backend: BackendOption = DEFAULT_BACKEND,
     precision: PrecisionOption = "auto",
@@ -81,20 +84,22 @@ def quality(
         from ...bench.peers import PEERS
         from ...bench.plots import plot_quality
         from ...bench.quality.rates import compare_quality
-    plot = plot_file(out, "quality.png")
-    plot.parent.mkdir(parents=True, exist_ok=True)
+    plot = claimed_plot(out, "quality.png", source, overwrite=overwrite)
     opened, clip = open_backend(backend, bundle, precision), load_clip(source, frames)
     nominal = opened.bundle.preset.paper_ratio
     ratios, peers = ratio or ([nominal] if nominal else [10, 30, 50, 100, 200]), peer or list(PEERS)
     with Status(len(ratios) * (1 + len(peers))) as status:
         rows = compare_quality(clip, opened, ratios, peers, parse_regions(region), status.update)
-    plot_quality(rows, key_area_name(clip), plot)
+    with plot:
+        plot_quality(rows, key_area_name(clip), plot.place)
     if json:
         about = {"frames": len(clip.pairs), **provenance(opened)}
-        show_json({**about, "key_area": key_area_name(clip), "plot": plot, "rows": [row.as_json() for row in rows]})
+        show_json(
+            {**about, "key_area": key_area_name(clip), "plot": plot.place, "rows": [row.as_json() for row in rows]}
+        )
     else:
         show_quality(rows, key_area_name(clip))
-        show(f"{counted(len(clip.pairs), 'pair')} on {opened.name} {opened.precision}. The plot is {plot}.")
+        show(f"{counted(len(clip.pairs), 'pair')} on {opened.name} {opened.precision}. The plot is {plot.place}.")
 
 
 @app.command()

@@ -9,8 +9,9 @@ import typer
 from ...common.errors import needs_extra
 from ...engines.backend import DEFAULT_BACKEND, open_backend
 from ..console import Status, figure, show, show_json, show_table
+from ..options.outputs import OverwriteOption
 from ..options.shared import BackendOption, BundleOption, JsonOption, PrecisionOption, SourceArgument, provenance
-from .group import MeasuredFrames, key_area_name, plot_file
+from .group import MeasuredFrames, claimed_plot, key_area_name
 
 
 def loss(
@@ -22,6 +23,7 @@ def loss(
     frames: MeasuredFrames = 30,
     coder: Annotated[list[str] | None, typer.Option(help="Only these rows, such as x265. Repeatable.")] = None,
     out: Annotated[Path, typer.Option(help="The plot: a .png file, or a folder for loss.png.")] = Path("loss.png"),
+    overwrite: OverwriteOption = False,
     bundle: BundleOption = None,
     backend: BackendOption = DEFAULT_BACKEND,
     precision: PrecisionOption = "auto",
@@ -32,16 +34,16 @@ def loss(
         from ...bench.clips import load_clip
         from ...bench.loss.trial import CODERS, compare_under_loss
         from ...bench.plots import plot_loss
-    plot = plot_file(out, "loss.png")
-    plot.parent.mkdir(parents=True, exist_ok=True)
+    plot = claimed_plot(out, "loss.png", source, overwrite=overwrite)
     opened, clip = open_backend(backend, bundle, precision), load_clip(source, frames)
     losses, bursts, coders = losses or [0, 0.03, 0.1, 0.2, 0.3], burst or [1, 4], coder or CODERS
     with Status(len(losses) * len(bursts) * len(coders)) as status:
         rows = compare_under_loss(clip, opened, ratio, losses, bursts, seeds, coders, status.update)
-    plot_loss(rows, key_area_name(clip), plot)
+    with plot:
+        plot_loss(rows, key_area_name(clip), plot.place)
     if json:
         about = {"frames": len(clip.pairs), "seeds": seeds, **provenance(opened), "key_area": key_area_name(clip)}
-        show_json({**about, "plot": plot, "rows": list(map(asdict, rows))})
+        show_json({**about, "plot": plot.place, "rows": list(map(asdict, rows))})
         return
     show_table(
         ("Coder", "Lost", "Burst", "Bytes", "Delivered", "PSNR", "Key PSNR", "Worst PSNR"),
@@ -57,4 +59,4 @@ def loss(
             for row in rows
         ],
     )
-    show(f"PSNR is RGB, in dB. Key figures are for the left view's {key_area_name(clip)}. The plot is {plot}.")
+    show(f"PSNR is RGB, in dB. Key figures are for the left view's {key_area_name(clip)}. The plot is {plot.place}.")

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ...common.errors import SemlinkError, needs_extra
+from ...common.output_rule import OutputRule
 from ...common.plurals import counted
 from ...engines.backend import DEFAULT_BACKEND, Backend, open_backend
 from ...runtime import open_source
-from ...runtime.outputs.sinks import check_writable
 from ...runtime.serving.settings import ServerOptions
 from ..console import Status, figure, show, show_json, show_table
+from ..options.outputs import OverwriteOption
 from ..options.shared import (
     BackendOption,
     BundleOption,
@@ -47,6 +48,7 @@ def serving(
     max_delay_ms: DelayOption = ServerOptions.max_delay_ms,
     workers: WorkersOption = ServerOptions.workers,
     out: Annotated[Path | None, typer.Option(metavar="FILE.png", help="Plot its memory.")] = None,
+    overwrite: OverwriteOption = False,
     bundle: BundleOption = None,
     backend: BackendOption = DEFAULT_BACKEND,
     precision: PrecisionOption = "auto",
@@ -58,7 +60,7 @@ def serving(
     if out:
         with needs_extra("eval", "The plot"):
             from ...bench.serving.plot import plot_memory
-        check_writable(out)
+        plot = OutputRule(overwrite=overwrite, inputs=source or ()).claim(out)
     if not math.isfinite(fps * seconds):
         raise SemlinkError("--fps and --seconds must be numbers.")
     given = {"batch": batch, "max-delay-ms": max_delay_ms, "workers": workers, "max-streams": streams + len(TROUBLES)}
@@ -69,7 +71,8 @@ def serving(
     with Status(sent) as status:
         found = soak(cameras, fps, seconds, options, trouble=trouble, progress=status.update)
     if out:
-        plot_memory(found.history, f"{counted(streams, 'stream')} of {size} at {fps:g} pairs a second", out)
+        with plot:
+            plot_memory(found.history, f"{counted(streams, 'stream')} of {size} at {fps:g} pairs a second", plot.place)
     frames, memory_mb = found.frames, found.memory_mb
     if json:
         show_json({"streams": streams, "size": size, "fps": fps, **provenance(opened), **asdict(found)})

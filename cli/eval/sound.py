@@ -10,6 +10,7 @@ from ...engines.backend import DEFAULT_BACKEND, open_backend
 from ...engines.parts.sound import SOUND
 from ...runtime import SoundSettings
 from ..console import Status, figure, show, show_json, show_table
+from ..options.outputs import OverwriteOption
 from ..options.shared import BackendOption, BundleOption, JsonOption, PrecisionOption, provenance
 from ..options.sound import with_sound_settings
 
@@ -24,6 +25,7 @@ def sound(
     per_class: Annotated[int, typer.Option(min=1, max=100, help="The clips to generate for each class.")] = 8,
     judge: Annotated[Path | None, typer.Option(help="From `semlink train judge`. Default: the shipped one.")] = None,
     settings: SoundSettings | None = None,
+    overwrite: OverwriteOption = False,
     bundle: BundleOption = None,
     backend: BackendOption = DEFAULT_BACKEND,
     precision: PrecisionOption = "auto",
@@ -42,6 +44,7 @@ def sound(
             judge=judge,
             per_class=per_class,
             picture=picture,
+            overwrite=overwrite,
             progress=status.update,
         )
     if json:
@@ -74,7 +77,7 @@ def sound(
     weights = ", with untrained weights" if opened.bundle.manifest.untrained else ""
     show(f"Run on {opened.name} {opened.precision}{weights}, and judged by {report['evaluator']}. {report['note']}")
     if "picture" in report:
-        show(f"Wrote {picture}.")
+        show(f"Wrote {report['picture']}.")
 
 
 def _table(headings: tuple[str, ...], rows: dict[str, dict[str, Any]], keys: tuple[str, ...] = ()) -> None:

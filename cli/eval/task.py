@@ -74,15 +74,16 @@ def task(
             from ...bench.task.detr import Detr
         judges.append(Judge("DETR", Detr(judge, cache), _DETR_SURE_SCORE, judge_ratio or None))
     page = out if out.suffix.lower() in (".html", ".htm") else out / "task.html"
-    rule = OutputRule(overwrite=overwrite, inputs=folders)
-    outputs = rule.claim(page, lambda place: [place, place.with_suffix(".png")])
+    outputs = OutputRule(overwrite=overwrite, inputs=folders).claim(
+        page, lambda place: [place, place.with_suffix(".png")]
+    )
     if cache:
         check_writable(cache / "coded")
     with Status() as status:
         result = run_trial(sets, coders, judges, iou, status.update)
     with outputs:
         write_report(result, provenance(opened), outputs.place, outputs.place.with_suffix(".png"))
-    page = rule.written[page]
+    page = outputs.place
     warn_of_few("Car", result.cars)
     if json:
         about = {"folders": result.folders, "cars": result.cars, "iou": iou, **provenance(opened)}

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from ...common.errors import SemlinkError, needs_extra
 from ...common.output_rule import OutputRule, full_disk_named
-from ...common.output_rule import check_writable as check_writable
 from ..values.frames import ReceivedFrame
 from .files import FOLDER, LINES, MCAP, VIDEO, VIDEO_ALONE, WAV, FileKind
 from .h264 import check_chroma

@@ -8,7 +8,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, ScalarFormatter
 
-from ....common.files import staged
 from .report import Quality, Report, Times
 
 _SIDE_COLOURS = {"transmitter": "tab:blue", "receiver": "tab:orange"}
@@ -31,8 +30,7 @@ def plot_report(report: Report, path: Path) -> None:
     environment, (width, height) = report.environment, report.workload.size
     machine = environment.get("GPU") or f"{environment.get('cores')} cores of {environment.get('cpu')}"
     figure.suptitle(f"{report.backend} {report.precision}, {width}x{height}\n{machine}", fontsize=10, parse_math=False)
-    with staged(path) as scratch:
-        figure.savefig(scratch, format="png", dpi=90)
+    figure.savefig(path, format="png", dpi=90)
 
 
 def _bars(axes: Axes, places: Sequence[float], times: Sequence[Times], height: float, **style: object) -> None:

@@ -9,8 +9,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ....common.files import staged
-
 Series = Mapping[str, Sequence[tuple[float, float]]]
 """By name, values after their times."""
 
@@ -61,8 +59,7 @@ class TracedRun:
 
 def write_trace(runs: Iterable[TracedRun], path: Path) -> None:
     events = [event for number, run in enumerate(runs) for event in _events(run, 10 * number + 1)]
-    with staged(path) as scratch:
-        scratch.write_text(json.dumps({"displayTimeUnit": "ms", "traceEvents": events}))
+    path.write_text(json.dumps({"displayTimeUnit": "ms", "traceEvents": events}))
 
 
 def _events(run: TracedRun, process: int) -> Iterator[dict[str, object]]:
