@@ -51,7 +51,7 @@ class Entries:
         """A mapping, or a list of pairs, which is how JSON holds a mapping from numbers."""
         value = self._needed((name,))[1]
         if isinstance(value, list) and all(isinstance(each, list) and len(each) == 2 for each in value):
-            value = {key: inner for key, inner in value if isinstance(key, str)}
+            value = {key.removesuffix(".0"): inner for key, inner in value if isinstance(key, str)}
         if not isinstance(value, dict):
             raise SemlinkError(f"{self.file}: {name} must hold named values.")
         # What the whole file says of the lenses and their size holds for each camera, unless that says otherwise.

@@ -9,7 +9,6 @@ import numpy as np
 from ....common.errors import SemlinkError
 from ..names import Paths as Paths
 from ..names import check_settings, exists, split_settings
-from ..names import one_or_two as one_or_two
 from .entries import Entries, Matrix, read_entries
 from .formats import FORMATS, ONE_CAMERA, Views
 from .rigs import Camera, Rig, Size, relative_pose

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
@@ -137,9 +137,7 @@ def view_folders(folder: Path) -> tuple[Path, Path | None]:
     if not folder.is_dir():
         raise SemlinkError(f"{folder} is not a folder.")
     folder = subfolder(folder, "mav0") or folder  # EuRoC's extra level.
-    # In KITTI-360, cameras 2 and 3 are fisheyes that look to the sides.
-    is_360 = (folder / "image_00" / "data_rect").is_dir()
-    for left_name, right_name in [("image_00", "image_01")] if is_360 else VIEW_FOLDERS:
+    for left_name, right_name in _layouts(folder):
         left, right = subfolder(folder, left_name), subfolder(folder, right_name)
         if left:
             return left, right
@@ -168,8 +166,12 @@ def paired_names(left: View, right: View) -> list[tuple[str, str]]:
 
 def one_view_folder(folder: Path) -> Path:
     """Return the left view of a stereo layout, or else the right one, or else the folder itself."""
-    inner = subfolder(folder, "mav0") or folder
-    return next(filter(None, (subfolder(inner, names[side]) for side in (0, 1) for names in VIEW_FOLDERS)), folder)
+    names = _names(folder)
+    if _of_kind(names, IMAGE_SUFFIXES) and VIEW_NAMES.isdisjoint(map(str.lower, names)):
+        return folder
+    root = stereo_root(folder)
+    inner = subfolder(root, "mav0") or root
+    return next(filter(None, (subfolder(inner, pair[side]) for side in (0, 1) for pair in _layouts(inner))), folder)
 
 
 def stereo_folders(folder: Path) -> list[Path]:
@@ -184,6 +186,11 @@ def stereo_paths(folder: Path) -> list[tuple[Path, Path]]:
     """Return the (left, right) image files of a KITTI, EuRoC or left/right folder."""
     left, right = map(read_view, stereo_folders(folder))
     return [(left.folder / one, right.folder / other) for one, other in paired_names(left, right)]
+
+
+def _layouts(folder: Path) -> Sequence[tuple[str, str]]:
+    """In KITTI-360, cameras 2 and 3 are fisheyes that look to the sides."""
+    return [("image_00", "image_01")] if (folder / "image_00" / "data_rect").is_dir() else VIEW_FOLDERS
 
 
 def _names(folder: Path) -> list[str]:

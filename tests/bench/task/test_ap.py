@@ -162,3 +162,12 @@ def test_ambiguous_results_are_named(folders, name, text, cause):
 def test_swapped_folders_are_noticed(folders):
     with pytest.raises(SemlinkError, match="Swap"):
         read_frames(paired_files(*reversed(folders)))
+
+
+def test_a_type_that_kitti_lacks_is_passed_over_aloud(tmp_path, caplog):
+    for name, text in (("labels", LINE + label_line("Person", 300, 100, 330, 160)), ("results", RESULT)):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "0.txt").write_text(text)
+    (frame,) = read_frames(paired_files(tmp_path / "labels", tmp_path / "results"))
+    assert moderate(*frame) == 100
+    assert "no type person" in caplog.text

@@ -138,6 +138,9 @@ def test_kittis_other_sets_open_from_their_root_their_drive_or_their_views(tmp_p
         (pair,) = open_source(source)
         np.testing.assert_array_equal([pair.left, pair.right], [PAIRS[0].left, PAIRS[0].right])
         assert (pair.calibration.baseline_m, pair.calibration.focal_px) == pytest.approx((0.4, 150))
+    (pair,) = open_source(tmp_path, mono=True)
+    np.testing.assert_array_equal(pair.left, PAIRS[0].left)
+    assert pair.calibration.focal_px == 150
 
 
 def test_several_splits_or_sequences_are_listed(tmp_path):

@@ -47,3 +47,9 @@ def test_an_empty_file_is_no_objects_and_a_missing_one_is_an_error(tmp_path):
     assert labels_for(tmp_path, [tmp_path / "000000.png"]) == [[]]
     with pytest.raises(SemlinkError, match="has no label file"):
         labels_for(tmp_path, [tmp_path / "000001.png"])
+
+
+def test_a_type_that_kitti_lacks_is_read_as_a_region(tmp_path):
+    (tmp_path / "a.txt").write_text(CLEAN + label_line("Person", 1, 2, 3, 4))
+    van, _, other = read_labels(tmp_path / "a.txt")
+    assert (van.is_kitti_kind, other.is_kitti_kind, other.box) == (True, False, Box(1, 2, 3, 4, "region"))
