@@ -67,7 +67,10 @@ def transmit(
     json: JsonOption = False,
 ) -> None:
     """Code stereo video, with more bits for its objects, and send or record it."""
-    with runtime.open_source(source, fps, calib=calib, mono=mono) as pairs:
+    with Status() as status:
+        status.update("Opening the source")
+        pairs = runtime.open_source(source, fps, calib=calib, mono=mono, insecure=insecure)
+    with pairs:
         shared: dict[str, Any] = {"bundle": bundle, "backend": backend, "precision": precision}
         shared |= {"ratio": ratio, "fps": pairs.fps, "regions": parse_regions(region)}
         shared |= {"detector": detector, "classes": classes}

@@ -7,7 +7,9 @@ import numpy as np
 
 from ..common.errors import SemlinkError
 from ..engines.backend import DEFAULT_BACKEND, Backend, open_backend
-from .inputs.calibration.files import Paths
+from ..engines.parts.objects import OBJECTS
+from ..engines.parts.sound import SOUND
+from .inputs.names import Paths
 from .objects import Finder
 from .sound.generation.joining import Sound
 from .sound.listening import SoundListener
@@ -39,9 +41,9 @@ class Receiver(Endpoint):
         precision: str = "auto",
     ) -> None:
         self.networks = networks = Networks(open_backend(backend, bundle, precision), "receiver")
-        watcher = Watcher(objects, calib, lambda: networks.load_finder(backend, precision))
+        watcher = Watcher(objects, calib, lambda: networks.load(networks.backend.sibling(OBJECTS)))
         settings = sound if isinstance(sound, SoundSettings) else SoundSettings()
-        listener = SoundListener(networks.sound_backend(backend, precision), settings) if sound else None
+        listener = SoundListener(networks.backend.sibling(SOUND), settings) if sound else None
         self.rebuilder = Rebuilder(networks, watcher, listener)
         self.assembler = Assembler(self.rebuilder.weights_ids)
         self.reception = Reception(self.assembler.counts)

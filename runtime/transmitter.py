@@ -10,6 +10,7 @@ from functools import partial
 
 from ..common.errors import SemlinkError
 from ..engines.backend import DEFAULT_BACKEND, Backend, open_backend
+from ..engines.parts.sound import SOUND
 from .codec.choice import codec_of
 from .codec.protocol import Shot
 from .detection.classes import ClassChoice
@@ -97,14 +98,12 @@ class Transmitter(Endpoint):
         self.key_areas = networks.key_area_finder(regions, detector, classes, mono=mono)
         self._sound = None
         if sound:
-            self._sound = SoundSender(
-                networks.sound_backend(backend, precision), prompt, captioner or ObjectCaptioner()
-            )
+            self._sound = SoundSender(networks.backend.sibling(SOUND), prompt, captioner or ObjectCaptioner())
             networks.runners["video_encoder"] = self._sound.encoder
             self.budget.closing_bytes = self._sound.most_closing_bytes
         self._cues: list[SoundCues] = []
         """Those that wait for the next frame that is sent."""
-        nominal = networks.backend.bundle.preset.paper_ratio
+        nominal = networks.backend.bundle.preset.fixed_ratio
         if nominal and (bitrate or ratio not in (None, nominal)):
             _log.warning("The paper preset has no rate control. This bundle sends its nominal %dx.", nominal)
         self._header = FrameHeader(secrets.randbits(32), NO_WEIGHTS, 0, 0, MIN_SIDE_PX, MIN_SIDE_PX)

@@ -48,3 +48,12 @@ def test_a_recording_of_format_1_keeps_its_sound():
     samples = np.concatenate([sound.samples for sound in sounds])
     assert (len(frames), len(samples), receiver.report()["sound"]["prompt"]) == (15, 24_000, "a siren wails")
     assert samples.std() > 0.003
+
+
+def test_a_receiver_finds_the_shipped_weights_that_a_stream_names(bundle_copy):
+    manifest = bundle_copy / "manifest.json"
+    manifest.write_text(manifest.read_text().replace("c96318be", "0123abcd"))
+    pictures = [[], []]
+    for bundle, frames in zip((None, bundle_copy), pictures, strict=True):
+        receive(Receiver(bundle=bundle), ROOT / "tests/stored/format-1.sem", on_frame=frames.append)
+    np.testing.assert_array_equal(*([frame.left for frame in frames] for frames in pictures))

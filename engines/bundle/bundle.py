@@ -224,11 +224,10 @@ def open_parts(folder: Path | None = None, choice: str | None = None) -> dict[st
     return {part.name: Bundle.open(folder, part) for part in parts or [LINK]}
 
 
-def find_shipped(weights_id: int, part: Part = LINK) -> Bundle | None:
-    """The shipped bundle that streams with this id need. Those of earlier releases stay beside the newest."""
-    folders = (folder for folder in (SHIPPED_BUNDLE, *sorted(SHIPPED.iterdir())) if part in parts_in(folder))
-    bundles = (Bundle.open(folder, part) for folder in folders)
-    return next((bundle for bundle in bundles if bundle.stream_weights_id == weights_id), None)
+def shipped_bundles(part: Part = LINK) -> dict[int | None, Bundle]:
+    """By the id of the streams that need them. Those of earlier releases stay beside the newest."""
+    bundles = (Bundle.open(folder, part) for folder in sorted(SHIPPED.iterdir()) if part in parts_in(folder))
+    return {bundle.stream_weights_id: bundle for bundle in bundles}
 
 
 def parts_in(folder: Path) -> dict[Part, Path]:

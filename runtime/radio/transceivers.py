@@ -11,13 +11,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ...common.errors import SemlinkError
-from ...engines.backend import DEFAULT_BACKEND, Backend, backend_for, open_backend
-from ...engines.bundle.bundle import LEVELS_TABLE, Bundle
-from ...engines.bundle.radio_bundle import RadioBundle
+from ...engines.backend import DEFAULT_BACKEND, Backend, open_backend
+from ...engines.bundle.bundle import Bundle
 from ...engines.chains import Runners
+from ...engines.parts.objects import OBJECTS
+from ...engines.parts.radio import LEVELS_TABLE, RADIO
 from ...engines.stages import Side
 from ..detection.classes import ClassChoice
-from ..inputs.calibration.files import Paths
+from ..inputs.names import Paths
 from ..objects import Finder
 from ..stream.budget import DEFAULT_RATIO
 from ..stream.networks import Endpoint, Networks
@@ -65,13 +66,8 @@ class _RadioEnd(Endpoint):
         self, side: Side, bundle: str | os.PathLike[str] | None, backend: str | Backend, precision: str
     ) -> None:
         link = open_backend(backend, bundle, precision)
-        self._radio = RadioBundle.open(link.bundle.folder)
-        self._radio.link()
-        if isinstance(backend, Backend):
-            backend = backend.name
-            precision = link.precision if link.precision in link.graphs and self._radio.is_calibrated else "auto"
-        self.networks = Networks(link, side)
-        runners = self.networks.load(link) | self.networks.load(backend_for(self._radio, backend, precision))
+        radio, self.networks = link.sibling(RADIO), Networks(link, side)
+        self._radio, runners = radio.bundle, self.networks.load(link) | self.networks.load(radio)
         self._codec = codec_for(self._radio, runners)
         self._symbols = 0
 
@@ -104,7 +100,7 @@ class RadioTransmitter(_RadioEnd):
         self._ratio, self.fps = ratio or DEFAULT_RATIO, fps
         super().__init__("transmitter", bundle, backend, precision)
         self.key_areas = self.networks.key_area_finder(regions, detector, classes)
-        self._nominal = self._radio.preset.paper_ratio
+        self._nominal = self._radio.preset.fixed_ratio
         if self._nominal and ratio not in (None, self._nominal):
             _log.warning("The paper preset has no rate control. This bundle sends its nominal %dx.", self._nominal)
         self._raw_bits, self._warned = 0, False
@@ -159,7 +155,7 @@ class RadioReceiver(_RadioEnd):
         precision: str = "auto",
     ) -> None:
         super().__init__("receiver", bundle, backend, precision)
-        self.watcher = Watcher(objects, calib, lambda: self.networks.load_finder(backend, precision))
+        self.watcher = Watcher(objects, calib, lambda: self.networks.load(self.networks.backend.sibling(OBJECTS)))
         self.demodulator = Demodulator()
         self._snrs_db = Recent()
         self._malformed = 0

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from ...engines.backend import Backend, open_objects_backend, open_sound_backend
+from ...engines.backend import Backend
 from ...engines.chains import Runners
 from ...engines.stages import Side
 from ..detection.classes import ClassChoice
@@ -29,22 +29,15 @@ class Networks:
     def frames(self) -> int:
         return self._frame_s.count
 
-    def load(self, backend: Backend) -> Runners:
-        """Load this side of one part. Its stages are timed, reported and closed with the others."""
+    def load(self, backend: Backend, label: str = "") -> Runners:
+        """Load this side of one part. Its stages are timed, reported and closed with the others, after `label`."""
         runners = backend.runners(self.side)
-        self.runners = Runners({**self.runners, **runners}, self.runners.chains | runners.chains)
+        stages, chains = ({label + name: each for name, each in own.items()} for own in (runners, runners.chains))
+        self.runners = Runners({**self.runners, **stages}, self.runners.chains | chains)
         if backend.bundle.manifest.untrained and not self._untrained:
             self._untrained = True
             _log.warning("The %s has untrained weights. Its times are real, and its pictures are not.", self.side)
         return runners
-
-    def sound_backend(self, backend: str | Backend, precision: str) -> Backend:
-        name = backend if isinstance(backend, str) else backend.name
-        return open_sound_backend(name, self.backend.bundle.folder, precision)
-
-    def load_finder(self, backend: str | Backend, precision: str) -> Runners:
-        name = backend if isinstance(backend, str) else backend.name
-        return self.load(open_objects_backend(name, self.backend.bundle.folder, precision))
 
     def key_area_finder(
         self,

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ...engines.bundle.bundle import shipped_bundles
 from ..codec.choice import codec_of
 from ..codec.protocol import Decoded, Decoder
 from ..sound.listening import SoundListener
@@ -27,18 +28,29 @@ class Rebuilder:
         self.keeps_flow = False
         """Whether frames bring their optical flow, which a GPU must first copy."""
         self._networks = networks
-        self._codec, self._runners = codec_of(networks.backend.bundle), networks.load(networks.backend)
-        self.weights_ids = [self._codec.weights_id, NO_WEIGHTS]
+        self._shipped = shipped_bundles()
+        own = codec_of(networks.backend.bundle)
+        self._loaded = {own.weights_id: (own, networks.load(networks.backend))}
+        self.weights_ids = [*self._loaded, NO_WEIGHTS, *filter(None, self._shipped)]
+        """Those of the streams that it can decode, with its own bundle's first."""
+        self.decoders: dict[int, Decoder[Any]] = {}
         self.start_afresh()
 
+    @property
+    def decoder(self) -> Decoder[Any]:
+        """For the streams of its own bundle's weights."""
+        return self.decoders[self.weights_ids[0]]
+
     def start_afresh(self) -> None:
-        self.decoder: Decoder[Any] = self._codec.decoder(self._runners)
+        self.decoders = {weights_id: codec.decoder(runners) for weights_id, (codec, runners) in self._loaded.items()}
 
     def decode(self, coded: CodedFrame) -> Unfinished | None:
-        """None for a frame that holds no picture of its weights' codec."""
-        if coded.picture_type is not self._codec.picture_type:
+        """None for a frame with nothing to show."""
+        if (weights_id := coded.header.weights_id) not in self._loaded:
+            self._load_shipped(weights_id)
+        if coded.picture_type is not self._loaded[weights_id][0].picture_type:
             return None
-        started_s, decoder = time.perf_counter(), self.decoder
+        started_s, decoder = time.perf_counter(), self.decoders[weights_id]
         if (decoded := decoder.decode(coded)) is None:
             return None
         return partial(self.finish, coded, decoder, decoded, time.perf_counter() - started_s)
@@ -55,3 +67,8 @@ class Rebuilder:
         if self.sound:
             self.sound.saw(frame.time_s, coded.cues)
         return replace(frame, link=link)
+
+    def _load_shipped(self, weights_id: int) -> None:
+        backend = self._networks.backend.for_bundle(self._shipped[weights_id])
+        codec, runners = codec_of(backend.bundle), self._networks.load(backend, f"{weights_id:08x}/")
+        self._loaded[weights_id], self.decoders[weights_id] = (codec, runners), codec.decoder(runners)

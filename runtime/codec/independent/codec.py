@@ -1,7 +1,8 @@
 """Independent coding: a learned block transform and a range coder. No frame or packet depends on another."""
 
-from ....engines.bundle.bundle import ENTROPY_TABLES, Bundle
+from ....engines.bundle.bundle import Bundle
 from ....engines.chains import Runners
+from ....engines.parts.link import ENTROPY_TABLES
 from ...wire.packets import Patch, PictureBody
 from ..protocol import Size
 from .decoder import BlockDecoder

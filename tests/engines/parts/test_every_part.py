@@ -8,7 +8,7 @@ from semlink.calibration.calibrate import calibrate
 from semlink.calibration.verify import verify
 from semlink.common.errors import SemlinkError
 from semlink.engines.backend import backend_for, open_backend
-from semlink.engines.bundle.bundle import CHECKPOINT, SHIPPED_BUNDLE, Bundle, find_shipped, open_parts
+from semlink.engines.bundle.bundle import CHECKPOINT, SHIPPED_BUNDLE, Bundle, open_parts, shipped_bundles
 from semlink.engines.bundle.packing import pack_sides
 from semlink.engines.doctor import diagnose_part
 from semlink.engines.parts.link import LINK
@@ -41,8 +41,7 @@ def test_it_opens_from_the_bundles_folder_and_from_its_own(part, shipped):
     assert {Bundle.open(folder, part).folder for folder in (SHIPPED_BUNDLE, shipped.folder)} == {shipped.folder}
     assert [each.engine_folder for each in open_parts().values()].count(shipped.engine_folder) == 1
     if part.stream_weights:
-        assert find_shipped(shipped.stream_weights_id, part).folder == shipped.folder
-    assert find_shipped(0, part) is None
+        assert shipped_bundles(part)[shipped.stream_weights_id].folder == shipped.folder
 
 
 @pytest.mark.parametrize("name", INNER_PARTS)

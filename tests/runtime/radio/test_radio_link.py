@@ -3,8 +3,8 @@ import tarfile
 
 import numpy as np
 import pytest
-from semlink.engines.bundle.bundle import LEVELS_TABLE
-from semlink.engines.bundle.radio_bundle import RadioBundle
+from semlink.engines.bundle.bundle import Bundle
+from semlink.engines.parts.radio import LEVELS_TABLE, RADIO
 from semlink.runtime import Box, SemlinkError
 from semlink.runtime.radio import (
     Channel,
@@ -81,14 +81,14 @@ def test_a_plain_picture_of_the_smallest_size_comes_back(transmitter, receiver, 
 @pytest.mark.parametrize("count", [1, 999, 2 * 8 * 9 * 192])
 def test_exactly_the_asked_count_of_latents_is_sent(count):
     spectrum = np.random.default_rng(0).laplace(0, 20, (2, 8, 9, 192)).astype(np.float32)
-    table = RadioBundle.open().arrays(LEVELS_TABLE)["levels"]
+    table = Bundle.open(None, RADIO).arrays(LEVELS_TABLE)["levels"]
     allocation = Allocation(Description.of(spectrum, table, 2), table, np.zeros((2, 8, 9), bool), count)
     assert len(set(allocation.sent)) == len(allocation.powers) == count
 
 
 def test_symbols_of_other_weights_are_named_and_malformed_ones_counted(int8):
     receiver, values = RadioReceiver(backend=int8), np.ones(600, np.float32)
-    heading = Heading(RadioBundle.open().weights_id, 0, 0, 64, 64)
+    heading = Heading(Bundle.open(None, RADIO).weights_id, 0, 0, 64, 64)
     for message in (b"", Message(NO_BOXES).to_bytes(), Message(NO_BOXES, None, b"\x02short").to_bytes()):
         assert receiver.push(modulate(heading, message, values)) == []
     assert receiver.report()["lost_frames"] == 3
