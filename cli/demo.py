@@ -9,7 +9,8 @@ from ..common.errors import needs_extra
 from ..common.output_rule import OutputRule
 from ..common.plurals import counted
 from ..engines.backend import DEFAULT_BACKEND, open_backend
-from ..engines.bundle.bundle import OBJECTS_FOLDER
+from ..engines.bundle.bundle import parts_in
+from ..engines.parts.objects import OBJECTS
 from ..runtime import ReceivedFrame, Receiver, Transmitter
 from ..runtime.detection.detector import detected
 from ..runtime.stream.budget import DEFAULT_RATIO
@@ -58,15 +59,15 @@ def demo(
             f"The detector knows only road scenes, and its boxes here cover {found:.0%} of the motorcycle. So that is "
             f"marked, in yellow, with --region {','.join(map(str, regions[0].corners))}."
         )
-    ratio = ratio if ratio is not None else opened.bundle.preset.paper_ratio or DEFAULT_RATIO
-    has_metres = clip.pairs[0].calibration is not None and (opened.bundle.folder / OBJECTS_FOLDER).is_dir()
+    ratio = ratio if ratio is not None else opened.bundle.preset.fixed_ratio or DEFAULT_RATIO
+    has_metres = clip.pairs[0].calibration is not None and OBJECTS in parts_in(opened.bundle.folder)
     transmitter, receiver = (
         Transmitter(ratio=ratio, fps=clip.fps, regions=regions, backend=opened),
         Receiver(objects=viewing.wanted and has_metres, backend=opened),
     )
     with stopped_by_signal() as stop:
         receiver.rebuilder.keeps_flow = viewing.wanted
-        with viewing.shown() as show_frame, Status(len(clip.pairs)) as status:
+        with viewing.shown(stop) as show_frame, Status(len(clip.pairs)) as status:
 
             def on_frame(frame: ReceivedFrame) -> None:
                 show_frame(frame)

@@ -13,6 +13,8 @@ from ..common.errors import SemlinkError
 from ..common.output_rule import OutputRule
 from ..engines.backend import DEFAULT_BACKEND
 from ..runtime import radio
+from ..runtime.outputs.sinks import uses_standard_output
+from ..runtime.outputs.streams.sinks import is_stream
 from ..runtime.radio.sigmf import is_sigmf
 from ..runtime.transport.links import is_udp
 from .console import Status, say, stopped_by_signal
@@ -36,7 +38,12 @@ def receive(
     link: Annotated[str, typer.Argument(metavar="LINK", help=LINK_HELP)],
     out: Annotated[
         list[str] | None,  # A Path would drop a slash from every URL.
-        typer.Option(metavar="OUT", help="A folder, or a side-by-side video: .mp4, .mov or .mkv. Repeatable."),
+        typer.Option(
+            "--out",
+            metavar="OUT",
+            help="A folder; a file: .mp4, .mov, .mkv, .mcap, .jsonl, .wav; live video: rtsp://, srt://, udp://, -; "
+            "or live objects: jsonl+tcp://, jsonl:-. Repeatable.",
+        ),
     ] = None,
     record: Annotated[Path | None, typer.Option(metavar="FILE.sem", help="Keep the stream too, as it arrived.")] = None,
     frames: FramesOption = None,
@@ -72,7 +79,7 @@ def receive(
 ) -> None:
     """Rebuild stereo video from a link or a recording."""
     outs, is_live = out or [], not is_sigmf(link) and is_udp(link)
-    beside = next((Path(name) for name in outs if name != "-" and "://" not in name), record)
+    beside = next((Path(name) for name in outs if not is_stream(name)), record)
     viewing = View(view, view_file, beside, OutputRule(live=is_live, overwrite=overwrite))
     if not (outs or record or viewing.wanted):
         raise SemlinkError("Give --out a folder or a video, or --record a FILE.sem.")
@@ -102,12 +109,12 @@ def receive(
         )
     meter = Meter()
     with stopped_by_signal() as stop:
-        with viewing.shown() as show_frame, Status(frames) as status:
+        with viewing.shown(stop) as show_frame, Status(frames) as status:
 
             def on_frame(frame: runtime.ReceivedFrame) -> None:
                 show_frame(frame)
                 status.update(f"Receiving {meter.tick()}, {frame.lost_fraction:.0%} lost")
 
             run(link, outs, frames=frames, overwrite=overwrite, chroma=chroma, stop=stop, on_frame=on_frame)
-        with redirect_stdout(sys.stderr if "-" in outs else sys.stdout):
+        with redirect_stdout(sys.stderr if uses_standard_output(outs) else sys.stdout):
             summarise("Received", receiver.report(), meter, json)

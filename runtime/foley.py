@@ -12,9 +12,9 @@ import numpy as np
 
 from ..common.errors import SemlinkError
 from ..common.output_rule import OutputRule
-from ..engines.backend import DEFAULT_BACKEND, Backend, open_backend, open_sound_backend
-from ..engines.bundle.bundle import MANIFEST
-from ..engines.parts.sound import SAMPLE_RATE_HZ
+from ..engines.backend import DEFAULT_BACKEND, Backend, open_backend
+from ..engines.parts.link import LINK
+from ..engines.parts.sound import SAMPLE_RATE_HZ, SOUND
 from .detection.detector import detect
 from .inputs.video import timed_pictures
 from .outputs.dubbing import dub
@@ -49,11 +49,10 @@ class Foley:
         backend: str | Backend = DEFAULT_BACKEND,
         precision: str = "auto",
     ) -> None:
-        self._backend = open_sound_backend(backend, bundle, precision)
+        self._backend = open_backend(backend, bundle, precision, SOUND)
         self._generator = WindowGenerator(self._backend, settings or SoundSettings())
         self._encoder = self._backend.runner(self._backend.bundle.stages("transmitter")["video_encoder"])
         self._captioner, self._open = captioner, ExitStack()
-        self._backend_name = backend if isinstance(backend, str) else backend.name
         self._texts: deque[str] = deque(maxlen=_REPORTED_CAPTIONS)
         self._samples, self._generation_s, self._peak = 0, 0.0, 0.0
         self._engine_before_s = self._engine_s()
@@ -163,8 +162,7 @@ class Foley:
     @cached_property
     def _detect(self) -> Callable[[Image], Sequence[Box]]:
         """The detector of the bundle's link, or the shipped one if it has only sound."""
-        outer = self._backend.bundle.folder.parent
-        link = open_backend(self._backend_name, outer if (outer / MANIFEST).is_file() else None)
+        link = self._backend.sibling(LINK, or_shipped=True)
         detector = link.runner(link.bundle.stages("transmitter")["detector"])
         self._open.callback(detector.close)
 

@@ -59,7 +59,7 @@ def task(
         from ...bench.task.trial import Judge, run_trial
     check_iou(iou)
     sets, opened = open_sets(folders, frames), open_backend(backend, bundle, precision)
-    nominal = opened.bundle.preset.paper_ratio
+    nominal = opened.bundle.preset.fixed_ratio
     ratios = ratio or ([nominal] if nominal else [10, 30, 50, 100, 200])
     if judge_ratio and not (judge and set(judge_ratio) <= set(ratios)):
         raise SemlinkError("--judge-ratio chooses among the ratios that are measured, for a --judge.")

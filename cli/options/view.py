@@ -2,8 +2,10 @@
 
 import os
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -40,7 +42,7 @@ class View:
         self.file = file
 
     @contextmanager
-    def shown(self) -> Iterator[Callable[[ReceivedFrame], None]]:
+    def shown(self, stop: threading.Event) -> Iterator[Callable[[ReceivedFrame], None]]:
         """Yield what each frame is to be given to."""
         if not self.wanted:
             yield lambda frame: None
@@ -48,7 +50,7 @@ class View:
         with needs_extra("view", "--view"):
             from ...runtime.outputs.viewer.destination import open_stream
             from ...runtime.outputs.viewer.viewer import Viewer
-        with open_stream(self.file, self._rule) as stream:
+        with open_stream(self.file, replace(self._rule, stop=stop)) as stream:
             yield Viewer(stream).show
         if self.file in self._rule.written:
             say(f"Saved the view as {self._rule.written[self.file]}. Open it with the command rerun.")

@@ -13,6 +13,7 @@ from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 from ...common.errors import SemlinkError
 from ..values.frames import Image, size_text
 
+CHROMAS = (420, 444)
 _TIME_BASE = Fraction(1, 90_000)
 _BT601_MATRIX, _BT709_PRIMARIES, _SRGB_TRANSFER = 6, 1, 13
 """As H.273 numbers them. Chromium heeds them only if all three are given, and with BT.709's matrix it dulls blue."""
@@ -20,7 +21,7 @@ _log = logging.getLogger(__name__)
 
 
 def check_chroma(chroma: int) -> int:
-    if chroma not in (420, 444):
+    if chroma not in CHROMAS:
         raise SemlinkError(f"chroma must be 420 or 444; got {chroma!r}.")
     return chroma
 

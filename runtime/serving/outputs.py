@@ -1,18 +1,14 @@
-"""A stream's files: a server overwrites none, and outlives the failure of any."""
+"""A stream's outputs: a server overwrites none, and outlives the failure of any."""
 
-import itertools
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from datetime import datetime, timezone
-from pathlib import Path
 from typing import Generic, TypeVar
 
 from ...common.addresses import printable_address
 from ...common.output_rule import OutputRule
 from ..outputs.sinks import Out, open_sink
-from ..outputs.video import VIDEO_FORMATS
 from ..values.frames import ReceivedFrame
 
 Name = TypeVar("Name", bound=Out)
@@ -21,21 +17,9 @@ RETRY_S, _LONGEST_RETRY_S = 5.0, 300.0
 """It doubles while failures go on, or a full disk would be strewn with empty files."""
 
 
-def unused_path(path: Path) -> Path:
-    """The path itself, unless it holds something. Then the same with the time in its name."""
-    suffix = path.suffix if path.suffix.lower() in (*VIDEO_FORMATS, ".sem") and not path.is_dir() else ""
-    stem = f"{path.name.removesuffix(suffix)}.{datetime.now(timezone.utc):%Y%m%dT%H%M%SZ}"
-    later = (path.with_name(f"{stem}{f'-{count}' if count > 1 else ''}{suffix}") for count in itertools.count(1))
-    return next(each for each in itertools.chain([path], later) if not _holds_something(each))
-
-
-def _holds_something(path: Path) -> bool:
-    return any(path.iterdir()) if path.is_dir() else path.exists() and not (path.is_file() and not path.stat().st_size)
-
-
 @contextmanager
 def picture_writer(
-    out: Out,
+    out: Out | Sequence[Out],
     rule: OutputRule | None = None,
     *,
     objects: bool = False,

@@ -16,7 +16,7 @@ from .batching import BatchingBackend
 from .limits import Places
 from .logs import log_event
 from .metrics import Metrics
-from .outputs import picture_writer, unused_path
+from .outputs import picture_writer
 from .routes import served_routes, with_port
 from .settings import ServerOptions, StreamSettings, check_distinct
 from .stream import Stream
@@ -119,7 +119,6 @@ def _keys(listed: Sequence[StreamSettings], options: ServerOptions) -> dict[str,
 def _check_outputs(settings: StreamSettings) -> None:
     """Opening one touches nothing, and finds what is wrong with its path."""
     with ExitStack() as stack:
-        if settings.out:
-            stack.enter_context(picture_writer(settings.out if settings.out.is_file() else unused_path(settings.out)))
+        stack.enter_context(picture_writer(settings.out, objects=settings.boxes))
         if settings.record:
             stack.enter_context(frame_recorder(settings.record))

@@ -8,18 +8,22 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
+from ...common.addresses import split_url
 from ...common.errors import SemlinkError
 from ...engines.build.targets import MAX_BATCH_PAIRS
+from ..outputs.h264 import CHROMAS
+from ..outputs.sinks import uses_standard_output
 from ..values.frames import MAX_FPS, MAX_SIDE_PX, MIN_FPS, MIN_SIDE_PX
 
 MAX_LISTED_STREAMS = 256
 MAX_NAME_BYTES = 64
 _MAX_FILE_BYTES = 2**20
-_PATHS = ("key_file", "out", "record")
+_PATHS = ("key_file", "record")
 _NOTHING = ("", "~", "null", "Null", "NULL")
 
 
@@ -55,7 +59,10 @@ class StreamSettings(BaseModel):
     one_way: bool = False
     two_way: bool = False
     """The default with a key. Stating it insists on one."""
-    out: Path | None = None
+    out: tuple[str, ...] = ()
+    """Files, folders and the addresses of streams."""
+    boxes: bool = False
+    chroma: int = 420
     record: Path | None = None
     max_fps: float = Field(60, ge=MIN_FPS, le=MAX_FPS)
     max_packets_per_s: int = Field(5000, ge=100, le=1_000_000)
@@ -68,6 +75,18 @@ class StreamSettings(BaseModel):
         if not (name.strip() and _is_printable(name) and len(name.encode()) <= MAX_NAME_BYTES):
             raise ValueError(f"it must be printable text of 1 to {MAX_NAME_BYTES} bytes")
         return name
+
+    @field_validator("out", mode="before")
+    @classmethod
+    def _several(cls, out: Any) -> list[str]:
+        return [os.fspath(each) for each in ([out] if isinstance(out, str | os.PathLike) else out or ())]
+
+    @field_validator("chroma")
+    @classmethod
+    def _sampling(cls, chroma: int) -> int:
+        if chroma not in CHROMAS:
+            raise ValueError("it must be 420 or 444")
+        return chroma
 
     @field_validator("max_size", mode="before")
     @classmethod
@@ -140,7 +159,7 @@ class _Reader:
         check_distinct(
             streams,
             "output. Put {name} in its path",
-            lambda stream: [path and _folded(str(path.resolve())) for path in (stream.out, stream.record)],
+            lambda stream: [each and _identity(each) for each in (*stream.out, stream.record)],
         )
         return streams
 
@@ -164,7 +183,9 @@ class _Reader:
 
     def _stream(self, entry: yaml.Node, nodes: dict[str, yaml.Node]) -> StreamSettings:
         values: dict[str, Any] = {}
-        for name, node in nodes.items():
+        outs = nodes["out"].value if isinstance(nodes.get("out"), yaml.SequenceNode) else [nodes.get("out")]
+        outs = [node for node in outs if node and not _is_nothing(node)]
+        for name, node in [*(each for each in nodes.items() if each[0] != "out"), *(("out", node) for node in outs)]:
             if not isinstance(node, yaml.ScalarNode):
                 raise self._error(node, f"{name} takes one value. Put quotes around one that starts with {{ or [.")
             if not _is_nothing(node):
@@ -187,7 +208,15 @@ class _Reader:
         if stream.two_way and stream.one_way:
             raise self._error(entry, f"{stream.name!r} is one_way or two_way, and not both.")
         paths = {name: self._place(nodes[name], values[name], stream.name) for name in _PATHS if name in values}
-        return stream.model_copy(update=paths)
+        return stream.model_copy(update={**paths, "out": tuple(self._out(node, stream.name) for node in outs)})
+
+    def _out(self, node: yaml.Node, name: str) -> str:
+        text: str = node.value.strip()
+        if uses_standard_output(text):
+            raise self._error(node, "a server's streams cannot share the standard output. Give a file or an address.")
+        if split_url(text)[0]:
+            return text.replace("{name}", quote(name, safe=""))
+        return f"{self._place(node, text, name)}{os.sep * text.endswith('/')}"
 
     def _place(self, node: yaml.Node, text: str, name: str) -> Path:
         if re.search(r"[{}\\]", text.replace("{name}", "")) or not _is_printable(text):
@@ -210,6 +239,10 @@ def _is_nothing(node: yaml.Node) -> bool:
 def _is_printable(text: str) -> bool:
     """Joiners are invisible, but Persian and emoji need them."""
     return re.sub("[\u200c\u200d]", "", text).isprintable()
+
+
+def _identity(out: str | Path) -> str:
+    return out if isinstance(out, str) and split_url(out)[0] else _folded(str(Path(out).resolve()))
 
 
 def _folded(text: str) -> str:

@@ -7,11 +7,11 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 from ...common.errors import SemlinkError
 from ...common.plurals import counted
 from ...engines.backend import Backend
+from ..outputs.streams.sinks import is_stream
 from ..pipeline.backlog import Decoded
 from ..pipeline.gathering import live_frames
 from ..pipeline.receive_loop import Wanted, run_receive_loop
@@ -71,7 +71,7 @@ class Stream:
         self.frames = 0
         self.refused: Counter[str] = Counter()
         self._dropped: Counter[str] = Counter()
-        self._places, self._receiver = places, Receiver(backend=backend)
+        self._places, self._receiver = places, Receiver(objects=settings.boxes, backend=backend)
         assembler = self._receiver.assembler
         assembler.admits, assembler.on_foreign = self._admits, lambda error: self._refuse("foreign", str(error))
         self.counts = assembler.counts
@@ -80,8 +80,10 @@ class Stream:
         self._warned_s: dict[str, float] = {}
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._serve, daemon=True)
-        out, record, told = settings.out, settings.record, (self._opened, self._write_failed)
-        self._pictures = Output(out, picture_writer, *told) if out else None
+        record, told = settings.record, (self._opened, self._write_failed)
+        writer = partial(picture_writer, objects=settings.boxes, chroma=settings.chroma, report=self.report)
+        # Files are closed first, since a stalled consumer takes seconds to give up on.
+        self._pictures = [Output(out, writer, *told) for out in sorted(settings.out, key=is_stream)]
         self._recording = Output(record, frame_recorder, *told) if record else None
         self._is_decoding = True
         if self._recording:
@@ -107,7 +109,7 @@ class Stream:
 
     @property
     def state(self) -> str:
-        cannot_write = any(output and output.is_failing for output in (self._pictures, self._recording))
+        cannot_write = any(output and output.is_failing for output in (*self._pictures, self._recording))
         if not self.is_running:
             return "stopped"
         if cannot_write or (self.is_live and not self._is_decoding):
@@ -162,8 +164,8 @@ class Stream:
         except Exception as error:
             log_event(logging.ERROR, "crashed", "This stream has stopped for good.", error=error)
         finally:
-            if self._pictures:
-                self._pictures.close()
+            for output in self._pictures:
+                output.close()
 
     def _decoded(self, wanted: Wanted) -> Decoded:
         was_live, behind = False, 0
@@ -215,9 +217,9 @@ class Stream:
         return frame
 
     def _deliver(self, frame: ReceivedFrame) -> None:
-        assert self._pictures
         assert frame.link
-        self._count(self._pictures.write(frame), frame.link.stream_id, frame.time_s, frame.link.arrived_s)
+        are_written = [output.write(frame) for output in self._pictures]
+        self._count(any(are_written), frame.link.stream_id, frame.time_s, frame.link.arrived_s)
 
     def _count(self, is_written: bool, stream_id: int, captured_s: float, arrived_s: float) -> None:
         if not is_written:
@@ -227,10 +229,10 @@ class Stream:
         now_s, offset = steady_time_s(), self.listener.inbound.offsets.get(stream_id)
         self.on_frame(now_s - arrived_s, offset.latency_s(captured_s, now_s) if offset else None)
 
-    def _opened(self, path: Path) -> None:
+    def _opened(self, path: str) -> None:
         log_event(logging.INFO, "writing", f"Writing {path}.", path=path)
 
-    def _write_failed(self, path: Path, error: Exception) -> None:
+    def _write_failed(self, path: str, error: Exception) -> None:
         cause = str(error) if isinstance(error, SemlinkError) else f"Cannot write {path}: {error}."
         self._warn("unwritten", cause)
 

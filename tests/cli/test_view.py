@@ -47,7 +47,8 @@ def test_a_saved_view_holds_what_was_received(tmp_path, int8, monkeypatch):
     receiver, frames, sizes = Receiver(objects=lambda *_: next(answers), backend=int8), [], []
     with open_stream(tmp_path / "a.rrd") as stream:
         assert os.environ["CI"]
-        viewer = Viewer(stream, receiver)
+        receiver.rebuilder.keeps_flow = True
+        viewer = Viewer(stream)
         for pairs in (stereo_pairs(5), stereo_pairs(1)):
             transmitter = Transmitter(ratio=6, expected_loss=0, backend=int8)
             for number, pair in enumerate(pairs):

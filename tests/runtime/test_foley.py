@@ -1,9 +1,8 @@
-from unittest.mock import Mock
-
 import av
 import numpy as np
 import pytest
-from semlink.engines.backend import open_backend, open_sound_backend
+from semlink.engines.backend import open_backend
+from semlink.engines.parts.sound import SOUND
 from semlink.engines.runner import Runner
 from semlink.runtime import Foley, SemlinkError, SoundSettings
 from semlink.runtime.inputs.audio import read_audio
@@ -16,7 +15,7 @@ PICTURES = list(moving_pictures(25))
 
 @pytest.fixture(scope="module")
 def backend():
-    return open_sound_backend()
+    return open_backend(part=SOUND)
 
 
 @pytest.fixture(scope="module")
@@ -154,12 +153,9 @@ def test_a_video_that_starts_late_has_its_sound_in_step(foley, tmp_path):
 
 
 def test_the_caption_detector_runs_on_the_chosen_backend_and_is_closed(monkeypatch):
-    closed = []
-    monkeypatch.setattr(Runner, "close", lambda runner: closed.append(runner.stage.name))
-    opened = Mock(wraps=open_backend)
-    monkeypatch.setattr("semlink.runtime.foley.open_backend", opened)
-    with Foley(SoundSettings(steps=2), backend="onnxruntime") as foley:
+    closed = {}
+    monkeypatch.setattr(Runner, "close", lambda runner: closed.update({runner.stage.name: runner.precision}))
+    with Foley(SoundSettings(steps=2), backend=open_backend(precision="fp32", part=SOUND)) as foley:
         foley.generate(PICTURES[:2], 25)
         assert "detector" not in closed
-    assert opened.call_args.args[0] == "onnxruntime"
-    assert "detector" in closed
+    assert closed["detector"] == "fp32"

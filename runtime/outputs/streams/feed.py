@@ -1,5 +1,6 @@
 """Feeding a consumer from a thread of its own, so that a slow or absent one never stalls the link."""
 
+import contextvars
 import logging
 import threading
 import time
@@ -35,7 +36,8 @@ class Feed:
         self._clock, self._due_s = OutputClock(), 0.0
         self._given = self._sent = 0
         self._failure: str | None = None
-        self._thread = threading.Thread(target=self._serve, daemon=True)
+        # The context tells a server's log whose stream this is.
+        self._thread = threading.Thread(target=contextvars.copy_context().run, args=(self._serve,), daemon=True)
 
     def __enter__(self) -> "Feed":
         self._thread.start()

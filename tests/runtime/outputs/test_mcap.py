@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 import pytest
 from full_disk import disk_with_room
-from semlink.runtime import Box, Calibration, Object3D, ReceivedFrame, SemlinkError
+from semlink.runtime import Box, Calibration, Object3D, ReceivedFrame, SemlinkError, open_source
 from semlink.runtime.outputs.sinks import open_sink
 from semlink.runtime.support.psnr import psnr_db
 from semlink.runtime.values.object3d import projected
@@ -95,3 +95,13 @@ def test_a_full_disk_is_named(tmp_path):
 
     with pytest.raises(SemlinkError, match=r"Cannot write .*a\.mcap: File too large"), disk_with_room(30_000):
         write()
+
+
+def test_it_is_a_source_in_turn(tmp_path):
+    with open_sink(tmp_path / "a.mcap", objects=True) as sink:
+        for number in range(3):
+            sink.frame(frame_of(number, number / 10))
+    pairs = list(open_source(tmp_path / "a.mcap"))
+    assert [pair.time_s for pair in pairs] == pytest.approx([0, 0.1, 0.2])
+    assert psnr_db(PAIR.right, pairs[2].right) > 32
+    assert pairs[0].calibration.baseline_m == pytest.approx(CALIBRATION.baseline_m)

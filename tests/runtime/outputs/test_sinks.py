@@ -172,8 +172,10 @@ def test_a_video_has_every_picture_on_time_and_a_kill_costs_under_a_second(tmp_p
 
 
 @pytest.mark.parametrize("name", ["a.mp4", "a.mov", "a.mkv"])
-def test_the_default_video_is_one_that_any_player_shows(tmp_path, name):
+def test_the_default_video_is_one_that_any_player_shows_and_reads_back_at_its_odd_size(tmp_path, name):
     with av.open(str(write(tmp_path / name, [0]))) as container:
         codec = container.streams.video[0].codec_context
         assert (codec.pix_fmt, codec.width, codec.height) == ("yuv420p", 322, 98)
         assert (codec.colorspace, codec.color_primaries, codec.color_trc, codec.color_range) == (6, 1, 13, 1)
+    (pair,) = open_source(tmp_path / name)
+    assert psnr_db(stereo_pair(161, 97).right, pair.right) > 30

@@ -1,13 +1,14 @@
 """A server in this process, over real sockets on loopback."""
 
 import json
+import socket
 import threading
 from contextlib import contextmanager
 from dataclasses import replace
 from http.client import HTTPConnection
 
 import pytest
-from semlink.runtime import Receiver, SemlinkError, Transmitter, receive
+from semlink.runtime import Receiver, SemlinkError, Transmitter, open_source, receive
 from semlink.runtime.serving import outputs, stream
 from semlink.runtime.serving.settings import ServerOptions, StreamSettings
 from semlink.runtime.transport.keys import read_key, write_key
@@ -109,9 +110,9 @@ def test_an_output_that_hangs_holds_up_no_other_and_its_backlog_is_bounded(servi
     freed = threading.Event()
 
     @contextmanager
-    def hanging(path, rule):
+    def hanging(path, rule, **_):
         with outputs.picture_writer(path, rule) as write:
-            yield write if path.name == "good" else lambda frame: freed.wait()
+            yield write if path.endswith("good") else lambda frame: freed.wait()
 
     monkeypatch.setattr(stream, "picture_writer", hanging)
     with serving() as (_, good, other):
@@ -189,3 +190,18 @@ def test_what_is_unsafe_or_cannot_work_is_refused_before_it_starts(int8, tmp_pat
     ):
         with pytest.raises(SemlinkError, match=message):
             Server(listed, int8, options)
+
+
+def test_several_outputs_get_boxes_and_one_that_fails_spares_the_rest(serving, frame, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.settimeout(30)
+        feed = f"jsonl+tcp://127.0.0.1:{listener.getsockname()[1]}"
+        with serving(out=[tmp_path / "disk" / "a.mp4", tmp_path / "a.mkv", feed], boxes=True) as (_, _, other):
+            (tmp_path / "disk").touch()
+            play(other, frame, 2)
+            with listener.accept()[0] as connection, connection.makefile() as lines:
+                first = lines.readline()
+            assert other.state == "failing"
+    assert "objects" in json.loads(first)
+    assert (tmp_path / "a.objects.jsonl").read_text().startswith(first)
+    assert len(list(open_source(tmp_path / "a.mkv"))) == 2

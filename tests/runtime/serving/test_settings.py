@@ -32,8 +32,8 @@ def read(tmp_path, content):
 def test_defaults_fill_in_and_paths_start_at_the_file(tmp_path):
     first, second = read(tmp_path, LISTED)
     assert (first.name, first.port, first.max_fps, first.max_size) == ("007", 5601, 12.5, (640, 480))
-    assert (first.key_file, first.out) == (tmp_path / "keys/007.key", tmp_path / "out/007.mkv")
-    assert (second.two_way, second.out, second.record) == (True, None, tmp_path / "south.sem")
+    assert (first.key_file, first.out) == (tmp_path / "keys/007.key", (str(tmp_path / "out/007.mkv"),))
+    assert (second.two_way, second.out, second.record) == (True, (), tmp_path / "south.sem")
 
 
 @pytest.mark.parametrize(
@@ -105,3 +105,16 @@ def test_an_option_past_its_limit_is_refused(wrong):
 
 def test_the_example_is_read():
     assert [stream.port for stream in read_streams(ROOT / "deploy" / "streams.yaml")] == [5601, 5602]
+
+
+def test_out_may_list_files_and_addresses(tmp_path):
+    (path := tmp_path / "streams.yaml").write_text(
+        "defaults:\n  boxes: yes\n  chroma: 444\n  out:\n  - out/{name}.mkv\n  - rtsp://127.0.0.1:8554/{name}\n"
+        "streams:\n- {name: north gate, port: 5601}\n- {name: b, port: 5602}\n"
+    )
+    first, _ = read_streams(path)
+    assert first.out == (str(tmp_path / "out/north gate.mkv"), "rtsp://127.0.0.1:8554/north%20gate")
+    assert (first.boxes, first.chroma) == (True, 444)
+    path.write_text(path.read_text().replace("8554/{name}", "8554/all"))
+    with pytest.raises(SemlinkError, match="same output"):
+        read_streams(path)
