@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from ..engines.backends.cpu.backend import OnnxRunner
-from ..engines.build.lint import check_graph
 from ..engines.bundle.bundle import data_file, graph_file
 from ..engines.bundle.external_data import is_external, read_values, write_data
 from ..engines.checks import deviations
+from ..engines.lint import check_graph
 from ..engines.parts.part import GraphKind
 from ..engines.runner import Runner, Tensors
 from ..engines.stages import Stage

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ..common.errors import SemlinkError, needs_extra
-from ..engines.build.targets import MAX_BATCH_PAIRS, MODULES, SHARE_OF_PEAK, TARGETS, USUAL_SIZE
 from ..engines.bundle.bundle import Bundle, open_parts
 from ..engines.stages import Side
+from ..engines.targets import MAX_BATCH_PAIRS, MODULES, SHARE_OF_PEAK, TARGETS, USUAL_SIZE
 from .console import Status, figure, show, show_json, show_table
 from .options.shared import (
     BundleArgument,
@@ -60,7 +60,7 @@ def build(
     batch = batch if batch is not None else MAX_BATCH_PAIRS if target == "triton" else 1
     if target == "triton":
         with needs_extra("triton", "Writing a Triton repository"):
-            from ..engines.backends.triton.repository import build_repository
+            from ..engines.build.triton_repository import build_repository
         out = out or Path("semlink-triton")
         build_part = partial(build_repository, out=out, model_format=model_format or "onnx")
     elif model_format:

@@ -21,13 +21,7 @@ from .console import Status, say, stopped_by_signal
 from .options.links import LINK_HELP, InsecureOption, KeyFileOption, refuse_for_symbols
 from .options.objects import BoxesOption, FinderOption, ReceiverCalibOption, finding
 from .options.outputs import ChromaOption, OverwriteOption
-from .options.shared import (
-    BackendOption,
-    BundleOption,
-    FramesOption,
-    JsonOption,
-    PrecisionOption,
-)
+from .options.shared import BackendOption, BundleOption, FramesOption, JsonOption, PrecisionOption
 from .options.sound import with_sound_settings
 from .options.view import View, ViewFileOption, ViewOption
 from .summary import Meter, summarise

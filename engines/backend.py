@@ -9,8 +9,8 @@ from importlib.metadata import entry_points
 from importlib.util import find_spec
 
 from ..common.errors import SemlinkError, needs_extra
-from .backends.tensorrt.store import EngineStore
 from .bundle.bundle import REFERENCE_TENSORS, Bundle
+from .bundle.engine_store import EngineStore
 from .chains import Runners, StagesInTurn
 from .checks import check_against_reference
 from .parts.link import LINK

@@ -15,9 +15,9 @@ from .backend import CPU_BACKEND, backend_for, backend_names
 from .backends.providers import SWAP_TO_GPU
 from .backends.tensorrt.backend import TensorRtBackend
 from .backends.tensorrt.lane import Lane
-from .build.targets import jetson_model, this_machine
 from .bundle.bundle import Bundle, open_parts
 from .parts.table import PARTS
+from .targets import jetson_model, this_machine
 
 _VERSIONS_OF = (
     *("semlink", "numpy", "onnx", "onnxruntime", "onnxruntime-gpu", "opencv-python-headless", "av", "torch"),

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from torch import nn
 
-from ..engines.build.lint import check_graph
 from ..engines.bundle.bundle import CHECKPOINT, REFERENCE_TENSORS, array_bytes, data_file, graph_file
 from ..engines.bundle.shared_weights import SharedWeights
+from ..engines.lint import check_graph
 from .exporter import PartSource
 from .graphs import is_large, onnx_from_module, save_large_onnx
 from .parity import check_parity

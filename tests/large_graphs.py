@@ -9,8 +9,8 @@ from semlink.calibration.graphs.fp16 import fp16_from_fp32
 from semlink.calibration.graphs.layers import layer_names
 from semlink.engines.backends.cpu.backend import session_options
 from semlink.engines.backends.tensorrt.builder import Job, run_job
-from semlink.engines.build.lint import faults
 from semlink.engines.bundle.external_data import read_values, write_data
+from semlink.engines.lint import faults
 from semlink.engines.parts.sound import SOUND_PRESETS
 from semlink.export.graphs import onnx_from_module, save_large_onnx
 from support import skip_without

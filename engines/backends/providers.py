@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 
 from ...common.errors import SemlinkError
 from ..backend import Backend
-from ..build.targets import USUAL_SIZE, this_machine
 from ..bundle.bundle import TENSORRT_GRAPHS, Bundle
 from ..parts.part import GraphKind
 from ..runner import Runner, Tensors
 from ..stages import Precision, Stage
+from ..targets import USUAL_SIZE, this_machine
 from .cpu.backend import session_options
 from .tensorrt.cuda import GpuMemoryError
 from .tensorrt.library import import_tensorrt, speaks_of_memory

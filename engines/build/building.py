@@ -13,16 +13,16 @@ from ...common.errors import SemlinkError
 from ..backends.cpu.backend import CpuBackend, TensorRtGraphsOnCpu
 from ..backends.tensorrt.backend import RtxBackend, TensorRtBackend, recipe_for
 from ..backends.tensorrt.lane import Lane
-from ..backends.tensorrt.store import Recipe
 from ..bundle.bundle import TENSORRT_GRAPHS, Bundle
+from ..bundle.engine_store import Recipe
 from ..bundle.packing import pack_sides
 from ..checks import check_against_reference
+from ..lint import check_graph
 from ..parts.part import GraphKind
 from ..runner import Runner
 from ..stages import Precision, Side, Stage
-from .lint import check_graph
+from ..targets import GPU_TARGETS, MAX_BATCH_PAIRS, TARGETS, USUAL_SIZE, Target, jetson_model
 from .sizing import Sizing, size_stage
-from .targets import GPU_TARGETS, MAX_BATCH_PAIRS, TARGETS, USUAL_SIZE, Target, jetson_model
 
 _SIDES: dict[str, tuple[Side, ...]] = {
     "transmitter": ("transmitter",),

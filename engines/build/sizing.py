@@ -16,7 +16,7 @@ from ..bundle.bundle import Bundle
 from ..bundle.external_data import is_external, weight_bytes
 from ..parts.part import GraphKind
 from ..stages import Precision, Stage
-from .targets import MODULES, SHARE_OF_PEAK, Module
+from ..targets import MODULES, SHARE_OF_PEAK, Module
 
 _VALUE_BYTES: Mapping[Precision, int] = {"int8": 1, "fp16": 2, "fp32": 4}
 _RENAMING_FUSIONS = ["MatMulAddFusion"]

@@ -11,7 +11,7 @@ import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
 from ...common.errors import SemlinkError
-from ...engines.build.lint import NEWEST_OPSET
+from ...engines.lint import NEWEST_OPSET
 from ...engines.parts.link import Yolo
 from ..graphs import OPSET, folded
 

@@ -8,7 +8,7 @@ from prometheus_client import CollectorRegistry, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from ...engines.build.targets import MAX_BATCH_PAIRS
+from ...engines.targets import MAX_BATCH_PAIRS
 from .batching import BatchingBackend
 from .limits import Places
 from .stream import REFUSAL_REASONS, Stream

@@ -15,7 +15,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 
 from ...common.addresses import split_url
 from ...common.errors import SemlinkError
-from ...engines.build.targets import MAX_BATCH_PAIRS
+from ...engines.targets import MAX_BATCH_PAIRS
 from ..outputs.h264 import CHROMAS
 from ..outputs.sinks import uses_standard_output
 from ..values.frames import MAX_FPS, MAX_SIDE_PX, MIN_FPS, MIN_SIDE_PX

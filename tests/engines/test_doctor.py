@@ -3,9 +3,9 @@ import sys
 
 import pytest
 from semlink.common.errors import SemlinkError
+from semlink.engines import targets
 from semlink.engines.backend import open_backend
 from semlink.engines.backends import providers
-from semlink.engines.build import targets
 from semlink.engines.doctor import clashes, diagnose
 
 

@@ -6,17 +6,17 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 
 from ...backend import Backend
-from ...build.lint import check_graph
-from ...build.targets import GPU_TARGETS, USUAL_SIZE, Target, this_machine
 from ...bundle.bundle import TENSORRT_GRAPHS, Bundle
+from ...bundle.engine_store import EngineStore, Recipe, read_sealed
+from ...lint import check_graph
 from ...parts.part import GraphKind
 from ...runner import Runner
 from ...stages import Precision, Stage
+from ...targets import GPU_TARGETS, USUAL_SIZE, Target, this_machine
 from .builder import Job, run_job
 from .lane import Lane
 from .library import import_tensorrt
 from .runner import BuiltEngine, TensorRtRunner
-from .store import EngineStore, Recipe, read_sealed
 
 _log = logging.getLogger(__name__)
 

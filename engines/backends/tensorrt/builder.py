@@ -10,9 +10,9 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from ....common.errors import SemlinkError
+from ...bundle.engine_store import read_sealed, write_sealed
 from .cuda import GpuMemoryError
 from .library import error_log, import_tensorrt, speaks_of_memory
-from .store import read_sealed, write_sealed
 
 Shape = tuple[int, ...]
 _HEARTBEAT_S = 1.0

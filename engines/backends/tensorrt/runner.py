@@ -12,13 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ....common.errors import SemlinkError
+from ...bundle.engine_store import Recipe, read_sealed
 from ...runner import Runner, Tensors
 from ...stages import Precision, Stage
 from .builder import Shape
 from .cuda import Cuda, GpuMemoryError, Graph
 from .lane import Buffer, Lane
 from .library import error_log, speaks_of_memory
-from .store import Recipe, read_sealed
 
 _log = logging.getLogger(__name__)
 

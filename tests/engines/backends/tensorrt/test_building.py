@@ -5,8 +5,9 @@ import json
 import pytest
 from doubles.simulation import simulated_gpu
 from semlink.calibration.verify import verify
+from semlink.engines import targets
 from semlink.engines.backend import open_backend
-from semlink.engines.build import building, targets
+from semlink.engines.build import building
 from semlink.engines.build.building import build
 from semlink.engines.bundle.bundle import CHECKPOINT, Bundle, graph_file
 from semlink.runtime import Receiver, SemlinkError, Transmitter

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 from doubles.simulation import simulated_gpu
 from semlink.engines.backend import open_backend
-from semlink.engines.backends.tensorrt.store import write_sealed
 from semlink.engines.build.building import build
 from semlink.engines.bundle.bundle import SHIPPED_BUNDLE, Bundle
+from semlink.engines.bundle.engine_store import write_sealed
 from semlink.runtime import Box, Receiver, SemlinkError, Transmitter, receive, transmit
 from semlink.runtime.codec.choice import codec_of
 from semlink.runtime.wire.assembly import Assembler

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from ....common.errors import SemlinkError
-from ....common.files import staged
-from ...bundle.bundle import TENSORRT_GRAPHS, Bundle
-from ...stages import Precision
+from ...common.errors import SemlinkError
+from ...common.files import staged
+from ..stages import Precision
+from .bundle import TENSORRT_GRAPHS, Bundle
 
 
 class Recipe(BaseModel):

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..stages import Precision, Side
+from .stages import Precision, Side
 
 USUAL_SIZE = (1242, 375)
 MAX_BATCH_PAIRS = 8

@@ -5,8 +5,8 @@ import pytest
 from onnx import numpy_helper
 from semlink.common.errors import SemlinkError
 from semlink.engines.build.building import build
-from semlink.engines.build.lint import faults
 from semlink.engines.bundle.bundle import TENSORRT_GRAPHS, Bundle, graph_file
+from semlink.engines.lint import faults
 from semlink.engines.parts.link import EDGE_STAGES
 
 CONSTANTS = {

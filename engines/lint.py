@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import onnx
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from ...common.errors import SemlinkError
+from ..common.errors import SemlinkError
 
 NEWEST_OPSET = 19
 _OPERATORS = frozenset(

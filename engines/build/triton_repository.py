@@ -7,19 +7,19 @@ from typing import Any
 
 from google.protobuf import text_format
 
-from ....common.errors import SemlinkError
-from ....common.files import staged
-from ...backend import Backend
-from ...build.building import Build, BuiltStage, build, check_batch, chosen_sides
-from ...build.sizing import size_stage
-from ...build.targets import USUAL_SIZE
-from ...bundle.bundle import TENSORRT_GRAPHS, Bundle, Files, data_file
-from ...parts.part import GraphKind
-from ...stages import Stage
-from ..cpu.backend import CpuBackend, TensorRtGraphsOnCpu
-from ..tensorrt.store import EngineStore
-from .configs import ensemble_config, stage_config
-from .names import ensemble_name, model_name
+from ...common.errors import SemlinkError
+from ...common.files import staged
+from ..backend import Backend
+from ..backends.cpu.backend import CpuBackend, TensorRtGraphsOnCpu
+from ..backends.triton.configs import ensemble_config, stage_config
+from ..backends.triton.names import ensemble_name, model_name
+from ..bundle.bundle import TENSORRT_GRAPHS, Bundle, Files, data_file
+from ..bundle.engine_store import EngineStore
+from ..parts.part import GraphKind
+from ..stages import Stage
+from ..targets import USUAL_SIZE
+from .building import Build, BuiltStage, build, check_batch, chosen_sides
+from .sizing import size_stage
 
 FORMATS = {"onnx": "onnxruntime", "plan": "tensorrt", "python": "python"}
 """Each with the backend of Triton that runs it."""
@@ -95,7 +95,7 @@ def _model_files(bundle: Bundle, stage: Stage, kind: GraphKind, model_format: st
         data = bundle.checked_path(data_file(stage.name, kind))
         files[data.name] = data
     if model_format == "python":
-        files["model.py"] = Path(__file__).with_name("python_model.py")
+        files["model.py"] = Path(__file__).parents[1] / "backends" / "triton" / "python_model.py"
     return files
 
 
