@@ -1,6 +1,7 @@
 """Frames held in memory for measuring, with the areas that are scored, and the scores."""
 
 import itertools
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from ..common.errors import SemlinkError
 from ..runtime.inputs.datasets.folders import stereo_paths
@@ -87,8 +88,19 @@ def score(originals: Sequence[Image], rebuilt: Sequence[Image], key_areas: Seque
         similarity = [ssim_map(original[rows], image[rows]) for rows in (slice(height), slice(height, None))]
         whole.append((psnr_db(original, image), np.mean(similarity, dtype=np.float64)))
         if (mask := box_mask(boxes, height, original.shape[1])).any():
-            key.append((psnr_db(original[:height][mask], image[:height][mask]), similarity[0][mask].mean()))
+            key.append((key_psnr_db(original, image, boxes), similarity[0][mask].mean()))
     return Score(*np.mean(whole, 0).tolist(), *(np.mean(key, 0).tolist() if key else (None, None)))
+
+
+def key_psnr_db(original: Image, rebuilt: Image, boxes: Sequence[Box]) -> float:
+    """Of the boxes in a stacked pair's left view, or NaN if they cover nothing."""
+    mask = box_mask(boxes, len(original) // 2, original.shape[1])
+    return psnr_db(original[: len(mask)][mask], rebuilt[: len(mask)][mask]) if mask.any() else math.nan
+
+
+def known_mean(values: ArrayLike) -> float | None:
+    """Over those that are not NaN, if there are any."""
+    return None if np.isnan(values).all() else float(np.nanmean(np.asarray(values)))
 
 
 def ssim_map(original: Image, rebuilt: Image) -> NDArray[np.float32]:

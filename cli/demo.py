@@ -15,7 +15,7 @@ from ..runtime import ReceivedFrame, Receiver, Transmitter
 from ..runtime.detection.detector import detected
 from ..runtime.stream.budget import DEFAULT_RATIO
 from .console import Status, say, show, show_json, stopped_by_signal
-from .eval.group import key_area_name, show_quality
+from .eval.shared import key_area_name, show_quality
 from .options.outputs import OverwriteOption
 from .options.shared import BackendOption, BundleOption, JsonOption, PrecisionOption, RegionOption, parse_regions
 from .options.view import View, ViewFileOption, ViewOption

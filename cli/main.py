@@ -26,13 +26,7 @@ from . import (
     verify,
 )
 from .console import say, show
-from .eval import ap as evaluate_ap
-from .eval import channel as evaluate_channel
 from .eval import group as evaluate
-from .eval import loss as evaluate_loss
-from .eval import serving as evaluate_serving
-from .eval import sound as evaluate_sound
-from .eval import task as evaluate_task
 
 app = typer.Typer(
     help="A stereo video link that spends its bits on the objects, and generates sound at the receiver.",
@@ -57,13 +51,6 @@ for command in (
     doctor.doctor,
 ):
     app.command()(command)
-evaluate.app.command()(evaluate_ap.ap)
-evaluate.app.command()(evaluate_channel.channel)
-evaluate.app.command()(evaluate_loss.loss)
-evaluate.app.command()(evaluate_serving.serving)
-evaluate.app.command()(evaluate_serving.batching)
-evaluate.app.command()(evaluate_sound.sound)
-evaluate.app.command()(evaluate_task.task)
 app.add_typer(evaluate.app, name="eval")
 app.add_typer(bench.app, name="bench")
 

@@ -2,6 +2,10 @@
 
 import numpy as np
 import pytest
+from semlink.calibration.verify import verify
+from semlink.engines.backend import backend_for
+from semlink.engines.bundle.bundle import open_parts
+from semlink.engines.parts.radio import RADIO
 from semlink.runtime import Box, Receiver, receive
 from semlink.runtime.support.psnr import psnr_db
 from support import ROOT, stereo_pairs
@@ -57,3 +61,31 @@ def test_a_receiver_finds_the_shipped_weights_that_a_stream_names(bundle_copy):
     for bundle, frames in zip((None, bundle_copy), pictures, strict=True):
         receive(Receiver(bundle=bundle), ROOT / "tests/stored/format-1.sem", on_frame=frames.append)
     np.testing.assert_array_equal(*([frame.left for frame in frames] for frames in pictures))
+
+
+def test_a_bundle_of_format_1_opens_and_runs():
+    """It was cut for a board. To stay small, only its channel codec has kept the files that its manifest lists."""
+    parts = open_parts(ROOT / "tests/stored/bundle-1")
+    assert {name: (bundle.weights_id, bundle.stream_weights_id) for name, bundle in parts.items()} == {
+        "link": (0xC96318BE, 0xC96318BE),
+        "radio": (0x23EE63EB, 0x23EE63EB),
+        "sound": (0xC37828E5, 0xA2E07819),
+        "objects": (0x34FBBAE8, None),
+    }
+    assert list(parts["link"].stages()) == ["detector", "analysis", "global_encoder", "key_encoder"]
+    assert parts["link"].sibling(RADIO).arrays("levels.npz")["levels"].size
+    for case in ("onnxruntime fp32", "onnxruntime int8", "tensorrt-on-cpu fp16", "tensorrt-on-cpu int8"):
+        (check,) = verify(backend_for(parts["radio"], *case.split()))
+        assert (check.passed, check.precision) == (True, case.split()[1])
+
+
+def test_a_checkpoint_of_format_1_fills_its_network():
+    pytest.importorskip("torch")
+    from semlink.models.checkpoint import read_checkpoints
+    from semlink.models.link.spynet import SpyNet
+    from semlink.models.loading import load_weights
+
+    checkpoint, spynet = read_checkpoints([ROOT / "tests/stored/flow-1.safetensors"]), SpyNet()
+    load_weights(spynet, checkpoint.tensors, "spynet.")
+    assert checkpoint.recipes == {"flow": {"data": ["pairs"], "steps": 3, "seed": 0}}
+    assert sum(weight.abs().sum().item() for weight in spynet.state_dict().values()) == pytest.approx(1479.342)

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from ..common.errors import SemlinkError
 from ..common.files import staged
+from ..models.checkpoint import Checkpoint
 from .muon import Muon, suits_muon
 
 _SAVE_INTERVAL_S = 60.0
@@ -41,10 +42,21 @@ class Phase:
 @dataclass(frozen=True)
 class Run:
     seed: int
-    resume_file: Path
+    out: Path
+    """The checkpoint to write."""
     recipe: dict[str, Any]
     """Everything that shapes the result. A run resumes only from a state with the same recipe."""
     progress: Progress
+
+    @property
+    def resume_file(self) -> Path:
+        return self.out.with_name(self.out.name + ".resume")
+
+    def finish(self, checkpoint: Checkpoint) -> None:
+        """Write the result, and only then give up the state from which the run could be resumed."""
+        with staged(self.out) as scratch:
+            checkpoint.save(scratch)
+        self.resume_file.unlink()
 
 
 def quickest_dtype(device: torch.device) -> torch.dtype:

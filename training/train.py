@@ -10,9 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from ..common.errors import SemlinkError
-from ..common.files import staged
 from ..engines.bundle.bundle import CHECKPOINT, SHIPPED_BUNDLE
-from ..engines.parts.link import CONCEALER, PAPER_SHRINK, paper_ratio
+from ..engines.parts.link import CONCEALER, PAPER_SHRINK, checked_ratio
 from ..engines.parts.objects import OBJECT_STAGES
 from ..models.checkpoint import (
     OBJECTS_PREFIX,
@@ -116,7 +115,7 @@ def train(
     if network == JUDGE:
         train_judge(folders, out, steps, seed, _device(device), progress, preparing)
         return
-    if paper_ratio(preset, ratio) and network not in ("codec", "channel"):
+    if checked_ratio(preset, ratio) and network not in ("codec", "channel"):
         raise SemlinkError("The paper preset trains as `codec`, and then `channel`. It shares the detector of `edge`.")
     if quantisation_aware and network == "channel":
         raise SemlinkError("--quantisation-aware is not for the channel codec, whose noise far outweighs INT8's.")
@@ -129,7 +128,7 @@ def train(
     torch.manual_seed(seed)
     try:
         request = _Request(folders, steps, read_checkpoints(init, preset), _device(device), quantisation_aware)
-        nominal = paper_ratio(preset, ratio or request.start.recipes.get(PAPER, {}).get("ratio"))
+        nominal = checked_ratio(preset, ratio or request.start.recipes.get(PAPER, {}).get("ratio"))
         if network == "channel":
             network = RADIO_PREFIXES[preset]
             job = _paper_radio_job(request, nominal) if nominal else _radio_job(request, seed)
@@ -146,15 +145,13 @@ def train(
         recipe["quantisation_aware"] = True
         round_like_int8(job.model)
         phases = [*phases[:-1], fine_tuning(phases[-1], max(1, steps - sum(phase.steps for phase in phases[:-1])))]
-    run = Run(seed, out.with_name(out.name + ".resume"), {"network": network, **recipe}, progress)
+    run = Run(seed, out, {"network": network, **recipe}, progress)
     optimise(job.model, phases, run)
     if init:
         recipe["init"] = request.start.recipes
     # The paper's step 5 changes its codec too, so that goes along, with the recipe that holds its ratio.
     kept = {PAPER: request.start.recipes[PAPER]} if network == RADIO_PREFIXES[PAPER] else {}
-    with staged(out) as scratch:
-        scratch.write_bytes(Checkpoint(job.result(), {**kept, network: recipe}).to_bytes())
-    run.resume_file.unlink()
+    run.finish(Checkpoint(job.result(), {**kept, network: recipe}))
 
 
 def _device(name: str) -> torch.device:
@@ -169,7 +166,8 @@ def _single_job(request: _Request, network: str) -> _Job:
     schedule = request.folders, request.steps, request.device
     if network == "detector":
         detector = Detector()
-        model, phases = nn.ModuleDict({"detector": detector}), detector_phases(detector, *schedule)
+        phases = detector_phases(detector, *schedule, pretrained=bool(request.start.tensors))
+        model = nn.ModuleDict({"detector": detector})
     elif network == CONCEALER:
         concealer = Concealer()
         model, phases = nn.ModuleDict({CONCEALER: concealer}), concealer_phases(concealer, *schedule)

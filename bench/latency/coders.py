@@ -107,7 +107,7 @@ def _peer(name: str, subject: LinkCoder, progress: Progress) -> Coder:
     if name in _NETWORK_PEERS:
         return replace(subject, name=name, backend=_NETWORK_PEERS[name], precision="fp32")
     bundle = _untrained_paper(_PAPER_PEERS[name], progress) if name in _PAPER_PEERS else Path(name)
-    nominal = Bundle.open(bundle).preset.paper_ratio
+    nominal = Bundle.open(bundle).preset.fixed_ratio
     label = name if name in _PAPER_PEERS else f"bundle {name}"
     return LinkCoder(label, subject.backend, bundle, "auto", nominal or subject.ratio)
 

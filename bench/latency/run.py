@@ -64,7 +64,7 @@ def run_benchmark(
     if not has_link and set(sections) - {"stages"}:
         raise SemlinkError("Only the section `stages` can run without both sides of a stereo link.")
     sections = sections or (SECTIONS if has_link else ("stages",))
-    ratio = subject.ratio or (link and link.bundle.preset.paper_ratio) or DEFAULT_RATIO
+    ratio = subject.ratio or (link and link.bundle.preset.fixed_ratio) or DEFAULT_RATIO
     report = Report(
         backend=first.name,
         precision=first.precision,

@@ -13,11 +13,11 @@ from ...runtime.receiver import Receiver
 from ...runtime.support.psnr import psnr_db
 from ...runtime.transmitter import Transmitter
 from ...runtime.transport.impairment import Loss
-from ...runtime.values.frames import Box, Image, box_mask
+from ...runtime.values.frames import Box, Image
 from ...runtime.wire.erasure import MAX_DATA_ROWS
 from ...runtime.wire.packets import FULL_PACKET_BYTES
 from ...runtime.wire.parity import MAX_LOSS, Protection
-from ..clips import Clip, stacked, through_link
+from ..clips import Clip, key_psnr_db, known_mean, stacked, through_link
 from ..peers import PEERS, at_size, decoded_video
 
 CODERS = ("semlink", "semlink, told the loss", "x265", "x265 with parity, told the loss")
@@ -72,14 +72,14 @@ def compare_under_loss(
                 progress(f"{coder}: {loss:.0%} lost")
                 runs = (play(Loss(loss, burst, seed=seed)) for seed in range(seeds if loss else 1))
                 delivered, whole, key = np.hstack([_scores(originals, run, key_areas) for run in runs])
-                key_db = None if np.isnan(key).all() else float(np.nanmean(key))
+                key_db = known_mean(key)
                 figures = float(delivered.mean()), float(whole.mean()), key_db, float(whole.min())
                 rows.append(LossRow(coder, loss, burst, size_bytes, *figures))
     return rows
 
 
 def _check(originals: Sequence[Image], backend: Backend, losses: Sequence[float], coders: Sequence[str]) -> None:
-    if backend.bundle.preset.paper_ratio:
+    if not backend.bundle.preset.has_rate_control:
         raise SemlinkError("This measures the concealment of `edge`. Give an `edge` bundle.")
     if len({image.shape for image in originals}) > 1:
         raise SemlinkError("Loss is measured on a video, but these frames differ in size.")
@@ -140,8 +140,6 @@ def _scores(originals: Sequence[Image], pictures: Pictures, key_areas: Sequence[
     """For each frame: whether it was delivered, its PSNR, and its key area's or NaN."""
     shown, scores = np.full_like(originals[0], 128), []
     for number, (original, boxes) in enumerate(zip(originals, key_areas, strict=True)):
-        shown, height = pictures.get(number, shown), len(original) // 2
-        mask = box_mask(boxes, height, original.shape[1])
-        key_db = psnr_db(original[:height][mask], shown[:height][mask]) if mask.any() else math.nan
-        scores.append((number in pictures, psnr_db(original, shown), key_db))
+        shown = pictures.get(number, shown)
+        scores.append((number in pictures, psnr_db(original, shown), key_psnr_db(original, shown, boxes)))
     return np.transpose(scores).tolist()  # type: ignore[no-any-return]

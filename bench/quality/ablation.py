@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from ...calibration.tables import fit_tables
 from ...common.errors import SemlinkError
 from ...engines.backend import Backend
-from ...engines.bundle.bundle import ENTROPY_TABLES, Bundle, array_bytes
+from ...engines.bundle.bundle import Bundle, array_bytes
+from ...engines.parts.link import ENTROPY_TABLES
 from ...engines.runner import Runner, Tensors
 from ...engines.stages import Stage
 from ...export.exporter import TorchRunner
@@ -88,7 +89,7 @@ def ablate(
     progress: Callable[[str], None] = lambda work: None,
 ) -> list[Ablation]:
     """A variant without the global encoder gets entropy tables fitted to this very clip, which favours it."""
-    if backend.bundle.preset.paper_ratio:
+    if not backend.bundle.preset.has_rate_control:
         raise SemlinkError("The ablation is for `edge`, whose networks add to a linear path.")
     for variant in variants:
         if variant not in VARIANTS:

@@ -13,8 +13,8 @@ from ...runtime.radio.transceivers import BITS_PER_SYMBOL
 from ...runtime.receiver import Receiver
 from ...runtime.support.psnr import psnr_db
 from ...runtime.transmitter import Transmitter
-from ...runtime.values.frames import Box, Image, box_mask
-from ..clips import Clip, stacked, through_link
+from ...runtime.values.frames import Box, Image
+from ..clips import Clip, key_psnr_db, known_mean, stacked, through_link
 from ..quality.rates import through_peer
 from .ldpc import Scheme, block_error_rate
 
@@ -50,9 +50,7 @@ class Point:
 
 class _Scorer:
     def __init__(self, originals: Sequence[Image], key_areas: Sequence[Sequence[Box]]) -> None:
-        self._originals = originals
-        sizes = [(len(image) // 2, image.shape[1]) for image in originals]
-        self._masks = [box_mask(boxes, *size) for boxes, size in zip(key_areas, sizes, strict=True)]
+        self._originals, self._key_areas = originals, key_areas
         self.grey = self.of([np.full_like(image, _MID_GREY) for image in originals])
 
     def of(self, rebuilt: Sequence[Image]) -> NDArray[np.float64]:
@@ -60,14 +58,13 @@ class _Scorer:
 
     def frame(self, number: int, image: Image) -> tuple[float, float]:
         """The PSNR of both views, and of the left one's key area, or NaN if it has none."""
-        original, mask = self._originals[number], self._masks[number]
-        key_db = psnr_db(original[: len(mask)][mask], image[: len(mask)][mask]) if mask.any() else np.nan
-        return psnr_db(original, image), key_db
+        original = self._originals[number]
+        return psnr_db(original, image), key_psnr_db(original, image, self._key_areas[number])
 
     def means(self, scores: NDArray[np.float64], chances: NDArray[np.float64]) -> tuple[float, float, float | None]:
         """The share delivered, and the expected scores, where each frame has its own chance of arriving."""
         whole, key = (chances[:, None] * scores + (1 - chances[:, None]) * self.grey).T
-        return float(chances.mean()), float(whole.mean()), None if np.isnan(key).all() else float(np.nanmean(key))
+        return float(chances.mean()), float(whole.mean()), known_mean(key)
 
 
 def compare_channels(
@@ -108,7 +105,7 @@ def compare_channels(
             progress(f"{name} at {bits_per_symbol:g} bits a symbol")
             if name == PACKETS:
                 same_ratio = sum(image.size for image in originals) * 8 / BITS_PER_SYMBOL / symbols
-                nominal = backend.bundle.preset.paper_ratio
+                nominal = backend.bundle.preset.fixed_ratio
                 digital = Transmitter(ratio=nominal or same_ratio, regions=regions, backend=backend)
                 frames, size_bytes = through_link(digital, Receiver(backend=backend), clip)
                 rebuilt = list(map(stacked, frames))

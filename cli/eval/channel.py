@@ -24,7 +24,7 @@ from ..options.shared import (
     parse_regions,
     provenance,
 )
-from .group import MeasuredFrames, claimed_plot, key_area_name
+from .shared import MeasuredFrames, claimed_plot, key_area_name
 
 _MOST_COLUMNS = 8
 

@@ -11,7 +11,7 @@ from ...engines.backend import DEFAULT_BACKEND, open_backend
 from ..console import Status, figure, show, show_json, show_table
 from ..options.outputs import OverwriteOption
 from ..options.shared import BackendOption, BundleOption, JsonOption, PrecisionOption, SourceArgument, provenance
-from .group import MeasuredFrames, claimed_plot, key_area_name
+from .shared import MeasuredFrames, claimed_plot, key_area_name
 
 
 def loss(

@@ -1,8 +1,8 @@
-"""`eval serving` and `eval batching`."""
+"""`eval serving`."""
 
 import itertools
 import math
-from dataclasses import asdict, astuple
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,7 +14,7 @@ from ...common.plurals import counted
 from ...engines.backend import DEFAULT_BACKEND, Backend, open_backend
 from ...runtime import open_source
 from ...runtime.serving.settings import ServerOptions
-from ..console import Status, figure, show, show_json, show_table
+from ..console import Status, figure, show, show_json
 from ..options.outputs import OverwriteOption
 from ..options.shared import (
     BackendOption,
@@ -30,15 +30,15 @@ from ..serve import BatchOption, DelayOption, WorkersOption
 if TYPE_CHECKING:
     from ...bench.serving.cameras import Camera
 
-_Streams = Annotated[int, typer.Option(min=1, max=250, help="Cameras, each with other windows on the source.")]
-_Size = Annotated[str, typer.Option(metavar="WxH", help="Of their views.")]
+Streams = Annotated[int, typer.Option(min=1, max=250, help="Cameras, each with other windows on the source.")]
+Size = Annotated[str, typer.Option(metavar="WxH", help="Of their views.")]
 _SOURCE_PAIRS = 12
 
 
 def serving(
     source: SourceArgument,
-    streams: _Streams = 16,
-    size: _Size = "160x96",
+    streams: Streams = 16,
+    size: Size = "160x96",
     fps: Annotated[float, typer.Option(min=0.5, max=100, help="Pairs a second, from each.")] = 2.0,
     seconds: Annotated[float, typer.Option(min=1, max=10**6)] = 600.0,
     trouble: Annotated[
@@ -67,7 +67,7 @@ def serving(
     given_too = {"bundle": bundle, "backend": backend, "precision": precision}
     options = [f"--{name}={value}" for name, value in {**given, **given_too}.items() if value is not None]
     opened = open_backend(backend, bundle, precision)
-    cameras, sent = _cameras(source, streams, size, opened), streams * round(seconds * fps)
+    cameras, sent = made_cameras(source, streams, size, opened), streams * round(seconds * fps)
     with Status(sent) as status:
         found = soak(cameras, fps, seconds, options, trouble=trouble, progress=status.update)
     if out:
@@ -95,44 +95,7 @@ def serving(
         raise SemlinkError(f"{mixed_up} mixed up, and {frames['right']} came out right.")
 
 
-def batching(
-    source: SourceArgument,
-    streams: _Streams = 16,
-    size: _Size = "160x96",
-    batch: Annotated[list[int] | None, typer.Option(help="Pairs a batch. Repeatable. Default: 1, 2, 4 and 8.")] = None,
-    max_delay_ms: DelayOption = ServerOptions.max_delay_ms,
-    workers: WorkersOption = ServerOptions.workers,
-    rounds: Annotated[int, typer.Option(min=1, max=1000)] = 3,
-    seconds: Annotated[float, typer.Option(min=0, max=3600, help="For each batch size, in each round.")] = 1.0,
-    bundle: BundleOption = None,
-    backend: BackendOption = DEFAULT_BACKEND,
-    precision: PrecisionOption = "auto",
-    json: JsonOption = False,
-) -> None:
-    """Pairs a second that many receivers rebuild together, flat out, at each batch size."""
-    from ...bench.serving.batching import compare_batches
-
-    if math.isnan(seconds):
-        raise SemlinkError("--seconds must be a number.")
-    choices = [
-        ServerOptions(batch=pairs, max_delay_ms=max_delay_ms, workers=workers) for pairs in batch or (1, 2, 4, 8)
-    ]
-    opened = open_backend(backend, bundle, precision)
-    cameras = _cameras(source, streams, size, opened)
-    with Status(rounds * len(choices)) as status:
-        rows = compare_batches(cameras, opened, choices, rounds, seconds, status.update)
-    if json:
-        about = {"streams": streams, "size": size, "workers": workers, **provenance(opened)}
-        show_json({**about, "rows": list(map(asdict, rows))})
-        return
-    show_table(
-        ("Batch", "Pairs/s", "Slowest round", "Fastest round", "Mean batch", "CPU ms a pair"),
-        [(str(row.batch), *map(figure, astuple(row)[1:])) for row in rows],
-    )
-    show(f"{counted(streams, 'stream')} of {size}, on {opened.name} {opened.precision}.")
-
-
-def _cameras(source: list[str], count: int, size: str, backend: Backend) -> "list[Camera]":
+def made_cameras(source: list[str], count: int, size: str, backend: Backend) -> "list[Camera]":
     from ...bench.serving.cameras import cameras
 
     with open_source(source) as opened:

@@ -196,7 +196,7 @@ LINK = Part(
 )
 
 
-def paper_ratio(preset: str, ratio: int | None) -> PaperRatio | None:
+def checked_ratio(preset: str, ratio: int | None) -> PaperRatio | None:
     """Check a user's choice of preset and ratio, and return the ratio of a `paper` one."""
     if preset not in get_args(PresetName):
         raise SemlinkError(f"There is no preset {preset!r}. Choose from {', '.join(get_args(PresetName))}.")

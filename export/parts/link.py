@@ -5,7 +5,7 @@ from torch import nn
 
 from ...engines.backends.cpu.backend import OnnxRunner
 from ...engines.bundle.bundle import array_bytes
-from ...engines.parts.link import CONCEALER, ENTROPY_TABLES, LINK, PAPER_SHRINK, CodecManifest, Preset, paper_ratio
+from ...engines.parts.link import CONCEALER, ENTROPY_TABLES, LINK, PAPER_SHRINK, CodecManifest, Preset, checked_ratio
 from ...engines.parts.part import SMALLEST_SIZE
 from ...engines.runner import Runner, Tensors
 from ...models.checkpoint import PAPER, Checkpoint, CheckpointError
@@ -20,7 +20,7 @@ def _source(given: Checkpoint, request: Request) -> PartSource:
     from ..importers.yolo import import_yolo  # The PyTorch backend has no use for the slow imports behind it.
 
     given_ratio = given.recipes.get(PAPER, {}).get("ratio")
-    nominal = paper_ratio(request.preset, given_ratio if request.ratio is None else request.ratio)
+    nominal = checked_ratio(request.preset, given_ratio if request.ratio is None else request.ratio)
     yolo, checkpoint = import_yolo(request.detector) if request.detector else None, shipped_checkpoint(LINK)
     if nominal:
         checkpoint = _paper_checkpoint(checkpoint, given, nominal, untrained=request.untrained)

@@ -29,6 +29,7 @@ def test_every_shipped_graph_follows_from_one_set_of_ranges(stage):
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.long
 def test_a_layer_that_costs_too_much_stays_wider_and_is_reported(bundle_copy, method):
     pairs = stereo_pairs(2, 256, 128)
     report = calibrate(Bundle.open(bundle_copy), pairs, method=method, sensitivity=method == "minmax")

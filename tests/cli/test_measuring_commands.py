@@ -1,3 +1,5 @@
+import re
+
 import av
 import PIL.Image
 import pytest
@@ -45,7 +47,14 @@ def test_every_variant_of_the_ablation_gives_another_picture_within_the_budget(l
     assert "Choose from 'all stages'" in refusal("eval", "ablation", labelled, "--variant", "no detector")
 
 
-def test_speed_is_measured_for_every_path(labelled):
-    times = semlink_json("eval", "speed", labelled, "--rounds", 1)
-    assert list(times) == ["onnxruntime int8", "onnxruntime fp32", "torch fp32", "x265"]
-    assert 0 < times["torch fp32"]["receiver_networks_ms"] < times["torch fp32"]["receiver_ms"]
+def test_the_research_commands_are_left_out_of_the_help():
+    listed = semlink("eval", "--help").stdout.partition("Commands:")[2]
+    assert re.findall(r"^  (\w+)", listed, re.MULTILINE) == [
+        "quality",
+        "task",
+        "loss",
+        "ap",
+        "channel",
+        "sound",
+        "serving",
+    ]

@@ -27,8 +27,8 @@ ON_GPU = [
 ]
 CASES = [
     *("onnxruntime int8", "onnxruntime fp32", "torch fp32", "tensorrt-on-cpu int8", "binding-on-cpu fp16"),
-    *("tensorrt int8 cuda-bindings 10.3.0", "tensorrt fp16 pycuda 11.4.0"),
-    "triton int8",
+    "tensorrt int8 cuda-bindings 10.3.0",
+    *(pytest.param(case, marks=pytest.mark.long) for case in ("tensorrt fp16 pycuda 11.4.0", "triton int8")),
     *(pytest.param(case, marks=pytest.mark.gpu) for case in ON_GPU),
 ]
 

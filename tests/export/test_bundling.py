@@ -44,6 +44,7 @@ def assert_same_graphs(folder, precision, *, rtol, integer_atol):
             np.testing.assert_allclose(ours.astype(float), theirs, rtol, atol, err_msg=f"{stage} {tensors[0].name}")
 
 
+@pytest.mark.long
 def test_the_shipped_graphs_are_what_export_makes(exported):
     made, shipped = Bundle.open(exported), Bundle.open()
     assert made.weights_id == shipped.weights_id
@@ -53,6 +54,7 @@ def test_the_shipped_graphs_are_what_export_makes(exported):
 
 
 @needs_data
+@pytest.mark.long
 def test_the_shipped_ranges_are_those_of_the_training_frames():
     """Another test derives the graphs from these ranges, and the slow one below repeats the gate's search too."""
     bundle, source = Bundle.open(), open_source(KITTI / "train")

@@ -1,5 +1,6 @@
 import pytest
 import torch
+from semlink.training.loop import quickest_dtype
 from semlink.training.muon import Muon, orthogonalised
 
 
@@ -22,3 +23,8 @@ def test_it_fits_a_convolution():
         (layer(images) - truth(images).detach()).square().mean().backward()
         optimiser.step()
     torch.testing.assert_close(layer.weight, truth.weight, atol=0.01, rtol=0)
+
+
+def test_a_hosts_bfloat16_has_no_say_on_a_gpu(monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
+    assert [quickest_dtype(torch.device(name)) for name in ("cpu", "cuda")] == [torch.bfloat16, torch.float32]

@@ -1,3 +1,4 @@
+import pytest
 import torch
 from semlink.engines.bundle.bundle import CHECKPOINT, SHIPPED_BUNDLE
 from semlink.models.checkpoint import read_checkpoints
@@ -15,6 +16,7 @@ def test_a_convolution_rounds_going_forwards_and_learns_going_backwards():
     assert layer.weight.grad.ravel().tolist() == [127, 3]
 
 
+@pytest.mark.long
 def test_fine_tuning_starts_from_the_shipped_weights_and_moves_them_a_little(tmp_path):
     data = write_folder(tmp_path / "data", stereo_pairs(2, 256, 128))
     semlink_json("train", "codec", "--qat", "--data", data, "--out", tmp_path / "tuned", "--steps", 6)

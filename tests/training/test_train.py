@@ -26,6 +26,7 @@ def interrupt_at(step):
 @pytest.mark.parametrize(
     ("network", "steps", "stop"), [("detector", 4, 2), ("flow", 4, 2), ("concealer", 4, 2), ("codec", 10, 3)]
 )
+@pytest.mark.long
 def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(data, tmp_path, monkeypatch, network, steps, stop):
     monkeypatch.setattr(loop, "_SAVE_INTERVAL_S", 0)
     train(network, [data], tmp_path / "whole", steps=steps, device="cpu")
@@ -40,12 +41,14 @@ def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(data, tmp_path, 
     assert sorted(path.name for path in tmp_path.iterdir()) == ["parts", "whole"]
 
 
+@pytest.mark.long
 def test_the_detector_learns(data, tmp_path):
     losses = []
     train("detector", [data], tmp_path / "out", steps=30, progress=lambda *step: losses.append(step[3]))
     assert np.mean(losses[-5:]) < 0.8 * np.mean(losses[:5])
 
 
+@pytest.mark.long
 def test_a_users_own_codec_goes_from_training_to_a_stream(data, tmp_path):
     weights, bundle = tmp_path / "codec.safetensors", tmp_path / "bundle"
     semlink_here("train", "codec", "--data", data, "--out", weights, "--steps", 12, "--seed", 5)

@@ -13,7 +13,7 @@ from ...models.sound.layers import unit_length
 from ...models.sound.networks import AlignmentClassifier
 from ...runtime.sound.spectra import Floats
 from ...runtime.sound.text.tokens import Tokeniser
-from ..loop import Phase
+from ..loop import Phase, computing_in, quickest_dtype
 from .data.clips import Crop
 from .data.features import FeatureBank
 from .data.wordings import paraphrase, wording_of_no_sound
@@ -32,7 +32,7 @@ def unet_phase(lesson: Lesson, tokeniser: Tokeniser) -> Phase:
     clips, preset, bank = lesson.clips, lesson.clips.preset, FeatureBank(lesson)
     mixer, unet = lesson.networks["mixer"], lesson.networks["unet"]
     # It halves the time on a CPU that has the instructions, and is far slower on any other.
-    in_bfloat16 = lesson.is_edge and torch.cpu._is_avx512_bf16_supported()
+    dtype = quickest_dtype(lesson.device) if lesson.is_edge else torch.float32
     if isinstance(unet, UNet):
         first = np.random.default_rng(0)
         unet.variance.copy_(
@@ -67,13 +67,12 @@ def unet_phase(lesson: Lesson, tokeniser: Tokeniser) -> Phase:
             text = lesson.networks["text_encoder"](*lesson.tokens(list(map(tokeniser, texts))))
         context = mixer(_blurred(lesson, lesson.tensor(videos), generator), _blurred(lesson, text, generator))
         noisy, time, noise, signal = _noised(lesson, _latents(lesson, crops), generator)
-        with torch.autocast("cpu", torch.bfloat16, enabled=in_bfloat16):
+        with computing_in(dtype):
             error = unet(noisy, time, context) - noise
         # Over the signal's share, it is the error of the velocity, which gives the noisiest times their due.
         return (error / signal if lesson.is_edge else error).square().mean()
 
     rate, by_muon = (3e-3, [unet]) if lesson.is_edge else (1e-4, [])
-    dtype = torch.bfloat16 if in_bfloat16 else torch.float32
     return Phase("UNet", lesson.steps, [(unet, rate), (mixer, rate)], loss, 0.05, by_muon=by_muon, muon_dtype=dtype)
 
 

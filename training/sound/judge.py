@@ -10,7 +10,6 @@ from torch import Tensor
 from torch.nn import functional
 
 from ...common.errors import SemlinkError
-from ...common.files import staged
 from ...models.checkpoint import Checkpoint
 from ...models.sound.judge import JUDGE, Judge, judged_spectrogram
 from ...runtime.inputs.audio import read_audio
@@ -49,13 +48,11 @@ def train_judge(
         return functional.cross_entropy(judge(crops)[0], torch.from_numpy(labels).to(device), label_smoothing=0.05)
 
     recipe = {"classes": classes, "steps": steps or _STEPS, "seed": seed}
-    run = Run(seed, out.with_name(out.name + ".resume"), {"network": JUDGE, **recipe}, progress)
+    run = Run(seed, out, {"network": JUDGE, **recipe}, progress)
     optimise(
         judge, [Phase(JUDGE, steps or _STEPS, [(judge, 4e-3)], loss, 0.2, by_muon=[judge.blocks, judge.over_time])], run
     )
-    with staged(out) as scratch:
-        Checkpoint(judge.state_dict(prefix=f"{JUDGE}."), {JUDGE: recipe}).save(scratch)
-    run.resume_file.unlink()
+    run.finish(Checkpoint(judge.state_dict(prefix=f"{JUDGE}."), {JUDGE: recipe}))
 
 
 def _crop(spectrograms: Sequence[Tensor], generator: np.random.Generator) -> Tensor:

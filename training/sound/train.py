@@ -11,7 +11,6 @@ import torch
 from torch import Tensor, nn
 
 from ...common.errors import SemlinkError
-from ...common.files import staged
 from ...engines.parts.sound import SOUND_PRESETS
 from ...models.checkpoint import SOUND_PREFIXES, Checkpoint, CheckpointError
 from ...models.loading import DEFAULT_TEXT_MODEL
@@ -78,7 +77,7 @@ def train_sound(
         phase = {"vae": vae_phase, "alignment": alignment_phase, "vocoder": vocoder_phase}[network](lesson)
     data = ["/".join(folder.resolve().parts[-2 if folder.name.lower() == "train" else -1 :]) for folder in folders]
     recipe: dict[str, Any] = {"data": data, "steps": lesson.steps, "seed": seed, **start.recipe}
-    run = Run(seed, out.with_name(out.name + ".resume"), {"network": network, "preset": preset, **recipe}, progress)
+    run = Run(seed, out, {"network": network, "preset": preset, **recipe}, progress)
     optimise(learning, [phase], run)
 
     prefix = SOUND_PREFIXES[preset]
@@ -89,11 +88,7 @@ def train_sound(
     }
     if lesson.is_edge:
         tensors = {name: weight.half() if weight.is_floating_point() else weight for name, weight in tensors.items()}
-    with staged(out) as scratch:
-        Checkpoint(start.carried.tensors | tensors, start.carried.recipes | {f"{prefix}.{network}": recipe}).save(
-            scratch
-        )
-    run.resume_file.unlink()
+    run.finish(Checkpoint(start.carried.tensors | tensors, start.carried.recipes | {f"{prefix}.{network}": recipe}))
 
 
 def _check_options(network: str, preset: str, options: SoundOptions) -> None:

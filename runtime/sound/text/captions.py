@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from statistics import median, median_low
 
+from ...detection.classes import road_user
 from ...values.frames import Box, Image, Label
 
 Captioner = Callable[[Image, float, Sequence[Box]], str]
@@ -48,7 +49,9 @@ class ObjectCaptioner:
 
     def _phrase(self, label: Label) -> str:
         seen = [
-            (time_s, found) for time_s, boxes in self._seen if (found := [box for box in boxes if box.label == label])
+            (time_s, found)
+            for time_s, boxes in self._seen
+            if (found := [box for box in boxes if road_user(box.label) == label])
         ]
         if not any(box.score >= _SURE_SCORE for _, boxes in seen for box in boxes):
             return ""

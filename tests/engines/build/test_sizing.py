@@ -14,6 +14,7 @@ def test_a_plain_product_is_counted_as_by_hand():
     assert sizing.estimate_ms["Orin Nano 4 GB"] == pytest.approx(1e3 * (arithmetic_s + transfer_s) / 0.25)
 
 
+@pytest.mark.long
 def test_the_transmitter_fits_an_orin_nano_and_the_build_says_what_to_run_there(tmp_path):
     built = semlink_json("build", "--target", "orin-nano", "--size", "1242x375", "--out", tmp_path / "my board")
     transmitter = built["sides"]["transmitter"]

@@ -82,6 +82,7 @@ def test_a_cpu_engine_has_its_own_data_and_is_sized(bundle):
     assert open_backend(bundle=bundle.folder, part=SOUND).runner(STAGE).precision == "fp32"
 
 
+@pytest.mark.long
 def test_the_real_builder_finds_the_data(bundle):
     skip_without("tensorrt_rtx")
     assert build(bundle, "rtx").stages[STAGE.name].engine.stat().st_size > WEIGHT_BYTES / 2

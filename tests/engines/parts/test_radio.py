@@ -41,6 +41,7 @@ def test_a_channel_codec_is_refused_for_other_latents(with_radio):
         export_parts(with_radio, part="radio")
 
 
+@pytest.mark.long
 def test_a_jetsons_bundle_sends_symbols(with_radio, tmp_path):
     semlink_here("build", with_radio, "--target", "orin-nano", "--size", "64x64", "--out", tmp_path / "packed")
     assert list(Bundle.open(tmp_path / "packed", RADIO).stages()) == ["channel_encoder"]

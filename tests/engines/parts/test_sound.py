@@ -45,6 +45,7 @@ def test_the_graphs_depend_on_the_checkpoint_that_holds_their_weights(with_sound
     assert bundle.graph_hash("unet", "fp16") != before
 
 
+@pytest.mark.long
 def test_verify_reports_both_parts_and_generates_sound_when_given_frames(source):
     both, sound = semlink_here("verify"), semlink_here("verify", "--part", "sound", "--data", source)["sound"]
     assert (both["passed"], both["sound"]["passed"], sound["passed"]) == (True, True, True)
@@ -54,6 +55,7 @@ def test_verify_reports_both_parts_and_generates_sound_when_given_frames(source)
     assert sound["checks"][-1]["error"] > 0
 
 
+@pytest.mark.long
 def test_a_jetsons_bundle_keeps_the_video_encoder_alone(tmp_path):
     built = semlink_here("build", "--target", "orin-nano", "--size", "64x64", "--out", tmp_path / "board")
     assert list(built["sound"]["stages"]) == ["video_encoder"]

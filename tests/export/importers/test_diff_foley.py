@@ -18,7 +18,7 @@ from semlink.export.importers import diff_foley
 from semlink.export.importers.diff_foley import import_diff_foley
 from stand_ins import CAVP, CLASSIFIER, LDM, key_table, mark_of, needs_vectors, state_dict, write_checkpoints
 
-pytestmark = needs_vectors
+pytestmark = [needs_vectors, pytest.mark.long]
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,7 @@ from semlink.runtime.sound.generation.guidance import guided_noise
 from semlink.runtime.sound.generation.sampling import dpm_solver
 from stand_ins import needs_vectors, vectors, write_checkpoints
 
-pytestmark = needs_vectors
+pytestmark = [needs_vectors, pytest.mark.long]
 TOLERANCE, LATENT_SCALE = 1e-4, 0.18215
 
 

@@ -55,6 +55,7 @@ def cost(bundle):
     return SoundTrials(bundle, Footage(pictures=[(stereo_pair().left, 7.0)])).stage_cost
 
 
+@pytest.mark.long
 def test_export_reports_every_stage_and_its_options(made, bundle):
     report = made[1]["sound"]
     assert list(report["differences"]) == list(bundle.layout_as(SoundPreset).stages)
@@ -63,16 +64,19 @@ def test_export_reports_every_stage_and_its_options(made, bundle):
     assert bundle.arrays(VOCABULARY)["keys"].dtype == np.int64
 
 
+@pytest.mark.long
 def test_a_folder_with_only_sound_has_no_link(made):
     with pytest.raises(SemlinkError, match="has no stereo link"):
         open_backend(bundle=made[0])
 
 
+@pytest.mark.long
 def test_the_torch_backend_rebuilds_the_same_mixer_and_attention(made):
     backend = open_backend("torch", made[0], part=SOUND)
     assert [backend.runner(stage).precision for stage in backend.bundle.stages().values()] == ["fp32"] * 10
 
 
+@pytest.mark.long
 def test_a_graph_gets_back_exactly_the_weights_that_it_shares(bundle):
     source = sound_source(random_checkpoint("average"), Request())
     sample = source.samples(source.runners())[1]
@@ -82,6 +86,7 @@ def test_a_graph_gets_back_exactly_the_weights_that_it_shares(bundle):
         assert len(bundle.read(f"{kind}/unet.onnx")) < len(bundle.graph("unet", kind)) / 20
 
 
+@pytest.mark.long
 def test_calibration_says_what_is_narrow_and_why_the_rest_is_not(made, bundle):
     report = SoundReport.model_validate_json(bundle.read(CALIBRATION_REPORT))
     assert made[2]["sound"]["cost_db"] == report.cost_db
@@ -93,6 +98,7 @@ def test_calibration_says_what_is_narrow_and_why_the_rest_is_not(made, bundle):
     assert [bundle.precision(name, "int8-tensorrt") for name in ("mixer", "text_encoder")] == ["fp16", "fp32"]
 
 
+@pytest.mark.long
 def test_the_cpu_fuses_each_int8_layer_with_its_bias_and_cannot_saturate(bundle, tmp_path):
     options = session_options()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
@@ -107,6 +113,7 @@ def test_the_cpu_fuses_each_int8_layer_with_its_bias_and_cannot_saturate(bundle,
     assert max(np.abs(each.astype(int)).max() for each in integers) * 255 * 2 < 2**15
 
 
+@pytest.mark.long
 def test_layers_that_change_the_sound_too_much_stay_wider(bundle, cost):
     stage, fp32 = bundle.stages()["unet"], onnx.load_from_string(bundle.graph("unet", "fp32"))
     limit_db = 0.8 * cost(runner_on_cpu(bundle, stage, "int8"))
@@ -117,6 +124,7 @@ def test_layers_that_change_the_sound_too_much_stay_wider(bundle, cost):
     assert 0 < len(report.wider_layers) < report.layers
 
 
+@pytest.mark.long
 def test_an_overflow_late_in_sampling_fails_the_trial(bundle, cost, monkeypatch):
     unet = runner_on_cpu(bundle, bundle.stages()["unet"], "fp32")
     run = unet._run
@@ -124,6 +132,7 @@ def test_an_overflow_late_in_sampling_fails_the_trial(bundle, cost, monkeypatch)
     assert cost(unet) == NOT_FINITE_COST
 
 
+@pytest.mark.long
 def test_only_another_video_encoder_keeps_a_folder_from_being_replaced(made, bundle):
     def retrained(name):
         checkpoint = random_checkpoint("average")

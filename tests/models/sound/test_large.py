@@ -10,6 +10,8 @@ from semlink.models.sound.large.presets import diff_foley_networks, paper_networ
 from semlink.models.sound.large.slowonly import SlowOnly
 from semlink.models.sound.large.unet import AgentProcessor
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture(scope="module")
 def paper():

@@ -19,6 +19,7 @@ from transformers import T5Config, T5EncoderModel, T5ForConditionalGeneration
 
 TINY = {"vocab_size": 50, "d_model": 16, "d_kv": 4, "d_ff": 24, "num_layers": 2, "num_heads": 2}
 VAE_FILE = "diffusion_pytorch_model.safetensors"
+pytestmark = pytest.mark.long
 
 
 @pytest.fixture

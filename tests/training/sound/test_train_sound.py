@@ -62,6 +62,7 @@ def _small_batches(monkeypatch):
     monkeypatch.setattr(diffusion, "_FITTED_CROPS", 10)
 
 
+@pytest.mark.long
 def test_a_users_own_clips_go_from_training_to_sound(data, text_model, tmp_path, caplog):
     files = {name: tmp_path / f"{name}.safetensors" for name in ("cvalp", "vae", "unet", "alignment", "vocoder")}
     frozen = ["--init", files["cvalp"], "--init", files["vae"]]
@@ -92,6 +93,7 @@ def test_a_users_own_clips_go_from_training_to_sound(data, text_model, tmp_path,
 
 
 @pytest.mark.parametrize("network", ["unet", "vae", "vocoder"])
+@pytest.mark.long
 def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(data, tmp_path, monkeypatch, network):
     def interrupt(phase, done, total, loss):
         raise KeyboardInterrupt
@@ -104,6 +106,7 @@ def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(data, tmp_path, 
     assert (tmp_path / "parts").read_bytes() == (tmp_path / "whole").read_bytes()
 
 
+@pytest.mark.long
 def test_the_judge_learns(data, tmp_path):
     train("judge", [data], tmp_path / "judge", steps=16)
     judge = SoundJudge(tmp_path / "judge")

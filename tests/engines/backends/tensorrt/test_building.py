@@ -21,6 +21,7 @@ def bundle(bundle_copy):
     return Bundle.open(bundle_copy)
 
 
+@pytest.mark.long
 def test_auto_keeps_the_faster_precision_of_each_stage(gpu, bundle, monkeypatch):
     def pretended_ms(request, runner):
         return {"int8": 1 if runner.stage.name == "detector" else 3, "fp16": 2}[runner.precision]
@@ -34,6 +35,7 @@ def test_auto_keeps_the_faster_precision_of_each_stage(gpu, bundle, monkeypatch)
         assert (transmitter.report()["precision"], transmitter.report()["stage_precisions"]) == ("mixed", expected)
 
 
+@pytest.mark.long
 def test_auto_leaves_out_a_precision_that_does_not_build_and_says_so(gpu, bundle, monkeypatch, caplog):
     monkeypatch.setenv("DOUBLE_TENSORRT_FAULT", "builder refuses int8")
     assert {stage.precision for stage in build(bundle, "server", **SMALL).stages.values()} == {"fp16"}
@@ -42,6 +44,7 @@ def test_auto_leaves_out_a_precision_that_does_not_build_and_says_so(gpu, bundle
         build(bundle, "server", precision="int8", **SMALL)
 
 
+@pytest.mark.long
 def test_a_stopped_build_resumes_and_shares_its_timings(gpu, bundle):
     def stop_at_the_third(work):
         if work.startswith("Building global_encoder"):
@@ -82,6 +85,7 @@ def test_an_unsupported_version_is_refused(bundle, tmp_path):
         build(bundle, "server")
 
 
+@pytest.mark.long
 def test_a_packed_transmitter_builds_verifies_and_sends_on_the_board(gpu, tmp_path, monkeypatch):
     packed = build(Bundle.open(), "orin-nano", out=tmp_path / "packed").packed
     assert not [path for path in packed.rglob("*") if path.name in (CHECKPOINT, "fusion.onnx") or "engine" in path.name]

@@ -70,6 +70,7 @@ def double_classes():
 
 
 @pytest.mark.parametrize("version", ["10.", "11."])
+@pytest.mark.long
 def test_the_runtime_double_has_the_signatures_of_tensorrt_lean(gpu, version, tmp_path):
     skip_without("tensorrt_lean")
     if version == "10.":

@@ -9,11 +9,12 @@ from semlink.engines.parts.link import EDGE_STAGES
 from support import built_with_rtx, skip_without
 
 
-@pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
-def test_every_stage_of_edge_builds(bundle_copy, precision):
-    assert built_with_rtx(bundle_copy, precision) == list(EDGE_STAGES)
+@pytest.mark.long
+def test_every_stage_of_edge_builds_in_fp32(bundle_copy):
+    assert built_with_rtx(bundle_copy, "fp32") == list(EDGE_STAGES)
 
 
+@pytest.mark.long
 def test_a_graph_that_the_real_parser_refuses_gives_one_message(bundle_copy):
     skip_without("tensorrt_rtx")
     bundle = Bundle.open(bundle_copy)

@@ -173,6 +173,7 @@ def test_running_out_of_memory_names_the_fix(built, tmp_path, seam, free_bytes):
 
 
 @pytest.mark.parametrize("change", ["gpu", "version"])
+@pytest.mark.long
 def test_a_stale_engine_is_rebuilt_and_never_loaded(built, tmp_path, change, caplog):
     with simulated_gpu(tmp_path, version="11.4.0" if change == "version" else "10.3.0") as gpu:
         if change == "gpu":

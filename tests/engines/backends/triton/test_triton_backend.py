@@ -13,6 +13,7 @@ from support import pushed, semlink_here, stereo_pairs
 from triton_server import TritonServer, python_repository
 
 pytest.importorskip("tritonclient.grpc")
+pytestmark = pytest.mark.long
 
 
 @pytest.fixture(scope="module")
