@@ -4,7 +4,7 @@ import logging
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from functools import cached_property, partial
+from functools import cached_property
 from importlib.metadata import entry_points
 from importlib.util import find_spec
 
@@ -14,9 +14,7 @@ from .bundle.engine_store import EngineStore
 from .chains import Runners, StagesInTurn
 from .checks import check_against_reference
 from .parts.link import LINK
-from .parts.objects import OBJECTS
 from .parts.part import GraphKind, Part
-from .parts.sound import SOUND
 from .runner import Runner, Tensors
 from .stages import Precision, Side, Stage
 
@@ -121,10 +119,6 @@ def open_backend(
     if bundle is not None or precision != "auto":
         raise SemlinkError("An open backend has its own bundle and precision. Leave those arguments out.")
     return backend.sibling(part)
-
-
-open_sound_backend = partial(open_backend, part=SOUND)
-open_objects_backend = partial(open_backend, part=OBJECTS)
 
 
 def backend_for(bundle: Bundle, backend: str = DEFAULT_BACKEND, precision: str = "auto") -> Backend:

@@ -20,7 +20,7 @@ class TorchBackend(Backend):
 
     def load(self, stage: Stage) -> Runner:
         """A stage that the user brought as a graph has no module, and runs on ONNX Runtime."""
-        module = self._modules.get(stage.name)
+        module = None if stage.name in self.bundle.manifest.user_stages else self._modules.get(stage.name)
         return runner_on_cpu(self.bundle, stage, "fp32") if module is None else TorchRunner(stage, module)
 
     @cached_property

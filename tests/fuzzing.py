@@ -16,7 +16,8 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
-from semlink.engines.bundle.bundle import ENTROPY_TABLES, SHIPPED_BUNDLE, Bundle
+from semlink.engines.bundle.bundle import SHIPPED_BUNDLE, Bundle
+from semlink.engines.parts.link import ENTROPY_TABLES
 from semlink.runtime import Box, Calibration
 from semlink.runtime.codec.independent import entropy
 from semlink.runtime.codec.independent.tables import EntropyTables

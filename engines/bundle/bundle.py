@@ -17,10 +17,8 @@ from pydantic import ValidationError
 from ...common.errors import SemlinkError
 from ...common.files import file_hash, staged
 from ..chains import Chain
-from ..parts.link import ENTROPY_TABLES as ENTROPY_TABLES
 from ..parts.link import LINK, Preset
 from ..parts.part import BUNDLE_VERSION, GraphKind, Layout, Manifest, ManifestHead, Part
-from ..parts.radio import LEVELS_TABLE as LEVELS_TABLE
 from ..parts.table import PARTS, part_named
 from ..stages import Precision, Side, Stage
 
@@ -30,7 +28,6 @@ MANIFEST = "manifest.json"
 CHECKPOINT = "checkpoint.safetensors"
 REFERENCE_TENSORS = "reference.npz"
 CALIBRATION_REPORT = "calibration.json"
-OBJECTS_FOLDER = "objects"
 
 TENSORRT_GRAPHS: Mapping[Precision, GraphKind] = {"int8": "int8-tensorrt", "fp16": "fp16", "fp32": "fp32"}
 Files = Mapping[str, bytes | Path]

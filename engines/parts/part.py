@@ -34,6 +34,8 @@ class Manifest(ManifestHead):
     """The `weights_id` of the link that this part was made for. None if it suits any."""
     untrained: bool = False
     """Whether any network has random weights."""
+    user_stages: list[str] = []
+    """Those that the user brought. They exist only as graphs, and the checkpoint keeps the networks they replaced."""
     sides: list[Side] = ["transmitter", "receiver"]
     files: dict[str, str] = Field(default_factory=dict)
     """Each file's path in the bundle, and its SHA-256."""
