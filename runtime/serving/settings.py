@@ -183,8 +183,11 @@ class _Reader:
 
     def _stream(self, entry: yaml.Node, nodes: dict[str, yaml.Node]) -> StreamSettings:
         values: dict[str, Any] = {}
-        outs = nodes["out"].value if isinstance(nodes.get("out"), yaml.SequenceNode) else [nodes.get("out")]
-        outs = [node for node in outs if node and not _is_nothing(node)]
+        outs: list[yaml.Node] = []
+        if out := nodes.get("out"):
+            outs = [
+                node for node in (out.value if isinstance(out, yaml.SequenceNode) else [out]) if not _is_nothing(node)
+            ]
         for name, node in [*(each for each in nodes.items() if each[0] != "out"), *(("out", node) for node in outs)]:
             if not isinstance(node, yaml.ScalarNode):
                 raise self._error(node, f"{name} takes one value. Put quotes around one that starts with {{ or [.")
