@@ -10,12 +10,14 @@ from .console import Status, say, show, show_json
 from .options.shared import JsonOption, PaperRatioOption
 
 _NETWORKS = (
-    "codec, detector, flow, concealer, or channel for the channel codec. For 3D boxes: proposer, describer. "
+    "codec, detector, flow, concealer, restorer for predicted coding, or channel for the channel codec. "
+    "For 3D boxes: proposer, describer. "
     "For sound: cvalp, vae, unet, alignment, vocoder, or the evaluator, judge."
 )
 _DATA = (
     "A KITTI-style or left/right folder, or one of clips. Repeatable. "
-    "For the detector, videos and folders of loose pictures are background."
+    "For the detector, videos and folders of loose pictures are background. "
+    "The restorer takes videos too."
 )
 
 

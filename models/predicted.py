@@ -5,7 +5,9 @@ from torch import Tensor, nn
 
 from .layers import channels_first, channels_last, conv, residual_block, untiled, zero_conv
 
-_CELL_PX, _CELL_CHANNELS, _ZERO_LEVEL = 4, 28, 128
+RESTORER_PREFIX = "predicted.restorer"
+"""Of its tensors in a checkpoint, and the name of its recipe."""
+_CELL_PX, _CELL_CHANNELS, _ZERO_LEVEL = 2, 10, 128
 _YCBCR = ((0.299, 0.587, 0.114), (-0.168736, -0.331264, 0.5), (0.5, -0.418688, -0.081312))
 """BT.601 in full range, as in JPEG."""
 _TAPS = {
@@ -13,14 +15,15 @@ _TAPS = {
     1.5: ((-0.092, 0.818, 0.392, -0.194, 0.076), (0.053, 0.271, 0.352, 0.271, 0.053)),
     2.0: ((-0.097, 0.643, 0.449, 0.121, -0.2, 0.084), (0.059, 0.184, 0.257, 0.257, 0.184, 0.059)),
 }
-"""By ratio: for the first of a quad's two luma samples, whose mirror image makes the second, and for its chroma.
+"""By ratio: for the first of a cell's two luma samples, whose mirror image makes the second, and for its chroma.
 
 They were fitted by least squares, so that cubic enlargement gives back a road's pictures as nearly as it can.
 """
-_CHANNELS = 48
-_DEPTHS = {1.0: (1, 48), 1.5: (3, 96), 2.0: (3, 128)}
-"""By ratio: the blocks that run, and the width of the head. Unshrunk views have most cells, so each gets least work."""
-_INPUT_LEVELS, _OUTPUT_LEVELS = 16.0, 4.0
+_TRUNKS = {"unshrunk": (16, 2), "shrunk": (32, 3)}
+"""Channels and blocks."""
+_PATHS = {1.0: ("unshrunk", 2, 16), 1.5: ("shrunk", 2, 48), 2.0: ("shrunk", 3, 64)}
+"""By ratio: the trunk, how many of its blocks run, and the head's width. The more cells, the less work for each."""
+_INPUT_LEVELS, _OUTPUT_LEVELS = 16.0, 8.0
 """The grey levels in one unit of the restorer's own."""
 
 
@@ -43,36 +46,40 @@ class Shrinker(nn.Module):
     def forward(self, views: Tensor) -> Tensor:
         # Read as one channel three times as wide, the views need no transposing, which would double the time.
         rows = views.float().flatten(2)[:, None]
-        quads = nn.functional.conv2d(rows, self.weight, self.bias, (self._stride, 3 * self._stride))
-        return channels_last(quads).clamp(0, 255).round().to(torch.uint8)
+        samples = nn.functional.conv2d(rows, self.weight, self.bias, (self._stride, 3 * self._stride))
+        return channels_last(samples).clamp(0, 255).round().to(torch.uint8)
 
 
 class Restorer(nn.Module):
-    """Finds what cubic enlargement of decoded views lacks. All ratios share one trunk, and each has its own head."""
+    """Finds what cubic enlargement of decoded views lacks. Each ratio has a head of its own."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.stem = conv(_CELL_CHANNELS, _CHANNELS)
-        self.blocks = nn.Sequential(*(residual_block(_CHANNELS) for _ in range(max(_DEPTHS.values())[0])))
-        self.heads = nn.ModuleDict(
-            {
-                str(_side_px(ratio)): nn.Sequential(
-                    conv(_CHANNELS, width, 1), nn.ReLU(), zero_conv(width, 3 * _side_px(ratio) ** 2, 1)
-                )
-                for ratio, (_, width) in _DEPTHS.items()
-            }
-        )
+        self.trunks, self.heads = nn.ModuleDict(), nn.ModuleDict()
+        for name, (channels, blocks) in _TRUNKS.items():
+            layers = (residual_block(channels) for _ in range(blocks))
+            self.trunks[name] = nn.Sequential(conv(_CELL_CHANNELS, channels), *layers)
+        for ratio, (trunk, _, width) in _PATHS.items():
+            side_px = round(_CELL_PX * ratio)
+            last = zero_conv(width, 3 * side_px**2, 1)
+            self.heads[str(side_px)] = nn.Sequential(conv(_TRUNKS[trunk][0], width, 1), nn.ReLU(), last)
 
     def forward(self, cells: Tensor, ratio: float) -> Tensor:
         """Return [N, H, W, 3] corrections in grey levels, plus the level that stands for zero."""
-        cells = cells.float()
-        features = self.stem(channels_first((cells - _ZERO_LEVEL) * (1 / _INPUT_LEVELS)))
-        hidden, activation, last = self.heads[str(_side_px(ratio))].children()
-        features = activation(hidden(self.blocks[: _DEPTHS[ratio][0]](features)))
+        (trunk, blocks, _), side_px, cells = _PATHS[ratio], round(_CELL_PX * ratio), cells.float()
+        *head, last = self.heads[str(side_px)].children()
+        features = channels_first((cells - _ZERO_LEVEL) * (1 / _INPUT_LEVELS))
+        for layer in [*self.trunks[trunk].children()][: 1 + blocks] + head:
+            features = layer(features)
         # Folded into the last layer, so that in INT8 it writes the bytes of the result itself.
-        levels = nn.functional.conv2d(features, last.weight * _OUTPUT_LEVELS, last.bias * _OUTPUT_LEVELS + _ZERO_LEVEL)
-        return untiled(channels_last(levels), _side_px(ratio), 3, cells)
+        weight, bias = last.weight * _OUTPUT_LEVELS, last.bias * _OUTPUT_LEVELS + _ZERO_LEVEL
+        return untiled(channels_last(nn.functional.conv2d(features, weight, bias)), side_px, 3, cells)
 
 
-def _side_px(ratio: float) -> int:
-    return round(_CELL_PX * ratio)
+class RestorerStage(nn.Module):
+    def __init__(self, restorer: Restorer, ratio: float) -> None:
+        super().__init__()
+        self.restorer, self._ratio = restorer, ratio
+
+    def forward(self, cells: Tensor) -> Tensor:
+        return self.restorer.forward(cells, self._ratio).clamp(0, 255).round().to(torch.uint8)

@@ -29,6 +29,7 @@ from ..models.link.spynet import SpyNet
 from ..models.loading import load_weights
 from ..models.objects import Describer
 from ..models.paper.networks import PaperCodec
+from ..models.predicted import RESTORER_PREFIX, Restorer
 from ..models.radio import PaperRadio, Radio, fingerprint
 from ..models.sound.judge import JUDGE
 from .link.codec import codec_phases
@@ -43,6 +44,7 @@ from .link.transform import Rotation, transform_phase
 from .loop import Phase, Progress, Run, optimise
 from .objects.describer import describer_phases
 from .objects.scenes import read_scenes
+from .predicted.restorer import restorer_phases
 from .quantised import fine_tuning, round_like_int8
 from .radio import fitted_levels, paper_radio_phases, radio_phases
 from .sound.judge import train_judge
@@ -54,6 +56,7 @@ DEFAULT_STEPS = {
     "flow": 4_000,
     "codec": 48_000,
     "concealer": 12_000,
+    "restorer": 32_000,
     "channel": 2_800,
     "proposer": 2_000,
     "describer": 2_000,
@@ -119,7 +122,7 @@ def train(
         raise SemlinkError("The paper preset trains as `codec`, and then `channel`. It shares the detector of `edge`.")
     if quantisation_aware and network == "channel":
         raise SemlinkError("--quantisation-aware is not for the channel codec, whose noise far outweighs INT8's.")
-    if quantisation_aware and network in (*OBJECT_STAGES, CONCEALER):
+    if quantisation_aware and network in (*OBJECT_STAGES, CONCEALER, "restorer"):
         raise SemlinkError("--quantisation-aware is for the codec, the detector and the flow.")
     if quantisation_aware and not init and preset != PAPER:
         init = [SHIPPED_BUNDLE / CHECKPOINT]
@@ -134,6 +137,8 @@ def train(
             job = _paper_radio_job(request, nominal) if nominal else _radio_job(request, seed)
         elif network in OBJECT_STAGES:
             network, job = f"{OBJECTS_PREFIX}.{network}", _objects_job(request, network)
+        elif network == "restorer":
+            network, job = RESTORER_PREFIX, _restorer_job(request, seed, preparing)
         elif nominal:
             network, recipe["ratio"], job = PAPER, nominal, _paper_job(request, nominal)
         else:
@@ -177,6 +182,14 @@ def _single_job(request: _Request, network: str) -> _Job:
     if request.start.tensors:
         load_weights(model, request.start.tensors)
     return _Job(model, phases, model.state_dict)
+
+
+def _restorer_job(request: _Request, seed: int, preparing: Callable[[str, int, int], None]) -> _Job:
+    restorer, prefix = Restorer(), f"{RESTORER_PREFIX}."
+    if request.start.tensors:
+        load_weights(restorer, request.start.tensors, prefix)
+    phases = restorer_phases(restorer, request.folders, request.steps, request.device, seed, preparing)
+    return _Job(restorer, phases, lambda: restorer.state_dict(prefix=prefix))
 
 
 def _objects_job(request: _Request, network: str) -> _Job:

@@ -3,6 +3,7 @@
 from ..trials import Trials
 from .link import LinkTrials
 from .objects import ObjectTrials
+from .predicted import PredictedTrials
 from .radio import RadioTrials
 from .sound import SoundTrials
 
@@ -11,4 +12,5 @@ TRIALS: dict[str, type[Trials]] = {
     "radio": RadioTrials,
     "sound": SoundTrials,
     "objects": ObjectTrials,
+    "predicted": PredictedTrials,
 }

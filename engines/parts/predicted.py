@@ -1,16 +1,22 @@
-"""The stages of predicted coding: a shrinker and a restorer for each ratio at which the networks work."""
+"""Predicted coding's networks: a shrinker and a restorer for each ratio. No stream depends on their weights."""
 
-from ..stages import Stage, TensorSpec
+import math
+from functools import partial
+
+from ..stages import Stage
+from .link import per
+from .part import Layout, Lengths, Part, by_name
 
 RATIOS = (1.0, 1.5, 2.0)
 """How many pixels of a view one coded pixel spans, across and down."""
 MACROBLOCK_PX = 16
-CELL_PX = 4
-"""The restorer works on squares of this many coded pixels, which are also H.264's smallest blocks."""
-CELL_CHANNELS = 28
-"""16 luma and 8 chroma samples, less their local means. Then quantiser, key area, brightness and mean quantiser."""
+CELL_PX = 2
+"""The networks work on cells: squares of this many coded pixels, which share their chroma."""
+CELL_CHANNELS = 10
+"""A cell's six samples, less their local means. Then quantiser, key area, brightness and the view's mean quantiser."""
 ZERO_LEVEL = 128
 """Stands for zero where a signed value is held in a byte."""
+_LONGEST_CODED_SIDE_PX = 1920
 
 
 def margin_px(ratio: float) -> int:
@@ -18,27 +24,49 @@ def margin_px(ratio: float) -> int:
     return int(ratio > 1)
 
 
-def stage_name(network: str, ratio: float) -> str:
-    return f"{network}_{round(100 * ratio)}"
+def _stages(ratio: float) -> tuple[Stage, Stage]:
+    """Stages and tensors carry the ratio in their names, as a percentage."""
+    percent = round(100 * ratio)
+    views, samples, cells, correction = (
+        per(unit, f"{name}_{percent}", channels, "uint8")
+        for unit, name, channels in [
+            ("framed", "views", 3),
+            ("cell", "samples", 6),
+            ("cell", "cells", CELL_CHANNELS),
+            ("pixel", "correction", 3),
+        ]
+    )
+    # A value on the edge of two grey levels may round either way. Outputs lie near 128, so a share of them is large.
+    stage = partial(Stage, fp32_tolerance=1.0, int8_tolerance=0.02, fp16_tolerance=0.005)
+    return (
+        stage(f"shrinker_{percent}", "transmitter", (views,), (samples,)),
+        stage(f"restorer_{percent}", "receiver", (cells,), (correction,)),
+    )
 
 
-def _per(unit: str, name: str, channels: int) -> TensorSpec:
-    return TensorSpec(name, ("batch", f"{unit}_rows", f"{unit}_columns", channels), "uint8")
-
-
-def _shrinker(ratio: float) -> Stage:
-    views = _per(stage_name("framed", ratio), stage_name("views", ratio), 3)
-    quads = _per(stage_name("quad", ratio), stage_name("quads", ratio), 6)
-    return Stage(stage_name("shrinker", ratio), "transmitter", (views,), (quads,), fp32_tolerance=1.0)
-
-
-def _restorer(ratio: float) -> Stage:
-    cells = _per(stage_name("cell", ratio), stage_name("cells", ratio), CELL_CHANNELS)
-    correction = _per(stage_name("pixel", ratio), stage_name("correction", ratio), 3)
-    return Stage(stage_name("restorer", ratio), "receiver", (cells,), (correction,), fp32_tolerance=1.0)
-
-
-SHRINKERS = {ratio: _shrinker(ratio) for ratio in RATIOS}
-"""RGB views to quads: for each 2x2 coded pixels, their four luma samples by rows, then Cb and Cr."""
-RESTORERS = {ratio: _restorer(ratio) for ratio in RATIOS}
+SHRINKERS = {ratio: _stages(ratio)[0] for ratio in RATIOS}
+"""RGB views to each cell's samples: four of luma by rows, then Cb and Cr."""
+RESTORERS = {ratio: _stages(ratio)[1] for ratio in RATIOS}
 """Cells to what must be added to the plainly enlarged RGB views."""
+RATIO_OF = {stage.name: ratio for stages in (SHRINKERS, RESTORERS) for ratio, stage in stages.items()}
+
+
+class _PredictedLayout(Layout):
+    stages = by_name(*SHRINKERS.values(), *RESTORERS.values())
+    shares_weights = True
+
+    def usual_lengths(self, stage: Stage, pairs: int, size: tuple[int, int]) -> Lengths:
+        ratio, lengths = RATIO_OF[stage.name], {"batch": 2 * pairs}
+        for axis, side_px in zip(("columns", "rows"), size, strict=True):
+            coded_px = MACROBLOCK_PX * math.ceil(min(side_px / ratio, _LONGEST_CODED_SIDE_PX) / MACROBLOCK_PX)
+            by_unit = {"cell": coded_px // CELL_PX, "pixel": round(coded_px * ratio)}
+            by_unit["framed"] = by_unit["pixel"] + 2 * margin_px(ratio)
+            lengths |= {f"{unit}_{axis}": length for unit, length in by_unit.items()}
+        return lengths
+
+    def length_limits(self, stage: Stage, pairs: int, largest_size: tuple[int, int]) -> tuple[Lengths, Lengths]:
+        """A view may be decimated to one macroblock's height, and one camera may be alone."""
+        return self.usual_lengths(stage, 1, (1, 1)) | {"batch": 1}, self.usual_lengths(stage, pairs, largest_size)
+
+
+PREDICTED = Part("predicted", "predicted codec", lambda manifest: _PredictedLayout())

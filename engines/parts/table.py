@@ -4,10 +4,11 @@ from ...common.errors import SemlinkError
 from .link import LINK
 from .objects import OBJECTS
 from .part import Part
+from .predicted import PREDICTED
 from .radio import RADIO
 from .sound import SOUND
 
-PARTS = {part.name: part for part in (LINK, RADIO, SOUND, OBJECTS)}
+PARTS = {part.name: part for part in (LINK, RADIO, SOUND, OBJECTS, PREDICTED)}
 """A part comes after any that it is made for."""
 
 

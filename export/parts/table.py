@@ -1,5 +1,11 @@
 """How each part is exported."""
 
-from . import link, objects, radio, sound
+from . import link, objects, predicted, radio, sound
 
-EXPORTERS = {"link": link.EXPORTER, "radio": radio.EXPORTER, "sound": sound.EXPORTER, "objects": objects.EXPORTER}
+EXPORTERS = {
+    "link": link.EXPORTER,
+    "radio": radio.EXPORTER,
+    "sound": sound.EXPORTER,
+    "objects": objects.EXPORTER,
+    "predicted": predicted.EXPORTER,
+}

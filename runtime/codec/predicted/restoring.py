@@ -6,14 +6,14 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from ....engines.parts.predicted import CELL_CHANNELS, CELL_PX, MACROBLOCK_PX, RESTORERS, ZERO_LEVEL
+from ....engines.parts.predicted import CELL_PX, MACROBLOCK_PX, RESTORERS, ZERO_LEVEL
 from ....engines.runner import Runner
 from ...values.frames import Box, Image
 from .decoder import DecodedView
 from .pictures import Planes, Scale
 
 _MEAN_WINDOW = (5, 5)
-_CHROMA_GAIN, _MIDDLE_QP, _LEVELS_A_QP, _KEY_LEVELS, _BRIGHTNESS_SHIFT = 4, 34, 1, 8, 3
+_CHROMA_GAIN, _MIDDLE_QP, _KEY_LEVELS, _BRIGHTNESS_SHIFT = 4, 34, 8, 3
 """These bring all of a cell's channels to about the size of its luma."""
 
 
@@ -49,21 +49,16 @@ def cells_of(view: DecodedView, boxes: Sequence[Box], scale: Scale) -> NDArray[n
     """The restorer's input. Samples lose their local mean, which would leak through weights that INT8 has rounded."""
     luma, chroma = view.planes.luma, view.planes.chroma
     brightness = cv2.blur(luma, _MEAN_WINDOW)
-    cells = np.empty((luma.shape[0] // CELL_PX, luma.shape[1] // CELL_PX, CELL_CHANNELS), np.uint8)
-    # Four samples move at a time, as one 32-bit value.
-    words = []
-    for plane, mean, gain in ((luma, brightness, 1), (chroma, cv2.blur(chroma, _MEAN_WINDOW), _CHROMA_GAIN)):
-        detail = cv2.addWeighted(plane, gain, mean, -gain, ZERO_LEVEL).reshape(len(cells), -1, luma.shape[1])
-        words += list(detail.view(np.uint32).swapaxes(0, 1))
-    for index, word in enumerate(words):
-        cells.view(np.uint32)[..., index] = word
-    levels = ZERO_LEVEL + _LEVELS_A_QP * (view.quantisers.astype(np.int32) - _MIDDLE_QP)
-    cells[..., -4] = levels.repeat(MACROBLOCK_PX // CELL_PX, 0).repeat(MACROBLOCK_PX // CELL_PX, 1)
-    cells[..., -3] = ZERO_LEVEL + _KEY_LEVELS * scale.key_mask(boxes, CELL_PX)
-    middles = brightness[CELL_PX // 2 :: CELL_PX, CELL_PX // 2 :: CELL_PX]
-    cells[..., -2] = (middles >> _BRIGHTNESS_SHIFT) + (ZERO_LEVEL - (ZERO_LEVEL >> _BRIGHTNESS_SHIFT))
-    cells[..., -1] = round(levels.mean())
-    return cells
+    details = cv2.addWeighted(luma, 1, brightness, -1, ZERO_LEVEL)
+    tints = cv2.addWeighted(chroma, _CHROMA_GAIN, cv2.blur(chroma, _MEAN_WINDOW), -_CHROMA_GAIN, ZERO_LEVEL)
+    levels, repeats = view.quantisers + np.uint8(ZERO_LEVEL - _MIDDLE_QP), MACROBLOCK_PX // CELL_PX
+    quantisers = levels.repeat(repeats, 1).repeat(repeats, 0)
+    keys = scale.key_mask(boxes, CELL_PX) * np.uint8(_KEY_LEVELS) + np.uint8(ZERO_LEVEL)
+    shades = (brightness[::CELL_PX, ::CELL_PX] >> _BRIGHTNESS_SHIFT) + (ZERO_LEVEL - (ZERO_LEVEL >> _BRIGHTNESS_SHIFT))
+    facts = cv2.merge([quantisers, keys]), cv2.merge([shades, np.full_like(shades, round(levels.mean()))])
+    # Two channels move at a time, as one 16-bit value.
+    pairs = [part.reshape(len(chroma), -1).view(np.uint16) for part in (details[::2], details[1::2], tints, *facts)]
+    return np.asarray(cv2.merge(pairs).view(np.uint8))
 
 
 def _at_source_size(image: Image, scale: Scale) -> Image:

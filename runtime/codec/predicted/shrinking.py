@@ -13,8 +13,8 @@ from .pictures import Planes, Scale
 
 def shrink(runners: Mapping[str, Runner], views: Sequence[Image], scale: Scale) -> list[Planes]:
     stage = SHRINKERS[scale.ratio]
-    (quads,) = runners[stage.name]({stage.input_names[0]: framed(views, scale)}).values()
-    return [planes_of(view) for view in quads]
+    (samples,) = runners[stage.name]({stage.input_names[0]: framed(views, scale)}).values()
+    return [planes_of(view) for view in samples]
 
 
 def decimated(view: Image, decimation: int) -> Image:
@@ -38,9 +38,9 @@ def framed(views: Sequence[Image], scale: Scale) -> Image:
     return frames
 
 
-def planes_of(quads: Image) -> Planes:
+def planes_of(samples: Image) -> Planes:
     """Two samples move at a time, as one 16-bit value."""
-    rows, columns = quads.shape[:2]
-    upper, lower, chroma = cv2.split(np.ascontiguousarray(quads).view(np.uint16))
+    rows, columns = samples.shape[:2]
+    upper, lower, chroma = cv2.split(np.ascontiguousarray(samples).view(np.uint16))
     luma = np.stack([upper, lower], 1).view(np.uint8).reshape(2 * rows, 2 * columns)
     return Planes(luma, chroma.view(np.uint8).reshape(rows, columns, 2))

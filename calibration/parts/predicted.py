@@ -1,0 +1,106 @@
+"""Measuring what other graphs cost predicted coding, on pairs that have been through H.264."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ...engines.parts.predicted import MACROBLOCK_PX, RATIO_OF, RATIOS, SHRINKERS
+from ...engines.runner import Runner
+from ...engines.stages import Precision
+from ...runtime.codec.predicted.decoder import DecodedView, Decoder
+from ...runtime.codec.predicted.pictures import Planes, Scale
+from ...runtime.codec.predicted.restoring import restore
+from ...runtime.codec.predicted.shrinking import shrink
+from ...runtime.codec.predicted.x264 import X264
+from ...runtime.support.psnr import psnr_db
+from ...runtime.values.frames import Image, StereoPair
+from ..footage import Progress
+from ..ranges import Ranges, WatchingRunner
+from ..trials import FP16_LIMIT_DB, Trials
+from .link import middle_boxes
+
+_QPS, _KEY_QPS = (42, 30, 47, 36), 9
+_WINDOW_PX = (384, 1280)
+_RESTORER_LIMIT_DB = 0.04
+_RICH_LINK_ERROR = 1.0
+"""The mean square error that H.264 leaves at its finest. A shrinker's own error is counted on top of it."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Case:
+    pair: StereoPair
+    scale: Scale
+    planes: list[Planes]
+    decoded: list[DecodedView]
+
+
+class PredictedTrials(Trials):
+    """Each of a few pairs is coded once at every ratio, each pair at another quantiser."""
+
+    left_out = tuple((stage.name, kind) for stage in SHRINKERS.values() for kind in ("int8", "int8-tensorrt"))
+    """Rounded to eight bits, a shrinker's taps would shift every colour."""
+
+    @property
+    def frames(self) -> int:
+        return min(len(_QPS), super().frames)
+
+    def cost(self, candidates: Mapping[str, Runner]) -> float:
+        """That of the ratio which loses most."""
+        costs_db = dict.fromkeys((RATIO_OF[name] for name in candidates), 0.0)
+        for name, runner in candidates.items():
+            ratio = RATIO_OF[name]
+            if name == SHRINKERS[ratio].name:
+                costs_db[ratio] += self._shrinker_cost_db({name: runner}, ratio)
+            else:
+                costs_db[ratio] += self._fp32_db[ratio] - self._restored_db({name: runner}, ratio)
+        return max(costs_db.values(), default=0.0)
+
+    def limit(self, stage: str, precision: Precision) -> float:
+        is_shrinker = stage == SHRINKERS[RATIO_OF[stage]].name
+        return FP16_LIMIT_DB if is_shrinker or precision == "fp16" else _RESTORER_LIMIT_DB
+
+    def ranges(self, watchers: Mapping[str, WatchingRunner], progress: Progress) -> Ranges:
+        self.cost(watchers)
+        # Each quantiser has ranges of its own, and all of them will be met.
+        return {name: watcher.widest_ranges() for name, watcher in watchers.items()}
+
+    def _shrinker_cost_db(self, runners: Mapping[str, Runner], ratio: float) -> float:
+        errors = [
+            np.square(found.astype(np.float32) - expected).mean()
+            for case in self._cases[ratio]
+            for one, other in zip(shrink(runners, _views(case.pair), case.scale), case.planes, strict=True)
+            for found, expected in ((one.luma, other.luma), (one.chroma, other.chroma))
+        ]
+        return 10 * math.log10(1 + np.mean(errors) / _RICH_LINK_ERROR)
+
+    def _restored_db(self, runners: Mapping[str, Runner], ratio: float) -> float:
+        scores = []
+        for case in self._cases[ratio]:
+            restored = restore(runners, case.decoded, middle_boxes(case.pair), case.scale)
+            scores.append(psnr_db(np.stack(_views(case.pair)), np.stack(restored)))
+        return float(np.mean(scores))
+
+    @cached_property
+    def _fp32_db(self) -> dict[float, float]:
+        return {ratio: self._restored_db(self.fp32, ratio) for ratio in RATIOS}
+
+    @cached_property
+    def _cases(self) -> dict[float, list[_Case]]:
+        pairs = [self.footage.pairs[turn * len(self.footage.pairs) // len(_QPS)] for turn in range(len(_QPS))]
+        return {ratio: [self._case(pair, ratio, qp) for pair, qp in zip(pairs, _QPS, strict=True)] for ratio in RATIOS}
+
+    def _case(self, whole: StereoPair, ratio: float, qp: int) -> _Case:
+        top, left = np.maximum(0, np.subtract(whole.left.shape[:2], _WINDOW_PX)) // 2
+        pair = StereoPair(*(view[top:, left:][: _WINDOW_PX[0], : _WINDOW_PX[1]] for view in _views(whole)))
+        scale = Scale(pair.left.shape[1], pair.left.shape[0], ratio)
+        planes, coder = shrink(self.fp32, _views(pair), scale), X264(scale, 2)
+        area = (*scale.spanned(middle_boxes(pair)[0][0], MACROBLOCK_PX), qp - _KEY_QPS)
+        units = [unit for view in planes for unit in coder.code(view, qp, [area])]
+        return _Case(pair, scale, planes, Decoder(scale, 2).decode(units))
+
+
+def _views(pair: StereoPair) -> list[Image]:
+    return [pair.left, pair.right]

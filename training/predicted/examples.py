@@ -1,0 +1,155 @@
+"""What the restorer learns from: short takes of video, sent through the real shrinker and H.264."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ...common.errors import SemlinkError
+from ...engines.backend import open_backend
+from ...engines.parts.predicted import CELL_PX, MACROBLOCK_PX, RATIOS, ZERO_LEVEL
+from ...models.predicted import Shrinker
+from ...runtime.codec.predicted.decoder import Decoder
+from ...runtime.codec.predicted.pictures import Scale
+from ...runtime.codec.predicted.restoring import cells_of, plainly_enlarged
+from ...runtime.codec.predicted.shrinking import framed, planes_of
+from ...runtime.codec.predicted.x264 import X264
+from ...runtime.detection.detector import detected
+from ...runtime.inputs.datasets.folders import stereo_paths
+from ...runtime.inputs.sources import open_source
+from ...runtime.values.frames import Box, Image, StereoPair
+from ..data import PHOTOGRAPHS, PORTRAITS, crop, photograph, random_corner, recoloured, scaled
+
+CROP_CELLS = 28
+_SMALLEST_PX = round(CROP_CELLS * CELL_PX * max(RATIOS))
+_REGION_SIDES_PX = (32, 192)
+_LARGEST_SIZE = (1280, 384)
+_TAKE_FRAMES = 6
+_MOST_TAKES_A_SOURCE = 26
+_MOST_FRAMES_READ = 3000
+_PHOTOGRAPH_SHARE = 0.15
+_LOSSY_SCALES = (0.55, 0.85)
+"""Shrinking hides the artefacts of a source that was compressed before, which the restorer must not learn to make."""
+
+Take = list[list[Image]]
+"""Consecutive frames, each of one view or two."""
+
+
+@dataclass(frozen=True, eq=False)
+class Example:
+    cells: NDArray[np.uint8]
+    correction: Image
+    """What the restorer should give."""
+    key_cells: NDArray[np.bool_]
+    error: float
+    """The mean square error that is left with no restorer."""
+
+
+def coded_examples(
+    sources: Sequence[Path], most_takes: int, seed: int, preparing: Callable[[str, int, int], None]
+) -> dict[float, list[Example]]:
+    """By ratio. A source is a video, or a folder of pictures from one camera or two."""
+    generator, backend = np.random.default_rng(seed), open_backend()
+    count = min(_MOST_TAKES_A_SOURCE, math.ceil(most_takes / len(sources)))
+    takes = [take for source in sources for take in _takes(source, count, generator)]
+    names = itertools.islice(itertools.cycle(PHOTOGRAPHS + PORTRAITS), math.ceil(_PHOTOGRAPH_SHARE * len(takes)))
+    takes += [_filmed(photograph(name), generator) for name in names]
+    examples: dict[float, list[Example]] = {ratio: [] for ratio in RATIOS}
+    for done, take in enumerate(takes, 1):
+        take = _varied(take, generator)
+        found = detected(backend, (StereoPair(views[0], views[-1]) for views in take))
+        region = _random_region(take[0][0], generator)
+        boxes = [[[region, *own] for own in pair] for pair in found]
+        for ratio in RATIOS:
+            examples[ratio] += _coded(take, boxes, ratio, generator)
+        preparing("coding video", done, len(takes))
+    return examples
+
+
+def _takes(path: Path, count: int, generator: np.random.Generator) -> Iterator[Take]:
+    mono = not _is_stereo(path)
+    is_lossy = not path.is_dir() or any(path.rglob("*.[jJ][pP]*[gG]"))
+    with open_source([path], mono=mono) as source:
+        every = max(_TAKE_FRAMES, min(source.frames or 0, _MOST_FRAMES_READ) // count)
+        pairs = iter(source)
+        for _ in range(count):
+            take = [[pair.left] if mono else [pair.left, pair.right] for pair in itertools.islice(pairs, _TAKE_FRAMES)]
+            if not take:
+                return
+            scale = generator.uniform(*_LOSSY_SCALES) if is_lossy else 1.0
+            yield _cropped([[scaled(view, scale) for view in views] for views in take], generator)
+            for _ in itertools.islice(pairs, every - _TAKE_FRAMES):
+                pass
+
+
+def _is_stereo(path: Path) -> bool:
+    try:
+        return path.is_dir() and bool(stereo_paths(path))
+    except SemlinkError:
+        return False
+
+
+def _cropped(take: Take, generator: np.random.Generator) -> Take:
+    """To one size, within what training can use."""
+    smallest = np.min([views[0].shape[1::-1] for views in take], 0)
+    width, height = np.clip(smallest, _SMALLEST_PX, _LARGEST_SIZE).tolist()
+    x0, y0 = random_corner(take[0][0][: smallest[1], : smallest[0]], width, height, generator)
+    return [[crop(view, x0, y0, width, height) for view in views] for views in take]
+
+
+def _filmed(image: Image, generator: np.random.Generator) -> Take:
+    """A photograph, as a camera would see it that pans, rolls and zooms."""
+    size, (turn, zoom, *pan_px) = image.shape[1::-1], generator.normal(0, [0.5, 0.01, 4, 4])
+    take = []
+    for time in range(_TAKE_FRAMES):
+        move = cv2.getRotationMatrix2D(np.divide(size, 2), time * turn, 1 + time * zoom)
+        move[:, 2] += time * np.array(pan_px)
+        take.append([np.asarray(cv2.warpAffine(image, move, size, None, cv2.INTER_LANCZOS4, cv2.BORDER_REFLECT))])
+    return _cropped(take, generator)
+
+
+def _varied(take: Take, generator: np.random.Generator) -> Take:
+    if generator.random() < 0.25:
+        take = [[np.ascontiguousarray(view[:, ::-1]) for view in reversed(views)] for views in take]
+    if generator.random() < 0.3:
+        look = generator.integers(2**32)
+        take = [[recoloured(view, np.random.default_rng(look)) for view in views] for views in take]
+    return take
+
+
+def _random_region(view: Image, generator: np.random.Generator) -> Box:
+    """Users mark more than the detector knows."""
+    width, height = generator.integers(*_REGION_SIDES_PX, 2).tolist()
+    x0, y0 = random_corner(view, width, height, generator)
+    return Box(x0, y0, x0 + width, y0 + height)
+
+
+def _coded(
+    take: Take, boxes: Sequence[Sequence[Sequence[Box]]], ratio: float, generator: np.random.Generator
+) -> Iterator[Example]:
+    height, width = take[0][0].shape[:2]
+    scale, shrinker = Scale(width, height, ratio), Shrinker(ratio)
+    coder, decoder = X264(scale, len(take[0])), Decoder(scale, len(take[0]))
+    take_qp, key_offset = generator.triangular(18, 41, 49), generator.uniform(5, 13)
+    cell_px = round(CELL_PX * ratio)
+    rows, columns = height // cell_px, width // cell_px
+    for views, frame_boxes in zip(take, boxes, strict=True):
+        qp, units = take_qp + generator.normal(0, 1), []
+        for samples, own in zip(shrinker(torch.from_numpy(framed(views, scale))).numpy(), frame_boxes, strict=False):
+            areas = [(*scale.spanned(box, MACROBLOCK_PX), qp - key_offset) for box in own]
+            units += coder.code(planes_of(samples), qp, areas)
+        for view, decoded, own in zip(views, decoder.decode(units), frame_boxes, strict=False):
+            inside = np.s_[: rows * cell_px, : columns * cell_px]
+            plain = plainly_enlarged(decoded.planes, ratio)[inside]
+            yield Example(
+                cells_of(decoded, own, scale)[:rows, :columns],
+                np.asarray(cv2.addWeighted(view[inside], 1, plain, -1, ZERO_LEVEL)),
+                scale.key_mask(own, CELL_PX)[:rows, :columns],
+                cv2.norm(view[inside], plain, cv2.NORM_L2SQR) / plain.size,
+            )
