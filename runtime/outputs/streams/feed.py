@@ -15,7 +15,6 @@ from ...values.frames import ReceivedFrame
 
 Connect = Callable[[], AbstractContextManager[Callable[[ReceivedFrame], object]]]
 RETRY_S = 1.0
-_BACKLOG_FRAMES = 8
 _SETTLED_S = 10.0
 """A connection that lasts this long has worked, so its failure is news."""
 _CLOSING_S = 5.0
@@ -29,9 +28,9 @@ class Feed:
     `paced` holds the caller to the frames' own times, for a file that is played to live viewers.
     """
 
-    def __init__(self, name: str, connect: Connect, *, paced: bool) -> None:
+    def __init__(self, name: str, connect: Connect, *, backlog_frames: int, paced: bool) -> None:
         self._name, self._connect, self._paced = name, connect, paced
-        self._waiting: deque[ReceivedFrame] = deque(maxlen=_BACKLOG_FRAMES)
+        self._waiting: deque[ReceivedFrame] = deque(maxlen=backlog_frames)
         self._changed, self._closed = threading.Condition(), threading.Event()
         self._clock, self._due_s = OutputClock(), 0.0
         self._given = self._sent = 0

@@ -28,6 +28,8 @@ VIDEO_SCHEMES, LINES_SCHEME = ("rtsp", "srt", "udp"), "jsonl+tcp"
 _QUALITY = {"crf": "20", "g": "1000", "x264-params": "repeat-headers=1"}
 _KEY_INTERVAL_S = 1.0
 """The longest that a new viewer waits for a picture."""
+_BACKLOG_FRAMES, _LIVE_VIDEO_BACKLOG_FRAMES = 16, 2
+"""A picture that waits is delay that its viewer sees."""
 _log = logging.getLogger(__name__)
 
 _Open = Callable[[], AbstractContextManager[BinaryIO]]
@@ -46,16 +48,17 @@ def open_stream_sink(name: str, contents: Contents, *, live: bool) -> Iterator[S
     if scheme == LINES_SCHEME or name == STANDARD_LINES or (not scheme and name.lower().endswith(".jsonl")):
         if not contents.objects:
             raise SemlinkError(f"{shown} would get objects alone. Give --boxes.")
-        connect = partial(_lines, reach)
+        connect, backlog_frames = partial(_lines, reach), _BACKLOG_FRAMES
     else:
         if contents.sound:
             _log.warning("%s gets no sound, which is generated seconds after its pictures.", shown)
         connect = partial(_video, reach, "nut" if scheme else "mpegts", contents.chroma)
+        backlog_frames = _LIVE_VIDEO_BACKLOG_FRAMES if live else _BACKLOG_FRAMES
     if not (live or scheme):
         with connect() as send:
             yield Sink(send)
         return
-    with Feed(shown, connect, paced=not live) as feed:
+    with Feed(shown, connect, backlog_frames=backlog_frames, paced=not live) as feed:
         yield Sink(lambda frame: feed.write(_own_copy(frame)))
 
 
