@@ -10,6 +10,8 @@ from ....engines.runner import Runner
 from ...values.frames import Image
 from .warping import Plane, resized, shrunk, weighted
 
+CELL_PX = 4
+
 
 @dataclass(frozen=True, eq=False)
 class Source:

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from ...support.spare_threads import Aside, results
 from ...values.frames import Image
 from .blending import Choices, Mend, Source, blended, plainly_mended, thumbnail_of
-from .warping import Plane, eroded, refined, resized, rough_motion, sampled, shrunk, spread
+from .warping import Plane, eroded, grey_of, refined, resized, rough_motion, sampled, shrunk, spread
 
 StereoFlow = Callable[[Plane], Plane]
 """SpyNet: from both views' thumbnails to the flow from each to the other."""
@@ -42,7 +42,7 @@ class _View:
         self.known = self.arrived.repeat(2, 0).repeat(2, 1)
         half = shrunk(pixels, 2)
         self.thumbnail = shrunk(half, 2).astype(np.float32)
-        self.greys = _grey(self.thumbnail), _grey(half).astype(np.float32)
+        self.greys = grey_of(self.thumbnail), grey_of(half).astype(np.float32)
 
 
 def conceal(
@@ -70,7 +70,7 @@ def conceal(
         return _side_by_side(blended, views, found, *mend(found))
 
     found = _side_by_side(_from_neighbours, now)
-    found = _side_by_side(partial(from_before, 0), sides, found, [_grey(each.neighbours.colours) for each in found])
+    found = _side_by_side(partial(from_before, 0), sides, found, [grey_of(each.neighbours.colours) for each in found])
     if stereo_flow:
         flows = stereo_flow(plainly_mended(found)[0])
         if before is None:
@@ -87,10 +87,6 @@ def conceal(
 
 def _side_by_side(work: Callable[..., _Result], *arguments: Iterable[Any]) -> list[_Result]:
     return results([Aside(partial(work, *own)) for own in zip(*arguments, strict=True)])
-
-
-def _grey(picture: Plane) -> Plane:
-    return cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY)
 
 
 def _across_holes(flow: Plane, known: Plane) -> Plane:
@@ -119,5 +115,5 @@ def _moved(view: _View, other: _View, flow: Plane) -> Source:
 def _trust(error: Plane, known: Plane) -> Plane:
     """The inverse of the error's power nearby."""
     coarse_known = shrunk(known, 2)
-    power = shrunk(_grey(error * error) * known, 2) / (coarse_known + 1e-9)
+    power = shrunk(grey_of(error * error) * known, 2) / (coarse_known + 1e-9)
     return resized(1 / (cv2.blur(spread(power, coarse_known), (3, 3)) + _ERROR_FLOOR), known)

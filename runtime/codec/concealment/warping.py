@@ -26,6 +26,10 @@ def shrunk(values: Plane, factor: int) -> Plane:
     return cv2.resize(values, None, fx=1 / factor, fy=1 / factor, interpolation=cv2.INTER_AREA)
 
 
+def grey_of(picture: Plane) -> Plane:
+    return cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY)
+
+
 def eroded(known: Plane) -> Plane:
     return cv2.erode(known, np.ones((3, 3), np.uint8))
 

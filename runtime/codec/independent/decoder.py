@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ....engines.chains import Runners
 from ....engines.parts.link import CONCEALER, REBUILD, REBUILD_BACKGROUND
@@ -11,8 +12,9 @@ from ...values.frames import Image, ReceivedFrame
 from ...values.grid import LATENTS, grid_shape, shrunk_size
 from ...wire.assembly import CodedFrame
 from ...wire.packets import STEP_UNIT
-from ..concealment.blending import Mend, mended_by, plainly_mended
+from ..concealment.blending import CELL_PX, Mend, mended_by, plainly_mended
 from ..concealment.conceal import conceal
+from ..concealment.quick import conceal_quickly
 from ..concealment.warping import Plane
 from .entropy import decode_patches
 from .sizes import resized
@@ -23,6 +25,8 @@ _MID_GREY_DC = 128 * LATENTS**0.5
 
 class BlockDecoder:
     """It keeps the last frame, from which lost blocks of the next are concealed."""
+
+    wants_refresh = False
 
     def __init__(self, runners: Runners, tables: EntropyTables) -> None:
         self.conceals_from_other_view = True
@@ -55,24 +59,41 @@ class BlockDecoder:
             self._block_info = np.tile(np.array([step, 0, 0], np.float32), (*grid, 1))
         arrived = decode_patches(self._tables, patches, self._latents, self._block_info)[: 1 if frame.is_mono else 2]
 
+        views = self._hurried(arrived) if hurried else self._rebuilt(arrived, step)
+        # A copy, since the caller may draw on the frame.
+        self._before = views.copy()
+        whole = [resized(view[:height, :width], (header.width, header.height)) for view in views[: len(arrived)]]
+        return frame.received(whole, 1 - float(arrived.mean()))
+
+    def _hurried(self, arrived: NDArray[np.bool_]) -> Image:
+        self.flow_px = None
+        cells = np.asarray(self._runners["synthesis"].resident({"latents": self._latents})["cells"])
+        # Each row of a cell moves as one value.
+        rows = np.ascontiguousarray(cells).view(f"V{3 * CELL_PX}").swapaxes(2, 3).copy()
+        views: Image = rows.view(np.uint8).reshape(2, CELL_PX * cells.shape[1], -1, 3)
+        for side, own in enumerate(arrived):
+            if not own.all():
+                conceal_quickly(views[side], own, None if self._before is None else self._before[side])
+        return views
+
+    def _rebuilt(self, arrived: NDArray[np.bool_], step: float) -> Image:
         tensors: dict[str, Any] = {"latents": self._latents, "block_info": self._block_info}
         tensors["step"] = np.full((2, 1, 1, 1), step, np.float32)
         if self._block_info[..., 2].any():
             outputs = self._runners.chains[REBUILD].resident(tensors)
         else:
             channels = int(self._runners["key_decoder"].stage.outputs[0].shape[-1])
-            tensors["key_features"] = np.zeros((2, 2 * grid[1], 2 * grid[2], channels), np.float32)
+            # One value for all, which a GPU fills in for itself.
+            shape = (2, 2 * arrived.shape[1], 2 * arrived.shape[2], channels)
+            tensors["key_features"] = np.lib.stride_tricks.as_strided(np.zeros(1, np.float32), shape, (0, 0, 0, 0))
             outputs = self._runners.chains[REBUILD_BACKGROUND].resident(tensors)
         views, self.flow_px = np.asarray(outputs["rebuilt"]), outputs["flow_px"]
         if not arrived.all():
             # Concealment runs SpyNet again, which overwrites a flow that is still on a GPU.
             self.flow_px = np.asarray(self.flow_px)
-            stereo_flow = self._flow if self.conceals_from_other_view and not frame.is_mono else None
+            stereo_flow = self._flow if self.conceals_from_other_view and len(arrived) == 2 else None
             views[: len(arrived)] = conceal(views[: len(arrived)], arrived, self._before, stereo_flow, self.mend)
-        # A copy, since the caller may draw on the frame.
-        self._before = views.copy()
-        whole = [resized(view[:height, :width], (header.width, header.height)) for view in views[: len(arrived)]]
-        return frame.received(whole, 1 - float(arrived.mean()))
+        return views
 
     def _flow(self, thumbnails: Plane) -> Plane:
         return self._runners["spynet"]({"thumbnails": thumbnails})["flow_px"]

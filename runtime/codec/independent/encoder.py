@@ -4,20 +4,22 @@ import itertools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ....engines.runner import Runner
 from ...support.spare_threads import Aside
 from ...values.frames import Image, StereoBoxes, padded_views
-from ...values.grid import BLOCK_PX, key_blocks, shrunk_size
-from ...wire.packets import FULL_PACKET_BYTES, SMALLEST_STEP, STEP_UNIT, Patch, sent_bytes
+from ...values.grid import BLOCK_PX, shrunk_size
+from ...wire.packets import FULL_PACKET_BYTES, STEP_UNIT, Patch, sent_bytes
 from ...wire.parity import Protection
 from ..protocol import FrameBudget, Picture, Shot, Size
 from . import rate, sizes
 from .entropy import SendingOrder, Trace, encode_patches
 from .tables import EntropyTables
+from .tiers import Tiers
 
 _KEY_COST = 2.5
 """About how many times the bytes of a background block a key block takes."""
@@ -28,6 +30,8 @@ _LANE_COUNTS, _LANE_BYTES = (1, 2, 4, 8), 10_000
 _USUAL_PACKET_BYTES = 1080
 """On the low side, so that counting a frame's seals beforehand errs upwards."""
 _LEAST_BYTES = 300
+_TELLING_LATENTS, _SENT_STEPS, _USUAL_BYTES_PER_COUNT = slice(3, 48), 0.66, 1.03
+"""The coarsest details tell of the rest. Those over this many steps are usually sent."""
 
 
 class AnalysedPair:
@@ -60,16 +64,14 @@ class AnalysedPair:
         return cls(runners, left, right, lambda: lambda: boxes)
 
     def code(self, tables: EntropyTables, step: int, trace: Trace | None = None) -> list[Patch]:
-        key_gain = rate.key_gain(step, self.key_count / self.key_mask[: self._views].size)
-        steps = (step, max(SMALLEST_STEP, round(step / key_gain)))
         if not step / _STALE_STEP_RATIO <= self._shown_step <= step * _STALE_STEP_RATIO:
-            self._run_encoders(*steps)
+            self._run_encoders(step)
         return encode_patches(
             tables,
             self._latents,
             self._thresholds,
             self.key_mask,
-            steps,
+            self._steps(step),
             trace,
             views=self._views,
             sending=self.sending,
@@ -80,19 +82,40 @@ class AnalysedPair:
         self._shown_step = 0
         return self.code(tables, step)
 
+    def busyness(self, step: int) -> int:
+        """A count that a frame's bytes follow within 1% from one frame to the next, for far less work than coding."""
+        by_tier = zip(self._sizes, [*self._steps(step)[1:], step], strict=True)
+        sent = sum(int(np.count_nonzero(sizes > _SENT_STEPS * own / STEP_UNIT)) for sizes, own in by_tier)
+        return sent + self.key_mask[: self._views].size // 4
+
+    @cached_property
+    def _sizes(self) -> list[NDArray[np.float32]]:
+        """For each tier, and then for the background."""
+        latents, tiers = self._latents[: self._views, ..., _TELLING_LATENTS], self._tiers.of_blocks[: self._views]
+        picked = (latents[tiers == tier] for tier in range(len(self._tiers.weights) + 1))
+        return [np.abs(own, own) for own in picked]
+
+    def _steps(self, step: int) -> list[int]:
+        return [step, *rate.key_steps(step, self.key_count / self.key_mask[: self._views].size, self._tiers.weights)]
+
+    def _block_steps(self, step: int) -> NDArray[np.float32]:
+        by_tier = np.array([*self._steps(step)[1:], step], np.float32) / STEP_UNIT
+        return by_tier.take(self._tiers.of_blocks[..., None])
+
     def _place(self, boxes: StereoBoxes, width: int, height: int, lanes: int) -> None:
-        self.boxes = boxes
-        self.key_mask = np.stack([key_blocks(view_boxes, width, height) for view_boxes in boxes])
+        self.boxes, self._tiers = boxes, Tiers.of(boxes, width, height)
+        self.key_mask = self._tiers.key_mask
         self.key_count = int(np.count_nonzero(self.key_mask))
-        self.sending = SendingOrder.of(self.key_mask, self._views, lanes)
+        self.sending = SendingOrder.of(self.key_mask, self._views, lanes, self._tiers.of_blocks)
         self._key_plane = self.key_mask[..., None].astype(np.float32)
 
-    def _run_encoders(self, step: int, key_step: int) -> None:
-        steps = self._key_plane * ((key_step - step) / STEP_UNIT) + step / STEP_UNIT
-        tensors = self._runners["global_encoder"].resident({**self._resident, "steps": steps})
+    def _run_encoders(self, step: int) -> None:
+        tensors = self._runners["global_encoder"].resident({**self._resident, "steps": self._block_steps(step)})
         key_encoder, inputs = self._runners["key_encoder"], {**tensors, "key_mask": self._key_plane}
-        self._shown_step, self._thresholds = step, np.asarray(tensors["thresholds"])
-        self._key_thresholds = cache(lambda: key_encoder(inputs)["key_thresholds"])
+        self._shown_step, self._key_thresholds = step, cache(lambda: key_encoder(inputs)["key_thresholds"])
+        # Outside key areas the two are equal, so a device need hand over only one.
+        spares_a_copy = self.key_count and not isinstance(tensors["thresholds"], np.ndarray)
+        self._thresholds = self._key_thresholds() if spares_a_copy else np.asarray(tensors["thresholds"])
 
 
 class BlockEncoder:
@@ -100,8 +123,9 @@ class BlockEncoder:
         self, runners: Mapping[str, Runner], tables: EntropyTables, views: int = 2, largest: Size | None = None
     ) -> None:
         self._runners, self._tables, self._views, self._largest = runners, tables, views, largest
-        self._last: tuple[int, int] | None = None
-        """The step and size of the frame before, where the search starts."""
+        self._last_step: int | None = None
+        self._bytes_per_count = _USUAL_BYTES_PER_COUNT
+        """Of the frame before's `busyness`."""
         self._shrink = 0
 
     def least_bytes(self, width: int, height: int) -> int:
@@ -152,13 +176,12 @@ class BlockEncoder:
         return patches[:key_count], patches[key_count:], protection
 
     def _patches(self, pair: AnalysedPair, blocks: int, budget_bytes: int) -> list[Patch]:
-        if self._last:
-            first_step = rate.next_step(*self._last, budget_bytes)
-        else:
-            first_step = rate.typical_step(blocks, budget_bytes)
+        guess = self._last_step or rate.typical_step(blocks, budget_bytes)
+        first_step = rate.foretold_step(lambda step: self._bytes_per_count * pair.busyness(step), guess, budget_bytes)
         patches = rate.fill_budget(lambda step: pair.code(self._tables, step), first_step, budget_bytes)
         if rate.leaves_room(patches, budget_bytes):
             # Thresholds kept from another step misled the search, as they can on a picture as even as noise.
             patches = rate.fill_budget(lambda step: pair.code_afresh(self._tables, step), patches[0].step, budget_bytes)
-        self._last = patches[0].step, sent_bytes(patches)
+        self._last_step = patches[0].step
+        self._bytes_per_count = sent_bytes(patches) / pair.busyness(self._last_step)
         return patches

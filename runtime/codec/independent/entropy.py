@@ -1,5 +1,6 @@
 """Latents to patches and back, through the range coder in entropy.c."""
 
+import bisect
 import ctypes
 import itertools
 import struct
@@ -87,12 +88,17 @@ class SendingOrder:
     """The background counts on from the last square, so that a patch may hold the end of one and the other's start."""
     lane_starts: list[int]
     """Lanes are coded side by side, and each ends with a patch that is not full. The last entry ends the last lane."""
+    tier_starts: list[int]
+    """Of each tier of key squares but the first. No lane spans two, and the background goes on from the last."""
     key_squares: int
     key_blocks: int
     """How many squares and blocks come before the background's."""
 
     @classmethod
-    def of(cls, key_mask: NDArray[np.bool_], views: int = 2, lanes: int = 1) -> "SendingOrder":
+    def of(
+        cls, key_mask: NDArray[np.bool_], views: int = 2, lanes: int = 1, tiers: NDArray[np.uint8] | None = None
+    ) -> "SendingOrder":
+        """`tiers` says for each key block which of the key steps it takes. The background's are past all of those."""
         order = scan(*key_mask.shape[1:3], PATCH_BLOCKS)
         starts = order.square_starts[:-1]
         is_key = np.logical_or.reduceat(key_mask.ravel().take(order.block), starts)
@@ -100,7 +106,13 @@ class SendingOrder:
         ranks = np.flatnonzero(np.concatenate([is_sent & is_key, is_sent & ~is_key])).astype(np.int32)
         work = np.where(ranks < len(starts), _KEY_SQUARE_WORK, 1).cumsum()
         lane_starts = work.searchsorted(np.arange(lanes + 1) / lanes * work[-1], "right").tolist()
-        return cls(ranks, lane_starts, int((is_sent & is_key).sum()), int(np.diff(order.square_starts)[is_key].sum()))
+        key_squares, tier_starts = int((is_sent & is_key).sum()), []
+        if tiers is not None and key_squares:
+            own = np.minimum.reduceat(tiers.take(order.block), starts)[ranks[:key_squares]]
+            ranks[:key_squares] = ranks[own.argsort(kind="stable")]
+            tier_starts = np.bincount(own).cumsum()[:-1].tolist()
+        key_blocks = int(np.diff(order.square_starts)[is_key].sum())
+        return cls(ranks, sorted({*lane_starts, *tier_starts}), tier_starts, key_squares, key_blocks)
 
 
 def encode_patches(
@@ -108,15 +120,16 @@ def encode_patches(
     latents: NDArray[np.float32],
     thresholds: NDArray[np.float32],
     key_mask: NDArray[np.bool_],
-    steps: tuple[int, int],
+    steps: Sequence[int],
     trace: Trace | None = None,
     *,
     views: int = 2,
     sending: SendingOrder | None = None,
     key_thresholds: Callable[[], NDArray[np.float32]] | None = None,
 ) -> list[Patch]:
-    """Quantise and code a pair's blocks [2, rows, columns]. `steps` are background and key area, in sixteenths.
+    """Quantise and code a pair's blocks [2, rows, columns].
 
+    `steps`, in sixteenths, are the background's and then one for each tier of key areas.
     `key_thresholds` revises `thresholds` in key areas. It is called while the lanes that hold none are being coded.
     """
     grid = (2, *key_mask.shape[1:3])
@@ -131,11 +144,16 @@ def encode_patches(
             sending.ranks,
         )
         model, trace_address = addresses(tables.cdfs, tables.weights), traced and ctypes.addressof(traced)
-        task = _Encoding(model, _order(order), addresses(*arrays), trace_address, steps, MAX_CODED_BYTES)
-        # A job outlives a caller that has raised.
-        task.keeps_alive = tables, order, arrays, trace, traced
-        return [Aside(partial(_coded_lane, task, lane, steps, views)) for lane in lanes]
+        shared, jobs = (model, _order(order), addresses(*arrays), trace_address), []
+        for lane in lanes:
+            own_steps = steps[0], steps[1 + bisect.bisect_right(sending.tier_starts, lane[0])]
+            task = _Encoding(*shared, own_steps, MAX_CODED_BYTES)
+            # A job outlives a caller that has raised.
+            task.keeps_alive = tables, order, arrays, trace, traced
+            jobs.append(Aside(partial(_coded_lane, task, lane, own_steps, views)))
+        return jobs
 
+    # Only one thread at a time may write a trace, so it is for key areas of one weight.
     lanes = [(0, len(sending.ranks))] if trace else list(itertools.pairwise(sending.lane_starts))
     key_lanes = sum(start < sending.key_squares for start, _ in lanes)
     background = started(lanes[key_lanes:], thresholds)

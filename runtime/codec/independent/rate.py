@@ -1,14 +1,16 @@
 """Rate control: the search for the quantiser step that fills a frame's budget."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from ...wire.packets import LARGEST_STEP, SMALLEST_STEP, STEP_UNIT, Patch, sent_bytes
 
-_LOWEST_FILL, _AIMED_FILL = 0.95, 0.98
+_LOWEST_FILL, _AIMED_FILL = 0.95, 0.978
 _BYTES_EXPONENT = 1.15
 """On road scenes, bytes fall about as this power of the step."""
 _MAX_TRIES = 20
+_MAX_GUESSES, _GUESSING_EXPONENT, _NEAR = 6, 0.9, 0.02
+"""The power is as low as 0.65 on a thin link. From this near the aim, a guess between the two lands well enough."""
 _LEAST_KEY_GAIN, _MOST_KEY_GAIN = 2.0, 4.0
 _THIN_STEP, _KEY_GAIN_EXPONENT = 110 * STEP_UNIT, 0.6
 """Past this step, about 55x on a road, distant cars lose their depth unless they get a growing share of the bits."""
@@ -23,6 +25,12 @@ def key_gain(step: int, key_share: float) -> float:
     return float(max(_LEAST_KEY_GAIN, min(wanted, affordable, _MOST_KEY_GAIN)))
 
 
+def key_steps(step: int, key_share: float, weights: Sequence[float]) -> list[int]:
+    """Weights are on squared error. No key area is coarser than the background."""
+    gain = key_gain(step, key_share)
+    return [min(step, _legal(step / (gain * math.sqrt(weight)))) for weight in weights]
+
+
 def minimum_budget_bytes(blocks: int) -> int:
     """One packet's header and two bits a block: below this, even the blocks' mean colours do not fit."""
     return 64 + blocks // 4
@@ -34,6 +42,16 @@ def typical_step(blocks: int, budget_bytes: int) -> int:
 
 def next_step(step: int, size_bytes: int, budget_bytes: int) -> int:
     return _legal(step * (size_bytes / (_AIMED_FILL * budget_bytes)) ** (1 / _BYTES_EXPONENT))
+
+
+def foretold_step(expected_bytes: Callable[[int], float], step: int, budget_bytes: int) -> int:
+    """From `step` on, find the one that should fill the budget, without coding anything."""
+    for _ in range(_MAX_GUESSES):
+        excess = expected_bytes(step) / (_AIMED_FILL * budget_bytes)
+        step = _legal(step * excess ** (1 / _GUESSING_EXPONENT))
+        if abs(excess - 1) <= _NEAR:
+            break
+    return step
 
 
 def fill_budget(code: Callable[[int], list[Patch]], step: int, budget_bytes: int) -> list[Patch]:
