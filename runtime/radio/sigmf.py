@@ -38,6 +38,8 @@ class _Global(BaseModel):
 
     datatype: str = Field(alias="core:datatype")
     channels: int = Field(1, alias="core:num_channels")
+    dataset: str | None = Field(None, alias="core:dataset", exclude=True)
+    """The samples' file, where it has another name. A recording that is made from this one has its own."""
 
 
 class _Metadata(BaseModel):
@@ -77,11 +79,13 @@ def open_recording(link: str | os.PathLike[str]) -> Iterator[Recording]:
         raise SemlinkError(f"There is no recording at {path}.")
     with ExitStack() as stack:
         if path.suffix.lower() != _ARCHIVE:
-            for needed in (pair := _pair(path)):
-                if not needed.is_file():
-                    raise SemlinkError(f"{needed} is missing. A SigMF recording is a {_DATA} and a {_META} file.")
-            data, meta = (stack.enter_context(each.open("rb")) for each in pair)
-            yield _recording(str(path), data, meta)
+            data_file, meta_file = _pair(path)
+            parsed = _metadata(str(path), stack.enter_context(_needed(meta_file).open("rb")))
+            if path == meta_file and (dataset := parsed.about.dataset):
+                if Path(dataset).name != dataset or not dataset.isprintable():
+                    raise SemlinkError(f"In {path}, core:dataset must be the name of a file in the same folder.")
+                data_file = path.parent / dataset
+            yield _recording(str(path), stack.enter_context(_needed(data_file).open("rb")), parsed)
             return
         try:
             archive = stack.enter_context(tarfile.open(path, "r:"))
@@ -93,7 +97,7 @@ def open_recording(link: str | os.PathLike[str]) -> Iterator[Recording]:
         packed_data, packed_meta = (archive.extractfile(members[0]) for members in found)
         assert packed_data
         assert packed_meta
-        yield _recording(str(path), packed_data, packed_meta)
+        yield _recording(str(path), packed_data, _metadata(str(path), packed_meta))
 
 
 def recording_files(link: str | os.PathLike[str]) -> tuple[Path, ...]:
@@ -194,13 +198,23 @@ def _is_named(member: str, end: str) -> bool:
     return member.lower().endswith(end) and not Path(member).name.startswith("._")
 
 
-def _recording(name: str, data: IO[bytes], meta: IO[bytes]) -> Recording:
+def _needed(path: Path) -> Path:
+    if not path.is_file():
+        raise SemlinkError(f"{path} is missing. A SigMF recording is a {_META} file and a file of samples.")
+    return path
+
+
+def _metadata(name: str, meta: IO[bytes]) -> _Metadata:
     try:
-        parsed = _Metadata.model_validate(json.loads(meta.read(_LARGEST_META_BYTES)))
+        return _Metadata.model_validate(json.loads(meta.read(_LARGEST_META_BYTES)))
     except (ValueError, RecursionError, ValidationError) as error:
         raise SemlinkError(f"The metadata of {name} is not SigMF's JSON, with a global core:datatype.") from error
+
+
+def _recording(name: str, data: IO[bytes], parsed: _Metadata) -> Recording:
     about, metadata = parsed.about, parsed.model_dump(by_alias=True)
-    found = re.fullmatch(r"c(?:([iu]8)(?:_[lb]e)?|(f32|f64|[iu]16|[iu]32)_([lb])e)", about.datatype.strip().lower())
+    # Some recorders leave out the byte order, and mean little-endian.
+    found = re.fullmatch(r"c(f32|f64|[iu](?:8|16|32))(?:_([lb])e)?", about.datatype.strip().lower())
     if not found:
         raise SemlinkError(f"{name} has the datatype {about.datatype!r}. Symbols need a complex one, such as cf32_le.")
     if about.channels not in (1, 2):
@@ -210,7 +224,7 @@ def _recording(name: str, data: IO[bytes], meta: IO[bytes]) -> Recording:
     wrapping = [metadata["global"].get("core:trailing_bytes"), *(c.get("core:header_bytes") for c in parsed.captures)]
     if any(wrapping):
         raise SemlinkError(f"{name} has other bytes among its samples. Save it as a plain SigMF recording.")
-    kind = found[1] or found[2]
-    component = np.dtype(f"{'>' if found[3] == 'b' else '<'}{kind[0]}{int(kind[1:]) // 8}")
+    kind = found[1]
+    component = np.dtype(f"{'>' if found[2] == 'b' else '<'}{kind[0]}{int(kind[1:]) // 8}")
     samples = data.seek(0, os.SEEK_END) // (2 * component.itemsize * about.channels)
     return Recording(name, metadata, about.channels == 2, samples, data, component)

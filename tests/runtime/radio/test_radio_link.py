@@ -135,6 +135,7 @@ def test_the_sigmf_library_reads_ours_and_we_read_its_archive(receiver, symbols_
     ("datatype", "stored"),
     [
         ("ci16_le", lambda values: (values * 32767).astype("<i2")),
+        ("ci16", lambda values: (values * 32767).astype("<i2")),
         ("cf64_be", lambda values: values.astype(">f8")),
         ("cu8", lambda values: np.rint(values * 127.5 + 127.5).astype("u1")),
     ],
@@ -145,6 +146,18 @@ def test_a_radios_own_sample_types_are_read(receiver, symbols_file, datatype, st
     about = json.dumps({"global": {"core:datatype": datatype}}, indent=2).replace("\n", "\r\n")
     symbols_file.with_suffix(".sigmf-meta").write_text(about, "utf-8-sig")
     assert quality_db(stereo_pair(), received(receiver, symbols_file)[0]) > clean_db - 0.5
+
+
+def test_the_metadata_may_name_the_file_of_samples(receiver, symbols_file, tmp_path):
+    symbols_file.rename(tmp_path / "capture.cfile")
+    meta = symbols_file.with_suffix(".sigmf-meta")
+    meta.write_text(json.dumps({"global": {"core:datatype": "cf32_le", "core:dataset": "capture.cfile"}}))
+    assert len(received(receiver, meta)) == 2
+    pass_symbols(Channel(20), meta, tmp_path / "noisy.sigmf-meta")
+    assert "core:dataset" not in (tmp_path / "noisy.sigmf-meta").read_text()
+    meta.write_text(meta.read_text().replace("capture", "../capture"))
+    with pytest.raises(SemlinkError, match="in the same folder"):
+        received(receiver, meta)
 
 
 def test_a_cut_off_recording_gives_its_whole_frames(receiver, symbols_file, caplog):

@@ -3,11 +3,7 @@
 import http.server
 import io
 import itertools
-import json
-import shutil
-import socket
 import ssl
-import subprocess
 import threading
 import time
 import traceback
@@ -24,18 +20,12 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+from media_server import LOGIN, free_port, media_server, needs_server
 from semlink.runtime import SemlinkError, open_source
 from semlink.runtime.support.psnr import psnr_db
 from support import stereo_pair, wait_until
 
-needs_server = pytest.mark.skipif(not shutil.which("mediamtx"), reason="needs the RTSP server from `make servers`")
-LOGIN = "user:sesame"
 PAIRS = [stereo_pair(number=number) for number in (0, 9)]
-
-
-def listens(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def shows(pair, original):
@@ -44,33 +34,20 @@ def shows(pair, original):
 
 @pytest.fixture
 def port():
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        return spare.getsockname()[1]
+    return free_port()
 
 
 @contextmanager
 def rtsp_server(folder, port, changes=None, **pictures):
     """Serve each picture at the path of its name."""
-    user, password = LOGIN.split(":")
-    settings = dict.fromkeys(("rtmp", "hls", "webrtc", "srt"), False) | {
-        "rtspAddress": f"127.0.0.1:{port}",
-        "rtspTransports": ["tcp"],
-        "authInternalUsers": [
-            {"user": user, "pass": password, "permissions": [{"action": "publish"}, {"action": "read"}]}
-        ],
-        "paths": {"all_others": {}},
-    }
-    (folder / "server.yml").write_text(json.dumps(settings | (changes or {})))
-    with ExitStack() as stack:
-        server = stack.enter_context(subprocess.Popen(["mediamtx", "server.yml"], cwd=folder))
-        stack.callback(server.kill)
-        wait_until(lambda: listens(port))
+    changes = changes or {}
+    with media_server(folder, port, **changes), ExitStack() as stack:
         for name, picture in pictures.items():
             stack.enter_context(
                 publishing(
                     f"rtsp://{LOGIN}@127.0.0.1:{port}/{name}",
                     picture,
-                    (settings | (changes or {}))["rtspTransports"][0],
+                    changes.get("rtspTransports", ["tcp"])[0],
                 )
             )
         yield
@@ -210,8 +187,7 @@ def tls_camera(scheme, folder, port, certificate):
         with motion_jpeg_server(certificate) as port:
             yield port
         return
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        tls_port = spare.getsockname()[1]
+    tls_port = free_port()
     files = dict.fromkeys(("rtspServerKey", "rtspServerCert"), str(certificate))
     changes = {"rtspEncryption": "optional", "rtspsAddress": f"127.0.0.1:{tls_port}"} | files
     with rtsp_server(folder, port, changes, view=PAIRS[0].left):
