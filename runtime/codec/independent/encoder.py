@@ -96,7 +96,7 @@ class AnalysedPair:
         return [np.abs(own, own) for own in picked]
 
     def _steps(self, step: int) -> list[int]:
-        return [step, *rate.key_steps(step, self.key_count / self.key_mask[: self._views].size, self._tiers.weights)]
+        return [step, *rate.key_steps(step, self._favoured_share, self._tiers)]
 
     def _block_steps(self, step: int) -> NDArray[np.float32]:
         by_tier = np.array([*self._steps(step)[1:], step], np.float32) / STEP_UNIT
@@ -106,6 +106,9 @@ class AnalysedPair:
         self.boxes, self._tiers = boxes, Tiers.of(boxes, width, height)
         self.key_mask = self._tiers.key_mask
         self.key_count = int(np.count_nonzero(self.key_mask))
+        self._favoured_share = float(
+            np.take([*self._tiers.are_favoured, False], self._tiers.of_blocks[: self._views]).mean()
+        )
         self.sending = SendingOrder.of(self.key_mask, self._views, lanes, self._tiers.of_blocks)
         self._key_plane = self.key_mask[..., None].astype(np.float32)
 

@@ -1,9 +1,10 @@
 """Rate control: the search for the quantiser step that fills a frame's budget."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from ...wire.packets import LARGEST_STEP, SMALLEST_STEP, STEP_UNIT, Patch, sent_bytes
+from .tiers import Tiers
 
 _LOWEST_FILL, _AIMED_FILL = 0.95, 0.978
 _BYTES_EXPONENT = 1.15
@@ -25,10 +26,12 @@ def key_gain(step: int, key_share: float) -> float:
     return float(max(_LEAST_KEY_GAIN, min(wanted, affordable, _MOST_KEY_GAIN)))
 
 
-def key_steps(step: int, key_share: float, weights: Sequence[float]) -> list[int]:
+def key_steps(step: int, favoured_share: float, tiers: Tiers) -> list[int]:
     """Weights are on squared error. No key area is coarser than the background."""
-    gain = key_gain(step, key_share)
-    return [min(step, _legal(step / (gain * math.sqrt(weight)))) for weight in weights]
+    gains = (key_gain(step, favoured_share) if is_favoured else _LEAST_KEY_GAIN for is_favoured in tiers.are_favoured)
+    return [
+        min(step, _legal(step / (gain * math.sqrt(weight)))) for gain, weight in zip(gains, tiers.weights, strict=True)
+    ]
 
 
 def minimum_budget_bytes(blocks: int) -> int:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,20 +13,26 @@ from .entropy import PATCH_BLOCKS
 
 _MAX_TIERS = 4
 """A tier costs up to one packet's headers for each 256 squares of the pair. Past this many, near weights share one."""
+_SAME_WEIGHTS = 1.2
+"""Weights within this ratio always do. Their steps are then within 5% of those that were asked for."""
 
 
 @dataclass(frozen=True, eq=False)
 class Tiers:
     weights: list[float]
     """Heaviest first. There is always one."""
+    are_favoured: list[bool]
+    """Whether each gains as the budget thins. Beside a user's regions, only those do."""
     of_blocks: NDArray[np.uint8]
     """[2, rows, columns]: an index into `weights`, or their count for the background."""
 
     @classmethod
     def of(cls, boxes: StereoBoxes, width: int, height: int) -> "Tiers":
         groups = [[weight] for weight in sorted({box.weight for own in boxes for box in own} or {1.0}, reverse=True)]
-        while len(groups) > _MAX_TIERS:
-            nearest = min(range(len(groups) - 1), key=lambda index: groups[index][0] / groups[index + 1][-1])
+        while len(groups) > 1:
+            spread, nearest = min((one[0] / two[-1], index) for index, (one, two) in enumerate(pairwise(groups)))
+            if len(groups) <= _MAX_TIERS and spread > _SAME_WEIGHTS:
+                break
             groups[nearest] += groups.pop(nearest + 1)
         of_blocks = np.full((2, *grid_shape(width, height)), len(groups), np.uint8)
         for tier, group in reversed(list(enumerate(groups))):
@@ -37,7 +44,9 @@ class Tiers:
             own_tiers = of_blocks.take(order.block)
             heaviest = np.minimum.reduceat(own_tiers, order.square_starts[:-1])[order.square]
             of_blocks.put(order.block, np.where(own_tiers < len(groups), heaviest, own_tiers))
-        return cls([math.sqrt(group[0] * group[-1]) for group in groups], of_blocks)
+        of_regions = {box.weight for own in boxes for box in own if box.label == "region"}
+        are_favoured = [not of_regions or not of_regions.isdisjoint(group) for group in groups]
+        return cls([math.sqrt(group[0] * group[-1]) for group in groups], are_favoured, of_blocks)
 
     @property
     def key_mask(self) -> NDArray[np.bool_]:

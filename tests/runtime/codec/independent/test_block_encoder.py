@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from semlink.runtime import Box, Receiver, Transmitter
@@ -62,3 +64,12 @@ def test_a_frame_is_coded_once_though_its_key_areas_come_and_go(int8, monkeypatc
             steps.clear()
     assert len(steps) <= 11
     assert max(steps) > 1.05 * min(steps)
+
+
+def test_on_a_thin_budget_a_users_region_keeps_its_gain_beside_other_boxes(int8):
+    region, others = replace(tile(1, 1.5), label="region"), Box(2 * TILE_PX, 0, 6 * TILE_PX, 4 * TILE_PX, "thing")
+    view = stereo_pair(6 * TILE_PX, 4 * TILE_PX).left
+    transmitter = Transmitter(ratio=200, coding="independent", backend=int8)
+    bodies = [parse_packet(packet).body for packet in transmitter.encode(view, view, boxes=([region, others],) * 2)]
+    gains = {round(body.step / body.key_step, 1) for body in bodies if isinstance(body, Patch)}
+    assert gains == {2, round(4 * 1.5**0.5, 1)}
