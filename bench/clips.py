@@ -4,7 +4,7 @@ import itertools
 import math
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import cv2
@@ -31,6 +31,14 @@ class Clip:
     vehicles: Sequence[Sequence[Box]] | None
     """Each left view's labelled vehicles, if the source has labels."""
 
+    @property
+    def views(self) -> int:
+        return 1 if self.pairs[0].right is self.pairs[0].left else 2
+
+    @property
+    def raw_bytes_per_s(self) -> float:
+        return self.views * self.pairs[0].left.size * self.fps
+
     def stacked(self) -> list[Image]:
         return [stacked(pair) for pair in self.pairs]
 
@@ -46,7 +54,12 @@ class Score:
 
 
 def stacked(pair: StereoPair | ReceivedFrame) -> Image:
-    return np.vstack([pair.left, pair.right])
+    return pair.left if pair.right is pair.left else np.vstack([pair.left, pair.right])
+
+
+def stacked_boxes(frame: ReceivedFrame) -> list[Box]:
+    left, right = frame.boxes
+    return [*left, *(replace(box, y0=box.y0 + len(frame.left), y1=box.y1 + len(frame.left)) for box in right)]
 
 
 def vehicle_boxes(objects: Sequence[LabelledObject]) -> list[Box]:
@@ -58,12 +71,12 @@ def check_frame_count(frames: int) -> None:
         raise SemlinkError(f"A measurement holds its frames in memory, and takes 1 to {MAX_FRAMES}; got {frames}.")
 
 
-def load_clip(paths: Sequence[str | os.PathLike[str]], frames: int) -> Clip:
+def load_clip(paths: Sequence[str | os.PathLike[str]], frames: int, *, mono: bool = False) -> Clip:
     check_frame_count(frames)
-    with open_source(paths) as source:
+    with open_source(paths, mono=mono) as source:
         pairs = list(itertools.islice(source, frames))
     folder, labels = Path(paths[0]), None
-    if len(paths) == 1 and folder.is_dir():
+    if len(paths) == 1 and folder.is_dir() and not mono:
         labels = labels_for(folder, [left for left, _ in stereo_paths(folder)[:frames]])
     return Clip(pairs, source.fps, None if labels is None else list(map(vehicle_boxes, labels)))
 
@@ -71,30 +84,32 @@ def load_clip(paths: Sequence[str | os.PathLike[str]], frames: int) -> Clip:
 def through_link(
     transmitter: Transmitter, receiver: Receiver, clip: Clip, boxes: Sequence[StereoBoxes] | None = None
 ) -> tuple[list[ReceivedFrame], int]:
-    """Return the rebuilt frames and the bytes that they took."""
-    frames, size_bytes = [], 0
+    """Return the frame that is shown for each pair, and the bytes that they took. A skipped one shows the last."""
+    frames, size_bytes = list[ReceivedFrame](), 0
     for number, pair in enumerate(clip.pairs):
         packets = transmitter.encode(pair.left, pair.right, boxes=boxes[number] if boxes else None)
         size_bytes += sum(map(len, packets))
-        frames += [frame for packet in packets for frame in receiver.push(packet)]
+        frames += [frame for packet in packets for frame in receiver.push(packet)] or frames[-1:]
     return frames, size_bytes
 
 
-def score(originals: Sequence[Image], rebuilt: Sequence[Image], key_areas: Sequence[Sequence[Box]]) -> Score:
+def score(
+    originals: Sequence[Image], rebuilt: Sequence[Image], key_areas: Sequence[Sequence[Box]], views: int = 2
+) -> Score:
     """Score stacked pairs."""
     whole, key = [], []
     for original, image, boxes in zip(originals, rebuilt, key_areas, strict=True):
-        height = len(original) // 2
-        similarity = [ssim_map(original[rows], image[rows]) for rows in (slice(height), slice(height, None))]
+        height = len(original) // views
+        similarity = list(map(ssim_map, np.vsplit(original, views), np.vsplit(image, views)))
         whole.append((psnr_db(original, image), np.mean(similarity, dtype=np.float64)))
         if (mask := box_mask(boxes, height, original.shape[1])).any():
-            key.append((key_psnr_db(original, image, boxes), similarity[0][mask].mean()))
+            key.append((key_psnr_db(original, image, boxes, views), similarity[0][mask].mean()))
     return Score(*np.mean(whole, 0).tolist(), *(np.mean(key, 0).tolist() if key else (None, None)))
 
 
-def key_psnr_db(original: Image, rebuilt: Image, boxes: Sequence[Box]) -> float:
+def key_psnr_db(original: Image, rebuilt: Image, boxes: Sequence[Box], views: int = 2) -> float:
     """Of the boxes in a stacked pair's left view, or NaN if they cover nothing."""
-    mask = box_mask(boxes, len(original) // 2, original.shape[1])
+    mask = box_mask(boxes, len(original) // views, original.shape[1])
     return psnr_db(original[: len(mask)][mask], rebuilt[: len(mask)][mask]) if mask.any() else math.nan
 
 

@@ -1,4 +1,4 @@
-"""Conventional codecs, each driven to the bytes that semlink sent. They code both views stacked, in 4:4:4."""
+"""Conventional codecs, each driven to the bytes that semlink sent. They code both views stacked."""
 
 import contextlib
 import io
@@ -6,19 +6,28 @@ import itertools
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any
 
 import av
+import av.filter
 import numpy as np
 import PIL.Image
 from av.video.reformatter import ColorRange, Interpolation, VideoReformatter
 
-from ..runtime.values.frames import Image
+from ..common.errors import SemlinkError
+from ..runtime.codec.independent.rate import key_gain, typical_step
+from ..runtime.values.frames import Box, Image
+from ..runtime.values.grid import BLOCK_PX
 
 _CLOSE_ENOUGH = 0.01
 _MAX_TRIES = 9
+_QP_RANGE, _QP_PER_DOUBLING = 51, 6
+_GOLDEN = (5**0.5 - 1) / 2
+_BUFFER_FRAMES = 3
+Offsets = Sequence[tuple[Box, float]]
+"""Areas on whole pixels, each with its offset in QP. The first counts where two overlap."""
 _EXACT_COLOUR = Interpolation.BICUBIC | 0x40000 | 0x2000  # Accurate rounding, and chroma at full size.
 
 
@@ -102,17 +111,46 @@ class VideoCodec:
     encoder: str
     decoder: str
     options: Callable[[float], dict[str, str]]
-    """From a coarseness on x264's scale of CRF."""
+    """From a CRF on x264's scale or, if it `is_capped`, from the most bits a frame."""
     pixel_format: str = "yuv444p"
+    is_capped: bool = False
+    """Whether it is set by a rate. Its coarseness is then the logarithm of a ratio."""
+    offsets: Callable[[int], Offsets] = lambda number: ()
 
-    def code(self, images: Sequence[Image], fps: float, crf: float) -> Coded:
-        encoder = VideoEncoder(self, images[0].shape, fps, crf)
+    def code(self, images: Sequence[Image], fps: float, coarseness: float) -> Coded:
+        # A live x264 cuts each picture into a slice for each thread, and so is at its best with one.
+        encoder = VideoEncoder(self, images[0].shape, fps, coarseness, threads=int(self.is_capped))
         coded = [data for image in (*images, None) for data in encoder.encode(image)]
-        return Coded(lambda: list(decoded_video(self.decoder, coded).values()), coded)
+        return Coded(lambda: self.decoded(coded, images[0].shape), coded)
+
+    def decoded(self, coded: Sequence[bytes], shape: Sequence[int]) -> list[Image]:
+        return [image[: shape[0], : shape[1]] for image in decoded_video(self.decoder, coded).values()]
 
     @property
     def peer(self) -> Peer:
+        if self.is_capped:
+            return Peer(self.code, (0.7, 12), math.log, 1.0)
         return Peer(self.code, (1, 51), lambda ratio: 5 + 6.5 * math.log(ratio), 0.15)
+
+    def with_regions(self, regions: Sequence[Sequence[Box]], gain: float) -> "VideoCodec":
+        """Each picture's regions, on whole pixels, are quantised `gain` times more finely than the rest.
+
+        On unrelated pictures x265 gives every block the same whole QP, so its size moves in steps of 13%. Here each
+        picture is offset by its own fraction of a QP, and they cross such a step one at a time.
+        """
+
+        def offsets(number: int) -> Offsets:
+            fraction = 0 if self.is_capped else (0.5 + number * _GOLDEN) % 1 - 0.5
+            finer = fraction - _QP_PER_DOUBLING * math.log2(gain)
+            return [*((box, finer) for box in regions[number]), (Box(0, 0, 2**14, 2**14), fraction)]
+
+        def options(setting: float) -> dict[str, str]:
+            given = self.options(setting)
+            if "x265-params" in given and any(regions):
+                given["x265-params"] += ":qg-size=16"
+            return given
+
+        return replace(self, offsets=offsets, options=options)
 
 
 @contextlib.contextmanager
@@ -129,30 +167,58 @@ def _own_scheduling() -> Iterator[None]:
 
 
 class VideoEncoder:
-    def __init__(self, codec: VideoCodec, shape: Sequence[int], fps: float, crf: float) -> None:
+    def __init__(
+        self, codec: VideoCodec, shape: Sequence[int], fps: float, coarseness: float, threads: int = 0
+    ) -> None:
         context = av.CodecContext.create(codec.encoder, "w")
         assert isinstance(context, av.VideoCodecContext)
-        context.height, context.width = shape[:2]
-        context.pix_fmt, context.color_range, context.thread_count = codec.pixel_format, ColorRange.JPEG, 0
+        self._padding = [(0, side % 2 * (codec.pixel_format == "yuv420p")) for side in shape[:2]]
+        context.height, context.width = (side + more for side, (_, more) in zip(shape, self._padding, strict=False))
+        context.pix_fmt, context.color_range, context.thread_count = codec.pixel_format, ColorRange.JPEG, threads
         context.framerate = Fraction(fps).limit_denominator(1001)
         context.time_base = 1 / context.framerate
-        context.options = codec.options(crf)
+        if codec.is_capped:
+            frame_bits = 24 * shape[0] * shape[1] / math.exp(coarseness)
+            context.bit_rate = max(1000, round(frame_bits * fps))
+            context.options = codec.options(frame_bits) | {"maxrate": str(context.bit_rate)}
+        else:
+            context.options = codec.options(coarseness)
         with _own_scheduling():
             context.open()
         self._context, self._numbers, self._reformatter = context, itertools.count(), VideoReformatter()
+        self._offsets = codec.offsets
 
     def encode(self, image: Image | None) -> list[bytes]:
         """Return the frames that are finished. None asks for all that are left."""
         frame = None
         if image is not None:
+            if any(more for _, more in self._padding):
+                image = np.pad(image, [*self._padding, (0, 0)], "edge")
             frame = self._reformatter.reformat(
                 av.VideoFrame.from_ndarray(image, "rgb24"),
                 format=self._context.pix_fmt,
                 interpolation=_EXACT_COLOUR,
                 dst_color_range=ColorRange.JPEG,
             )
-            frame.pts = next(self._numbers)
+            if offsets := self._offsets(number := next(self._numbers)):
+                frame = _with_offsets(frame, offsets)
+            frame.pts, frame.time_base = number, self._context.time_base
         return list(map(bytes, self._context.encode(frame)))
+
+
+def _with_offsets(frame: av.VideoFrame, offsets: Offsets) -> av.VideoFrame:
+    """FFmpeg's filter is the only way in which PyAV can attach regions."""
+    graph = av.filter.Graph()
+    source = graph.add_buffer(width=frame.width, height=frame.height, format=frame.format, time_base=Fraction(1))
+    areas = ((box.on_pixels(frame.width, frame.height), qp / _QP_RANGE) for box, qp in offsets)
+    filters = [
+        graph.add("addroi", f"{box.x0}:{box.y0}:{box.x1 - box.x0}:{box.y1 - box.y0}:{offset:.5f}")
+        for box, offset in areas
+        if box
+    ]
+    graph.link_nodes(source, *filters, graph.add("buffersink")).configure()
+    graph.vpush(frame)
+    return graph.vpull()
 
 
 class VideoDecoder:
@@ -201,10 +267,34 @@ def x265(preset: str, tune: str) -> VideoCodec:
     return VideoCodec("libx265", "hevc", lambda crf: {**fixed, "crf": f"{crf:.3f}"})
 
 
+def live_x264(**settings: str) -> VideoCodec:
+    """As people run it on a thin link: no delay, 4:2:0, the bitrate as its maximum, and a buffer of three frames."""
+    fixed = {"preset": "veryfast", "tune": "zerolatency", **settings}
+    return VideoCodec(
+        "libx264", "h264", lambda bits: {**fixed, "bufsize": f"{_BUFFER_FRAMES * bits:.0f}"}, "yuv420p", is_capped=True
+    )
+
+
+VIDEO_PEERS = {"x264": live_x264(), "x264 medium": x264("medium", "psnr"), "x265": x265("medium", "psnr")}
 PEERS = {
     "JPEG": _jpeg("4:4:4"),
     "JPEG 4:2:0": _jpeg("4:2:0"),
     "JPEG 2000": Peer(_jpeg2000, (0, 10), math.log, 1.0),
-    "x264": x264("medium", "psnr").peer,
-    "x265": x265("medium", "psnr").peer,
+    **{name: codec.peer for name, codec in VIDEO_PEERS.items()},
 }
+WITH_REGIONS = {"x264 with regions": "x264", "x265 with regions": "x265"}
+"""The peers that are given semlink's boxes, each with its codec."""
+
+
+def regions_gain(images: Sequence[Image], size_bytes: int) -> float:
+    """How much finer semlink codes key areas at this size. It is in halves, so that a cache is found again."""
+    blocks = sum(image[..., 0].size for image in images) // BLOCK_PX**2
+    return round(2 * key_gain(typical_step(blocks, size_bytes), key_share=0)) / 2
+
+
+def chosen_peers(names: Sequence[str]) -> list[str]:
+    known = {name.lower(): name for name in (*PEERS, *WITH_REGIONS)}
+    for name in names:
+        if name.lower() not in known:
+            raise SemlinkError(f"There is no peer {name!r}. Choose from {', '.join(known.values())}.")
+    return list(dict.fromkeys(known[name.lower()] for name in names))

@@ -19,14 +19,19 @@ def plot_quality(rows: Sequence[Row], key_area: str, path: Path) -> None:
         ("ssim", "Whole frame", "SSIM"),
         ("key_ssim", key_area.capitalize(), "SSIM"),
     )
-    ratios = sorted({row.asked_ratio for row in rows})
+    by_bitrate = any(row.rate.bitrate for row in rows)
+
+    def place(row: Row) -> float:
+        return row.bitrate / 1e6 if by_bitrate else row.ratio
+
+    ticks = [place(row) for row in rows if row.coder == "semlink"]
     for axes, (figure_name, title, unit) in zip(figure.subplots(2, 2).flat, panels, strict=True):
         for coder in dict.fromkeys(row.coder for row in rows):
-            own = sorted((row for row in rows if row.coder == coder), key=lambda row: row.ratio)
+            own = sorted((row for row in rows if row.coder == coder), key=place)
             values = [getattr(row.score, figure_name) for row in own]
-            axes.plot([row.ratio for row in own], values, "o-", label=coder, linewidth=3 if coder == "semlink" else 1)
-        axes.set(title=title, xscale="log", xlabel="Raw bytes / bytes sent", ylabel=unit)
-        axes.set_xticks(ratios, [f"{ratio:g}" for ratio in ratios])
+            axes.plot(list(map(place, own)), values, "o-", label=coder, linewidth=3 if coder == "semlink" else 1)
+        axes.set(title=title, xscale="log", xlabel="Mbit/s" if by_bitrate else "Raw bytes / bytes sent", ylabel=unit)
+        axes.set_xticks(ticks, [f"{tick:.3g}" for tick in ticks])
         axes.xaxis.set_minor_locator(NullLocator())
         axes.grid(alpha=0.3)
     figure.axes[0].legend()
@@ -72,7 +77,7 @@ def plot_task(panels: Mapping[str, Mapping[str, Sequence[Sequence[float]]]], rat
                 keys[coder].set(linewidth=3, zorder=3)
                 axes.fill_between(reached, lows, highs, color=colour, alpha=0.15, linewidth=0)
         axes.set(title=title, xscale="log", xlabel="Raw bytes / bytes sent")
-        axes.set_xticks(ratios, [f"{ratio:g}" for ratio in ratios])
+        axes.set_xticks(ratios, [f"{ratio:.0f}" for ratio in ratios])
         axes.xaxis.set_minor_locator(NullLocator())
         axes.grid(alpha=0.3)
     figure.legend(keys.values(), keys.keys(), loc="outside upper center", ncols=2 * columns, frameon=False)

@@ -10,8 +10,10 @@ from typer.core import TyperGroup
 from ..common.errors import SemlinkError, needs_extra
 from ..common.output_rule import OutputRule
 from ..engines.backend import DEFAULT_BACKEND
+from ..runtime.stream.budget import parse_bitrate
 from .bench_tables import show_changes, show_report
 from .console import Status, say, show, show_json
+from .options.links import CodingOption, ExpectedLossOption
 from .options.outputs import OverwriteOption
 from .options.shared import BackendOption, BundleOption, JsonOption, PartOption, PrecisionOption, parse_size
 
@@ -43,13 +45,16 @@ def run(
     peer: Annotated[
         list[str] | None,
         typer.Option(
-            help="torch, torch-compile, onnxruntime-fp32, x264-ultrafast, x265, x265-zerolatency, svt-av1, nvenc: "
-            "together `usual`, the default. Or paper-10, paper-30, paper-50, a bundle's folder, all or none. "
+            help="torch, torch-compile, onnxruntime-fp32, x264, x264-ultrafast, x265, x265-zerolatency, svt-av1, "
+            "nvenc: together `usual`, the default. Or paper-10, paper-30, paper-50, a bundle's folder, all or none. "
             "Repeatable."
         ),
     ] = None,
     size: Annotated[str | None, typer.Option(metavar="WxH", help="Scale the views to this size.")] = None,
     ratio: Annotated[float | None, typer.Option(help="Raw 24-bit bytes over bytes sent. Default: 30.")] = None,
+    bitrate: Annotated[str | None, typer.Option(metavar="RATE", help="Bits a second, such as 1M.")] = None,
+    coding: CodingOption = "auto",
+    expected_loss: ExpectedLossOption = None,
     fps: Annotated[float | None, typer.Option(help="The camera's rate. Default: the source's.")] = None,
     frames: Annotated[int, typer.Option(help="The first so many pairs make the clip.")] = 12,
     rounds: Annotated[int, typer.Option(min=1, max=1000, help="How many turns each coder and stage gets.")] = 5,
@@ -70,6 +75,7 @@ def run(
         from ..bench.latency.results.plots import plot_report
         from ..bench.latency.results.trace import write_trace
         from ..bench.latency.run import Subject, chosen_sections, run_benchmark
+        from ..bench.rate import Rate
 
     if not 0 < seconds <= _LONGEST_RUN_S:
         raise SemlinkError(f"--seconds must be above 0 and at most {_LONGEST_RUN_S:g}; got {seconds:g}.")
@@ -78,11 +84,12 @@ def run(
     rule = OutputRule(overwrite=overwrite, inputs=source or ())
     results = rule.claim(out, lambda place: [place / name for name in _FILES], folder=True)
     check_frame_count(frames)
+    rate = Rate(ratio, None if bitrate is None else parse_bitrate(bitrate), coding, expected_loss)
     sections, new_size = chosen_sections(only or ()), size and parse_size(size)
     clip = load_clip(source, frames) if source else motorcycle_clip(frames)
     clip = replace(resized(clip, new_size) if new_size else clip, fps=clip.fps if fps is None else fps)
     with Status() as status:
-        subject, plan = Subject(bundle, backend, precision, part, ratio), Plan(rounds, warm_up, seconds, status.update)
+        subject, plan = Subject(bundle, backend, precision, part, rate), Plan(rounds, warm_up, seconds, status.update)
         report, traces = run_benchmark(subject, clip, sections, peer or ["usual"], plan)
     with results:
         figures, plot, trace_file = (results.place / name for name in _FILES)

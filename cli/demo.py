@@ -1,27 +1,30 @@
 """`demo`."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ..common.errors import needs_extra
+from ..common.errors import SemlinkError, needs_extra
 from ..common.output_rule import OutputRule
 from ..common.plurals import counted
 from ..engines.backend import DEFAULT_BACKEND, open_backend
 from ..engines.bundle.bundle import parts_in
 from ..engines.parts.objects import OBJECTS
-from ..runtime import ReceivedFrame, Receiver, Transmitter
-from ..runtime.detection.detector import detected
-from ..runtime.stream.budget import DEFAULT_RATIO
-from .console import Status, say, show, show_json, stopped_by_signal
+from ..runtime import ReceivedFrame, Receiver
+from .console import Status, show, show_json, stopped_by_signal
 from .eval.shared import key_area_name, show_quality
 from .options.outputs import OverwriteOption
 from .options.shared import BackendOption, BundleOption, JsonOption, PrecisionOption, RegionOption, parse_regions
 from .options.view import View, ViewFileOption, ViewOption
 from .summary import Meter
 
-_FOUND_SHARE = 0.8
+if TYPE_CHECKING:
+    from ..bench.quality.rates import Row
+
+_BITRATE, _OWN_CLIP_BITRATE = 1e6, 3e5
+"""The demo's own clip is small and calm, so it needs a thinner link to be as hard as a road is at 1 Mbit/s."""
 
 
 def demo(
@@ -30,7 +33,10 @@ def demo(
         typer.Argument(metavar="[SOURCE]", help="As for transmit. Default: a pan across a motorcycle."),
     ] = None,
     out: Annotated[Path, typer.Option(help="The folder for the video and the picture.")] = Path("demo-out"),
-    ratio: Annotated[float | None, typer.Option(help="Raw 24-bit bytes over bytes sent. Default: 30.")] = None,
+    bitrate: Annotated[str | None, typer.Option(help="Bits a second. Default: 1M, or 300k for the motorcycle.")] = None,
+    ratio: Annotated[
+        float | None, typer.Option(help="Raw 24-bit bytes over bytes sent, in place of --bitrate.")
+    ] = None,
     frames: Annotated[int, typer.Option(min=1, max=300, help="Play at most this many pairs.")] = 40,
     region: RegionOption = None,
     overwrite: OverwriteOption = False,
@@ -41,11 +47,13 @@ def demo(
     precision: PrecisionOption = "auto",
     json: JsonOption = False,
 ) -> None:
-    """Run both ends over loopback UDP, and show what arrived beside JPEG at equal bytes."""
+    """Run both ends over loopback UDP, and show what arrived beside x264 at equal bytes."""
     with needs_extra("demo", "The demo"):
         from ..bench.clips import load_clip
         from ..bench.demo import run as steps
         from ..bench.demo.pictures import write_pictures
+        from ..bench.quality.rates import at_equal_bytes
+        from ..bench.rate import Rate, chosen_rates
     video, picture, meter = out / "demo.mp4", out / "demo.png", Meter()
     is_live = not all(Path(each).is_file() or Path(each).is_dir() for each in source or ())
     rule = OutputRule(live=is_live, overwrite=overwrite, inputs=source or ())
@@ -53,16 +61,17 @@ def demo(
     viewing = View(view, view_file, video, rule)
     opened, regions = open_backend(backend, bundle, precision), parse_regions(region)
     clip = load_clip(source, frames) if source else steps.motorcycle_clip(frames)
-    if not source and not regions and (found := steps.motorcycle_share(detected(opened, clip.pairs))) < _FOUND_SHARE:
-        regions = [steps.MOTORCYCLE_REGION]
-        say(
-            f"The detector knows only road scenes, and its boxes here cover {found:.0%} of the motorcycle. So that is "
-            f"marked, in yellow, with --region {','.join(map(str, regions[0].corners))}."
-        )
-    ratio = ratio if ratio is not None else opened.bundle.preset.fixed_ratio or DEFAULT_RATIO
+    # The shipped detector knows roads, and the demo's own clip is a workshop.
+    regions = regions or ([] if source else [steps.MOTORCYCLE_REGION])
+    usual = [Rate(bitrate=_BITRATE if source else _OWN_CLIP_BITRATE)]
+    rate, *others = chosen_rates(
+        opened, None if ratio is None else [ratio], [bitrate] if bitrate else None, usual=usual
+    )
+    if others:
+        raise SemlinkError("Give a ratio or a bitrate, not both.")
     has_metres = clip.pairs[0].calibration is not None and OBJECTS in parts_in(opened.bundle.folder)
     transmitter, receiver = (
-        Transmitter(ratio=ratio, fps=clip.fps, regions=regions, backend=opened),
+        rate.transmitter(opened, clip.fps, regions=regions, detector=None if source else "none"),
         Receiver(objects=viewing.wanted and has_metres, backend=opened),
     )
     with stopped_by_signal() as stop:
@@ -76,22 +85,28 @@ def demo(
             received = steps.over_loopback(clip, transmitter, receiver, stop, on_frame)
             if not received:
                 return
-            status.update("Coding JPEG at equal bytes, and writing the pictures")
+            status.update("Coding x264 at equal bytes, and writing the pictures")
             sent: dict[str, Any] = transmitter.report()
-            result = steps.beside_jpeg(clip, received, ratio, sent["bytes"] * len(received) // sent["frames"])
+            clip = replace(clip, pairs=clip.pairs[: round(received[-1].time_s * clip.fps) + 1])
+            shown = steps.on_show(clip, received)
+            rows, videos = zip(*at_equal_bytes(clip, rate, shown, sent["bytes"], ["x264"], regions), strict=True)
+            captioned = {"Original": clip.stacked(), **dict(zip(map(_caption, rows), videos, strict=True))}
             with outputs:
-                write_pictures(result.originals, received, outputs.place, outputs.place.with_suffix(picture.suffix))
+                write_pictures(captioned, shown, clip.fps, outputs.place, outputs.place.with_suffix(picture.suffix))
         video = outputs.place
         picture = video.with_suffix(picture.suffix)
         if json:
             files = {"video": video, "picture": picture, "regions": [box.corners for box in regions]}
             ends = {"transmitter": sent, "receiver": receiver.report(), "pairs_per_s": meter.pairs_per_s}
-            show_json(
-                {**files, **ends, "key_area": key_area_name(clip), "rows": [row.as_json() for row in result.rows]}
-            )
+            show_json({**files, **ends, "key_area": key_area_name(clip), "rows": [row.as_json() for row in rows]})
             return
         pace = f", at {meter.pairs_per_s:.1f} a second" if meter.pairs_per_s else ""
         crossed = f"{len(received)} of {counted(sent['frames'], 'pair')}"
         show(f"{crossed} crossed loopback UDP on {opened.name} {opened.precision}{pace}.")
-        show_quality(result.rows, key_area_name(clip))
+        show_quality(rows, key_area_name(clip))
         show(f"Watch {video}, or look at {picture}.")
+
+
+def _caption(row: "Row") -> str:
+    key = "" if row.score.key_psnr_db is None else f", {row.score.key_psnr_db:.1f} dB on key areas"
+    return f"{row.coder} at {row.bitrate / 1e6:.2f} Mbit/s: {row.score.psnr_db:.1f} dB on the whole frame{key}"

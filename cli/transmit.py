@@ -11,7 +11,14 @@ from ..runtime import radio
 from ..runtime.inputs.sources import Source
 from ..runtime.radio.sigmf import is_sigmf
 from .console import Status, say, stopped_by_signal
-from .options.links import LINK_HELP, InsecureOption, KeyFileOption, refuse_for_symbols
+from .options.links import (
+    LINK_HELP,
+    CodingOption,
+    ExpectedLossOption,
+    InsecureOption,
+    KeyFileOption,
+    refuse_for_symbols,
+)
 from .options.outputs import OverwriteOption
 from .options.shared import (
     BackendOption,
@@ -34,9 +41,7 @@ def transmit(
     to: Annotated[str, typer.Option(metavar="LINK", help=LINK_HELP)],
     ratio: Annotated[float | None, typer.Option(help="Raw 24-bit bytes over bytes sent. Default: 30.")] = None,
     bitrate: Annotated[str | None, typer.Option(help="Bits a second, such as 2M, in place of --ratio.")] = None,
-    coding: Annotated[
-        str, typer.Option(help="independent, predicted, or auto: independent where the budget is rich.")
-    ] = "auto",
+    coding: CodingOption = "auto",
     size: Annotated[str | None, typer.Option(metavar="WxH", help="The largest size at which a view is coded.")] = None,
     fps: Annotated[float | None, typer.Option(help="Pairs a second. Default: a video's own, or 10.")] = None,
     frames: FramesOption = None,
@@ -51,10 +56,7 @@ def transmit(
     ] = None,
     calib: CalibOption = None,
     mono: MonoOption = False,
-    expected_loss: Annotated[
-        float | None,
-        typer.Option(help="The share of packets that parity is to make good, up to 0.4. Default: as reported."),
-    ] = None,
+    expected_loss: ExpectedLossOption = None,
     key_file: KeyFileOption = None,
     insecure: InsecureOption = False,
     overwrite: OverwriteOption = False,

@@ -5,8 +5,9 @@ import queue
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from dataclasses import dataclass
+from dataclasses import replace
 
+import cv2
 import numpy as np
 
 from ...common.errors import needs_extra
@@ -15,43 +16,31 @@ from ...runtime.pipeline.receive import receive
 from ...runtime.pipeline.transmit import transmit
 from ...runtime.receiver import Receiver
 from ...runtime.transmitter import Transmitter
-from ...runtime.values.frames import DEFAULT_FPS, Box, ReceivedFrame, StereoBoxes, StereoPair, box_mask
-from ..clips import Clip, score, stacked
-from ..quality.rates import Row, through_peer
+from ...runtime.values.frames import DEFAULT_FPS, Box, ReceivedFrame, StereoPair
+from ..clips import Clip
 
 _WINDOW_WIDTH_PX, _WINDOW_HEIGHT_PX = 660, 460
-MOTORCYCLE_REGION = Box(60, 70, 650, 430)
-"""Holds the motorcycle's engine, tank and most of its wheels throughout the pan."""
+MOTORCYCLE_REGION = Box(220, 130, 480, 370)
+"""Holds the motorcycle's engine and tank throughout."""
+_CENTRE_PX, _GRAIN = (370.0, 250.0), 1.5
 _GRACE_S = 2.0
 
 
-@dataclass(frozen=True, eq=False)
-class DemoResult:
-    originals: list[StereoPair]
-    received: list[ReceivedFrame]
-    rows: list[Row]
-
-
 def motorcycle_clip(frames: int) -> Clip:
-    """Pan across Middlebury's motorcycle pair, which scikit-image ships."""
+    """Move a camera, with a little grain, across Middlebury's motorcycle pair, which scikit-image ships."""
     with needs_extra("demo", "The demo's own clip"):
         import skimage.data
     left, right, _ = skimage.data.stereo_motorcycle()
-    slack = np.subtract(left.shape[:2], (_WINDOW_HEIGHT_PX, _WINDOW_WIDTH_PX))
-    pairs = []
+    size, pairs, grain = (_WINDOW_WIDTH_PX, _WINDOW_HEIGHT_PX), [], np.random.default_rng(0)
     for number in range(frames):
         angle = 2 * math.pi * number / 40
-        y, x = np.rint(slack * (1 - np.array([math.sin(angle), math.cos(angle)])) / 2).astype(int)
-        window = np.s_[y : y + _WINDOW_HEIGHT_PX, x : x + _WINDOW_WIDTH_PX]
-        pairs.append(StereoPair(left[window], right[window], number / DEFAULT_FPS))
+        turn_degrees, zoom = 1.5 * math.sin(2 * angle), 1.05 + 0.05 * math.cos(angle)
+        move = np.asarray(cv2.getRotationMatrix2D(_CENTRE_PX, turn_degrees, zoom), np.float64)
+        move[:, 2] += np.divide(size, 2) - _CENTRE_PX + (24 * math.cos(angle), 8 * math.sin(angle))
+        views = (cv2.warpAffine(view, move, size, flags=cv2.INTER_CUBIC) for view in (left, right))
+        noisy = ((view + grain.normal(0, _GRAIN, view.shape)).round().clip(0, 255).astype(np.uint8) for view in views)
+        pairs.append(StereoPair(next(noisy), next(noisy), number / DEFAULT_FPS))
     return Clip(pairs, DEFAULT_FPS, None)
-
-
-def motorcycle_share(boxes: Sequence[StereoBoxes]) -> float:
-    """How much of the motorcycle the left view's boxes cover, over the whole pan."""
-    size = _WINDOW_HEIGHT_PX, _WINDOW_WIDTH_PX
-    motorcycle = box_mask([MOTORCYCLE_REGION], *size)
-    return float(np.mean([box_mask(left, *size)[motorcycle].mean() for left, _ in boxes]))
 
 
 def over_loopback(
@@ -67,12 +56,12 @@ def over_loopback(
     give_up, room = threading.Event(), threading.Semaphore(HURRY_FRAMES)
 
     def held_back() -> Iterator[StereoPair]:
-        for pair in clip.pairs:
+        for place, pair in enumerate(clip.pairs):
             # A lost frame never gives its room back.
             room.acquire(timeout=_GRACE_S)
             if receiving.done():
                 return
-            yield pair
+            yield replace(pair, time_s=place / clip.fps)
 
     def keep(frame: ReceivedFrame) -> None:
         frames.append(frame)
@@ -98,22 +87,9 @@ def over_loopback(
     return frames
 
 
-def beside_jpeg(clip: Clip, received: Sequence[ReceivedFrame], ratio: float, sent_bytes: int) -> DemoResult:
-    """Score the frames that arrived, and JPEG on the same frames with as many bytes."""
-    pairs = [clip.pairs[frame.number] for frame in received]
-    originals = list(map(stacked, pairs))
-    raw_bytes = sum(image.size for image in originals)
-    key_areas = [clip.vehicles[frame.number] if clip.vehicles else frame.boxes[0] for frame in received]
-    rows = [
-        Row(
-            "semlink",
-            ratio,
-            sent_bytes,
-            raw_bytes / sent_bytes,
-            score(originals, list(map(stacked, received)), key_areas),
-        )
-    ]
-    for name in ("JPEG", "JPEG 4:2:0"):
-        rebuilt, size_bytes = through_peer(name, originals, clip.fps, sent_bytes)
-        rows.append(Row(name, ratio, size_bytes, raw_bytes / size_bytes, score(originals, rebuilt, key_areas)))
-    return DemoResult(pairs, list(received), rows)
+def on_show(clip: Clip, received: Sequence[ReceivedFrame]) -> list[ReceivedFrame]:
+    """For each pair, its own frame or else the one before."""
+    frames, by_place = [received[0]], {round(frame.time_s * clip.fps): frame for frame in received}
+    for place in range(len(clip.pairs)):
+        frames.append(by_place.get(place, frames[-1]))
+    return frames[1:]

@@ -15,7 +15,8 @@ from ...common.files import staged
 from ...engines.backend import Backend
 from ...engines.bundle.bundle import MANIFEST, Bundle
 from ...engines.parts.link import PAPER_SHRINK
-from ..peers import VideoCodec, VideoEncoder, x264, x265
+from ..peers import VideoCodec, VideoEncoder, live_x264, x264, x265
+from ..rate import Rate
 from .backends import COMPILED, PLAIN, open_timed_backend
 from .plan import Progress
 
@@ -23,6 +24,7 @@ SUBJECT = "semlink"
 _NVENC = {"preset": "p4", "tune": "ull", "zerolatency": "1", "delay": "0", "bf": "0", "rc": "constqp"}
 _SVT = {"preset": "10", "svtav1-params": "pred-struct=1:rtc=1"}
 VIDEO_CODECS = {
+    "x264": live_x264(),
     "x264-ultrafast": x264("ultrafast", "zerolatency"),
     "x265": x265("medium", "psnr"),
     "x265-zerolatency": x265("medium", "zerolatency"),
@@ -43,7 +45,7 @@ class LinkCoder:
     backend: str
     bundle: Path | None
     precision: str
-    ratio: float
+    rate: Rate
 
     def open(self) -> Backend:
         return open_timed_backend(self.backend, self.bundle, self.precision)
@@ -56,7 +58,7 @@ class LinkCoder:
 @dataclass(frozen=True)
 class VideoCoder:
     name: str
-    crf: float = 25.0
+    coarseness: float = 25.0
     untrained = False
 
     @property
@@ -91,7 +93,7 @@ def chosen_peers(subject: LinkCoder, asked: Sequence[str], progress: Progress) -
 def _why_absent(name: str) -> str | None:
     if name in VIDEO_CODECS:
         try:
-            VideoEncoder(VIDEO_CODECS[name], _PROBE_SHAPE, 10, 25).encode(None)
+            VideoEncoder(VIDEO_CODECS[name], _PROBE_SHAPE, 10, 5).encode(None)
         except (av.FFmpegError, ValueError):
             return f"FFmpeg cannot open {VIDEO_CODECS[name].encoder} on this machine"
     if name in ("torch", COMPILED, *_PAPER_PEERS) and not find_spec("torch"):
@@ -109,7 +111,7 @@ def _peer(name: str, subject: LinkCoder, progress: Progress) -> Coder:
     bundle = _untrained_paper(_PAPER_PEERS[name], progress) if name in _PAPER_PEERS else Path(name)
     nominal = Bundle.open(bundle).preset.fixed_ratio
     label = name if name in _PAPER_PEERS else f"bundle {name}"
-    return LinkCoder(label, subject.backend, bundle, "auto", nominal or subject.ratio)
+    return LinkCoder(label, subject.backend, bundle, "auto", Rate(nominal) if nominal else subject.rate)
 
 
 def _untrained_paper(ratio: int, progress: Progress) -> Path:

@@ -2,16 +2,17 @@
 
 import hashlib
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ...common.errors import SemlinkError
 from ...engines.backend import Backend, backend_for
 from ...engines.bundle.bundle import open_parts
 from ...runtime.detection.detector import detected
-from ...runtime.stream.budget import DEFAULT_RATIO, check_budget
+from ...runtime.stream.budget import DEFAULT_RATIO
 from ...runtime.values.frames import check_fps
 from ..clips import Clip
+from ..rate import Rate
 from .camera import Schedule
 from .coders import SUBJECT, Coder, LinkCoder, VideoCoder, chosen_peers
 from .environment import describe_environment
@@ -37,7 +38,7 @@ class Subject:
     backend: str = "auto"
     precision: str = "auto"
     part: str | None = None
-    ratio: float | None = None
+    rate: Rate = field(default_factory=Rate)
 
 
 def chosen_sections(only: Sequence[str]) -> list[str]:
@@ -54,7 +55,6 @@ def run_benchmark(
     """With no `sections`, all that the bundle's parts allow."""
     check_one_size(clip, " Give --size.")
     check_fps(clip.fps)
-    check_budget(subject.ratio, None)
     parts = open_parts(subject.bundle, subject.part)
     backends: dict[str, Backend] = {
         part: backend_for(bundle, subject.backend, subject.precision) for part, bundle in parts.items()
@@ -64,15 +64,17 @@ def run_benchmark(
     if not has_link and set(sections) - {"stages"}:
         raise SemlinkError("Only the section `stages` can run without both sides of a stereo link.")
     sections = sections or (SECTIONS if has_link else ("stages",))
-    ratio = subject.ratio or (link and link.bundle.preset.fixed_ratio) or DEFAULT_RATIO
+    rate = subject.rate
+    if not (rate.ratio or rate.bitrate):
+        rate = replace(rate, ratio=(link and link.bundle.preset.fixed_ratio) or DEFAULT_RATIO)
     report = Report(
         backend=first.name,
         precision=first.precision,
         weights_id=first.bundle.manifest.weights_id,
-        workload=_workload(clip, ratio),
+        workload=_workload(clip, round(rate.as_ratio(clip.raw_bytes_per_s), 2)),
         environment=describe_environment(),
     )
-    ours, others = LinkCoder(SUBJECT, first.name, subject.bundle, subject.precision, ratio), list[Coder]()
+    ours, others = LinkCoder(SUBJECT, first.name, subject.bundle, subject.precision, rate), list[Coder]()
     if {"link", "udp"} & set(sections):
         others, report.absent_peers = chosen_peers(ours, peers, plan.progress)
     if "stages" in sections:

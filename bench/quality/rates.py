@@ -1,68 +1,91 @@
 """Real bytes against quality, for semlink and its peers in one run."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 
-from ...common.errors import SemlinkError
 from ...engines.backend import Backend
 from ...runtime.receiver import Receiver
-from ...runtime.transmitter import Transmitter
-from ...runtime.values.frames import Box, Image
-from ..clips import Clip, Score, score, stacked, through_link
-from ..peers import PEERS, at_size
+from ...runtime.values.frames import Box, Image, ReceivedFrame
+from ..clips import Clip, Score, score, stacked, stacked_boxes, through_link
+from ..peers import PEERS, VIDEO_PEERS, WITH_REGIONS, at_size, chosen_peers, regions_gain
+from ..rate import Rate
+
+THIN_PEERS = ("x264", "x264 with regions", "x265")
+"""Stills are of no use on a thin link."""
 
 
 @dataclass(frozen=True)
 class Row:
     coder: str
-    asked_ratio: float
+    rate: Rate
     size_bytes: int
     ratio: float
     """Raw bytes over real ones. A peer's is far from the one asked for where it cannot get there."""
+    bitrate: float
     score: Score
 
     def as_json(self) -> dict[str, object]:
-        return {"coder": self.coder, "asked_ratio": self.asked_ratio, "bytes": self.size_bytes, "ratio": self.ratio} | (
-            asdict(self.score)
-        )
+        asked = {"coder": self.coder, "asked_ratio": self.rate.ratio, "asked_bitrate": self.rate.bitrate}
+        return asked | {"bytes": self.size_bytes, "ratio": self.ratio, "bitrate": self.bitrate} | asdict(self.score)
 
 
 def compare_quality(
     clip: Clip,
     backend: Backend,
-    ratios: Sequence[float],
-    peers: Sequence[str] = tuple(PEERS),
+    rates: Sequence[Rate],
+    peers: Sequence[str],
     regions: Sequence[Box] = (),
     progress: Callable[[str], None] = lambda work: None,
 ) -> list[Row]:
-    """The key area that is scored is the labelled vehicles, or without labels the boxes that semlink sent."""
-    for name in peers:
-        if name not in PEERS:
-            raise SemlinkError(f"There is no peer {name!r}. Choose from {', '.join(PEERS)}.")
-    transmitters = [Transmitter(ratio=ratio, regions=regions, backend=backend) for ratio in ratios]
-    originals, rows = clip.stacked(), []
-    raw_bytes = sum(image.size for image in originals)
-    for ratio, transmitter in zip(ratios, transmitters, strict=True):
-        progress(f"semlink at {ratio:g}x")
+    peers, rows = chosen_peers(peers), []
+    for rate in rates:
+        progress(f"semlink at {rate}")
+        transmitter = rate.transmitter(backend, clip.fps, regions=regions, mono=clip.views == 1)
         frames, sent_bytes = through_link(transmitter, Receiver(backend=backend), clip)
-        key_areas = clip.vehicles or [frame.boxes[0] for frame in frames]
-        rebuilt = list(map(stacked, frames))
-        rows.append(Row("semlink", ratio, sent_bytes, raw_bytes / sent_bytes, score(originals, rebuilt, key_areas)))
-        for name in peers:
-            progress(f"{name} at {ratio:g}x")
-            rebuilt, size_bytes = through_peer(name, originals, clip.fps, sent_bytes)
-            rows.append(Row(name, ratio, size_bytes, raw_bytes / size_bytes, score(originals, rebuilt, key_areas)))
+        for row, _ in at_equal_bytes(clip, rate, frames, sent_bytes, peers, regions):
+            rows.append(row)
+            progress(f"{row.coder} at {rate}")
     return rows
 
 
-def through_peer(name: str, originals: Sequence[Image], fps: float, target_bytes: int) -> tuple[list[Image], int]:
+def at_equal_bytes(
+    clip: Clip,
+    rate: Rate,
+    frames: Sequence[ReceivedFrame],
+    sent_bytes: int,
+    peers: Sequence[str],
+    regions: Sequence[Box] = (),
+) -> Iterator[tuple[Row, list[Image]]]:
+    """semlink's frames and each peer's, scored. The key area is the labelled vehicles, the regions or our boxes."""
+    originals = clip.stacked()
+    raw_bytes = sum(image.size for image in originals)
+    key_areas = clip.vehicles or [regions or frame.boxes[0] for frame in frames]
+
+    def scored(coder: str, rebuilt: list[Image], size_bytes: int) -> tuple[Row, list[Image]]:
+        sizes = size_bytes, raw_bytes / size_bytes, 8 * size_bytes * clip.fps / len(originals)
+        return Row(coder, rate, *sizes, score(originals, rebuilt, key_areas, clip.views)), rebuilt
+
+    yield scored("semlink", list(map(stacked, frames)), sent_bytes)
+    for name in peers:
+        yield scored(name, *through_peer(name, originals, clip.fps, sent_bytes, list(map(stacked_boxes, frames))))
+
+
+def through_peer(
+    name: str, originals: Sequence[Image], fps: float, target_bytes: int, boxes: Sequence[Sequence[Box]] = ()
+) -> tuple[list[Image], int]:
     """A video has one size, so each run of frames of one size is coded apart, with its share of the bytes."""
     raw_bytes = sum(image.size for image in originals)
-    rebuilt, size_bytes = [], 0
+    rebuilt, size_bytes = list[Image](), 0
     for _, run in itertools.groupby(originals, lambda image: image.shape):
         images = list(run)
-        coded = at_size(PEERS[name], images, fps, target_bytes * sum(image.size for image in images) // raw_bytes)
+        run_bytes = target_bytes * sum(image.size for image in images) // raw_bytes
+        if name in WITH_REGIONS:
+            own = boxes[len(rebuilt) :][: len(images)]
+            peer = VIDEO_PEERS[WITH_REGIONS[name]].with_regions(own, regions_gain(images, run_bytes)).peer
+        else:
+            peer = PEERS[name]
+        coded = at_size(peer, images, fps, run_bytes)
         rebuilt += coded.decode()
         size_bytes += coded.size_bytes
     return rebuilt, size_bytes

@@ -18,7 +18,7 @@ from ..peers import Peer
 _CLOSE_ENOUGH = 0.02
 """In bytes. It is worth about 0.1 dB, and a finer search would take more encodings."""
 _MAX_TRIES = 8
-_RECIPE = 1
+_RECIPE = 2
 """To be raised when a peer's settings or the judge's input change, so that nothing older is read from a cache."""
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from ...runtime.objects import Finder, Object3D
 from ..clips import Clip, Score, score, stacked, vehicle_boxes
+from ..rate import Rate
 from .ap.precision import DIFFICULTIES, Objects
 from .coders import LINK, SOURCE_CASE, Case, Coders, Delivery
 from .samples import Sample, busiest_frame
@@ -35,6 +36,8 @@ class Judge:
 class TaskRow:
     coder: str
     asked_ratio: float
+    rate: Rate | None
+    """What was asked for, or None for the source."""
     size_bytes: int
     ratio: float
     equal_bytes: bool
@@ -43,7 +46,13 @@ class TaskRow:
     verdicts: dict[str, Verdict]
 
     def as_json(self) -> dict[str, object]:
-        about = {"coder": self.coder, "asked_ratio": self.asked_ratio, "bytes": self.size_bytes, "ratio": self.ratio}
+        about: dict[str, object] = {
+            "coder": self.coder,
+            "asked_ratio": self.asked_ratio,
+            "bytes": self.size_bytes,
+            "ratio": self.ratio,
+        }
+        about["asked_bitrate"] = self.rate and self.rate.bitrate
         verdicts = {name: asdict(verdict) for name, verdict in self.verdicts.items()}
         quality = self.quality and asdict(self.quality)
         return {**about, "equal_bytes": self.equal_bytes, "quality": quality, "judges": verdicts}
@@ -105,13 +114,13 @@ def run_trial(
         {name: sum(map(difficulty.admits, cars)) for name, difficulty in DIFFICULTIES.items()},
         iou,
         judges,
-        [_row(case, evidence, scorers) for case in coders.cases],
+        [_row(case, coders.rates.get(case[1]), evidence, scorers) for case in coders.cases],
         samples[:_MAX_SAMPLES],
     )
 
 
 def case_name(case: Case) -> str:
-    return case[0] if case == SOURCE_CASE else f"{case[0]} at {case[1]:g}x"
+    return case[0] if case == SOURCE_CASE else f"{case[0]} at {case[1]:.0f}x"
 
 
 def _examine(
@@ -128,11 +137,12 @@ def _examine(
                 evidence.findings[judge.name].append(judge.find(left, right, pair.calibration))
 
 
-def _row(case: Case, evidence: dict[Case, _Evidence], scorers: dict[str, Scorer]) -> TaskRow:
+def _row(case: Case, rate: Rate | None, evidence: dict[Case, _Evidence], scorers: dict[str, Scorer]) -> TaskRow:
     own = evidence[case]
     sent_bytes = evidence.get((LINK, case[1]), own).size_bytes
     return TaskRow(
         *case,
+        rate,
         own.size_bytes,
         evidence[SOURCE_CASE].size_bytes / own.size_bytes,
         abs(own.size_bytes / sent_bytes - 1) <= SIZE_TOLERANCE,

@@ -56,7 +56,9 @@ class LinkTrials(QualityTrials):
         for pair, frame in zip(self._coded_pairs, self._frames if keeps_stream else self._encode(runners), strict=True):
             rebuilt = decoder.finish(frame)
             quality_db = psnr_db(np.stack([pair.left, pair.right]), np.stack([rebuilt.left, rebuilt.right]))
-            scores.append(quality_db - _DB_PER_LOG_BYTES * math.log(sent_bytes([*frame.patches, *frame.tiles])))
+            scores.append(
+                quality_db - _DB_PER_LOG_BYTES * math.log(sent_bytes(list(filter(None, frame.bodies.values()))))
+            )
         return float(np.mean(scores))
 
     def stage_cost(self, runner: Runner) -> float:

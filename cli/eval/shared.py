@@ -14,7 +14,8 @@ if TYPE_CHECKING:
     from ...bench.quality.rates import Row
 
 MeasuredFrames = Annotated[int, typer.Option(help="Measure the first so many pairs.")]
-Ratios = Annotated[list[float] | None, typer.Option(help="Repeatable.")]
+Ratios = Annotated[list[float] | None, typer.Option(help="Raw 24-bit bytes over bytes sent. Repeatable.")]
+Bitrates = Annotated[list[str] | None, typer.Option(metavar="RATE", help="Bits a second, such as 1M. Repeatable.")]
 
 
 def claimed_plot(out: Path, name: str, source: Sequence[str], *, overwrite: bool) -> Claim:
@@ -27,11 +28,12 @@ def key_area_name(clip: "Clip") -> str:
 
 def show_quality(rows: Sequence["Row"], key_area: str) -> None:
     show_table(
-        ("Coder", "Bytes", "Ratio", "PSNR", "SSIM", "Key PSNR", "Key SSIM"),
+        ("Coder", "Bytes", "Mbit/s", "Ratio", "PSNR", "SSIM", "Key PSNR", "Key SSIM"),
         [
             (
                 row.coder,
                 f"{row.size_bytes:,}",
+                figure(row.bitrate / 1e6),
                 figure(row.ratio, 1),
                 figure(row.score.psnr_db),
                 figure(row.score.ssim, 3),

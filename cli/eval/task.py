@@ -13,10 +13,12 @@ from ...runtime import StereoFinder, open_finder
 from ...runtime.objects.drawing import DRAWN_SCORE
 from ...runtime.objects.user_finders import checked_call
 from ..console import Status, figure, show, show_json, show_table
+from ..options.links import CodingOption, ExpectedLossOption
 from ..options.objects import FinderOption
 from ..options.outputs import OverwriteOption
 from ..options.shared import BackendOption, BundleOption, JsonOption, PrecisionOption, provenance
 from .ap import check_iou, warn_of_few
+from .shared import Bitrates
 
 if TYPE_CHECKING:
     from ...bench.task.scores import Estimate
@@ -28,8 +30,11 @@ _DETR_SURE_SCORE = 0.5
 def task(
     folders: Annotated[list[Path], typer.Argument(metavar="FOLDER...", help="Stereo folders with label_2.")],
     ratio: Annotated[list[float] | None, typer.Option(help="Repeatable. Default: 10, 30, 50, 100, 200.")] = None,
+    bitrate: Bitrates = None,
+    coding: CodingOption = "auto",
+    expected_loss: ExpectedLossOption = None,
     peer: Annotated[
-        list[str] | None, typer.Option(help="Repeatable. Default: JPEG, 'JPEG 2000', x265, 'x265 with regions'.")
+        list[str] | None, typer.Option(help="Repeatable. Default: JPEG, 'JPEG 2000' and x265, or x264 for a bitrate.")
     ] = None,
     frames: Annotated[int | None, typer.Option(min=1, help="Only the first so many pairs of each folder.")] = None,
     iou: Annotated[float, typer.Option(help="The overlap that AP asks of a car.")] = 0.5,
@@ -51,19 +56,22 @@ def task(
     precision: PrecisionOption = "auto",
     json: JsonOption = False,
 ) -> None:
-    """How much 3D detection survives the link, beside JPEG, JPEG 2000 and x265 at equal bytes."""
+    """How much 3D detection survives the link, beside x264, x265 and JPEG at equal bytes."""
     with needs_extra("eval", "Measuring detection"):
+        from ...bench.quality.rates import THIN_PEERS
+        from ...bench.rate import chosen_rates
         from ...bench.task.coders import USUAL_PEERS, Coders
         from ...bench.task.report import write_report
         from ...bench.task.sets import open_sets
         from ...bench.task.trial import Judge, run_trial
     check_iou(iou)
     sets, opened = open_sets(folders, frames), open_backend(backend, bundle, precision)
-    nominal = opened.bundle.preset.fixed_ratio
-    ratios = ratio or ([nominal] if nominal else [10, 30, 50, 100, 200])
-    if judge_ratio and not (judge and set(judge_ratio) <= set(ratios)):
+    _, first = next(sets[0].runs())
+    chosen = chosen_rates(opened, ratio, bitrate, coding, expected_loss)
+    rates = {rate.as_ratio(first.raw_bytes_per_s): rate for rate in chosen}
+    if judge_ratio and not (judge and set(judge_ratio) <= set(rates)):
         raise SemlinkError("--judge-ratio chooses among the ratios that are measured, for a --judge.")
-    coders = Coders(opened, ratios, peer or USUAL_PEERS, cache)
+    coders = Coders(opened, rates, peer or (THIN_PEERS if bitrate else USUAL_PEERS), cache)
     if finder is None:
         shipped = StereoFinder(bundle=bundle, backend=backend, precision=precision)
         judges = [Judge("semlink's detector", shipped, min_score)]
@@ -101,10 +109,11 @@ def _show_verdicts(result: "TaskResult", judge: str) -> None:
     cars = judged[0][1].cars
     show(f"Judged by {judge}, which finds {cars.found} of {cars.labelled} moderate cars on the uncompressed pairs:")
     show_table(
-        ("Coder", "Ratio", "Key PSNR", "2D AP", "3D AP", "Found again (%)", "Depth moved (%)"),
+        ("Coder", "Asked", "Ratio", "Key PSNR", "2D AP", "3D AP", "Found again (%)", "Depth moved (%)"),
         [
             (
                 row.coder,
+                str(row.rate or "-"),
                 figure(row.ratio, 1),
                 figure(row.quality.key_psnr_db if row.quality else None),
                 *(_with_interval(verdict.moderate_ap.get(metric)) for metric in ("2d", "3d")),

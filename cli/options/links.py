@@ -12,6 +12,12 @@ KeyFileOption = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Encrypt and authenticate with this key, from `semlink keygen`.")
 ]
 InsecureOption = Annotated[bool, typer.Option("--insecure", help="Talk to other machines with no key.")]
+CodingOption = Annotated[
+    str, typer.Option(help="independent, predicted, or auto: independent where the budget is rich.")
+]
+ExpectedLossOption = Annotated[
+    float | None, typer.Option(help="The share of packets that parity is to make good, up to 0.4. 0 sends none.")
+]
 
 
 def refuse_for_symbols(**options: object) -> None:

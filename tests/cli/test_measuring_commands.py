@@ -14,12 +14,11 @@ def labelled(tmp_path):
 
 def test_the_demo_needs_no_source_and_beats_jpeg(tmp_path):
     result = semlink_json("demo", "--frames", 5, "--out", tmp_path)
-    ours, *jpegs = result["rows"]
+    ours, x264 = result["rows"]
     assert (result["receiver"]["frames"], result["receiver"]["precision"]) == (5, "int8")
-    assert result["regions"] == [[60, 70, 650, 430]]
-    for jpeg in jpegs:
-        assert jpeg["bytes"] == pytest.approx(ours["bytes"], rel=0.05)
-        assert ours["key_psnr_db"] > jpeg["key_psnr_db"] + 2
+    assert result["transmitter"]["coding"] == "predicted"
+    assert x264["bytes"] == pytest.approx(ours["bytes"], rel=0.05)
+    assert ours["key_psnr_db"] > x264["key_psnr_db"] + 2
     with av.open(result["video"]) as video, PIL.Image.open(result["picture"]) as picture:
         assert [(frame.width, frame.height) for frame in video.decode(video=0)] == [picture.size] * 5
 

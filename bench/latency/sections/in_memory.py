@@ -10,10 +10,10 @@ from contextlib import ExitStack, closing
 from ....common.errors import SemlinkError
 from ....engines.backend import Backend
 from ....runtime.receiver import Receiver
-from ....runtime.transmitter import Transmitter
 from ....runtime.values.frames import Image
 from ...clips import Clip, stacked
 from ...peers import VideoDecoder, VideoEncoder, nearest_setting
+from ...rate import Rate
 from ..coders import Coder, LinkCoder, VideoCoder
 from ..plan import LONGEST_TURN_S, Plan
 from ..results.report import LinkRow, Times
@@ -72,9 +72,9 @@ class Player(ABC):
 
 
 class LinkPlayer(Player):
-    def __init__(self, name: str, clip: Clip, backend: Backend, ratio: float) -> None:
+    def __init__(self, name: str, clip: Clip, backend: Backend, rate: Rate) -> None:
         super().__init__(name, clip, untrained=backend.bundle.manifest.untrained)
-        self._transmitter, self._receiver = Transmitter(ratio=ratio, backend=backend), Receiver(backend=backend)
+        self._transmitter, self._receiver = rate.transmitter(backend, clip.fps), Receiver(backend=backend)
 
     def close(self) -> None:
         self._transmitter.close()
@@ -86,13 +86,15 @@ class LinkPlayer(Player):
             start_s = time.perf_counter()
             packets = self._transmitter.encode(pair.left, pair.right)
             sent_s = time.perf_counter()
+            self._sizes_bytes.append(sum(map(len, packets)))
+            if not packets:
+                continue
             (frame,) = (frame for packet in packets for frame in self._receiver.push(packet))
             samples_s["receiver"].append(time.perf_counter() - sent_s)
             samples_s["transmitter"].append(sent_s - start_s)
             for name, busy_s in self._busy_s().items():
                 samples_s[name].append(busy_s - before_s[name])
             self._rebuilt[place] = stacked(frame)
-            self._sizes_bytes.append(sum(map(len, packets)))
 
     def _busy_s(self) -> dict[str, float]:
         ends = self._transmitter, self._receiver
@@ -110,7 +112,7 @@ class VideoPlayer(Player):
         self._coder, self._images = coder, clip.stacked()
 
     def _play(self, frames: int, samples_s: _Samples) -> None:
-        encoder = VideoEncoder(self._coder.codec, self._images[0].shape, self._clip.fps, self._coder.crf)
+        encoder = VideoEncoder(self._coder.codec, self._images[0].shape, self._clip.fps, self._coder.coarseness)
         coded, times_s = list[bytes](), []
         for image in (self._images[place] for place in self._places(frames)):
             start_s = time.perf_counter()
@@ -136,8 +138,8 @@ def check_one_size(clip: Clip, advice: str = "") -> None:
 
 
 def at_equal_bytes(coder: VideoCoder, clip: Clip, pair_bytes: float) -> VideoCoder:
-    crf, _ = nearest_setting(coder.codec.peer, clip.stacked(), clip.fps, round(pair_bytes * len(clip.pairs)))
-    return VideoCoder(coder.name, crf)
+    coarseness, _ = nearest_setting(coder.codec.peer, clip.stacked(), clip.fps, round(pair_bytes * len(clip.pairs)))
+    return VideoCoder(coder.name, coarseness)
 
 
 def in_turns(players: Sequence[Player], plan: Plan) -> list[LinkRow]:
@@ -155,5 +157,5 @@ def in_turns(players: Sequence[Player], plan: Plan) -> list[LinkRow]:
 
 def player_for(coder: Coder, clip: Clip) -> Player:
     if isinstance(coder, LinkCoder):
-        return LinkPlayer(coder.name, clip, coder.open(), coder.ratio)
+        return LinkPlayer(coder.name, clip, coder.open(), coder.rate)
     return VideoPlayer(coder, clip)

@@ -35,7 +35,7 @@ def measure_startup(coder: LinkCoder, clip: Clip, plan: Plan) -> dict[str, Times
             file.write_bytes(encode_png(view))
         for number in range(warm_ups := -min(plan.warm_up, 1), plan.rounds):
             plan.progress("Starting the commands")
-            sending_s, packets = _first_frame([*map(str, views), "--ratio", str(coder.ratio), *options], coder)
+            sending_s, packets = _first_frame([*map(str, views), *coder.rate.options(), *options], coder)
             times_s["transmit"].append([sending_s])
             times_s["receive"].append([_first_picture(packets, Path(folder, f"out{number}"), options)])
     return {command: Times.of(rounds_s[-warm_ups:]) for command, rounds_s in times_s.items()}

@@ -5,7 +5,7 @@ import resource
 import struct
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from multiprocessing.queues import SimpleQueue
 from multiprocessing.synchronize import Event, Semaphore
 from pathlib import Path
@@ -17,9 +17,8 @@ from ....runtime.pipeline.receive import receive
 from ....runtime.pipeline.transmit import transmit
 from ....runtime.receiver import Receiver
 from ....runtime.stream.networks import Endpoint
-from ....runtime.transmitter import Transmitter
 from ....runtime.transport.sockets import calling_socket, listening_socket, read_datagram, socket_link
-from ....runtime.values.frames import MAX_FPS, Image, StereoPair
+from ....runtime.values.frames import Image, StereoPair
 from ....runtime.wire.packets import MAX_PACKET_BYTES
 from ...peers import VideoDecoder, VideoEncoder
 from ..camera import Camera, Capture, Schedule, play
@@ -73,14 +72,18 @@ def run_transmitter(coder: Coder, clip_file: Path, schedule: Schedule, clip_fps:
 
     camera = Camera(lambda: play(pairs, schedule, wait_for_room, log.captures), clip_fps, None)
     if isinstance(coder, LinkCoder):
-        with Transmitter(ratio=coder.ratio, fps=schedule.fps or MAX_FPS, backend=coder.open()) as transmitter:
+        # Flat out, each frame takes the bytes that it would at the clip's own pace.
+        as_ratio = replace(coder.rate, ratio=coder.rate.as_ratio(pairs[0].size * clip_fps), bitrate=None)
+        with (coder.rate if schedule.fps else as_ratio).transmitter(
+            coder.open(), schedule.fps or clip_fps
+        ) as transmitter:
             log.timeline.watch(transmitter, "encode", CODING)
             _watch_stages(log.timeline, transmitter)
             if address := _signals.address.get():
                 stop: Any = _signals.stop
                 transmit(transmitter, camera, address, stop=stop, on_frame=log.sizes_bytes.append)
     elif address := _signals.address.get():
-        encoder = VideoEncoder(coder.codec, (2 * pairs.shape[2], pairs.shape[3]), clip_fps, coder.crf)
+        encoder = VideoEncoder(coder.codec, (2 * pairs.shape[2], pairs.shape[3]), clip_fps, coder.coarseness)
         _send_video(encoder, camera, address, log)
     log.peak_memory_mb = _peak_memory_mb(pairs)
     return log

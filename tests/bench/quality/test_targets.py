@@ -9,6 +9,7 @@ from semlink.bench import clips
 from semlink.bench.peers import PEERS, at_size
 from semlink.bench.quality.ablation import ablate
 from semlink.bench.quality.rates import compare_quality
+from semlink.bench.rate import Rate
 from semlink.engines.backend import open_backend
 from support import DATA, KITTI, needs_data, semlink_json
 
@@ -32,7 +33,12 @@ def clip():
 
 @cache
 def rows(backend, precision):
-    return compare_quality(clip(), open_backend(backend, None, precision), RATIOS, peers=())
+    return compare_quality(
+        clip(),
+        open_backend(backend, None, precision),
+        [Rate(ratio, coding="independent") for ratio in RATIOS],
+        peers=(),
+    )
 
 
 def psnrs_db(found):

@@ -10,9 +10,8 @@ import numpy as np
 import PIL.Image
 import pytest
 from semlink.bench.clips import stacked
-from semlink.bench.peers import PEERS
+from semlink.bench.peers import PEERS, VIDEO_PEERS
 from semlink.bench.task import scores, sets
-from semlink.bench.task.regions import x265_with_regions
 from semlink.bench.task.scores import Estimate, Scorer
 from semlink.bench.task.search import Search
 from semlink.runtime import Box, Calibration, Object3D, SemlinkError, StereoPair
@@ -76,7 +75,8 @@ def test_right_labels_move_by_their_disparity():
 def test_regions_get_x265s_bits():
     pictures = list(map(stacked, stereo_pairs(2)))
     plain, marked = (
-        x265_with_regions([boxes] * 2, 2).code(pictures, 10, 35).decode()[0] for boxes in ([], [Box(0, 96, 80, 192)])
+        VIDEO_PEERS["x265"].with_regions([boxes] * 2, 2).code(pictures, 10, 35).decode()[0]
+        for boxes in ([], [Box(0, 96, 80, 192)])
     )
     inside, outside = (
         psnr_db(pictures[0][area], marked[area]) - psnr_db(pictures[0][area], plain[area])
