@@ -47,6 +47,7 @@ class Receiver(Endpoint):
         self.rebuilder = Rebuilder(networks, watcher, listener)
         self.assembler = Assembler(self.rebuilder.weights_ids)
         self.reception = Reception(self.assembler.counts)
+        self.rebuilder.on_rejected = self.reception.note_rejected
 
     def push(self, packet: bytes) -> list[ReceivedFrame]:
         """Take one packet, in any order, and return the frames that it finishes. Damaged packets are only counted."""

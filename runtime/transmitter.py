@@ -11,13 +11,13 @@ from functools import partial
 from ..common.errors import SemlinkError
 from ..engines.backend import DEFAULT_BACKEND, Backend, open_backend
 from ..engines.parts.sound import SOUND
-from .codec.choice import codec_of
+from .codec.choice import INDEPENDENT
 from .codec.protocol import Shot
 from .detection.classes import ClassChoice
 from .sound.sending import SoundSender
 from .sound.text.captions import Captioner, ObjectCaptioner
 from .stream.budget import Budget
-from .stream.controller import INDEPENDENT, Controller, wanted_codings
+from .stream.controller import Controller
 from .stream.networks import Endpoint, Networks
 from .values.calibration import Calibration
 from .values.frames import (
@@ -89,11 +89,8 @@ class Transmitter(Endpoint):
             raise SemlinkError(f"Sound needs a bitrate of {_LEAST_SOUND_BITRATE / 1e3:.0f}k or more.")
         largest = None if size is None else parse_size(size)
         self.networks = networks = Networks(open_backend(backend, bundle, precision), "transmitter")
-        self._codecs, encoders = {}, {}
-        for name in wanted_codings(coding):
-            if name == INDEPENDENT:
-                self._codecs[name] = codec = codec_of(networks.backend.bundle)
-                encoders[name] = codec.encoder(networks.load(networks.backend), self._views, largest)
+        self._codecs = networks.load_codecs(coding)
+        encoders = {name: codec.encoder(own, self._views, largest) for name, (codec, own) in self._codecs.items()}
         self._controller = Controller(encoders, self._views, largest)
         self.key_areas = networks.key_area_finder(regions, detector, classes, mono=mono)
         self._sound = None
@@ -104,7 +101,7 @@ class Transmitter(Endpoint):
         self._cues: list[SoundCues] = []
         """Those that wait for the next frame that is sent."""
         nominal = networks.backend.bundle.preset.fixed_ratio
-        if nominal and (bitrate or ratio not in (None, nominal)):
+        if nominal and INDEPENDENT in self._codecs and (bitrate or ratio not in (None, nominal)):
             _log.warning("The paper preset has no rate control. This bundle sends its nominal %dx.", nominal)
         self._header = FrameHeader(secrets.randbits(32), NO_WEIGHTS, 0, 0, MIN_SIDE_PX, MIN_SIDE_PX)
 
@@ -136,7 +133,7 @@ class Transmitter(Endpoint):
         find_boxes = partial(self.key_areas.start, left, right, time_s, boxes)
         companions = partial(self._companions, left, time_s, calibration, budget.share_bytes)
         picture = self._controller.encode(Shot(left, right, find_boxes, companions), budget)
-        weights_id, time_us = self._codecs[str(self._controller.coding)].weights_id, round(time_s * 1e6)
+        weights_id, time_us = self._codecs[str(self._controller.coding)][0].weights_id, round(time_s * 1e6)
         self._header = replace(self._header, weights_id=weights_id, time_us=time_us, width=width, height=height)
         packets = protected_packets(self._header, picture.key, picture.background, picture.protection)
         if self.budget.cost_bytes(packets) > budget.most_bytes:

@@ -54,7 +54,9 @@ def compare_under_loss(
 ) -> list[LossRow]:
     originals = clip.stacked()
     _check(originals, backend, losses, coders)
-    clean, clean_bytes = through_link(Transmitter(ratio=ratio, backend=backend), Receiver(backend=backend), clip)
+    clean, clean_bytes = through_link(
+        Transmitter(ratio=ratio, coding="independent", backend=backend), Receiver(backend=backend), clip
+    )
     key_areas = clip.vehicles or [frame.boxes[0] for frame in clean]
     coded: dict[tuple[str, float | None], tuple[Playing, int]] = {}
     rows = []
@@ -92,7 +94,7 @@ def _check(originals: Sequence[Image], backend: Backend, losses: Sequence[float]
 
 
 def _semlink(clip: Clip, backend: Backend, ratio: float, told: float | None, coder: str) -> tuple[Playing, int]:
-    transmitter = Transmitter(ratio=ratio, expected_loss=told, backend=backend)
+    transmitter = Transmitter(ratio=ratio, coding="independent", expected_loss=told, backend=backend)
     sent = [transmitter.encode(pair.left, pair.right) for pair in clip.pairs]
     streams = [[frame] for frame in sent] if coder in WITHOUT_PREDECESSOR else [sent]
 

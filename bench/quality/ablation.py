@@ -108,7 +108,7 @@ def ablate(
                 changed.bundle = Bundle(Path(folder), backend.bundle.manifest.model_copy(deep=True))
                 changed.bundle.write({ENTROPY_TABLES: array_bytes(vars(tables))})
             for ratio in ratios:
-                ends = Transmitter(ratio=ratio, backend=changed), Receiver(backend=changed)
+                ends = Transmitter(ratio=ratio, coding="independent", backend=changed), Receiver(backend=changed)
                 frames, size_bytes = through_link(*ends, clip, boxes)
                 rows.append(
                     Ablation(variant, ratio, size_bytes, score(originals, list(map(stacked, frames)), key_areas))

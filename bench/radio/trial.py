@@ -106,7 +106,9 @@ def compare_channels(
             if name == PACKETS:
                 same_ratio = sum(image.size for image in originals) * 8 / BITS_PER_SYMBOL / symbols
                 nominal = backend.bundle.preset.fixed_ratio
-                digital = Transmitter(ratio=nominal or same_ratio, regions=regions, backend=backend)
+                digital = Transmitter(
+                    ratio=nominal or same_ratio, coding="independent", regions=regions, backend=backend
+                )
                 frames, size_bytes = through_link(digital, Receiver(backend=backend), clip)
                 rebuilt = list(map(stacked, frames))
             else:

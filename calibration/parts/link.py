@@ -94,7 +94,9 @@ class LinkTrials(QualityTrials):
             # The region runs the key-area networks even on frames in which the detector finds nothing.
             region = Box(0.4 * width, 0.4 * height, 0.6 * width, 0.8 * height)
             ratio = ratios[turn % len(ratios)]
-            transmitter = Transmitter(ratio=ratio, regions=[region], expected_loss=0, backend=backend)
+            transmitter = Transmitter(
+                ratio=ratio, coding="independent", regions=[region], expected_loss=0, backend=backend
+            )
             for packet in transmitter.encode(pair.left, pair.right):
                 receiver.push(packet)
             # Rate control may run the encoders at several steps. Only the last counts, as the one that was sent.

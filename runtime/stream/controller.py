@@ -6,12 +6,10 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 
-from ...common.errors import SemlinkError
+from ..codec.choice import INDEPENDENT, PREDICTED
 from ..codec.protocol import Encoder, FrameBudget, Picture, Shot, Size
 from ..values.frames import MAX_CODED_PIXELS
 
-INDEPENDENT, PREDICTED = "independent", "predicted"
-CODINGS = ("auto", PREDICTED, INDEPENDENT)
 _RICH_RATIO = 33.0
 """Up to this many raw bytes for each one sent, frames are coded on their own."""
 _SLACK, _SETTLING_S = 1.15, 2.0
@@ -21,12 +19,6 @@ _REFRESH_INTERVAL_S = 1.8
 _REFRESH_FRAMES, _REFRESH_S = 1.5, 0.2
 """A refresh takes the budget of so many frames, or of so long if that is more."""
 _log = logging.getLogger(__name__)
-
-
-def wanted_codings(coding: str) -> tuple[str, ...]:
-    if coding not in CODINGS:
-        raise SemlinkError(f"There is no coding {coding!r}. Choose from {', '.join(CODINGS)}.")
-    return (INDEPENDENT, PREDICTED) if coding == "auto" else (coding,)
 
 
 class Controller:

@@ -6,9 +6,14 @@ import time
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+from ...common.errors import SemlinkError
 from ...engines.backend import Backend
 from ...engines.chains import Runners
+from ...engines.parts.predicted import PREDICTED as PREDICTED_PART
 from ...engines.stages import Side
+from ..codec.choice import CODINGS, INDEPENDENT, PREDICTED, codec_of
+from ..codec.predicted.codec import PredictedCodec
+from ..codec.protocol import Codec
 from ..detection.classes import ClassChoice
 from ..detection.key_areas import KeyAreaFinder
 from ..support.statistics import Recent
@@ -38,6 +43,18 @@ class Networks:
             self._untrained = True
             _log.warning("The %s has untrained weights. Its times are real, and its pictures are not.", self.side)
         return runners
+
+    def load_codecs(self, coding: str | None = None) -> dict[str, tuple[Codec, Runners]]:
+        """Those that a coding may use, or else all, each with its stages. The link's own are always loaded."""
+        if coding not in (None, *CODINGS):
+            raise SemlinkError(f"There is no coding {coding!r}. Choose from {', '.join(CODINGS)}.")
+        own, link = self.backend.bundle, self.load(self.backend)
+        codecs = {} if coding == PREDICTED else {INDEPENDENT: (codec_of(own), link)}
+        if coding in (None, PREDICTED) or (coding == "auto" and own.preset.has_rate_control):
+            # No stream depends on this part, so the shipped one serves a bundle that is older than it.
+            runners = self.load(self.backend.sibling(PREDICTED_PART, or_shipped=True))
+            codecs[PREDICTED] = PredictedCodec(), link | runners
+        return codecs
 
     def key_area_finder(
         self,

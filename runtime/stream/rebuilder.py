@@ -14,7 +14,6 @@ from ..codec.protocol import Decoded, Decoder
 from ..sound.listening import SoundListener
 from ..values.frames import LinkFigures, ReceivedFrame
 from ..wire.assembly import CodedFrame
-from ..wire.packets import NO_WEIGHTS
 from .networks import Networks
 from .watching import Watcher
 
@@ -27,11 +26,12 @@ class Rebuilder:
         self.watcher, self.sound = watcher, sound
         self.keeps_flow = False
         """Whether frames bring their optical flow, which a GPU must first copy."""
+        self.on_rejected: Callable[[int], None] = lambda count: None
+        """It is told how many pieces of each frame were damaged or forged."""
         self._networks = networks
         self._shipped = shipped_bundles()
-        own = codec_of(networks.backend.bundle)
-        self._loaded = {own.weights_id: (own, networks.load(networks.backend))}
-        self.weights_ids = [*self._loaded, NO_WEIGHTS, *filter(None, self._shipped)]
+        self._loaded = {codec.weights_id: (codec, runners) for codec, runners in networks.load_codecs().values()}
+        self.weights_ids = [*self._loaded, *filter(None, self._shipped)]
         """Those of the streams that it can decode, with its own bundle's first."""
         self.decoders: dict[int, Decoder[Any]] = {}
         self.start_afresh()
@@ -51,7 +51,9 @@ class Rebuilder:
         if coded.picture_type is not self._loaded[weights_id][0].picture_type:
             return None
         started_s, decoder = time.perf_counter(), self.decoders[weights_id]
-        if (decoded := decoder.decode(coded)) is None:
+        rejected, decoded = decoder.rejected, decoder.decode(coded)
+        self.on_rejected(decoder.rejected - rejected)
+        if decoded is None:
             return None
         return partial(self.finish, coded, decoder, decoded, time.perf_counter() - started_s)
 

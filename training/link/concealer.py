@@ -79,7 +79,10 @@ def detail_error(shares: Tensor, products: Tensor) -> Tensor:
 
 def _damaged_views(frames: Sequence[tuple[Image, Image]], link: Backend, generator: np.random.Generator) -> list[Plane]:
     """Send a drive through a lossy link. Each view with holes gives one array of `_CHANNELS`."""
-    transmitter, receiver = Transmitter(ratio=generator.uniform(15, 50), backend=link), Receiver(backend=link)
+    transmitter, receiver = (
+        Transmitter(ratio=generator.uniform(15, 50), coding="independent", backend=link),
+        Receiver(backend=link),
+    )
     loss = Loss(generator.uniform(0.1, 0.5), int(generator.integers(1, 3)), seed=int(generator.integers(2**32)))
     latest: list[Choices] = []
 

@@ -7,7 +7,7 @@ from semlink.runtime.stream.budget import Budget
 from semlink.runtime.support.psnr import psnr_db
 from support import pushed, stereo_pair
 
-CODINGS = ["independent"]
+CODINGS = ["independent", "predicted"]
 
 
 def fullest_second_bits(times_s, sizes_bytes):
