@@ -1,6 +1,5 @@
 """Coding a frame's views in turn, within a budget, with finer quantisers on its key areas."""
 
-import bisect
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,11 +9,11 @@ import numpy as np
 from ....engines.parts.predicted import MACROBLOCK_PX
 from ...values.frames import Box
 from .pictures import Planes, Scale
-from .rate import Map, ViewModel, fresh_bytes
+from .rate import Map, ViewModel
 from .units import REFRESH_SLICE, Unit
 from .x264 import EMPTY_QP, X264, Area
 
-_FINEST_QP = 8
+_FINEST_QP, _FIRST_QP = 8, 36
 _KEY_QPS = 9.0
 """How much finer a key area of weight 1 is coded than the rest."""
 _QPS_A_DOUBLING = 3.0
@@ -40,6 +39,8 @@ class CodedFrame:
     """Of the macroblocks."""
     change_bytes: float
     """About how many of its bytes went to what had changed. The rest made still areas finer."""
+    novelty: float
+    """`change_bytes`, as a share of what the views would take with no prediction."""
 
     @property
     def size_bytes(self) -> int:
@@ -62,10 +63,16 @@ class _View:
                 self._offsets[span] = np.minimum(self._offsets[span], offset)
                 self._areas.append((*span, offset))
         self.key_share = float(np.mean(self._offsets < 0))
+        self._expected_bytes: dict[int, float] = {}
         model.look(planes.luma)
 
     def qps(self, qp: int) -> Map:
-        return np.clip(qp + self._offsets, _FINEST_QP, EMPTY_QP)
+        return np.maximum(qp + self._offsets, _FINEST_QP)
+
+    def expected_bytes(self, qp: int) -> float:
+        if qp not in self._expected_bytes:
+            self._expected_bytes[qp] = self.model.expected_bytes(self.qps(qp))
+        return self._expected_bytes[qp]
 
     def code(self, coder: X264, qp: int, *, refresh: bool = False) -> list[Unit]:
         areas = [(rows, columns, max(_FINEST_QP, qp + offset)) for rows, columns, offset in self._areas]
@@ -80,7 +87,7 @@ class Encoder:
         self._coder = X264(scale, views)
         self._models = [ViewModel() for _ in range(views)]
         self._has_started = False
-        self._refresh_gain = 1.0
+        self._qp, self._refresh_gain = _FIRST_QP, 1.0
 
     def encode(
         self,
@@ -105,48 +112,48 @@ class Encoder:
         return frame if frame.size_bytes <= max_bytes else self._refresh(views, max_bytes)
 
     def _predicted(self, views: list[_View], target_bytes: float, max_bytes: float) -> CodedFrame:
-        def expected_bytes(qp: int) -> float:
-            return sum(view.model.expected_bytes(view.qps(qp + index * _RIGHT_QPS)) for index, view in enumerate(views))
+        right_qps = 0 if self.scale.views_apart else _RIGHT_QPS
 
-        qps = [_qp_for(target_bytes, expected_bytes)]
-        units = [views[0].code(self._coder, qps[0])]
+        def expected_bytes(qp: int) -> float:
+            return sum(view.expected_bytes(qp + index * right_qps) for index, view in enumerate(views))
+
+        self._qp = _qp_for(target_bytes, expected_bytes, self._qp)
+        qps, units = [self._qp], [views[0].code(self._coder, self._qp)]
         for right in views[1:]:
-            left_bytes = _size_bytes(units[0])
-            wanted, safe = (
-                _qp_for(size_bytes, lambda qp: right.model.expected_bytes(right.qps(qp)))  # noqa: B023 - used at once.
-                for size_bytes in (target_bytes - left_bytes, (max_bytes - left_bytes) / _SURPRISE**2)
-            )
-            qps.append(max(safe, int(np.clip(wanted, *np.add(_RIGHT_QP_RANGE, qps[0])))))
+            left_bytes, (finest, coarsest) = _size_bytes(units[0]), (self._qp + step for step in _RIGHT_QP_RANGE)
+            qp = _qp_for(target_bytes - left_bytes, right.expected_bytes, self._qp + right_qps, finest, coarsest)
+            qps.append(_qp_for((max_bytes - left_bytes) / _SURPRISE**2, right.expected_bytes, qp, qp))
             units.append(right.code(self._coder, qps[1]))
         change_bytes = sum(
             view.model.coded(view.qps(qp), _size_bytes(own)) for view, qp, own in zip(views, qps, units, strict=True)
         )
-        return CodedFrame(
-            [unit for own in units for unit in own], float(np.mean(qps)), views[0].key_share, change_bytes
-        )
+        novelty = change_bytes / (len(views) * views[0].model.fresh_bytes(views[0].qps(qps[0])))
+        all_units = [unit for own in units for unit in own]
+        return CodedFrame(all_units, float(np.mean(qps)), views[0].key_share, change_bytes, novelty)
 
     def _refresh(self, views: list[_View], allowance_bytes: float) -> CodedFrame:
         """It depends on nothing before it, so one that misses its size can be coded again."""
 
         def expected_bytes(qp: int) -> float:
-            left, *right = (fresh_bytes(view.model.details, view.qps(qp)) for view in views)
-            return self._refresh_gain * (left + _RIGHT_SHARE_OF_FRESH * sum(right))
+            left, *right = (view.model.fresh_bytes(view.qps(qp)) for view in views)
+            return self._refresh_gain * (left + sum(right) * (1 if self.scale.views_apart else _RIGHT_SHARE_OF_FRESH))
 
         too_fine, tries = _FINEST_QP - 1, 0
-        qp = _qp_for(_REFRESH_AIM * allowance_bytes, expected_bytes)
+        qp = _qp_for(_REFRESH_AIM * allowance_bytes, expected_bytes, self._qp)
         while True:
             units = [unit for view in views for unit in view.code(self._coder, qp, refresh=view is views[0])]
-            frame, tries = CodedFrame(units, qp, views[0].key_share, _size_bytes(units)), tries + 1
+            frame, tries = CodedFrame(units, qp, views[0].key_share, _size_bytes(units), 1.0), tries + 1
             self._refresh_gain *= frame.size_bytes / expected_bytes(qp)
             fits = frame.size_bytes <= allowance_bytes
             too_fine = too_fine if fits else qp
-            better = max(too_fine + 1, _qp_for(_REFRESH_AIM * allowance_bytes, expected_bytes))
+            better = max(too_fine + 1, _qp_for(_REFRESH_AIM * allowance_bytes, expected_bytes, qp))
             is_near = frame.size_bytes >= _REFRESH_FLOOR * allowance_bytes or better >= qp or tries > 2
             if (fits and is_near) or too_fine >= EMPTY_QP:
                 break
             qp = better if tries < _REFRESH_TRIES else EMPTY_QP
         for view in views:
             view.model.refreshed(view.qps(qp))
+        self._qp = qp
         return frame
 
 
@@ -154,8 +161,18 @@ def _size_bytes(units: Sequence[Unit]) -> int:
     return sum(len(unit.data) for unit in units)
 
 
-def _qp_for(size_bytes: float, expected_bytes: Callable[[int], float]) -> int:
-    """The quantiser that comes nearest."""
-    qp = bisect.bisect_left(range(EMPTY_QP), True, lo=_FINEST_QP, key=lambda qp: expected_bytes(qp) <= size_bytes)
-    finer_is_nearer = _FINEST_QP < qp < EMPTY_QP and expected_bytes(qp - 1) + expected_bytes(qp) < 2 * size_bytes
-    return qp - finer_is_nearer
+def _qp_for(
+    size_bytes: float,
+    expected_bytes: Callable[[int], float],
+    qp: int,
+    finest: int = _FINEST_QP,
+    coarsest: int = EMPTY_QP,
+) -> int:
+    """Walk from `qp`, which is seldom far off, to the quantiser that comes nearest."""
+    finest, coarsest = max(finest, _FINEST_QP), min(coarsest, EMPTY_QP)
+    qp = min(qp, coarsest)
+    while qp < coarsest and expected_bytes(qp) + expected_bytes(qp + 1) > 2 * size_bytes:
+        qp += 1
+    while qp > finest and expected_bytes(qp) + expected_bytes(qp - 1) < 2 * size_bytes:
+        qp -= 1
+    return qp

@@ -21,6 +21,8 @@ class Scale:
     width: int
     height: int
     factor: float
+    views_apart: bool = False
+    """Whether each view is predicted from itself alone. Only an encoder needs to know."""
 
     @property
     def ratio(self) -> float:
@@ -53,11 +55,11 @@ class Scale:
         """
         x0, y0, x1, y1 = (max(0.0, edge / (self.factor * unit_px)) for edge in box.corners)
 
-        def span(start: float, end: float) -> slice:
+        def span(start: float, end: float, side_px: int) -> slice:
             inset = min(overlap, (end - start) / 3)
-            return slice(int(start + inset), math.ceil(end - inset))
+            return slice(int(start + inset), min(side_px // unit_px, math.ceil(end - inset)))
 
-        return span(y0, y1), span(x0, x1)
+        return span(y0, y1, self.coded_height), span(x0, x1, self.coded_width)
 
     def key_mask(self, boxes: Sequence[Box], unit_px: int) -> NDArray[np.bool_]:
         mask = np.zeros((self.coded_height // unit_px, self.coded_width // unit_px), bool)

@@ -3,6 +3,7 @@
 x264's own rate control follows a change two frames late, and leaves a still scene's budget unspent.
 """
 
+import math
 from dataclasses import dataclass
 
 import cv2
@@ -17,21 +18,10 @@ Map = NDArray[np.float32]
 # Fitted to x264's output on several kinds of video, while its quantiser wandered and jumped.
 _BYTES_A_NAT, _POWER, _QP_OF_UNIT_DETAIL = 105.0, 1.4, 5.0
 _CHANGE_AS_DETAIL, _MOST_DETAIL_FROM_CHANGE = 0.67, 2.2
-_FIRST_REFINING_GAIN, _REFINING_GAIN_LIMITS, _SAVING_A_FINER_QP = 0.7, (0.3, 1.5), 0.096
+_FIRST_REFINING_GAIN, _REFINING_GAIN_LIMITS, _SAVING_A_FINER_QP = 0.7, (0.3, 1.5), 0.067
 _FRESH_FLOOR_BYTES, _SKIPPED_BYTES, _HEADER_BYTES = 1.5, 0.015, 10
 _FIRST_GAIN, _GAIN_LIMITS, _LEARNING_RATE = 0.5, (0.05, 4.0), 0.6
 _ROW_STEP = 4
-
-
-def detail(luma: NDArray[np.uint8]) -> Map:
-    """The mean difference between neighbouring samples, on every fourth row."""
-    rows = luma[1::_ROW_STEP]
-    return (_difference(rows, luma[2::_ROW_STEP]) + _difference(rows, np.roll(rows, 1, 1))) / 2
-
-
-def fresh_bytes(details: Map, qps: Map | float) -> float:
-    """Of a picture that is predicted from no other."""
-    return float(_bytes(details, qps).sum()) + _FRESH_FLOOR_BYTES * details.size
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,21 +35,27 @@ class _Cost:
 class ViewModel:
     """Follows one view from frame to frame: `look` at it, ask what it would cost, and tell it what was `coded`."""
 
-    details: Map
-
     def __init__(self) -> None:
         self._rows: NDArray[np.uint8] | None = None
-        self._changes = self._held_qps = np.zeros(0, np.float32)
+        self._details = self._changes = self._held_qps = self._held_bytes = np.zeros(0, np.float32)
         self._gain = _FIRST_GAIN
         """How much of a change's cost is left after motion compensation."""
         self._refining_gain = _FIRST_REFINING_GAIN
 
     def look(self, luma: NDArray[np.uint8]) -> None:
-        self.details, rows = detail(luma), luma[1::_ROW_STEP].copy()
+        """Detail is the mean difference between neighbouring samples, and change that from the frame before."""
+        rows = luma[1::_ROW_STEP].copy()
+        details = (_difference(rows, luma[2::_ROW_STEP]) + _difference(rows, np.roll(rows, 1))) / 2
+        self._details = details**_POWER
         if self._rows is not None:
             changes = _CHANGE_AS_DETAIL * _difference(rows, self._rows)
-            self._changes = np.minimum(changes, _MOST_DETAIL_FROM_CHANGE * self.details)
+            self._changes = np.minimum(changes, _MOST_DETAIL_FROM_CHANGE * details) ** _POWER
+            self._held_bytes = _bytes(self._details, self._held_qps)
         self._rows = rows
+
+    def fresh_bytes(self, qps: Map) -> float:
+        """If it is predicted from no other picture."""
+        return float(_bytes(self._details, qps).sum()) + _FRESH_FLOOR_BYTES * qps.size
 
     def expected_bytes(self, qps: Map) -> float:
         cost = self._cost(qps)
@@ -73,26 +69,32 @@ class ViewModel:
         cost = self._cost(qps)
         expected = cost.change_bytes + cost.refining_bytes
         step, blame = (size_bytes / expected) ** _LEARNING_RATE, cost.change_bytes / expected
-        self._gain = float(np.clip(self._gain * step**blame, *_GAIN_LIMITS))
-        self._refining_gain = float(np.clip(self._refining_gain * step ** (1 - blame), *_REFINING_GAIN_LIMITS))
+        self._gain = _within(self._gain * step**blame, _GAIN_LIMITS)
+        self._refining_gain = _within(self._refining_gain * step ** (1 - blame), _REFINING_GAIN_LIMITS)
         self._held_qps = np.minimum(qps, self._held_qps + cost.changed_shares * (qps - self._held_qps))
         return blame * size_bytes
 
     def _cost(self, qps: Map) -> _Cost:
-        fresh, changed = _bytes(self.details, qps), self._gain * _bytes(self._changes, qps)
+        fresh, changed = _bytes(self._details, qps), self._gain * _bytes(self._changes, qps)
         shares = np.minimum(1, changed / (fresh + 1e-6))
-        savings = np.exp2(-_SAVING_A_FINER_QP * np.maximum(0, qps - self._held_qps))
-        refining = (1 - shares) * np.maximum(0, fresh - _bytes(self.details, self._held_qps))
+        savings = np.exp(_SAVING_A_FINER_QP * np.minimum(0, self._held_qps - qps))
+        refining = (1 - shares) * np.maximum(0, fresh - self._held_bytes)
         change_bytes = (changed * savings).sum() + self._gain * (_SKIPPED_BYTES * qps.size + _HEADER_BYTES)
         return _Cost(float(change_bytes), self._refining_gain * float(refining.sum()), shares)
 
 
-def _bytes(details: Map, qps: Map | float) -> Map:
-    steps = np.exp2((qps - _QP_OF_UNIT_DETAIL) / 6, dtype=np.float32)
-    return np.asarray(_BYTES_A_NAT * np.log1p((details / steps) ** _POWER))
+def _bytes(powered_details: Map, qps: Map) -> Map:
+    """A quantiser's step doubles every six."""
+    per_step = np.exp((_QP_OF_UNIT_DETAIL - qps) * (_POWER * math.log(2) / 6))
+    return np.asarray(_BYTES_A_NAT * np.log(1 + powered_details * per_step))
+
+
+def _within(value: float, limits: tuple[float, float]) -> float:
+    return min(max(value, limits[0]), limits[1])
 
 
 def _difference(rows: NDArray[np.uint8], others: NDArray[np.uint8]) -> Map:
     rows_each = MACROBLOCK_PX // _ROW_STEP
     corners = cv2.integral(cv2.absdiff(rows, others))[::rows_each, ::MACROBLOCK_PX]
-    return np.diff(np.diff(corners, axis=0), axis=1).astype(np.float32) / (rows_each * MACROBLOCK_PX)
+    columns = corners[1:] - corners[:-1]
+    return (columns[:, 1:] - columns[:, :-1]).astype(np.float32) / (rows_each * MACROBLOCK_PX)

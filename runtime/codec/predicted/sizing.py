@@ -1,6 +1,7 @@
 """Choosing how far to shrink a stream's views. A smaller picture loses detail, and gains a finer quantiser."""
 
 import math
+from dataclasses import replace
 
 from ...values.frames import MAX_CODED_PIXELS, MAX_CODED_SIDE_PX
 from .encoder import CodedFrame
@@ -19,6 +20,8 @@ _ROAD_BYTES_A_PIXEL, _ROAD_QP, _ROAD_FPS = 0.0253, 40.5, 10.0
 """Until a scene is known, it is taken for a road seen from a car."""
 _FEWEST_BYTES_A_MACROBLOCK_S = 6.0
 """A still scene costs nothing to keep, but must still be drawn within seconds."""
+_STILL_NOVELTY, _MOVING_NOVELTY, _QUICK_FPS = 0.12, 0.3, 15.0
+"""Views are coded apart below the first, and together above the second. At first, the frame rate decides."""
 _MEMORY_S, _SETTLING_S, _FEWEST_FRAMES = 2.0, 2.0, 2
 _MARGIN_QPS, _URGENT_MARGIN_QPS = 1.5, 5.0
 """A new size costs a refresh. It must be better by the first margin, or by the second soon after the last change."""
@@ -37,6 +40,7 @@ class Sizer:
         self._fps, self._frames_at_scale, self._frames = _ROAD_FPS, 0, 0
         self._need_bytes, self._key_share = 0.0, _FULL_KEY_SHARE
         """What a frame would take unshrunk at `_ROAD_QP`, and its key areas' share, over the last few seconds."""
+        self._novelty = 0.0
 
     def scale(self, frame_bytes: float, fps: float) -> Scale:
         """For a steady `frame_bytes` at `fps`, not for one frame's own target. Another scale needs a new encoder."""
@@ -44,8 +48,11 @@ class Sizer:
         is_settled = self._frames_at_scale >= _SETTLING_S * fps
         margin = _MARGIN_QPS if is_settled else _URGENT_MARGIN_QPS
         largest, smallest = (self._best(frame_bytes, sign * margin).factor for sign in (1, -1))
-        if self._scale is None or not largest <= self._scale.factor <= smallest:
-            self._scale, self._frames_at_scale = self._best(frame_bytes), 0
+        resizes = self._scale is None or not largest <= self._scale.factor <= smallest
+        if resizes or (is_settled and self._scale and self._scale.views_apart != self._wants_views_apart()):
+            chosen = replace(self._best(frame_bytes), views_apart=self._wants_views_apart())
+            self._scale, self._frames_at_scale = chosen, 0
+        assert self._scale
         return self._scale
 
     def coded(self, frame: CodedFrame) -> None:
@@ -56,6 +63,7 @@ class Sizer:
         rate = max(1 / self._frames, min(1.0, 1 / (_MEMORY_S * self._fps)))
         self._need_bytes += rate * (frame.change_bytes / _share(self._scale, frame.qp) - self._need_bytes)
         self._key_share += rate * (frame.key_share - self._key_share)
+        self._novelty += rate * (frame.novelty - self._novelty)
 
     def fewest_frame_bytes(self) -> float:
         """With less than this for a frame, even the smallest size is useless, and frames must be skipped."""
@@ -70,6 +78,11 @@ class Sizer:
             if frame_bytes >= max(self._need() * _share(scale, qp), floor_bytes):
                 return scale
         return self._scales[-1]
+
+    def _wants_views_apart(self) -> bool:
+        if self._views == 1 or self._scale is None or self._frames < _FEWEST_FRAMES:
+            return self._views > 1 and self._fps > _QUICK_FPS
+        return self._novelty < (_MOVING_NOVELTY if self._scale.views_apart else _STILL_NOVELTY)
 
     def _need(self) -> float:
         if self._frames >= _FEWEST_FRAMES:

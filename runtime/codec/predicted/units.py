@@ -1,4 +1,4 @@
-"""H.264's NAL units: reading enough of their headers to trust them, and writing a lost picture's stand-in."""
+"""H.264's NAL units: reading enough of their headers to trust them, and writing the few that x264 cannot."""
 
 import re
 from dataclasses import dataclass
@@ -73,18 +73,43 @@ def repeated_picture(number: int, pictures_back: int, macroblocks: int) -> list[
     """A picture that copies an earlier one. It brings its own picture parameters, to need no arithmetic coder."""
     zero, one = _golomb(0), _golomb(1)
     parameters = [one, zero, "00", zero, zero, zero, "000", zero, zero, zero, "000"]
-    reference = ["1", zero, _golomb(pictures_back - 1), _golomb(3)]
+    reference = _predicted_from(pictures_back)
     skipped = [zero, zero, one, f"{number:0{_NUMBER_BITS}b}", "0", *reference, "0", zero, _golomb(macroblocks)]
-    return [_unit(PICTURE_PARAMETERS, parameters), _unit(SLICE, skipped)]
+    return [_unit(PICTURE_PARAMETERS, "".join(parameters) + "1"), _unit(SLICE, "".join(skipped) + "1")]
+
+
+def interleaved(data: bytes, view: int) -> bytes:
+    """Move a slice from one view's own stream into a stream of two views in turn. Only its header changes."""
+    bits, is_refresh = _Reader(data), kind_of(data) == REFRESH_SLICE
+    first, slice_type, parameters = bits.golomb(), bits.golomb(), bits.golomb()
+    fields = [_golomb(first), _golomb(slice_type), _golomb(parameters)]
+    fields.append(f"{(2 * bits.fixed(_NUMBER_BITS) + view) % PICTURE_NUMBERS:0{_NUMBER_BITS}b}")
+    if is_refresh and view == 0:
+        return data
+    if is_refresh:
+        # A second refresh would throw the left view away, so this becomes a plain I slice.
+        bits.golomb()
+        bits.fixed(2)
+        fields.append("0")
+    else:
+        bits.fixed(3)
+        fields += ["0", *_predicted_from(2), "0", _golomb(bits.golomb())]
+    # The quantiser, and the deblocking filter's three settings. Ones then fill the byte.
+    header = "".join([*fields, *(_golomb(bits.golomb()) for _ in range(4))])
+    return _unit(SLICE, header + "1" * (-len(header) % 8)) + data[1 + bits.bytes_read :]
+
+
+def _predicted_from(pictures_back: int) -> list[str]:
+    return ["1", _golomb(0), _golomb(pictures_back - 1), _golomb(3)]
 
 
 def _golomb(value: int) -> str:
     return f"{value + 1:b}".zfill(2 * (value + 1).bit_length() - 1)
 
 
-def _unit(kind: int, fields: list[str]) -> bytes:
+def _unit(kind: int, fields: str) -> bytes:
     """No field here has enough zeros in a row to need escaping."""
-    bits = f"010{kind:05b}{''.join(fields)}1"
+    bits = f"010{kind:05b}{fields}"
     bits += "0" * (-len(bits) % 8)
     return int(bits, 2).to_bytes(len(bits) // 8, "big")
 
@@ -95,6 +120,11 @@ class _Reader:
         if not 1 < len(data) <= MAX_UNIT_BYTES or not 0x20 <= data[0] < 0x80 or _FORBIDDEN_BYTES.search(data):
             raise UnitError("This is no NAL unit of a reference picture.")
         self._bits = "".join(f"{byte:08b}" for byte in data[1:_HEADER_BYTES].replace(b"\0\0\3", b"\0\0"))
+        self._length = len(self._bits)
+
+    @property
+    def bytes_read(self) -> int:
+        return -((len(self._bits) - self._length) // 8)
 
     def fixed(self, count: int) -> int:
         if not 0 < count <= len(self._bits):

@@ -1,6 +1,6 @@
 """x264, set up to code each picture at once, at the quantisers that it is given."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from fractions import Fraction
 
 import av
@@ -9,7 +9,7 @@ from av.video.frame import PictureType
 
 from ....engines.parts.predicted import MACROBLOCK_PX
 from .pictures import Planes, Scale
-from .units import MAX_UNIT_BYTES, REFRESH_SLICE, SEI, SLICE, START_CODE, Unit, kind_of, slice_header
+from .units import MAX_UNIT_BYTES, REFRESH_SLICE, SEI, SLICE, START_CODE, Unit, interleaved, kind_of, slice_header
 
 MAX_QP = 51
 EMPTY_QP = 69
@@ -18,6 +18,7 @@ Area = tuple[slice, slice, float]
 """Rows and columns of macroblocks, and their quantiser."""
 
 _PLAIN_QP = 26
+_INTERLEAVING_BYTES = 2
 _TIME_BASE = Fraction(1, 25)
 _SETTINGS = {
     # PyAV cannot change the quantiser of an open encoder. So x264 holds one quantiser, and each picture brings offsets
@@ -31,49 +32,65 @@ _SETTINGS = {
     "scenecut": 0,
     "weightp": 0,
     "trellis": 1,
+    "dct-decimate": 0,
+    "partitions": "p8x8,i8x8",
     "chroma-qp-offset": -4,
-    "slice-max-size": MAX_UNIT_BYTES,
+    "slice-max-size": MAX_UNIT_BYTES - _INTERLEAVING_BYTES,
     "fullrange": "on",
     "colormatrix": "smpte170m",
     "chromaloc": 1,
 }
-_VIEWS_IN_TURN = {"frame-packing": 5}
+_VIEWS_IN_TURN = {"ref": 2, "frame-packing": 5}
 """Makes a left view's first reference the left view before it, so that its still areas are skipped."""
+_VIEWS_APART = {"ref": 1, "dpb-size": 2}
+"""x264 skips a block only if its first reference matches, and for a right view that is always the left view.
+
+On a still scene, an encoder for each view therefore takes half the time and two thirds of the bytes.
+"""
 
 
 class X264:
     def __init__(self, scale: Scale, views: int) -> None:
-        settings = _SETTINGS | {"ref": views} | (_VIEWS_IN_TURN if views == 2 else {})
-        self._context = context = av.CodecContext.create("libx264", "w")
-        context.width, context.height, context.pix_fmt = scale.coded_width, scale.coded_height, "nv12"
-        context.time_base, context.thread_count = _TIME_BASE, 1
-        context.options = {
-            "preset": "veryfast",
-            "tune": "psnr,zerolatency",
-            "forced-idr": "1",
-            "x264-params": ":".join(f"{name}={value}" for name, value in settings.items()),
-        }
-        self._scale, self._views, self._pictures = scale, views, 0
+        layouts = [{"ref": 1}] if views == 1 else [_VIEWS_APART] * 2 if scale.views_apart else [_VIEWS_IN_TURN]
+        self._contexts = [_context(scale, _SETTINGS | layout) for layout in layouts]
+        self._scale, self._views, self._pictures, self._is_refresh = scale, views, 0, False
 
     def code(self, planes: Planes, qp: float, areas: Sequence[Area], *, refresh: bool = False) -> list[Unit]:
-        """Code the next view in turn. Only the first can be a `refresh`.
+        """Code the next view in turn. Only the first can start a `refresh`.
 
         Where areas overlap, the first one holds. All else is coded at `qp`.
         """
+        view, is_apart = self._pictures % self._views, len(self._contexts) > 1
+        self._is_refresh = self._is_refresh and is_apart if view else refresh
         samples = np.concatenate([planes.luma, planes.chroma.reshape(-1, planes.luma.shape[1])])
         rows, columns = self._scale.macroblocks
         everywhere = (slice(0, rows), slice(0, columns), qp)
         picture = _with_areas(av.VideoFrame.from_numpy_buffer(samples, "nv12"), [*areas, everywhere])
-        picture.pts, picture.pict_type = self._pictures, PictureType.I if refresh else PictureType.NONE
-        (packet,) = self._context.encode(picture)
-        view, end, units = self._pictures % self._views, rows * columns, []
+        picture.pts, picture.pict_type = self._pictures, PictureType.I if self._is_refresh else PictureType.NONE
+        (packet,) = self._contexts[view if is_apart else 0].encode(picture)
         self._pictures += 1
+        end, units = rows * columns, []
         for data in (part.rstrip(b"\0") for part in reversed(bytes(packet).split(START_CODE)[1:])):
-            start = slice_header(data).first_macroblock if kind_of(data) in (SLICE, REFRESH_SLICE) else end
-            if kind_of(data) != SEI:
-                units.append(Unit(view, data, end - start))
-            end = start
+            if kind_of(data) in (SLICE, REFRESH_SLICE):
+                start = slice_header(data).first_macroblock
+                units.append(Unit(view, interleaved(data, view) if is_apart else data, end - start))
+                end = start
+            elif kind_of(data) != SEI and view == 0:
+                units.append(Unit(view, data))
         return units[::-1]
+
+
+def _context(scale: Scale, settings: Mapping[str, object]) -> av.VideoCodecContext:
+    context = av.CodecContext.create("libx264", "w")
+    context.width, context.height, context.pix_fmt = scale.coded_width, scale.coded_height, "nv12"
+    context.time_base, context.thread_count = _TIME_BASE, 1
+    context.options = {
+        "preset": "veryfast",
+        "tune": "psnr,zerolatency",
+        "forced-idr": "1",
+        "x264-params": ":".join(f"{name}={value}" for name, value in settings.items()),
+    }
+    return context
 
 
 def _with_areas(picture: av.VideoFrame, areas: Sequence[Area]) -> av.VideoFrame:

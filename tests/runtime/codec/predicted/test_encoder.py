@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from predicted_clips import SCALE, clip, luma_db
@@ -5,6 +7,7 @@ from semlink.runtime.codec.predicted.decoder import Decoder
 from semlink.runtime.codec.predicted.encoder import Encoder
 from semlink.runtime.codec.predicted.pictures import Planes
 from semlink.runtime.codec.predicted.units import MAX_UNIT_BYTES
+from semlink.runtime.codec.predicted.x264 import X264
 from semlink.runtime.values.frames import Box
 
 NO_BOXES = ((), ())
@@ -23,6 +26,18 @@ def test_each_frame_comes_out_at_once_in_slices_that_fit_a_packet(views):
             assert luma_db(original, decoded) > 33
             assert np.abs(original.chroma.astype(int) - decoded.planes.chroma).mean() < 3
             assert not decoded.lost.any()
+
+
+def test_views_coded_apart_make_one_stream_that_decodes_exactly_as_their_own_would():
+    joint, joint_decoder = X264(replace(SCALE, views_apart=True), 2), Decoder(SCALE, 2)
+    alone = [(X264(SCALE, 1), Decoder(SCALE, 1)) for _ in range(2)]
+    for number, planes in enumerate(clip(24)):
+        qp, refresh = 20 + number, number == 3
+        units = [unit for view in (0, 1) for unit in joint.code(planes[view], qp, [], refresh=refresh and not view)]
+        assert max(len(unit.data) for unit in units) <= MAX_UNIT_BYTES
+        for own, (coder, decoder), found in zip(planes, alone, joint_decoder.decode(units), strict=True):
+            (expected,) = decoder.decode(coder.code(own, qp, [], refresh=refresh))
+            assert np.array_equal(found.planes.luma, expected.planes.luma)
 
 
 def test_a_new_target_is_followed_on_its_own_frame():

@@ -5,13 +5,13 @@ from semlink.runtime.codec.predicted.pictures import Scale
 from semlink.runtime.codec.predicted.sizing import Sizer, is_codable
 
 
-def played(sizer, budgets, bytes_at_qp_40, fps=10):
+def played(sizer, budgets, bytes_at_qp_40, fps=10, novelty=0.7):
     """The factors chosen for a scene that takes these bytes unshrunk."""
     factors = []
     for budget in budgets:
         factors.append(sizer.scale(budget, fps).factor)
         qp = 40 + 5.7 * np.log2(bytes_at_qp_40 / budget) - 8 * np.log2(factors[-1])
-        sizer.coded(CodedFrame([], qp, 0.2, budget))
+        sizer.coded(CodedFrame([], qp, 0.2, budget, novelty))
     return factors
 
 
@@ -25,6 +25,14 @@ def test_an_easy_scene_soon_gets_its_full_size():
     factors = played(Sizer(1280, 720, 2), [4000] * 10, 1000, 30)
     assert factors[0] > 1
     assert set(factors[3:]) == {1}
+
+
+def test_views_are_coded_apart_while_the_scene_is_still():
+    sizer, choices = Sizer(1242, 375, 2), []
+    for novelty in (0.7, 0.2, 0.03, 0.2, 0.7):
+        played(sizer, [25000] * 80, 20000, novelty=novelty)
+        choices.append(sizer.scale(25000, 10).views_apart)
+    assert choices == [False, False, True, True, False]
 
 
 @pytest.mark.parametrize("budget", [6000, 9000, 12000, 17000, 20000, 24000])
