@@ -9,7 +9,8 @@ from ...engines.parts.part import GraphKind
 from ...engines.runner import Runner
 from ...engines.stages import Precision
 from ...runtime.detection.detector_input import shrunk
-from ...runtime.objects.crops import crops_of, overlaps, windows_around
+from ...runtime.detection.overlap import overlaps
+from ...runtime.objects.crops import crops_of, windows_around
 from ...runtime.objects.finder import find_objects
 from ...runtime.objects.proposals import proposals
 from ...runtime.values.object3d import Object3D

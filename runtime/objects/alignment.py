@@ -8,9 +8,9 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from ..detection.overlap import Boxes
 from ..values.calibration import Calibration
 from ..values.frames import Image
-from .crops import Boxes
 from .solids import Floats, Solids, disparities_px
 
 Singles = NDArray[np.float32]

@@ -5,15 +5,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...engines.parts.objects import CROP_PX
+from ..detection.overlap import Boxes
 from ..values.frames import Image
 
 KINDS = ("Car", "Van", "Truck", "Pedestrian", "Cyclist")
 _CONTEXT = 1.5
 _KEPT_ASPECT = 0.15
 """How much of a box's shape stays in its crop. The shape tells of the heading, but a square crop wastes no pixels."""
-
-Boxes = NDArray[np.float64]
-"""[..., 4]: x0, y0, x1, y1 in pixels."""
 
 
 def windows_around(boxes: Boxes) -> NDArray[np.float64]:
@@ -35,19 +33,3 @@ def crop_of(view: Image, window: NDArray[np.float64]) -> Image:
 
 def crops_of(view: Image, windows: NDArray[np.float64]) -> Image:
     return np.stack([crop_of(view, window) for window in windows])
-
-
-def areas(boxes: Boxes) -> NDArray[np.float64]:
-    return (boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1])
-
-
-def shared_areas(boxes: Boxes, others: Boxes) -> NDArray[np.float64]:
-    """[N, 4] and [M, 4] to [N, M]."""
-    sides = np.minimum(boxes[:, None, 2:], others[:, 2:]) - np.maximum(boxes[:, None, :2], others[:, :2])
-    return np.asarray(np.maximum(sides, 0).prod(-1))
-
-
-def overlaps(boxes: Boxes, others: Boxes) -> NDArray[np.float64]:
-    """Intersection over union: [N, 4] and [M, 4] to [N, M]."""
-    shared = shared_areas(boxes, others)
-    return np.asarray(shared / np.maximum(areas(boxes)[:, None] + areas(others) - shared, 1e-9))

@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 from ...engines.parts.objects import MAX_CROPS
 from ...engines.runner import Runner
 from ..detection.detector_input import shrunk
+from ..detection.overlap import Boxes, areas, overlaps, shared_areas
 from ..values.frames import Image
-from .crops import Boxes, crops_of, overlaps, windows_around
+from .crops import KINDS, crops_of, windows_around
 from .proposals import proposals
 from .solids import Floats
 
@@ -20,6 +21,11 @@ _LEAST_SCORE = 0.15
 _PROPOSER_SAY = 0.4
 """The power of its score in an object's. The describer's has the rest."""
 _SAME_OBJECT_OVERLAP = 0.55
+_FIRST_PERSON = KINDS.index("Pedestrian")
+_SLIVER, _EDGE_PX = 0.35, 16
+"""A width as a share of the height, and how near to the view's side it lies."""
+_FREE_COVER, _DOUBT = 0.4, 4.0
+"""The share of a box that may lie in surer ones at no cost, and how much the power rises by when all of it does."""
 _SMALLEST_SIDE_PX = 2
 _LEAST_CONTRAST = 8
 
@@ -59,12 +65,18 @@ def describe(runners: Mapping[str, Runner], view: Image) -> Descriptions | None:
     leaders, shares = _groups(boxes, scores)
     if not leaders:
         return None
+    kinds = (shares @ said["kinds"]).argmax(1)
+    scores = _after_doubts(shares @ boxes, scores[leaders], kinds < _FIRST_PERSON, view.shape[1])
+    order = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores > _LEAST_SCORE)]
+    if not len(order):
+        return None
+    shares = shares[order]
     heading = shares @ said["heading"]
     axes_rad = np.arctan2(heading[:, 1], heading[:, 0]) / 2
     faces_back = np.cos(axes_rad) * heading[:, 2] + np.sin(axes_rad) * heading[:, 3] < 0
     return Descriptions(
-        scores[leaders],
-        (shares @ said["kinds"]).argmax(1),
+        scores[order],
+        kinds[order],
         shares @ boxes,
         shares @ (middles + said["centre"][:, :2] * spans),
         shares @ (np.exp(said["centre"][:, 2]) * spans[:, 1]),
@@ -83,6 +95,20 @@ def _groups(boxes: Boxes, scores: Floats) -> tuple[list[int], Floats]:
         left[agree[leader]] = 0
         leaders.append(leader)
     return leaders, votes[leaders] / votes[leaders].sum(1, keepdims=True)
+
+
+def _after_doubts(boxes: Boxes, scores: Floats, is_vehicle: NDArray[np.bool_], width: int) -> Floats:
+    """New scores for boxes that come surest first.
+
+    Both networks take the black beyond the view for the end of a car, so a sliver of a vehicle there is dropped.
+    A box that lies mostly in surer ones is usually a second box on one of them. Its score is raised to a power,
+    which spares an object that is plainly there, behind another.
+    """
+    at_edge = (boxes[:, 0] < _EDGE_PX) | (boxes[:, 2] >= width - 1 - _EDGE_PX)
+    scores = scores * ~(is_vehicle & at_edge & (boxes[:, 2] - boxes[:, 0] < _SLIVER * (boxes[:, 3] - boxes[:, 1])))
+    rivals = np.tril(is_vehicle[:, None] == is_vehicle, -1)
+    covered = np.minimum(1, shared_areas(boxes, boxes) * rivals @ scores / areas(boxes))
+    return np.asarray(scores ** (1 + _DOUBT * np.maximum(0, covered - _FREE_COVER) / (1 - _FREE_COVER)))
 
 
 def _has_texture(view: Image, box: Boxes) -> bool:

@@ -9,12 +9,13 @@ import numpy as np
 from ...engines.backend import DEFAULT_BACKEND, Backend, open_backend
 from ...engines.parts.objects import OBJECTS
 from ...engines.runner import Runner
+from ..detection.overlap import Boxes
 from ..stream.networks import Endpoint, Networks
 from ..values.calibration import Calibration
 from ..values.frames import Image, check_calibration, check_views
 from ..values.object3d import Object3D, wrapped
 from .alignment import aligned_depths_m
-from .crops import KINDS, Boxes
+from .crops import KINDS
 from .description import Descriptions, describe
 from .solids import Solids, disparities_px
 

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..detection.merging import Rules, cell_boxes, merged
-from .crops import Boxes
+from ..detection.overlap import Boxes
 
 _MAX_CELLS = 400
 _SAME_OBJECT_OVERLAP = 0.5

@@ -14,7 +14,8 @@ from ...common.errors import SemlinkError
 from ...models.detector import Detector
 from ...models.objects import Describer
 from ...runtime.detection.detector_input import shrunk
-from ...runtime.objects.crops import KINDS, Boxes, areas, crop_of, overlaps, shared_areas, windows_around
+from ...runtime.detection.overlap import Boxes, areas, overlaps, shared_areas
+from ...runtime.objects.crops import KINDS, crop_of, windows_around
 from ...runtime.objects.proposals import proposals
 from ..data import cached_image, recoloured
 from ..loop import Phase, computing_in, quickest_dtype

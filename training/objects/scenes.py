@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...common.errors import SemlinkError
+from ...runtime.detection.overlap import Boxes
 from ...runtime.inputs.calibration.files import KITTI_COLOUR, read_rig
 from ...runtime.inputs.datasets.folders import list_images, view_folders
 from ...runtime.inputs.datasets.frames import calibration_beside, frame_calibration
 from ...runtime.inputs.datasets.labels import LabelledObject, labels_for
-from ...runtime.objects.crops import KINDS, Boxes
+from ...runtime.objects.crops import KINDS
 from ...runtime.values.object3d import projected
 from ..data import cached_image
 

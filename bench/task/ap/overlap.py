@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from ....runtime.detection.overlap import areas, shared_areas
 from ....runtime.inputs.datasets.labels import LabelledObject
-from ....runtime.objects.crops import areas, shared_areas
 
 Overlaps = NDArray[np.float64]
 _Point = tuple[float, float]
