@@ -19,6 +19,7 @@ from .parts.link import Yolo
 
 _USUAL_SIDE_PX, _LARGEST_SIDE_PX = 640, 1920
 _STRIDES = (2, 4, 8, 16, 32, 64, 128)
+_FEWEST_CELLS = 20
 _MOST_OBJECTS = 300
 """Rows kept of a file that gives as many as it finds."""
 _PREFIX = "yolo/"
@@ -64,7 +65,7 @@ def read_yolo(path: Path) -> tuple[Yolo, onnx.ModelProto]:
         form = _form(model, metadata, output, width, height)
         _check_values(form, output, has_names="names" in metadata)
         has_objectness = form.kind != "objects" and len(form.columns) == 5 + len(form.names)
-        labels: list[Any] = form.names
+        labels: list[str | None] = [*form.names]
         layout = Yolo(width=width, height=height, anchors=form.rows, labels=labels, has_objectness=has_objectness)
         return layout, _wrapped(model, layout, form)
 
@@ -181,14 +182,15 @@ def _form(model: onnx.ModelProto, metadata: dict[str, str], output: NDArray[Any]
     if values != counted and not (has_extras and values > counted):
         if not is_by_cell:
             raise ValueError(f"its output {list(shape)} has a box neither for each cell nor for each object")
-        raise ValueError(f"it names {len(names)} classes, and gives {values} values a box" if names else _NO_NAMES)
+        raise ValueError(f"its metadata has {len(names)} names, but a box has {values} values" if names else _NO_NAMES)
     return _Form("cell columns" if in_columns else "cell rows", range(counted), values, rows, known)
 
 
 def _cell_counts(width: int, height: int) -> set[int]:
     """For every run of two strides or more, with one box a cell or three."""
     sums = [0, *itertools.accumulate(-(-height // stride) * -(-width // stride) for stride in _STRIDES)]
-    return {boxes * (end - start) for index, start in enumerate(sums) for end in sums[index + 2 :] for boxes in (1, 3)}
+    runs = (end - start for index, start in enumerate(sums) for end in sums[index + 2 :])
+    return {boxes * cells for cells in runs for boxes in (1, 3) if cells >= _FEWEST_CELLS}
 
 
 def _check_values(form: _Form, output: NDArray[Any], *, has_names: bool) -> None:

@@ -9,6 +9,7 @@ from ..values.frames import MAX_LABEL_BYTES, MAX_WEIGHT, MIN_WEIGHT
 
 ClassChoice = str | Mapping[str, float] | Sequence[str]
 """As "forklift:4,pallet", {"forklift": 4, "pallet": 1} or ["forklift:4", "pallet"]."""
+ALL_CLASSES = "all"
 
 _COCO_CLASSES, _COCO_START = 80, ["person", "cyclist", "vehicle"]
 _MOST_LISTED = 80
@@ -46,6 +47,8 @@ def choose_classes(names: Iterable[str], choice: ClassChoice | None) -> Classes:
     if choice is None:
         is_coco = len(known) == _COCO_CLASSES and [road_user(name) for name in known[:3]] == _COCO_START
         used = {name: 1.0 for name in known if not is_coco or road_user(name)}
+    elif choice == ALL_CLASSES:
+        used = dict.fromkeys(known, 1.0)
     else:
         used = {}
         for asked, weight in _entries(choice, known):

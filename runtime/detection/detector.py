@@ -22,7 +22,7 @@ from .overlap import Boxes, widened
 _SURE_SCORE, _YOLO_SURE_SCORE = 0.35, 0.25
 _VOTING_SCORE = 0.15
 _SAME_OBJECT_OVERLAP = 0.45
-MARGIN = 0.03
+_MARGIN, _YOLO_MARGIN = 0.05, 0.03
 """Added on each side of a key area, as a share of the box: a missed edge costs more than a few spare blocks."""
 _MAX_CANDIDATES = 1500
 _MAX_OBJECTS = 64
@@ -40,10 +40,10 @@ class Detector:
         self.classes = choose_classes(filter(None, names), classes)
         self._counted = [index for index, name in enumerate(names) if name in self.classes.used]
         self._kinds = [(label_of(name), self.classes.used[name]) for name in names if name in self.classes.used]
-        self.sure_score = _YOLO_SURE_SCORE if yolo else _SURE_SCORE
+        self.sure_score, self._margin = (_YOLO_SURE_SCORE, _YOLO_MARGIN) if yolo else (_SURE_SCORE, _MARGIN)
 
     def start(
-        self, *views: Image, least_score: float | None = None, margin: float = MARGIN
+        self, *views: Image, least_score: float | None = None, margin: float | None = None
     ) -> Callable[[], list[tuple[Box, ...]]]:
         """Run the network. What is returned gives each view's boxes, the surest first, on any thread."""
         rules = Rules(
@@ -57,7 +57,7 @@ class Detector:
             outputs = self.runner({"images": images if isinstance(self.runner, SessionRunner) else images[[0, -1]]})
             cells = zip(views, outputs["scores"], outputs["edges_px"], strict=False)
             later = [partial(self._objects, scores, edges_px, factor, rules) for _, scores, edges_px in cells]
-        return lambda: [self._boxes(objects(), margin) for objects in later]
+        return lambda: [self._boxes(objects(), self._margin if margin is None else margin) for objects in later]
 
     def _objects(
         self, scores: NDArray[np.float32], edges_px: NDArray[np.float32], factor: int, rules: Rules
@@ -97,7 +97,7 @@ def _merged_by_class(corners: Boxes, scores: NDArray[np.float32], rules: Rules) 
     """Each class is moved to a place of its own meanwhile, so that a pallet does not merge with its forklift."""
     objects = merged(corners + _CLASS_SPACING_PX * scores.argmax(1)[:, None], scores, rules)
     objects[:, :4] -= _CLASS_SPACING_PX * objects[:, 5:]
-    objects[:, :4] = objects[:, :4].round(3)
+    objects[:, :4] = objects[:, :4].round(3)  # Moving and voting leave errors that would add a row of pixels.
     return objects
 
 
@@ -125,10 +125,5 @@ def detected(backend: Backend, pairs: Iterable[StereoPair]) -> list[StereoBoxes]
 
 
 def detect(detector: Runner, left: Image, right: Image, yolo: Yolo | None = None) -> StereoBoxes:
-    return start_detecting(detector, left, right, yolo)()
-
-
-def start_detecting(detector: Runner, left: Image, right: Image, yolo: Yolo | None) -> Callable[[], StereoBoxes]:
-    """Run the network. What is returned does the rest, on any thread."""
-    finish = Detector(detector, yolo).start(*((left,) if yolo and right is left else (left, right)))
-    return lambda: ((views := finish())[0], views[-1])
+    views = Detector(detector, yolo).start(*((left,) if yolo and right is left else (left, right)))()
+    return views[0], views[-1]

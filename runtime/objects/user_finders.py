@@ -1,4 +1,4 @@
-"""A user's own detector, as a finder: an ONNX file, or a Python callable."""
+"""A user's own detector, as a finder: a YOLO file, an ONNX file with a finder's tensors, or a Python callable."""
 
 import importlib
 import json
@@ -11,11 +11,11 @@ from typing import Any, cast
 
 import cv2
 import numpy as np
-import onnxruntime
 from numpy.typing import NDArray
 
 from ...common.errors import SemlinkError
-from ...engines.backends.cpu.backend import session_options
+from ..detection.classes import ALL_CLASSES
+from ..detection.detector import YoloFile, users_session
 from ..values.calibration import Calibration
 from ..values.frames import Image
 from ..values.object3d import Finder, Object3D
@@ -26,14 +26,13 @@ MAX_OBJECTS = 1000
 _INPUTS = ("left", "right", "projections")
 _ROW_SHAPES = {"boxes": (4,), "scores": (), "kinds": (), "right_boxes": (4,), "solids": (7,)}
 _NEEDED_OUTPUTS = ("boxes", "scores")
-_PROVIDERS = ("CUDAExecutionProvider", "CPUExecutionProvider")
 
 
 def open_finder(name: str | os.PathLike[str]) -> Finder:
     """`FILE.onnx`, `FILE.py:NAME` or `MODULE:NAME`. The last two run that code, and a class is instantiated."""
     text = os.fspath(name)
     if text.lower().endswith(".onnx"):
-        return OnnxFinder(Path(text))
+        return OnnxFinder(Path(text)) if _has_finders_tensors(Path(text)) else YoloFinder(Path(text))
     place, _, attribute = text.rpartition(":")
     if not (place and attribute.isidentifier()):
         raise SemlinkError(f"{text!r} names no finder. Give FILE.onnx, FILE.py:NAME or MODULE:NAME.")
@@ -75,6 +74,34 @@ def _check_count(count: int) -> None:
         raise SemlinkError(f"The finder gave {count} objects, and the limit is {MAX_OBJECTS}. Keep the surest.")
 
 
+def _has_finders_tensors(path: Path) -> bool:
+    """Any other graph is taken for a YOLO. Of a file that is no graph, `OnnxFinder` says what is wrong."""
+    import onnx  # It would slow every start.
+
+    try:
+        graph = onnx.load(path, "protobuf", load_external_data=False).graph
+    except Exception:  # The errors of protobuf and of the file system share no narrower base.
+        return True
+    outputs = {tensor.name for tensor in graph.output}
+    return any(tensor.name in _INPUTS for tensor in graph.input) or outputs >= set(_NEEDED_OUTPUTS)
+
+
+class YoloFinder:
+    """Objects of all its classes, in 2D and in the left view."""
+
+    def __init__(self, path: Path) -> None:
+        self._detector = YoloFile(path, ALL_CLASSES)
+
+    def __call__(self, left: Image, right: Image, calibration: Calibration | None = None) -> list[Object3D]:
+        (boxes,) = self._detector.start(left, margin=0)()
+        inside = ((box, np.clip(box.corners, 0, left.shape[1::-1] * 2)) for box in boxes)
+        return [
+            Object3D("_".join(box.label.split()), box.score, corners.tolist())
+            for box, corners in inside
+            if _has_area(corners)
+        ]
+
+
 class OnnxFinder:
     """docs/objects.md lists the tensors."""
 
@@ -82,9 +109,8 @@ class OnnxFinder:
         self._path = path
         if not path.is_file():
             raise SemlinkError(f"There is no file {path}.")
-        providers = [each for each in _PROVIDERS if each in onnxruntime.get_available_providers()]
         try:
-            self._session = onnxruntime.InferenceSession(path, session_options(), providers)
+            self._session = users_session(path)
         except Exception as error:  # ONNX Runtime's errors share no narrower base.
             raise SemlinkError(f"{path} is not an ONNX model that ONNX Runtime loads: {error}") from error
         self._inputs = {tensor.name: tensor for tensor in self._session.get_inputs()}

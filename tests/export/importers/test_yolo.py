@@ -63,19 +63,19 @@ def test_its_boxes_arrive_in_the_frames_own_pixels(tmp_path, monkeypatch, versio
     calibrate(Bundle.open(bundle), [pair])
     (frame,) = pushed(Receiver(), Transmitter(bundle=bundle).encode(pair.left, pair.right))
     for (box,), centre_x in zip(frame.boxes, (136, 104), strict=True):
-        assert box.label == "vehicle"
+        assert box.label == "car"
         np.testing.assert_allclose(
             (box.x0, box.y0, box.x1, box.y1), np.add((centre_x, 72) * 2, (-17, -17, 17, 17)), atol=1.5
         )
     assert "detector" in built_with_rtx(bundle, "int8", "--side", "transmitter")
 
 
-def test_a_users_own_classes_all_count(tmp_path):
+def test_a_users_own_classes_keep_their_names(tmp_path):
     path = write_yolo(tmp_path / "yolo.onnx", 8, classes=3, names=["Pedestrian", "Pallet", "CAR"])
-    assert import_yolo(path).layout.labels == ["person", "region", "vehicle"]
+    assert import_yolo(path).layout.labels == ["Pedestrian", "Pallet", "CAR"]
 
 
-@pytest.mark.parametrize(("names", "cause"), [(None, "no `names`"), (["person"], "pose and mask models")])
+@pytest.mark.parametrize(("names", "cause"), [(None, "no `names`"), (["person"], "a box has 56 values")])
 def test_scores_of_unknown_meaning_are_refused(tmp_path, names, cause):
     with pytest.raises(SemlinkError, match=cause):
         import_yolo(write_yolo(tmp_path / "yolo.onnx", 8, classes=52, names=names))
@@ -84,5 +84,5 @@ def test_scores_of_unknown_meaning_are_refused(tmp_path, names, cause):
 def test_another_file_is_refused(tmp_path):
     for content in (b"", b"PK\x03\x04 a zip", Bundle.open().graph("analysis", "fp32")):
         (tmp_path / "other.onnx").write_bytes(content)
-        with pytest.raises(SemlinkError, match="is not a YOLOv5, v8 or 11 detector"):
+        with pytest.raises(SemlinkError, match="is not a YOLO detector"):
             import_yolo(tmp_path / "other.onnx")
