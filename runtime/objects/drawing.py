@@ -31,7 +31,8 @@ def drawn(view: Image, objects: Sequence[Object3D], calibration: Calibration | N
             lines = _outline(box) if box else np.zeros((0, 2, 2))
         cv2.polylines(canvas, list(_whole(lines)), False, colour, 1, cv2.LINE_AA)
         if not right:
-            text = f"{found.kind} {found.centre_m[2]:.1f} m" if found.centre_m else found.kind
+            name = found.kind if found.id is None else f"{found.kind} #{found.id}"
+            text = f"{name} {found.centre_m[2]:.1f} m" if found.centre_m else name
             x, y = _whole(np.array(found.left_box[:2])).tolist()
             for ink, thickness in (((0, 0, 0), 3), (colour, 1)):
                 place = max(x, 0), max(y - 5, 10)

@@ -1,7 +1,8 @@
 """An object that was found, and what finds them."""
 
 import math
-from dataclasses import dataclass
+import numbers
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
@@ -16,6 +17,7 @@ Metres = tuple[float, float, float]
 
 EDGES = ((0, 1), (1, 2), (2, 3), (3, 0), (4, 5), (5, 6), (6, 7), (7, 4), (0, 4), (1, 5), (2, 6), (3, 7))
 """The pairs of `Object3D.corners_m()` that an edge joins."""
+_LENGTHS = {"left_box": 4, "right_box": 4, "centre_m": 3, "size_m": 3, "heading_rad": 0, "velocity_m_s": 3}
 _SIGNS = np.array([(along, down, across) for down in (1, -1) for along, across in ((1, 1), (1, -1), (-1, -1), (-1, 1))])
 
 
@@ -37,11 +39,19 @@ class Object3D:
     """Height, width, length."""
     heading_rad: float | None = None
     """KITTI's rotation_y: 0 faces right, and -pi/2 faces away from the camera."""
+    id: int | None = field(default=None, compare=False)
+    """A receiver gives each object one, and keeps it from frame to frame."""
+    velocity_m_s: Metres | None = field(default=None, compare=False)
+    """Of `centre_m`, so relative to the camera. A receiver gives it from the second sighting on."""
 
     def __post_init__(self) -> None:
         if not (isinstance(self.kind, str) and self.kind.isprintable() and self.kind.split() == [self.kind]):
             raise SemlinkError(f"An object's kind must be one word, such as Car or Traffic_cone; got {self.kind!r}.")
-        for name, count in (("left_box", 4), ("right_box", 4), ("centre_m", 3), ("size_m", 3), ("heading_rad", 0)):
+        if self.id is not None:
+            if not isinstance(self.id, numbers.Integral):
+                raise SemlinkError(f"An object's id must be a whole number; got {self.id!r}.")
+            object.__setattr__(self, "id", int(self.id))
+        for name, count in _LENGTHS.items():
             if name == "left_box" or getattr(self, name) is not None:
                 self._make_plain(name, count)
         self._make_plain("score", 0)
