@@ -4,13 +4,13 @@ from ..common.errors import SemlinkError
 from .foley import Foley
 from .inputs.sources import open_source
 from .objects import Object3D
-from .objects.finder import StereoFinder
 from .objects.user_finders import open_finder
 from .pipeline.receive import receive
 from .pipeline.transmit import transmit
 from .receiver import Receiver
 from .sound.generation.joining import Sound
 from .sound.settings import SoundSettings
+from .stereo_finder import StereoFinder
 from .transmitter import Transmitter
 from .values.calibration import Calibration
 from .values.frames import Box, ReceivedFrame, StereoPair

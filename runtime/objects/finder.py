@@ -1,18 +1,14 @@
 """The shipped finder: boxes, sizes and headings from the left view, and depths from both."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from ...engines.backend import DEFAULT_BACKEND, Backend, open_backend
-from ...engines.parts.objects import OBJECTS
 from ...engines.runner import Runner
 from ..detection.overlap import Boxes
-from ..stream.networks import Endpoint, Networks
 from ..values.calibration import Calibration
-from ..values.frames import Image, check_calibration, check_views
+from ..values.frames import Image
 from ..values.object3d import Object3D, wrapped
 from .alignment import aligned_depths_m
 from .crops import KINDS
@@ -23,29 +19,6 @@ _SMALLEST_BASELINE_M = 1e-3
 _NEAREST_M = 1.0
 _RESCALING = 0.4
 """The power of the correction in depth by which sizes change too."""
-
-
-class StereoFinder(Endpoint):
-    """Finds cars, vans, trucks, pedestrians and cyclists from pixels alone. It keeps nothing from pair to pair."""
-
-    def __init__(
-        self,
-        *,
-        bundle: str | os.PathLike[str] | None = None,
-        backend: str | Backend = DEFAULT_BACKEND,
-        precision: str = "auto",
-    ) -> None:
-        self.networks = Networks(open_backend(backend, bundle, precision, OBJECTS), "receiver")
-        self.networks.load(self.networks.backend)
-
-    def __call__(self, left: Image, right: Image, calibration: Calibration | None = None) -> list[Object3D]:
-        """The surest first. They are only 2D where `why_only_2d` gives a reason."""
-        check_views(left, right)
-        check_calibration(calibration)
-        done = self.networks.start_frame()
-        objects = find_objects(self.networks.runners, left, right, calibration)
-        done()
-        return objects
 
 
 def why_only_2d(left: Image, right: Image, calibration: Calibration | None) -> str | None:
