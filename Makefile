@@ -15,22 +15,29 @@ unexport PYTHONDONTWRITEBYTECODE
 # The tests use the servers that `make servers` installs, and skip without them.
 export PATH := $(PATH):$(CURDIR)/.venv-rtsp/bin
 
-.PHONY: demo test test-jetpack install-jetpack lint servers
+.PHONY: demo test test-all test-jetpack install-jetpack lint servers
 
 demo: .venv/.demo
 	.venv/bin/semlink demo $(ARGS)
 
 # A worker for each core is faster than threads. A file stays on one worker, so that its fixtures are made once.
-test: .venv/.dev
-	OMP_NUM_THREADS=1 .venv/bin/pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
+PYTEST := OMP_NUM_THREADS=1 .venv/bin/pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
-# What runs on a Jetson, with JetPack 6's Python and NumPy and with no PyTorch. It tests an installed copy.
+test: .venv/.dev
+	$(PYTEST) -m 'not (long or slow or gpu)' $(ARGS)
+
+# Then the tests that train, build engines, package, or run at full size.
+test-all: test
+	$(PYTEST) -m 'long and not (slow or gpu)' $(ARGS)
+
+# What runs on a Jetson, with JetPack 6's Python and NumPy, the oldest PyAV that we allow, and no PyTorch.
+# It tests an installed copy.
 test-jetpack: install-jetpack
 	.venv-jetpack/bin/pytest $(JETPACK_TESTS) -k 'not (tensorrt-on-cpu or binding-on-cpu or pycuda)' $(ARGS)
 
 install-jetpack:
 	python3.10 -m venv .venv-jetpack
-	.venv-jetpack/bin/pip install --no-compile '.[demo,jetson]' 'numpy==1.26.*' hypothesis pytest
+	.venv-jetpack/bin/pip install --no-compile '.[demo,jetson,ros]' 'numpy==1.26.*' 'av==17.1.0' hypothesis pytest
 
 # A real RTSP server and a real Triton, which the tests start on loopback. It needs micromamba.
 servers:

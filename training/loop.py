@@ -61,7 +61,8 @@ class Run:
 
 def quickest_dtype(device: torch.device) -> torch.dtype:
     """For small networks: bfloat16 on a CPU that has it, where it halves their time."""
-    return torch.bfloat16 if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else torch.float32
+    has_bfloat16 = torch.cpu._is_avx512_bf16_supported()  # noqa: SLF001 - PyTorch has no public way to ask.
+    return torch.bfloat16 if device.type == "cpu" and has_bfloat16 else torch.float32
 
 
 def computing_in(dtype: torch.dtype) -> torch.autocast:

@@ -16,6 +16,7 @@ from ...common.errors import SemlinkError
 from ...engines.backend import Backend
 from ...engines.bundle.bundle import Bundle
 from ...engines.chains import Chain, Runners
+from ...engines.parts.part import GraphKind
 from ...engines.runner import Runner, Tensors
 from ...engines.stages import Precision, Stage
 
@@ -53,7 +54,7 @@ class BatchingBackend(Backend):
     """
 
     def __init__(self, inner: Backend, pairs: int, max_delay_s: float, workers: int) -> None:
-        self.name, self.bundle, self.precision, self._kind = inner.name, inner.bundle, inner.precision, inner._kind
+        self.name, self.bundle, self.precision = inner.name, inner.bundle, inner.precision
         self.on_batch: Callable[[list[float], float], None] = lambda waits_s, run_s: None
         self.live_streams: Callable[[], int] = lambda: pairs
         """No batch waits for more frames than there are streams to send them."""
@@ -105,6 +106,9 @@ class BatchingBackend(Backend):
         if stage.side != "receiver":
             raise SemlinkError("Only a receiver's stages are batched.")
         return _QueuedRunner(stage, _runner_of(stage, self._runner_sets[0]).precision, self._submit)
+
+    def kind(self, stage: Stage) -> GraphKind:
+        return self._inner.kind(stage)
 
     def runner(self, stage: Stage) -> Runner:
         """Unchecked, since those behind it have been."""
