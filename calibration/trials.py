@@ -97,7 +97,7 @@ class Trials(ABC):
         return self.write(files, self.report_type.model_validate(fields))
 
     def write(self, graphs: Files, report: Report) -> Report:
-        if self.bundle.layout.shares_weights:
+        if self.bundle.layout.shares_weights and not self.bundle.manifest.standalone:
             graphs = SharedWeights(CHECKPOINT, self.bundle.read(CHECKPOINT)).stripped_files(graphs)
         self.bundle.write({**graphs, CALIBRATION_REPORT: report.model_dump_json(indent=1).encode() + b"\n"})
         return report

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ..common.errors import needs_extra
+from ..common.errors import SemlinkError, needs_extra
 from ..engines.bundle.bundle import Bundle
 from ..engines.parts.table import PARTS
 from .console import Status, show, show_json, show_table
@@ -14,7 +14,16 @@ from .options.shared import PART_CHOICES, JsonOption, PaperRatioOption, joined
 _Preset = Annotated[
     str, typer.Option(help="edge, paper for the papers' networks at full size, or diff-foley for that model's sound.")
 ]
-_ABOUT = {"preset", "weights_id", "untrained", "features_id", "agent_attention", "embedded_classifier", "text_model"}
+_ABOUT = {
+    "preset",
+    "weights_id",
+    "untrained",
+    "features_id",
+    "agent_attention",
+    "embedded_classifier",
+    "text_model",
+    "user_stages",
+}
 
 
 def export(
@@ -28,9 +37,21 @@ def export(
     weights: Annotated[
         list[Path] | None,
         typer.Option(
-            help="A checkpoint whose networks replace the shipped ones. Repeatable. For diff-foley, a folder."
+            help="A checkpoint whose networks replace the shipped ones, or a plain state dict for paper or --stage. "
+            "Repeatable. For diff-foley, a folder."
         ),
     ] = None,
+    stage: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=FILE",
+            help="Your own network for a stage that `semlink stages` lists: FILE.onnx, or FILE.py:NAME for a PyTorch "
+            "module, whose state dict --weights gives. That file's code is run. Repeatable.",
+        ),
+    ] = None,
+    standalone: Annotated[
+        bool, typer.Option("--standalone", help="Put the weights in every graph, so that other ONNX tools open it.")
+    ] = False,
     untrained: Annotated[
         bool, typer.Option("--untrained", help="Give the paper preset seeded random weights, for timing.")
     ] = False,
@@ -59,6 +80,8 @@ def export(
             weights or [],
             preset,
             lambda stage: status.update(f"Exporting {stage}"),
+            stages=_parse_stages(stage or []),
+            standalone=standalone,
             part=part,
             ratio=ratio,
             untrained=untrained,
@@ -86,3 +109,13 @@ def export(
         for bundle in bundles.values()
     )
     show(f"Wrote {out}, with {weights_ids}. `semlink calibrate` adds FP16 and INT8.")
+
+
+def _parse_stages(texts: list[str]) -> dict[str, str]:
+    files: dict[str, str] = {}
+    for text in texts:
+        name, _, file = map(str.strip, text.partition("="))
+        if not (name and file) or name in files:
+            raise SemlinkError(f"Give each --stage once, as NAME=FILE.onnx or NAME=FILE.py:CLASS; got {text!r}.")
+        files[name] = file
+    return files

@@ -10,8 +10,10 @@ from ..engines.bundle.packing import replaceable_part, write_bundle
 from ..engines.parts.table import PARTS, part_named
 from ..models.checkpoint import DIFF_FOLEY, PAPER, RESNET_PREFIX, Checkpoint, CheckpointError, read_checkpoints
 from .exporter import Request
+from .importers.user_networks import UserNetwork, open_networks
 from .part_files import exported_files
 from .parts.table import EXPORTERS
+from .user_stages import with_user_stages
 
 
 def export_parts(
@@ -19,12 +21,16 @@ def export_parts(
     weights: Sequence[Path] = (),
     preset: str = "edge",
     progress: Callable[[str], None] = lambda stage: None,
+    *,
+    stages: Mapping[str, UserNetwork] | None = None,
     **options: Any,
 ) -> dict[str, dict[str, float]]:
     """Export the shipped networks, replaced by any in `weights`. Return how far each stage is from its source.
 
-    `options` are those of a `Request`. Nothing is written until every stage of every part has passed.
+    `stages` are the user's own networks, each by the name of the stage that it replaces. `options` are those of a
+    `Request`. Nothing is written until every stage of every part has passed.
     """
+    networks, weights = open_networks(stages or {}, weights)
     request = Request(out, weights, preset, progress, **options)
     presets = dict.fromkeys(each for exporter in EXPORTERS.values() for each in exporter.presets)
     if preset not in presets:
@@ -38,9 +44,13 @@ def export_parts(
         _check_options(request, names)
         for name in names:
             if source := EXPORTERS[name].source(request.given[name], request):
-                request.sources[name] = source
+                source.manifest.standalone = request.standalone
+                request.sources[name] = with_user_stages(source, EXPORTERS[name], networks)
     except CheckpointError as error:
         raise SemlinkError(str(error)) from error
+    known = [name for source in request.sources.values() for name in source.layout.stages]
+    for name in networks.keys() - known:
+        raise SemlinkError(f"No stage {name!r} is being exported. Choose from {', '.join(known)}, or another --part.")
     for source in request.sources.values():
         replaceable_part(out, source.manifest)
     with scratch_folder(out) as scratch:

@@ -70,6 +70,7 @@ class Request:
     agent_attention: bool = False
     embedded_classifier: bool = False
     text_model: str | None = None
+    standalone: bool = False
     given: dict[str, Checkpoint] = field(default_factory=dict)
     """Each part's share of `weights`."""
     sources: dict[str, PartSource] = field(default_factory=dict)
@@ -87,6 +88,8 @@ class Exporter:
     presets: Collection[str] = ("edge", "paper")
     options: Collection[str] = ()
     """The fields of a request that only this part reads."""
+    ids: Mapping[str, Callable[[str], bool]] = field(default_factory=lambda: {"weights_id": lambda stage: True})
+    """The manifest's ids, each with whether it depends on a stage, and so changes when the user replaces that."""
 
 
 def shipped_checkpoint(part: Part) -> Checkpoint:

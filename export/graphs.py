@@ -20,7 +20,7 @@ OPSET = 17
 
 
 def onnx_from_module(stage: Stage, module: nn.Module, sample: Tensors) -> bytes:
-    model = _with_declared_outputs(folded(_traced(stage, module, sample, with_weights=True)), stage)
+    model = with_declared_outputs(folded(_traced(stage, module, sample, with_weights=True)), stage)
     onnx.checker.check_model(model)
     return bytes(model.SerializeToString())
 
@@ -44,7 +44,7 @@ def save_large_onnx(stage: Stage, module: nn.Module, sample: Tensors, graph_path
             arrays[name] = tensor.numpy()
             shape = ir.Shape(arrays[name].shape)
             value.const_value = ir.ExternalTensor(data_path.name, 0, 0, tensor.dtype, shape=shape, name=name)
-    model = _with_declared_outputs(_proto(traced), stage)
+    model = with_declared_outputs(_proto(traced), stage)
     external.write_data(model, lambda tensor: arrays.pop(tensor.name), data_path)
     graph_path.write_bytes(model.SerializeToString())
     onnx.checker.check_model(graph_path)
@@ -101,7 +101,7 @@ def _proto(graph: ir.Model) -> onnx.ModelProto:
     return model
 
 
-def _with_declared_outputs(model: onnx.ModelProto, stage: Stage) -> onnx.ModelProto:
+def with_declared_outputs(model: onnx.ModelProto, stage: Stage) -> onnx.ModelProto:
     for output, declared in zip(model.graph.output, stage.outputs, strict=True):
         output.type.CopyFrom(onnx.helper.make_tensor_type_proto(output.type.tensor_type.elem_type, declared.shape))
     return model

@@ -20,7 +20,8 @@ def exported_files(
     (scratch / "fp32").mkdir(parents=True)
     samples, differences = source.samples(source.runners()), {}
     source.checkpoint.save(scratch / CHECKPOINT)
-    shared = SharedWeights(CHECKPOINT, (scratch / CHECKPOINT).read_bytes()) if source.layout.shares_weights else None
+    shares_weights = source.layout.shares_weights and not source.manifest.standalone
+    shared = SharedWeights(CHECKPOINT, (scratch / CHECKPOINT).read_bytes()) if shares_weights else None
     files: dict[str, bytes | Path] = {CHECKPOINT: scratch / CHECKPOINT, REFERENCE_TENSORS: array_bytes(samples[0])}
     files |= source.files
     for name, stage in source.layout.stages.items():

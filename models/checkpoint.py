@@ -13,6 +13,7 @@ from safetensors.torch import load, save, save_file
 from torch import Tensor
 
 from .paper.spynet import weights_from_basicsr
+from .state_dicts import TORCH_SUFFIXES, read_state_dict
 
 CHECKPOINT_VERSION = 1
 PAPER = "paper"
@@ -122,8 +123,11 @@ def read_checkpoints(paths: Iterable[Path], preset: str = "edge") -> Checkpoint:
     for path in paths:
         if not path.is_file():
             raise CheckpointError(f"There is no checkpoint file at {path}. `semlink train` writes one.")
-        is_torch_file = path.suffix.lower() in (".pth", ".pt")
-        checkpoint = _spynet(path) if is_torch_file else _from_file(path)
+        is_torch_file = path.suffix.lower() in TORCH_SUFFIXES
+        tensors = read_state_dict(path) if is_torch_file or preset == PAPER else None
+        if path.suffix.lower() in (".pth", ".pt") and not tensors:
+            raise CheckpointError(f"{path} is not a file of plain tensors. Save the module's state_dict(), not itself.")
+        checkpoint = _from_state_dict(tensors, path, preset) if tensors else _from_file(path)
         shared = ("detector.", f"{OBJECTS_PREFIX}.")
         if any(_preset_of(name) != preset for name in checkpoint.tensors if not name.startswith(shared)):
             raise CheckpointError(f"{path} holds networks of another preset than {preset}. Check --preset.")
@@ -137,11 +141,15 @@ def _preset_of(name: str) -> str:
     return presets.get(name.partition(".")[0], "edge")
 
 
-def _spynet(path: Path) -> Checkpoint:
-    try:
-        weights = weights_from_basicsr(path)
-    except ValueError as error:
+def _from_state_dict(tensors: dict[str, Tensor], path: Path, preset: str) -> Checkpoint:
+    """A SpyNet from another library, or the paper's networks under the names of our modules."""
+    if any(name.startswith("basic_module.") for name in tensors):
+        try:
+            tensors = {f"spynet.{name}": weight for name, weight in weights_from_basicsr(tensors).items()}
+        except ValueError as error:
+            raise CheckpointError(f"{path} is not a whole SpyNet in BasicSR's or MMagic's layout: {error}.") from error
+    elif preset != PAPER:
         raise CheckpointError(
-            f"{path} is not a semlink checkpoint, nor a SpyNet one in BasicSR's layout: {error}."
-        ) from error
-    return Checkpoint({f"{PAPER}.spynet.{name}": weight for name, weight in weights.items()})
+            f"{path} is not a semlink checkpoint. A plain state dict is for --preset paper, or for a --stage module."
+        )
+    return Checkpoint({f"{PAPER}.{name.removeprefix(f'{PAPER}.')}": weight for name, weight in tensors.items()})

@@ -238,7 +238,7 @@ def _codec_job(request: _Request) -> _Job:
 
 def _paper_job(request: _Request, ratio: int) -> _Job:
     codec, start = PaperCodec(*PAPER_SHRINK[ratio]), request.start
-    if PAPER in start.recipes or request.fine_tunes:
+    if request.fine_tunes or not all(name.startswith("spynet.") for name in start.part(PAPER)):
         load_weights(codec, start.tensors, f"{PAPER}.")
     elif start.tensors:
         load_weights(codec.spynet, start.tensors, f"{PAPER}.spynet.")

@@ -185,6 +185,37 @@ class Preset(Layout):
         return lengths
 
 
+TENSOR_NOTES = {
+    "images": "RGB, 0 to 255: the views, shrunk for the detector and padded to a multiple of 32.",
+    "scores": "For each 8x8 pixels of the images, the chance of a vehicle, a person and a cyclist, 0 to 1.",
+    "edges_px": "From the middle of those pixels to the box's left, top, right and bottom, in the images' pixels.",
+    "detections": "A row for each candidate: middle and size in the images' pixels, any objectness, and class scores.",
+    "views": "RGB, 0 to 255, padded to whole blocks.",
+    "latents": "Each block's 192 values after an orthonormal transform, in grey levels. The first three are its means.",
+    "steps": "Each block's quantiser step, in the latents' unit, above 0.",
+    "thresholds": "For each run of eight latents, the size in steps below which one is sent as zero, about 0.66.",
+    "context": "Features for the key encoder, in no unit.",
+    "key_mask": "1 in key areas, and 0 elsewhere.",
+    "key_thresholds": "The thresholds, revised in key areas.",
+    "cells": "The plainly decoded picture, 0 to 255: each cell's pixels by rows, each pixel as RGB.",
+    "thumbnails": "Each cell's mean RGB, about 0 to 255.",
+    "flow_px": "From each view to where the other shows that point: x, then y, in this tensor's own pixels.",
+    "block_info": "Each block's step, its count of non-zero latents after the means, and 1 in key areas.",
+    "step": "The frame's quantiser step, above 0.",
+    "features": "Features for fusion, in no unit.",
+    "key_features": "Features for fusion, in no unit, and 0 outside key areas.",
+    "rebuilt": "The finished views: RGB, 0 to 255.",
+    "known": "1 where a cell arrived, and 0 where it was lost.",
+    "guesses": "Three RGB pictures, about 0 to 255: from neighbours, the frame before and the other view.",
+    "trust": "For each guess, the inverse of its squared error nearby. 0 means that there is none.",
+    "colours": "Each cell's RGB, about 0 to 255.",
+    "detail_shares": "The shares of detail from the frame before and from the other view, 0 to 1.",
+    "key_pixels": "1 in key areas, and 0 elsewhere.",
+    "global_latents": "A picture of 0 to 255, smaller than a view by 6, or by 8 at ratio 50.",
+    "key_latents": "A picture of 0 to 255, smaller than a view by 1, 2 or 4 at ratio 10, 30 or 50.",
+    "global_views": "RGB, about 0 to 255, from the global latents.",
+    "key_views": "RGB, about 0 to 255, from the key-area latents.",
+}
 LINK = Part(
     "link",
     "stereo link",
@@ -192,6 +223,8 @@ LINK = Part(
     CodecManifest,
     tables={ENTROPY_TABLES: ("transmitter", "receiver")},
     stream_weights=("weights_id", "other weights"),
+    tensor_notes=TENSOR_NOTES,
+    unshipped={"paper": Preset(30)},
     is_outer=True,
 )
 

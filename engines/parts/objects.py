@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ..stages import Stage, TensorSpec
-from .link import DETECTOR, Preset
+from .link import DETECTOR, TENSOR_NOTES, Preset
 from .part import Layout, Lengths, Part, by_name
 
 CROP_PX = 64
@@ -34,4 +34,19 @@ class _ObjectsLayout(Layout):
         return shortest | {"crops": 1}, longest | {"crops": pairs * MAX_CROPS}
 
 
-OBJECTS = Part("objects", "3D detector", lambda manifest: _ObjectsLayout())
+_TENSOR_NOTES = TENSOR_NOTES | {
+    "crops": "RGB, 0 to 255: a window around each proposed box.",
+    "presence": "The logit that the window shows an object.",
+    "kinds": "Logits of car, van, truck, pedestrian and cyclist.",
+    "edges": "The box's left, top, right and bottom from the window's middle, as shares of the window's size.",
+    "centre": "Likewise x and y of the 3D box's centre, then the logarithm of its height as a share of the window's.",
+    "log_size_m": "The natural logarithms of height, width and length in metres.",
+    "heading": "Cosine and sine of twice the angle at which it is seen, then of that angle itself.",
+}
+OBJECTS = Part(
+    "objects",
+    "3D detector",
+    lambda manifest: _ObjectsLayout(),
+    tensor_notes=_TENSOR_NOTES,
+    unshipped={"paper": _ObjectsLayout()},
+)

@@ -36,6 +36,8 @@ class Manifest(ManifestHead):
     """Whether any network has random weights."""
     user_stages: list[str] = []
     """Those that the user brought. They exist only as graphs, and the checkpoint keeps the networks they replaced."""
+    standalone: bool = False
+    """Whether each graph holds all its weights, though the part's layout would have them shared."""
     sides: list[Side] = ["transmitter", "receiver"]
     files: dict[str, str] = Field(default_factory=dict)
     """Each file's path in the bundle, and its SHA-256."""
@@ -87,6 +89,10 @@ class Part:
     """The manifest's field that names the weights on which streams depend, and what messages call those weights."""
     own_size: str | None = None
     """For a part that takes no stereo views, what one run of it is sized and timed on. Its calls are never batched."""
+    tensor_notes: Mapping[str, str] = field(default_factory=dict)
+    """By name, what each tensor holds and its range, for `semlink stages`."""
+    unshipped: Mapping[str, Layout] = field(default_factory=dict)
+    """Likewise, its layout in each preset that has no shipped bundle to ask."""
     is_outer: bool = False
     """Whether it lies in the bundle's own folder. Every other part has a subfolder of its name."""
 

@@ -1,7 +1,7 @@
 """The channel codec, which turns a link's latents into symbols. It leaves the link's weights id alone."""
 
 from ..stages import Stage
-from .link import CELLS, REBUILT, THUMBNAILS, CodecManifest, Preset, per
+from .link import CELLS, REBUILT, TENSOR_NOTES, THUMBNAILS, CodecManifest, Preset, per
 from .part import Lengths, Part, WeightsId, by_name
 
 LEVELS_TABLE = "levels.npz"
@@ -51,6 +51,18 @@ def _with_plane(lengths: Lengths, unit: str) -> Lengths:
     return lengths | {name.replace(unit, "plane"): length for name, length in lengths.items() if name.startswith(unit)}
 
 
+_TENSOR_NOTES = TENSOR_NOTES | {
+    "whitened": "The 64 latents after the means, each divided by its expected spread. About -4 to 4.",
+    "strengths": "How much power each of those latents has, 0 to 1.",
+    "sending_gains": "What each is multiplied by before it is sent, 0 to 3.",
+    "estimates": "Those latents as they arrive, in the same unit.",
+    "trust": "The share of signal in each, 0 to 1.",
+    "receiving_gains": "What each is multiplied by on arrival, 0 to 3.",
+    "block_errors": "Each block's expected RMS error, the share of that from noise, and its count of sent latents.",
+    "plane": "The global or the key-area latents, 0 to 255.",
+    "plane_values": "Nine analogue values for each of those cells, about -2 to 2.",
+    "received_plane": "The latents again, 0 to 255.",
+}
 RADIO = Part(
     "radio",
     "channel codec",
@@ -58,4 +70,6 @@ RADIO = Part(
     RadioManifest,
     tables={LEVELS_TABLE: ("transmitter", "receiver")},
     stream_weights=("weights_id", "another channel codec"),
+    tensor_notes=_TENSOR_NOTES,
+    unshipped={"paper": _RadioLayout(30)},
 )

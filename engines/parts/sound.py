@@ -158,6 +158,25 @@ SOUND_PRESETS: dict[str, SoundPreset] = {
     "paper": _full_size("paper"),
     "diff-foley": _full_size("diff-foley"),
 }
+_TENSOR_NOTES = {
+    "frames": "RGB, 0 to 255, at the preset's frame rate.",
+    "video_features": "Of unit length for each frame. Zeros mean no video.",
+    "tokens": "The prompt's rows in the vocabulary.",
+    "token_mask": "1 for a token, and 0 for padding.",
+    "text_features": "Of unit length. Zeros mean no prompt.",
+    "context": "What the UNet attends to, in no unit.",
+    "latents": "Of about unit variance. They are noised, except for the mel decoder.",
+    "time": "From 0 for clean latents to 999 for noise, and not always whole.",
+    "noise": "The noise in the latents, of about unit variance.",
+    "gradient": "Of the logarithm of `aligned`, by the latents.",
+    "mel": "A log-mel spectrogram of 16 kHz sound, one frame each 256 samples. 0 is -80 dB and 1 is +20 dB.",
+    "waveform": "Noised samples with the sound's colour divided out, of about unit variance, -8 to 8.",
+    "signal_level": "The square root of the signal's share of the waveform's power, 0 to 1.",
+    "waveform_noise": "The white noise in the waveform, of about unit variance.",
+    "audio_features": "Of unit length for each frame.",
+    "encoded_latents": "Clean latents, of about unit variance.",
+    "aligned": "The chance that sound and video belong together, 0 to 1.",
+}
 SOUND = Part(
     "sound",
     "sound",
@@ -165,5 +184,7 @@ SOUND = Part(
     SoundManifest,
     tables={VOCABULARY: ("receiver",), TOKENIZER: ("receiver",)},
     stream_weights=("features_id", "another video encoder"),
+    tensor_notes=_TENSOR_NOTES,
+    unshipped={name: preset for name, preset in SOUND_PRESETS.items() if preset is not EDGE_SOUND},
     own_size="one call of each sound stage, on one chunk of video or on the longest window with two guidance branches",
 )

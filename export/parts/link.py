@@ -11,8 +11,11 @@ from ...engines.runner import Runner, Tensors
 from ...models.checkpoint import PAPER, Checkpoint, CheckpointError
 from ...models.loading import stage_modules
 from ...models.paper.networks import PaperCodec
+from ...models.state_dicts import mismatch
 from ..exporter import Exporter, PartSource, Request, shipped_checkpoint, weights_id
 from ..samples import sample_tensors
+
+_OUTSIDE_THE_CODEC = ("detector", CONCEALER)
 
 
 def _source(given: Checkpoint, request: Request) -> PartSource:
@@ -28,7 +31,7 @@ def _source(given: Checkpoint, request: Request) -> PartSource:
     layout = Preset(nominal, yolo.layout if yolo else None)
     manifest = CodecManifest(
         preset="paper" if nominal else "edge",
-        weights_id=weights_id(checkpoint.split(("detector", CONCEALER))[0].tensors),
+        weights_id=weights_id(checkpoint.split(_OUTSIDE_THE_CODEC)[0].tensors),
         paper_ratio=nominal,
         untrained=checkpoint.recipes.get(PAPER, {}).get("untrained", False),
         yolo=layout.yolo,
@@ -51,24 +54,35 @@ def _modules(checkpoint: Checkpoint, manifest: CodecManifest) -> dict[str, nn.Mo
 
 
 def _paper_checkpoint(shipped: Checkpoint, given: Checkpoint, ratio: int, *, untrained: bool) -> Checkpoint:
-    """The shipped detector, and where `given` has no codec, a seeded random one."""
+    """The shipped detector, and with `untrained`, seeded random networks for those that `given` lacks."""
     base = Checkpoint({f"detector.{name}": tensor for name, tensor in shipped.part("detector").items()})
     base.recipes["detector"] = shipped.recipes.get("detector")
     if recipe := given.recipes.get(PAPER):
         if recipe["ratio"] != ratio:
             raise CheckpointError(f"These weights are for --ratio {recipe['ratio']}, and not {ratio}.")
         return base
-    if not untrained:
+    tensors = given.part(PAPER)
+    networks = {name.partition(".")[0] for name in tensors}
+    if not untrained and networks <= {"spynet"}:
         raise CheckpointError(
-            "The paper's weights were never released. Give --weights from `semlink train codec --preset paper`, "
-            "or --untrained for random ones, which serve only for timing."
+            "The paper's weights were never released. Give --weights from `semlink train codec --preset paper` or a "
+            "plain state dict, or --untrained for random ones, which serve only for timing."
         )
     with torch.random.fork_rng([]):
         torch.manual_seed(0)
-        codec = PaperCodec(*PAPER_SHRINK[ratio])
-    base.tensors |= codec.state_dict(prefix=f"{PAPER}.")
-    base.recipes[PAPER] = {"ratio": ratio, "untrained": True}
+        own = PaperCodec(*PAPER_SHRINK[ratio]).state_dict()
+    expected = {name: each for name, each in own.items() if not untrained or name.partition(".")[0] in networks}
+    if faults := mismatch(expected, tensors):
+        raise CheckpointError(f"These --weights do not fit the paper's networks at --ratio {ratio}. {faults}")
+    base.tensors |= {f"{PAPER}.{name}": each for name, each in own.items()}
+    base.recipes[PAPER] = {"ratio": ratio, "untrained": len(expected) < len(own)}
     return base
 
 
-EXPORTER = Exporter((), _source, _modules, options=("ratio", "detector"))
+EXPORTER = Exporter(
+    (),
+    _source,
+    _modules,
+    options=("ratio", "detector"),
+    ids={"weights_id": lambda stage: stage not in _OUTSIDE_THE_CODEC},
+)

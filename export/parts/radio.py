@@ -24,7 +24,7 @@ def _source(given: Checkpoint, request: Request) -> PartSource | None:
     is_paper, prefix = link.preset == PAPER, RADIO_PREFIXES[link.preset]
     checkpoint = given if given.tensors else _random_paper(request.untrained) if is_paper else shipped_checkpoint(RADIO)
     modules, tensors = radio_modules(checkpoint.tensors, link.preset), checkpoint.part(prefix)
-    if not is_paper and not torch.equal(tensors["fingerprint"], fingerprint(link_weights.part("transform")["basis"])):
+    if not is_paper and not _suits(tensors["fingerprint"], link, link_weights):
         if not (request.part or given.tensors):
             _log.warning("The shipped channel codec is left out: this codec needs its own, from `train channel`.")
             return None
@@ -45,6 +45,12 @@ def _source(given: Checkpoint, request: Request) -> PartSource | None:
         lambda runners: [radio_sample_tensors(runners, 2, 64, 64), radio_sample_tensors(runners, 4, 152, 88)],
         {} if is_paper else {LEVELS_TABLE: array_bytes({"levels": tensors["levels"].numpy()})},
     )
+
+
+def _suits(learned_on: torch.Tensor, link: Manifest, link_weights: Checkpoint) -> bool:
+    """Whether a channel codec of `edge` learned on this link's latents."""
+    has_our_transform = {"analysis", "synthesis"}.isdisjoint(link.user_stages)
+    return has_our_transform and torch.equal(learned_on, fingerprint(link_weights.part("transform")["basis"]))
 
 
 def _link(request: Request) -> tuple[Manifest, Checkpoint]:

@@ -152,4 +152,5 @@ EXPORTER = Exporter(
     _modules,
     presets=SOUND_PRESETS,
     options=("agent_attention", "embedded_classifier", "text_model"),
+    ids={"weights_id": lambda stage: True, "features_id": lambda stage: stage == "video_encoder"},
 )

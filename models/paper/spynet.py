@@ -1,8 +1,7 @@
 """SpyNet (Ranjan and Black, 2017) at full size, computing what BasicSR's does, so that its weights fit."""
 
 import itertools
-import pickle
-from pathlib import Path
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
@@ -55,19 +54,13 @@ def _length(tensor: Tensor, axis: int) -> Tensor:
     return torch.arange(tensor.shape[axis], device=tensor.device).float()[-1:] + 1
 
 
-def weights_from_basicsr(path: Path) -> dict[str, Tensor]:
-    """Read a SpyNet checkpoint in BasicSR's layout, running no code from it. Raise ValueError for any other file."""
-    try:
-        stored = torch.load(path, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError, EOFError, KeyError, IndexError) as error:
-        raise ValueError("it is not a file of plain tensors") from error
-    stored = stored.get("params", stored) if isinstance(stored, dict) else None
-    weights = {}
+def weights_from_basicsr(stored: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Rename a SpyNet of BasicSR or MMagic, whose layer `N.conv` is BasicSR's `2N`. Raise ValueError for any other."""
+    weights, is_mmagic = {}, any(".conv." in name for name in stored)
     for name, own in FullSpyNet().state_dict().items():
-        _, level, rest = name.split(".", 2)
-        key = f"basic_module.{level}.basic_module.{rest}"
-        found = stored.get(key) if isinstance(stored, dict) else None
-        if not isinstance(found, Tensor) or found.shape != own.shape:
+        _, level, layer, kind = name.split(".")
+        key = f"basic_module.{level}.basic_module.{f'{int(layer) // 2}.conv' if is_mmagic else layer}.{kind}"
+        if key not in stored or stored[key].shape != own.shape:
             raise ValueError(f"it has no {key} of shape {list(own.shape)}")
-        weights[name] = found.float()
+        weights[name] = stored[key].contiguous()
     return weights
