@@ -1,5 +1,6 @@
 """The quality gate on one stage: its costliest layers go back to a wider type until it passes."""
 
+import copy
 import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
@@ -57,10 +58,13 @@ class Gate:
     """Whether one pass, and not a trial, says which layers to widen first."""
     data: ExternalData | None = None
     reports: dict[GraphKind, GraphReport] = field(default_factory=dict)
+    _given_up: set[GraphKind] = field(default_factory=set)
+    """The kinds that fail even with every layer wider, and for which the FP32 graph itself serves."""
 
     def graph(self, kind: GraphKind, wider: Collection[str]) -> onnx.ModelProto:
         """Its external data, if it has any, replaces that of the last graph of its kind."""
-        graph = self.maker.graph(kind, wider, self.reports["fp16"].wider_layers if "fp16" in self.reports else ())
+        fp32_layers = self.reports["fp16"].wider_layers if "fp16" in self.reports else ()
+        graph = copy.deepcopy(self.maker.fp32) if kind in self._given_up else self.maker.graph(kind, wider, fp32_layers)
         if (data := self.data) and any(map(is_external, graph.graph.initializer)):
             write_data(graph, lambda tensor: read_values(tensor, data.source), data.scratch / self._data_file(kind))
         return graph
@@ -90,6 +94,10 @@ class Gate:
                 excess, cost = self._excess(kind, wider, limit)
                 if excess <= 1:
                     break
+        if excess > 1:
+            # Between eight-bit tensors, ONNX Runtime quantises even a float layer's weights by itself.
+            self._given_up.add(kind)
+            _, cost = self._excess(kind, wider, limit)
         self.reports[kind] = GraphReport(
             layers=len(layers), wider_layers=wider, cost=round(cost, 4), cost_of_all_layers=round(first_cost, 4)
         )

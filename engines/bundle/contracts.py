@@ -60,7 +60,8 @@ def stage_contracts(
 def _contracts(part: Part, layout: Layout, sample: Tensors) -> Iterator[StageContract]:
     def described(spec: TensorSpec) -> TensorContract:
         seen = (float(sample[spec.name].min()), float(sample[spec.name].max())) if spec.name in sample else None
-        return TensorContract(spec.name, spec.dtype, spec.shape, part.tensor_notes.get(spec.name, ""), seen)
+        holds = part.tensor_notes.get(spec.name, "0 to 255." if spec.dtype == "uint8" else "")
+        return TensorContract(spec.name, spec.dtype, spec.shape, holds, seen)
 
     for stage in layout.stages.values():
         edges = list(map(described, stage.inputs)), list(map(described, stage.outputs))
