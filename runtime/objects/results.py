@@ -28,11 +28,6 @@ def kitti_text(objects: Iterable[Object3D]) -> str:
     return "".join(kitti_line(found) + "\n" for found in objects)
 
 
-def is_kitti_text(text: str) -> bool:
-    """Whether `kitti_text` could have written it. Labels could not: they state each object's truncation."""
-    return all(len(fields := line.split()) == 16 and fields[1:3] == ["-1", "-1"] for line in text.splitlines())
-
-
 def json_line(frame: ReceivedFrame, number: int) -> str:
     """`number` is the frame's in the output, which goes on counting when a transmitter starts again."""
     objects = [{name: _rounded(value) for name, value in asdict(found).items()} for found in frame.objects or ()]
