@@ -33,7 +33,7 @@ class Runner(ABC):
     def resident(self, tensors: Mapping[str, Any]) -> dict[str, Any]:
         """Like a call, but the outputs stay where they were computed, for a later stage of the same backend.
 
-        They last until this runner's next call. `np.asarray` brings one to the host.
+        Each lasts until its side next makes or is given a tensor of that name. `np.asarray` brings one to the host.
         """
         inputs = self._checked_inputs(tensors)
         with self._turn:
@@ -65,3 +65,11 @@ class Runner(ABC):
                     f"lengths for axes of one name; got {tensor.dtype} {list(tensor.shape)}."
                 )
         return {name: tensors[name] for name in self.stage.input_names}
+
+
+def borrowed(tensor: Any) -> NDArray[Any]:
+    """A resident output on the host, with no more copying than its backend needs. Only read it, while it lasts.
+
+    Where float32 was declared, it may be float16.
+    """
+    return tensor.borrowed() if hasattr(tensor, "borrowed") else np.asarray(tensor)

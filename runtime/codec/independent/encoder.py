@@ -7,9 +7,9 @@ from dataclasses import replace
 from functools import cache, cached_property
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from ....engines.runner import Runner
+from ....engines.runner import Runner, borrowed
 from ...support.spare_threads import Aside
 from ...values.frames import Image, StereoBoxes, padded_views
 from ...values.grid import BLOCK_PX, shrunk_size
@@ -55,7 +55,7 @@ class AnalysedPair:
         padded = padding.result()
         placing = Aside(lambda: self._place(found(), left.shape[1], left.shape[0], lanes))
         self._resident = runners["analysis"].resident({"views": padded})
-        self._latents = np.asarray(self._resident["latents"])
+        self._latents = borrowed(self._resident["latents"])
         placing.result()
         self._shown_step = 0
 
@@ -85,15 +85,22 @@ class AnalysedPair:
     def busyness(self, step: int) -> int:
         """A count that a frame's bytes follow within 1% from one frame to the next, for far less work than coding."""
         by_tier = zip(self._sizes, [*self._steps(step)[1:], step], strict=True)
-        sent = sum(int(np.count_nonzero(sizes > _SENT_STEPS * own / STEP_UNIT)) for sizes, own in by_tier)
+        sent = sum(
+            int(np.count_nonzero(sizes > self._ordinals(_SENT_STEPS * own / STEP_UNIT))) for sizes, own in by_tier
+        )
         return sent + self.key_mask[: self._views].size // 4
 
     @cached_property
-    def _sizes(self) -> list[NDArray[np.float32]]:
+    def _sizes(self) -> list[NDArray[np.signedinteger]]:
         """For each tier, and then for the background."""
         latents, tiers = self._latents[: self._views, ..., _TELLING_LATENTS], self._tiers.of_blocks[: self._views]
         picked = (latents[tiers == tier] for tier in range(len(self._tiers.weights) + 1))
-        return [np.abs(own, own) for own in picked]
+        return list(map(self._ordinals, picked))
+
+    def _ordinals(self, values: ArrayLike) -> NDArray[np.signedinteger]:
+        """Integers in the order of the values' sizes, since NumPy is slow to compare float16."""
+        bits = np.asarray(values, self._latents.dtype).view(f"i{self._latents.itemsize}")
+        return bits & np.iinfo(bits.dtype).max
 
     def _steps(self, step: int) -> list[int]:
         return [step, *rate.key_steps(step, self._favoured_share, self._tiers)]

@@ -224,13 +224,28 @@ typedef struct {
 typedef struct {
     Model model;
     Order order;
-    const float (*latents)[LATENTS];
+    const void *latents; /* `LATENTS` a block, as float32 or float16. */
     const float (*thresholds)[BANDS];
     const uint8_t *keys;
     const int32_t *ranks; /* The squares to send, rising. They count on past the last square, to go round twice. */
     const Trace *trace;
-    int32_t steps[2], capacity_bytes;
+    int32_t steps[2], capacity_bytes, has_halves;
 } Encoding;
+
+INLINE const char *stored_latents(const Encoding *task, int32_t index) {
+    return (const char *)task->latents + (ptrdiff_t)index * LATENTS * (task->has_halves ? 2 : 4);
+}
+
+/* A block's latents as floats. Halves are widened into `spare`: those under 2^-14, far below any step, only roughly. */
+INLINE const float *latents_of(const Encoding *task, int32_t index, float *restrict spare) {
+    if (!task->has_halves) return (const float *)stored_latents(task, index);
+    const uint16_t *halves = (const uint16_t *)stored_latents(task, index);
+    for (int32_t k = 0; k < LATENTS; k++) {
+        uint32_t bits = (halves[k] & 0x8000u) << 16 | (((halves[k] & 0x7fffu) << 13) + ((127u - 15u) << 23));
+        memcpy(spare + k, &bits, sizeof bits);
+    }
+    return spare;
+}
 
 /* A small latent's token and sign as one step: twice the start of its share of the range, and 256 times its size. */
 typedef struct {
@@ -386,14 +401,16 @@ INLINE void encode_block(Writer *writer, const Encoding *task, const Share *shar
     block->key = !!task->keys[index];
     int32_t step = task->steps[block->key];
     float per_step = (float)STEP_UNIT / (float)step;
+    float widened[LATENTS];
+    const float *latents = latents_of(task, index, widened);
     Ints residuals = {0}, is_mean = {-1, -1, -1};
     UNROLLED for (int32_t k = 0; k < DC_LATENTS; k++) {
-        int32_t mean = quantised_mean(task->latents[index][k], per_step);
+        int32_t mean = quantised_mean(latents[k], per_step);
         residuals[k] = mean - predicted_dc(around, k, step);
         block->dc[k] = stored_dc(mean, step);
     }
     int32_t symbols[LATENTS];
-    int32_t length = block->length = quantise((Ints *)symbols, (const Floats *)task->latents[index], task->thresholds[index], per_step);
+    int32_t length = block->length = quantise((Ints *)symbols, (const Floats *)latents, task->thresholds[index], per_step);
     *(Ints *)symbols = (*(Ints *)symbols & ~is_mean) | residuals;
 
     ptrdiff_t end = DC_LATENTS + length;
@@ -437,7 +454,7 @@ INLINE void prefetch_after(const Encoding *task, const Lane *lane, int32_t place
         ahead = smaller(starts[0] + ahead - square_end, starts[1] - 1);
     }
     int32_t index = task->order.block[ahead];
-    for (int32_t k = 0; k < LATENTS; k += 16) __builtin_prefetch(&task->latents[index][k]);
+    for (const char *line = stored_latents(task, index); line < stored_latents(task, index + 1); line += 64) __builtin_prefetch(line);
     __builtin_prefetch(task->thresholds[index]);
     __builtin_prefetch(task->thresholds[index] + BANDS - 1);
 }

@@ -44,6 +44,7 @@ class _Encoding(ctypes.Structure):
         ("trace", POINTER),
         ("steps", INT * 2),
         ("capacity_bytes", INT),
+        ("has_halves", INT),
     )
 
 
@@ -117,7 +118,7 @@ class SendingOrder:
 
 def encode_patches(
     tables: EntropyTables,
-    latents: NDArray[np.float32],
+    latents: NDArray[np.float32 | np.float16],
     thresholds: NDArray[np.float32],
     key_mask: NDArray[np.bool_],
     steps: Sequence[int],
@@ -134,11 +135,12 @@ def encode_patches(
     """
     grid = (2, *key_mask.shape[1:3])
     order, sending = scan(*grid[1:], PATCH_BLOCKS), sending or SendingOrder.of(key_mask, views)
+    has_halves = latents.dtype == np.float16
     traced = trace and (POINTER * 3)(*addresses(trace.counts, trace.magnitudes, trace.lengths))
 
     def started(lanes: Sequence[tuple[int, int]], thresholds: NDArray[np.float32]) -> list[Aside[list[Patch]]]:
         arrays = (
-            _checked(latents, np.float32, (*grid, LATENTS)),
+            _checked(latents, np.float16 if has_halves else np.float32, (*grid, LATENTS)),
             _checked(thresholds, np.float32, (*grid, BANDS)),
             _checked(key_mask, np.bool_, grid),
             sending.ranks,
@@ -147,7 +149,7 @@ def encode_patches(
         shared, jobs = (model, _order(order), addresses(*arrays), trace_address), []
         for lane in lanes:
             own_steps = steps[0], steps[1 + bisect.bisect_right(sending.tier_starts, lane[0])]
-            task = _Encoding(*shared, own_steps, MAX_CODED_BYTES)
+            task = _Encoding(*shared, own_steps, MAX_CODED_BYTES, has_halves)
             # A job outlives a caller that has raised.
             task.keeps_alive = tables, order, arrays, trace, traced
             jobs.append(Aside(partial(_coded_lane, task, lane, own_steps, views)))

@@ -94,3 +94,13 @@ def test_the_scan_visits_each_block_once_and_after_its_neighbours(rows, columns,
         places = np.flatnonzero(neighbours >= 0)
         assert (neighbours[places] < places).all()
         assert (order.block[places] - order.block[neighbours[places]] == offset).all()
+
+
+@pytest.mark.parametrize("spread", [0.0, 5, 5000])
+def test_float16_latents_give_the_patches_of_the_same_values_in_float32(tables, spread):
+    latents, thresholds, key_mask = random_blocks(0, 7, 9, spread)
+    halves = latents.astype(np.float16)
+    narrow, wide = (
+        encode_patches(tables, each, thresholds, key_mask, (64, 32)) for each in (halves, halves.astype("f4"))
+    )
+    assert narrow == wide
