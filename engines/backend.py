@@ -11,7 +11,7 @@ from importlib.util import find_spec
 from ..common.errors import SemlinkError, needs_extra
 from .bundle.bundle import REFERENCE_TENSORS, Bundle
 from .bundle.engine_store import EngineStore
-from .chains import Runners, StagesInTurn
+from .chains import Chain, Runners, StagesInTurn, stages_in
 from .checks import check_against_reference
 from .parts.link import LINK
 from .parts.part import GraphKind, Part
@@ -87,9 +87,15 @@ class Backend(ABC):
         return Runners(stages, {name: self.chain(name, stages) for name in self.bundle.chains(side)})
 
     def chain(self, name: str, stages: Mapping[str, Runner] | None = None) -> Runner:
-        """Load a declared chain as one runner. It shares the runners of its `stages`, where those are loaded."""
+        """Load a declared chain as one runner. Unless it is fused, it shares the runners of any loaded `stages`."""
         chain = self.bundle.chains()[name]
+        if self.fuses(chain):
+            return self.runner(chain)
         return StagesInTurn(chain, stages or self._load_together(chain.stages))
+
+    def fuses(self, chain: Chain) -> bool:
+        """Whether `load` takes this chain as it would one stage."""
+        return False
 
     @cached_property
     def reference(self) -> Tensors:
@@ -99,7 +105,8 @@ class Backend(ABC):
         return {stage.name: self.runner(stage) for stage in stages}
 
     def _checked(self, runner: Runner) -> Runner:
-        check_against_reference(runner, self.reference, exact=self.kind(runner.stage) == "fp32")
+        exact = all(self.kind(stage) == "fp32" for stage in stages_in(runner.stage))
+        check_against_reference(runner, self.reference, exact=exact)
         return runner
 
 

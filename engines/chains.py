@@ -1,11 +1,11 @@
 """Chains: stages that always run in turn, declared so that a backend can batch, send or fuse them as one piece."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, get_args
 
 from .runner import Runner, Tensors
-from .stages import Stage
+from .stages import Precision, Stage
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,21 @@ class Chain(Stage):
         made = [spec for stage in stages for spec in stage.outputs]
         inputs = dict.fromkeys(spec for stage in stages for spec in stage.inputs if spec not in made)
         outputs = (*stages[-1].outputs, *(spec for spec in made if spec.name in also_gives))
-        return cls(name, stages[-1].side, tuple(inputs), outputs, stages=stages)
+        tolerances = (
+            sum(stage.fp32_tolerance for stage in stages),
+            max(stage.int8_tolerance for stage in stages),
+            max(stage.fp16_tolerance for stage in stages),
+        )
+        return cls(name, stages[-1].side, tuple(inputs), outputs, *tolerances, stages=stages)
+
+
+def stages_in(stage: Stage) -> tuple[Stage, ...]:
+    """Those of a chain, or else itself."""
+    return stage.stages if isinstance(stage, Chain) else (stage,)
+
+
+def narrowest(precisions: Iterable[Precision]) -> Precision:
+    return max(precisions, key=get_args(Precision).index)
 
 
 class StagesInTurn(Runner):

@@ -14,6 +14,8 @@ class Deviation:
     error: float | None
     """The largest difference in FP32, and otherwise the root mean square. None for a wrong shape or a NaN."""
     limit: float
+    typical: float
+    """The root mean square of the reference output itself."""
 
     @property
     def passed(self) -> bool:
@@ -26,12 +28,13 @@ def deviations(runner: Runner, reference: Tensors, *, exact: bool) -> list[Devia
     share = stage.fp16_tolerance if runner.precision == "fp16" else stage.int8_tolerance
     for name, output in runner(reference).items():
         expected = reference[name].astype(np.float64)
-        limit = stage.fp32_tolerance + (0 if exact else share * float(np.sqrt(np.square(expected).mean())))
+        typical = float(np.sqrt(np.square(expected).mean()))
+        limit = stage.fp32_tolerance + (0 if exact else share * typical)
         error = None
         if output.shape == expected.shape and np.isfinite(output).all():
             difference = np.abs(output - expected)
             error = float(difference.max() if exact else np.sqrt(np.square(difference).mean()))
-        found.append(Deviation(name, error, limit))
+        found.append(Deviation(name, error, limit, typical))
     return found
 
 

@@ -12,16 +12,17 @@ from typing import Literal
 
 from ..common.errors import SemlinkError
 from .backend import CPU_BACKEND, backend_for, backend_names
+from .backends.cpu.library import import_fault
 from .backends.providers import SWAP_TO_GPU
 from .backends.tensorrt.backend import TensorRtBackend
 from .backends.tensorrt.lane import Lane
+from .backends.tensorrt.machine import jetson_model, this_machine
 from .bundle.bundle import Bundle, open_parts
 from .parts.table import PARTS
-from .targets import jetson_model, this_machine
 
 _VERSIONS_OF = (
     *("semlink", "numpy", "onnx", "onnxruntime", "onnxruntime-gpu", "opencv-python-headless", "av", "torch"),
-    *("tensorrt", "tensorrt-rtx", "cuda-bindings", "pycuda"),
+    *("tensorrt", "tensorrt-cu12", "tensorrt-rtx", "cuda-bindings", "pycuda"),
 )
 _OPENCVS = ("opencv-python-headless", "opencv-python", "opencv-contrib-python", "opencv-contrib-python-headless")
 
@@ -45,6 +46,7 @@ def diagnose(folder: Path | None = None, progress: Callable[[str], None] = lambd
         Finding("system", "ok", f"{platform.system()} {platform.machine()}, Python {platform.python_version()}"),
         Finding("packages", "ok", listed),
         *clashes(versions),
+        *_onnxruntime(),
         gpu := _gpu(),
         *_jetson(),
     ]
@@ -71,7 +73,7 @@ def diagnose_part(part: str, bundle: Bundle | None) -> Finding:
         backend, stage = backend_for(bundle), next(iter(bundle.stages().values()))
         backend.runner(stage).close()
     except SemlinkError as error:
-        return Finding(part, "problem", str(error))
+        return Finding(part, "absent" if str(error) == import_fault() else "problem", str(error))
     weights = ", with untrained weights" if bundle.manifest.untrained else ""
     return Finding(part, "ok", f"The {bundle.manifest.preset} preset ran {stage.name} on {backend.name}{weights}.")
 
@@ -93,6 +95,12 @@ def _version(package: str) -> str | None:
         return metadata.version(package)
     except metadata.PackageNotFoundError:
         return None
+
+
+def _onnxruntime() -> Iterator[Finding]:
+    """A Jetson that sends with TensorRT has no need of it."""
+    if fault := import_fault():
+        yield Finding("ONNX Runtime", "absent" if jetson_model() else "problem", fault)
 
 
 def _gpu() -> Finding:
@@ -126,12 +134,14 @@ def _backend(name: str, bundle: Bundle, *, has_gpu: bool) -> Finding:
         backend = backend_for(bundle, name)
         stage = next(iter(bundle.stages().values()))
         if isinstance(backend, TensorRtBackend):
+            backend.environment  # noqa: B018 - it needs a GPU, and a driver that is new enough.
             Lane().close()
             if stage.name not in backend.store.plan():
                 target = backend.default_target().name
                 return Finding(subject, "absent", f"It has no engines yet. Run: semlink build --target {target}")
         backend.runner(stage).close()
     except SemlinkError as error:
-        should_work = name == CPU_BACKEND or (name == "tensorrt" and (jetson_model() or (has_gpu and find_spec(name))))
+        needs_tensorrt = name == "tensorrt" and (jetson_model() or (has_gpu and find_spec(name)))
+        should_work = needs_tensorrt or (name == CPU_BACKEND and not import_fault())
         return Finding(subject, "problem" if should_work else "absent", str(error))
     return Finding(subject, "ok", f"It ran {stage.name} in {backend.precision}. It takes {', '.join(backend.graphs)}.")

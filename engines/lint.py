@@ -25,9 +25,26 @@ _OPERATORS = frozenset(
 
 
 def check_graph(name: str, graph: bytes) -> None:
-    if found := faults(onnx.load_from_string(graph)):
+    """As TensorRT will be given it."""
+    if found := faults(for_tensorrt(graph)):
         more = f" It has {len(found) - 1} more such faults." if found[1:] else ""
         raise SemlinkError(f"The graph of {name} is not safe for TensorRT: {found[0]}.{more}")
+
+
+def for_tensorrt(graph: bytes) -> onnx.ModelProto:
+    """TensorRT lets a uint8 input feed only a cast, so its shape is taken after that."""
+    model = onnx.load_from_string(graph)
+    bytes_in = {value.name for value in model.graph.input if value.type.tensor_type.elem_type == TensorProto.UINT8}
+
+    def is_first(node: NodeProto) -> bool:
+        return node.op_type == "Cast" and node.input[0] in bytes_in
+
+    cast_of = {node.input[0]: node.output[0] for node in filter(is_first, model.graph.node)}
+    for node in model.graph.node:
+        if node.op_type == "Shape":
+            node.input[0] = cast_of.get(node.input[0], node.input[0])
+    model.graph.node.sort(key=lambda node: not is_first(node))
+    return model
 
 
 def faults(model: onnx.ModelProto) -> list[str]:
@@ -78,7 +95,7 @@ class _Graph:
         for name in (*node.input, *node.output):
             if self._types.get(name) == TensorProto.DOUBLE:
                 yield "uses float64, which TensorRT narrows without a word"
-            at_edge = name in self._edges and node.op_type in ("Cast", "Shape")
+            at_edge = name in self._edges and node.op_type == "Cast"
             if self._types.get(name) == TensorProto.UINT8 and not at_edge:
                 yield "uses uint8, which may only be cast from an input or to an output"
         if node.op_type == "Cast" and _attribute(node, "to", 0) == TensorProto.UINT8:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from .stages import Precision, Side
 
@@ -10,7 +9,6 @@ USUAL_SIZE = (1242, 375)
 MAX_BATCH_PAIRS = 8
 SHARE_OF_PEAK = 0.25
 """What estimates expect a module to reach, of both its arithmetic and its memory bandwidth."""
-_DEVICE_MODEL = Path("/proc/device-tree/model")
 
 
 @dataclass(frozen=True)
@@ -44,10 +42,13 @@ class Target:
     library: str = "tensorrt"
     precisions: Mapping[str, Precision] = field(default_factory=lambda: {"analysis": "fp16", "synthesis": "fp16"})
     """Stages for which `auto` has no choice. These are one product each, which memory bounds, so INT8 only costs."""
+    choices: tuple[Precision, ...] = ("int8", "fp16")
+    narrow: tuple[str, ...] = ("latents", "thresholds", "key_thresholds")
+    """A view's largest float tensors that cross the bus. They do so as float16, except for an FP32 engine."""
 
     def candidates(self, stage: str) -> tuple[Precision, ...]:
         """What `auto` may choose from, the likely winner first."""
-        return (self.precisions[stage],) if stage in self.precisions else ("int8", "fp16")
+        return (self.precisions[stage],) if stage in self.precisions else self.choices
 
 
 GPU_TARGETS = {
@@ -58,17 +59,8 @@ GPU_TARGETS = {
         Target("agx-orin", 4096, ("transmitter",), board="AGX Orin"),
         Target("thor", 8192, ("transmitter",), board="Thor"),
         Target("server", 4096, ("transmitter", "receiver")),
-        Target("rtx", 4096, ("transmitter", "receiver"), library="tensorrt_rtx"),
+        # TensorRT for RTX lists INT8 for weights alone.
+        Target("rtx", 4096, ("transmitter", "receiver"), library="tensorrt_rtx", choices=("fp16",)),
     )
 }
 TARGETS = ("cpu", *GPU_TARGETS, "triton")
-
-
-def jetson_model() -> str | None:
-    model = _DEVICE_MODEL.read_text(errors="replace").strip("\0\n ") if _DEVICE_MODEL.is_file() else ""
-    return model if "NVIDIA" in model or "Jetson" in model else None
-
-
-def this_machine() -> Target:
-    model = jetson_model() or ""
-    return next((each for each in GPU_TARGETS.values() if each.board and each.board in model), GPU_TARGETS["server"])

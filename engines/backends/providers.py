@@ -1,30 +1,37 @@
 """ONNX Runtime on a GPU, through its CUDA and TensorRT providers."""
 
+import os
 import sys
 import time
 from collections.abc import Mapping
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 from importlib.util import find_spec
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import onnxruntime
 from numpy.typing import NDArray
 
 from ...common.errors import SemlinkError
 from ..backend import Backend
 from ..bundle.bundle import TENSORRT_GRAPHS, Bundle
+from ..lint import for_tensorrt
 from ..parts.part import GraphKind
 from ..runner import Runner, Tensors
 from ..stages import Precision, Stage
-from ..targets import USUAL_SIZE, this_machine
+from ..targets import USUAL_SIZE
 from .cpu.backend import session_options
+from .cpu.library import import_onnxruntime
 from .tensorrt.cuda import GpuMemoryError
 from .tensorrt.library import import_tensorrt, speaks_of_memory
+from .tensorrt.machine import this_machine
+
+if TYPE_CHECKING:
+    from onnxruntime import InferenceSession, OrtValue
 
 SWAP_TO_GPU = "pip uninstall -y onnxruntime onnxruntime-gpu && pip install 'onnxruntime-gpu[cuda,cudnn]'"
 _CUDA = "CUDAExecutionProvider"
+_TF32 = "NVIDIA_TF32_OVERRIDE"
 _MAX_BATCH_PAIRS = 2
 
 
@@ -32,7 +39,7 @@ _MAX_BATCH_PAIRS = 2
 class _BoundTensor:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
-    value: onnxruntime.OrtValue
+    value: "OrtValue"
     maker: Runner
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
@@ -45,7 +52,7 @@ class _BoundTensor:
 class BindingRunner(Runner):
     """With I/O binding, outputs stay on `device` for the next stage."""
 
-    def __init__(self, stage: Stage, precision: Precision, session: onnxruntime.InferenceSession, device: str) -> None:
+    def __init__(self, stage: Stage, precision: Precision, session: "InferenceSession", device: str) -> None:
         super().__init__(stage, precision)
         self._session, self._device = session, device
 
@@ -80,12 +87,12 @@ class CudaProviderBackend(Backend):
 
     def __init__(self, bundle: Bundle, precision: str = "auto") -> None:
         super().__init__(bundle, precision)
-        if self.provider not in onnxruntime.get_available_providers():
+        if self.provider not in import_onnxruntime().get_available_providers():
             raise SemlinkError(f"This ONNX Runtime has no {self.provider}. Swap it for the GPU one: {SWAP_TO_GPU}")
         self._find_libraries()
 
     def load(self, stage: Stage) -> Runner:
-        graph = self.bundle.graph(stage.name, self._kind)
+        onnxruntime, graph = import_onnxruntime(), self._graph(stage)
         options = session_options(self.bundle.data_folder(stage.name, self._kind))
         options.log_severity_level = 4
         if self._kind == "int8-tensorrt":
@@ -103,10 +110,13 @@ class CudaProviderBackend(Backend):
             raise not_loaded
         return BindingRunner(stage, self.bundle.precision(stage.name, self._kind), session, self.device)
 
+    def _graph(self, stage: Stage) -> bytes:
+        return self.bundle.graph(stage.name, self._kind)
+
     def _find_libraries(self) -> None:
         """Those that pip installs are not on the loader's path."""
         with redirect_stdout(sys.stderr):
-            onnxruntime.preload_dlls()
+            import_onnxruntime().preload_dlls()
 
     def _providers(self, stage: Stage) -> list[tuple[str, dict[str, object]]]:
         return [(_CUDA, {"use_tf32": 0})]
@@ -116,6 +126,19 @@ class TensorRtProviderBackend(CudaProviderBackend):
     name = "onnxruntime-tensorrt"
     graphs = TENSORRT_GRAPHS
     provider = "TensorrtExecutionProvider"
+
+    def load(self, stage: Stage) -> Runner:
+        """The provider builds while it loads. It has no option against TF32, whose ten bits fail the FP32 checks."""
+        before, os.environ[_TF32] = os.environ.get(_TF32), "0"
+        try:
+            return super().load(stage)
+        finally:
+            # TensorRT wants it the same when an engine runs as when it was built, and other backends build without it.
+            del os.environ[_TF32]
+            os.environ.update({_TF32: before} if before else {})
+
+    def _graph(self, stage: Stage) -> bytes:
+        return bytes(for_tensorrt(super()._graph(stage)).SerializeToString())
 
     def _find_libraries(self) -> None:
         super()._find_libraries()
@@ -127,7 +150,8 @@ class TensorRtProviderBackend(CudaProviderBackend):
         target = this_machine()
         # The provider's own cache key leaves out the weights.
         graph_hash = self.bundle.graph_hash(stage.name, self._kind)
-        cache = self.bundle.engine_folder / self.name / f"{stage.name}-{graph_hash[:16]}-{onnxruntime.__version__}"
+        key = f"{stage.name}-{graph_hash[:16]}-{import_onnxruntime().__version__}-no-tf32"
+        cache = self.bundle.engine_folder / self.name / key
         cache.mkdir(parents=True, exist_ok=True)
         options: dict[str, object] = {
             "trt_engine_cache_enable": True,

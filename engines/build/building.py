@@ -4,7 +4,7 @@ import logging
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,15 +13,18 @@ from ...common.errors import SemlinkError
 from ..backends.cpu.backend import CpuBackend, TensorRtGraphsOnCpu
 from ..backends.tensorrt.backend import RtxBackend, TensorRtBackend, recipe_for
 from ..backends.tensorrt.lane import Lane
+from ..backends.tensorrt.machine import jetson_model
+from ..backends.tensorrt.runner import TensorRtRunner
 from ..bundle.bundle import TENSORRT_GRAPHS, Bundle
 from ..bundle.engine_store import Recipe
 from ..bundle.packing import pack_sides
+from ..chains import Chain
 from ..checks import check_against_reference
 from ..lint import check_graph
 from ..parts.part import GraphKind
-from ..runner import Runner
+from ..runner import Runner, Tensors
 from ..stages import Precision, Side, Stage
-from ..targets import GPU_TARGETS, MAX_BATCH_PAIRS, TARGETS, USUAL_SIZE, Target, jetson_model
+from ..targets import GPU_TARGETS, MAX_BATCH_PAIRS, TARGETS, USUAL_SIZE, Target
 from .sizing import Sizing, size_stage
 
 _SIDES: dict[str, tuple[Side, ...]] = {
@@ -50,6 +53,8 @@ class Build:
     stages: dict[str, BuiltStage]
     packed: Path | None = None
     """The bundle to copy to a Jetson."""
+    fused: dict[str, Path] = field(default_factory=dict)
+    """The engine of each chain that runs as one."""
 
 
 @dataclass(frozen=True)
@@ -74,14 +79,21 @@ class _Request:
     def run_ms(self, runner: Runner) -> float:
         lengths = self.bundle.layout.usual_lengths(runner.stage, self.batch, self.size or USUAL_SIZE)
         inputs = {spec.name: np.ones(spec.shape_at(lengths), spec.dtype) for spec in runner.stage.inputs}
-        times_s: list[float] = []
-        while len(times_s) < _MAX_TIMED_RUNS and (len(times_s) <= _WARM_UP_RUNS or sum(times_s) < _TIMING_S):
-            start_s = time.perf_counter()
-            runner(inputs)
-            times_s.append(time.perf_counter() - start_s)
+        times_s, end_s = list[float](), time.perf_counter() + _TIMING_S
+        while len(times_s) < _MAX_TIMED_RUNS and (len(times_s) <= _WARM_UP_RUNS or time.perf_counter() < end_s):
+            times_s.append(_run_s(runner, inputs))
             if times_s[0] > _SLOW_RUN_S:
                 return round(1e3 * times_s[0], 3)
         return round(1e3 * statistics.median(times_s[_WARM_UP_RUNS:]), 3)
+
+
+def _run_s(runner: Runner, inputs: Tensors) -> float:
+    """A GPU's time leaves out the copies, which are the same for every candidate and mostly absent in use."""
+    if isinstance(runner, TensorRtRunner):
+        return runner.timed_on_gpu(inputs).compute / 1e3
+    start_s = time.perf_counter()
+    runner(inputs)
+    return time.perf_counter() - start_s
 
 
 def build(
@@ -93,9 +105,13 @@ def build(
     batch: int = 1,
     side: str | None = None,
     out: Path | None = None,
+    standalone: bool = False,
     progress: Callable[[str], None] = lambda work: None,
 ) -> Build:
-    """A GPU's engines take views up to `size`, and up to `batch` pairs. The CPU's take any, and are tried on those."""
+    """A GPU's engines take views up to `size`, and up to `batch` pairs. The CPU's take any, and are tried on those.
+
+    `standalone` engines are for another program: one for each stage, with the types that the stage declares.
+    """
     if target not in TARGETS:
         raise SemlinkError(f"There is no target {target!r}. Choose from {', '.join(TARGETS)}.")
     if target == "triton":
@@ -109,15 +125,21 @@ def build(
         )
     sides = chosen_sides(bundle, target, side)
     stages = bundle.stages(*sides)
+    chains = [chain for chain in bundle.chains(*sides).values() if not standalone and _can_be_fused(bundle, chain)]
     if gpu is None:
-        return Build({name: _for_cpu(request, stage) for name, stage in stages.items()})
+        built = {name: _for_cpu(request, stage) for name, stage in stages.items()}
+        return Build(built, fused={chain.name: CpuBackend(bundle, precision).build(chain) for chain in chains})
     if is_elsewhere:
         planned = {name: _for_board(request, gpu, stage) for name, stage in stages.items()}
         return Build(planned, pack_sides(bundle, sides, out or Path(f"semlink-{target}")))
     backend = (RtxBackend if gpu.library == RtxBackend.library else TensorRtBackend)(bundle, precision)
+    gpu = replace(gpu, narrow=()) if standalone else gpu
     results = {name: _for_gpu(request, gpu, backend, stage) for name, stage in stages.items()}
     backend.store.extend_plan({name: recipe for name, (recipe, _) in results.items()})
-    return Build({name: built for name, (_, built) in results.items()})
+    built = {name: each for name, (_, each) in results.items()}
+    # Ahead of time there is no GPU to say whether fusing pays.
+    tried = {} if isinstance(backend, RtxBackend) else {each.name: _fused(request, each, built) for each in chains}
+    return Build(built, fused={name: engine for name, engine in tried.items() if engine})
 
 
 def parts_to_build(parts: Mapping[str, Bundle], target: str, side: str | None) -> dict[str, Bundle]:
@@ -139,6 +161,10 @@ def chosen_sides(bundle: Bundle, target: str, side: str | None) -> tuple[Side, .
     gpu = GPU_TARGETS.get(target)
     usual_sides = [each for each in bundle.manifest.sides if gpu is None or each in gpu.sides]
     return _SIDES[side] if side else tuple(usual_sides or bundle.manifest.sides)
+
+
+def _can_be_fused(bundle: Bundle, chain: Chain) -> bool:
+    return not any(bundle.data_folder(stage.name, "fp32") for stage in chain.stages)
 
 
 def _for_cpu(request: _Request, stage: Stage) -> BuiltStage:
@@ -177,12 +203,26 @@ def _for_gpu(request: _Request, target: Target, backend: TensorRtBackend, stage:
     return best, request.built(stage, TENSORRT_GRAPHS[best.precision], engine, run_ms)
 
 
+def _fused(request: _Request, chain: Chain, built: Mapping[str, BuiltStage]) -> Path | None:
+    """Its engine, if that builds, gives the reference outputs and is no slower than its stages in turn."""
+    backend = TensorRtBackend(request.bundle, request.precision)
+    recipe, in_turn_ms = backend.recipe(chain), sum(min(built[stage.name].run_ms.values()) for stage in chain.stages)
+    engine = backend.engine(chain, recipe).path
+    try:
+        if _tried_ms(request, backend, chain, recipe) <= in_turn_ms:
+            return engine
+    except SemlinkError as error:
+        _log.warning("The stages of %s will run in turn. %s", chain.name, error)
+    engine.unlink(missing_ok=True)
+    return None
+
+
 def _tried_ms(request: _Request, backend: TensorRtBackend, stage: Stage, recipe: Recipe) -> float:
     backend.build(stage, recipe, request.progress)
     lane = Lane()
     try:
         runner = backend.open_engine(stage, recipe, lane)
-        check_against_reference(runner, backend.reference, exact=recipe.precision == "fp32")
+        check_against_reference(runner, backend.reference, exact=recipe.precision == runner.precision == "fp32")
         return request.run_ms(runner)
     finally:
         lane.close()

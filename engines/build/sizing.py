@@ -1,26 +1,22 @@
 """What a stage needs, counted from its graph: arithmetic, memory, and a roofline estimate of its time on a Jetson."""
 
 import math
-import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import TensorProto
 
 from ...common.errors import SemlinkError
 from ..bundle.bundle import Bundle
-from ..bundle.external_data import is_external, weight_bytes
+from ..bundle.external_data import weight_bytes
 from ..parts.part import GraphKind
 from ..stages import Precision, Stage
 from ..targets import MODULES, SHARE_OF_PEAK, Module
+from .shapes import tensor_shapes
 
 _VALUE_BYTES: Mapping[Precision, int] = {"int8": 1, "fp16": 2, "fp32": 4}
-_RENAMING_FUSIONS = ["MatMulAddFusion"]
-"""It would turn products into other layers, whose precision could not be looked up."""
 _FP32_SLOWDOWN = 8
 """Orin's CUDA cores against its tensor cores in FP16."""
 
@@ -61,12 +57,8 @@ def layer_precisions(graph: onnx.GraphProto) -> dict[str, tuple[Precision, int]]
 
 def size_stage(bundle: Bundle, stage: Stage, kind: GraphKind, size: tuple[int, int], pairs: int = 1) -> Sizing:
     lengths = bundle.layout.usual_lengths(stage, pairs, size)
-    graph = _with_static_shapes(onnx.load_from_string(bundle.graph(stage.name, "fp32")), stage, lengths)
-    shapes = {
-        value.name: [axis.dim_value for axis in value.type.tensor_type.shape.dim]
-        for value in (*graph.input, *graph.value_info, *graph.output)
-    }
-    shapes |= {tensor.name: list(tensor.dims) for tensor in graph.initializer}
+    model = onnx.load_from_string(bundle.graph(stage.name, "fp32"))
+    graph, shapes = model.graph, tensor_shapes(model, {spec.name: spec.shape_at(lengths) for spec in stage.inputs})
     chosen = onnx.load_from_string(bundle.graph(stage.name, kind)).graph
     precisions = layer_precisions(chosen)
     edges = stage.inputs + stage.outputs
@@ -117,25 +109,3 @@ def _most_alive(graph: onnx.GraphProto, shapes: Mapping[str, list[int]]) -> int:
         most = max(most, sum(alive.values()))
         alive = {name: values for name, values in alive.items() if last_use.get(name, 0) > index}
     return most
-
-
-def _with_static_shapes(model: onnx.ModelProto, stage: Stage, lengths: Mapping[str, int]) -> onnx.GraphProto:
-    """ONNX Runtime folds the arithmetic on shapes, past which ONNX's own inference cannot see."""
-    for value, spec in zip((*model.graph.input, *model.graph.output), stage.inputs + stage.outputs, strict=True):
-        value.type.CopyFrom(
-            onnx.helper.make_tensor_type_proto(value.type.tensor_type.elem_type, spec.shape_at(lengths))
-        )
-    # Only shapes matter here, so external weights become inputs and are never read.
-    for tensor in [tensor for tensor in model.graph.initializer if is_external(tensor)]:
-        model.graph.input.append(onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
-        model.graph.initializer.remove(tensor)
-    with tempfile.TemporaryDirectory() as folder:
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = 3
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
-        options.optimized_model_filepath = str(Path(folder) / "static.onnx")
-        onnxruntime.InferenceSession(
-            model.SerializeToString(), options, ["CPUExecutionProvider"], disabled_optimizers=_RENAMING_FUSIONS
-        )
-        static = onnx.load(options.optimized_model_filepath)
-    return onnx.shape_inference.infer_shapes(static, data_prop=True).graph

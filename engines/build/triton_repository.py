@@ -1,5 +1,7 @@
 """Writing a bundle's stages as a Triton model repository."""
 
+import logging
+import os
 import shutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -11,6 +13,7 @@ from ...common.errors import SemlinkError
 from ...common.files import staged
 from ..backend import Backend
 from ..backends.cpu.backend import CpuBackend, TensorRtGraphsOnCpu
+from ..backends.tensorrt.library import import_tensorrt
 from ..backends.triton.configs import ensemble_config, stage_config
 from ..backends.triton.names import ensemble_name, model_name
 from ..bundle.bundle import TENSORRT_GRAPHS, Bundle, Files, data_file
@@ -25,6 +28,7 @@ FORMATS = {"onnx": "onnxruntime", "plan": "tensorrt", "python": "python"}
 """Each with the backend of Triton that runs it."""
 _CONFIG = "config.pbtxt"
 _HEADING = "# Written by `semlink build --target triton`.\n"
+_log = logging.getLogger(__name__)
 
 
 def build_repository(
@@ -47,8 +51,9 @@ def build_repository(
     _check_is_ours(out)
     plans: Mapping[str, BuiltStage] = {}
     if model_format == "plan":
+        _check_servers_tensorrt()
         plans = build(
-            bundle, "server", precision=precision, size=size, batch=batch, side=side, progress=progress
+            bundle, "server", precision=precision, size=size, batch=batch, side=side, standalone=True, progress=progress
         ).stages
         recipes = EngineStore(bundle, "tensorrt").plan()
         kinds = {name: TENSORRT_GRAPHS[recipes[name].precision] for name in stages}
@@ -71,6 +76,20 @@ def build_repository(
         max_views = min(_max_views(bundle, stage, batch) for stage in chain.stages)
         _write_model(out, ensemble_config(ensemble_name(chain, models), chain, models, max_views), {})
     return Build(built)
+
+
+def _check_servers_tensorrt() -> None:
+    """Triton loads only the plans of its own TensorRT, whose version NVIDIA's images state in this variable."""
+    ours, theirs = import_tensorrt("tensorrt").__version__, os.environ.get("TRT_VERSION", "").partition("+")[0]
+    if not theirs:
+        _log.warning(
+            "These plans load only in a Triton with TensorRT %s. Its image's TRT_VERSION says which it has.", ours
+        )
+    elif any(mine != its for mine, its in zip(ours.split("."), theirs.split("."), strict=False)):
+        raise SemlinkError(
+            f"Triton has TensorRT {theirs}, as TRT_VERSION says, and would refuse plans from {ours}. "
+            f"Run: pip install tensorrt=={theirs}, or use --format onnx."
+        )
 
 
 def _graphs_for(bundle: Bundle, model_format: str, precision: str) -> Backend:

@@ -8,6 +8,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from ...common.errors import SemlinkError
 from ...common.files import staged
+from ..parts.part import GraphKind
 from ..stages import Precision
 from .bundle import TENSORRT_GRAPHS, Bundle
 
@@ -21,6 +22,8 @@ class Recipe(BaseModel):
     usual_size: tuple[int, int]
     largest_size: tuple[int, int]
     batch: int
+    narrow: tuple[str, ...] = ()
+    """The float32 tensors that it takes or gives as float16, if it has them."""
 
 
 _PRECISIONS = {kind: precision for precision, kind in TENSORRT_GRAPHS.items()}
@@ -44,14 +47,16 @@ class EngineStore:
         with staged(self._plan_file) as scratch:
             scratch.write_bytes(_PLAN.dump_json({**self.plan(), **recipes}, indent=1))
 
-    def path(self, stage: str, recipe: Recipe, environment: str) -> Path:
-        """The name holds the graph, the options, TensorRT's version and the GPU, so a stale engine is never found."""
-        kind = self._bundle.stored_kind(stage, TENSORRT_GRAPHS[recipe.precision])
+    def path(self, name: str, kinds: Mapping[str, GraphKind], recipe: Recipe, environment: str) -> Path:
+        """The name holds the graphs, the options, TensorRT's version and the GPU, so a stale engine is never found.
+
+        `kinds` has the stored graph of each stage in the engine.
+        """
         # Precisions that share a graph share its engine.
-        recipe = recipe.model_copy(update={"precision": _PRECISIONS[kind]})
-        graph_hash = self._bundle.graph_hash(stage, kind)
-        key = _digest(f"{graph_hash} {recipe.model_dump_json()} {environment}".encode())
-        return self.folder / f"{stage}-{recipe.precision}-{key[:16]}.engine"
+        recipe = recipe.model_copy(update={"precision": _PRECISIONS[[*kinds.values()][-1]]})
+        hashes = " ".join(self._bundle.graph_hash(stage, kind) for stage, kind in kinds.items())
+        key = _digest(f"{hashes} {recipe.model_dump_json(exclude_defaults=True)} {environment}".encode())
+        return self.folder / f"{name}-{recipe.precision}-{key[:16]}.engine"
 
     def timing_cache(self, environment: str) -> Path:
         return self.folder / f"timing-{_digest(environment.encode())[:16]}.cache"

@@ -21,7 +21,13 @@ def cuDeviceGet(ordinal):
 
 
 def cuDeviceGetAttribute(attrib, dev):
+    if attrib == driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_INTEGRATED:
+        return _OK, int(device.installed.is_integrated)
     return _OK, _CAPABILITY[attrib]
+
+
+def cuDriverGetVersion():
+    return _OK, device.installed.driver_version
 
 
 def cuDeviceGetName(length, dev):
@@ -29,13 +35,9 @@ def cuDeviceGetName(length, dev):
 
 
 def cuDevicePrimaryCtxRetain(dev):
-    device.installed.context_users += 1
+    device.installed.counts["context retains"] += 1
+    device.installed.has_context = True
     return _OK, driver.CUcontext(1)
-
-
-def cuDevicePrimaryCtxRelease(dev):
-    device.installed.context_users -= 1
-    return (_OK,)
 
 
 def cuCtxPushCurrent(ctx):
@@ -91,7 +93,13 @@ def cuMemcpyDtoHAsync(dstHost, srcDevice, ByteCount, hStream):
     return (_OK,)
 
 
+def cuMemsetD8Async(dstDevice, uc, N, hStream):
+    device.installed.fill(int(dstDevice), uc, N, int(hStream))
+    return (_OK,)
+
+
 def cuStreamBeginCapture(hStream, mode):
+    device.installed.counts["captures"] += 1
     assert isinstance(mode, driver.CUstreamCaptureMode)
     device.installed.streams[int(hStream)].captured = []
     return (_OK,)

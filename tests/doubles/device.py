@@ -24,6 +24,8 @@ class Stream:
 
 class Device:
     name = "Simulated GPU"
+    is_integrated = False
+    driver_version = 13000
 
     def __init__(self):
         self.free_bytes = 2**32
@@ -32,21 +34,21 @@ class Device:
         self.events = {}
         self.clock_ms = 0.0
         """Only work moves it: a copy by its bytes, and anything else by `KERNEL_MS`."""
-        self.context_users = 0
+        self.has_context = False
         self._handles = itertools.count(2**32, 2**32)
         self._thread = threading.local()
 
     @property
     def is_clean(self):
         held = self.memory, self.pinned, self.streams, self.graphs, self.events
-        return not (any(held) or self.context_users or self.depth)
+        return not (any(held) or self.depth)
 
     @property
     def depth(self):
         return getattr(self._thread, "depth", 0)
 
     def push(self):
-        assert self.context_users > 0, "the context was released"
+        assert self.has_context, "the context was not retained"
         self._thread.depth = self.depth + 1
 
     def pop(self):
@@ -96,6 +98,7 @@ class Device:
         self.require_context()
         assert host_address in self.pinned, "an asynchronous copy needs pinned memory"
         self.counts[direction] += 1
+        self.counts[f"bytes of {direction}"] += size_bytes
 
         def work():
             ends = self.view(address, size_bytes), self.pinned[host_address][:size_bytes]
@@ -104,8 +107,13 @@ class Device:
         work.duration_ms = COPY_MS_PER_BYTE * size_bytes
         self.streams[stream].put(work)
 
+    def fill(self, address, value, size_bytes, stream):
+        self.require_context()
+        self.streams[stream].put(lambda: self.view(address, size_bytes).fill(value))
+
     def synchronize(self, handle):
         self.require_context()
+        self.counts["synchronisations"] += 1
         stream = self.streams[handle]
         assert stream.captured is None, "a stream cannot be waited for while it is captured"
         while stream.queued:

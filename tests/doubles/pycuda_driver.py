@@ -1,5 +1,7 @@
 """A stand-in for pycuda.driver, after its documentation. The real one cannot be imported without NVIDIA's driver."""
 
+import enum
+
 import numpy as np
 
 from doubles import device
@@ -17,6 +19,13 @@ def init(flags=0):
     pass
 
 
+def get_driver_version():
+    return device.installed.driver_version
+
+
+device_attribute = enum.Enum("device_attribute", ["INTEGRATED"])
+
+
 class Device:
     def __init__(self, number):
         assert number == 0
@@ -27,8 +36,13 @@ class Device:
     def compute_capability(self):
         return 8, 7
 
+    def get_attribute(self, attr):
+        assert attr == device_attribute.INTEGRATED
+        return int(device.installed.is_integrated)
+
     def retain_primary_context(self):
-        device.installed.context_users += 1
+        device.installed.counts["context retains"] += 1
+        device.installed.has_context = True
         return Context()
 
 
@@ -39,9 +53,6 @@ class Context:
     @staticmethod
     def pop():
         device.installed.pop()
-
-    def detach(self):
-        device.installed.context_users -= 1
 
 
 class Stream:
@@ -100,3 +111,7 @@ def memcpy_htod_async(dest, src, stream=None):
 
 def memcpy_dtoh_async(dest, src, stream=None):
     device.installed.copy("downloads", src, dest.ctypes.data, dest.nbytes, stream.handle)
+
+
+def memset_d8_async(dest, data, count, stream=None):
+    device.installed.fill(dest, data, count, stream.handle)

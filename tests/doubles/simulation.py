@@ -12,7 +12,7 @@ import pytest
 from doubles import device, pycuda_driver
 
 _FOLDER = Path(__file__).parent
-_IMPORTED = ("tensorrt", "semlink.engines.backends.tensorrt.cuda_pycuda")
+_IMPORTED = ("tensorrt", *(f"semlink.engines.backends.tensorrt.cuda_{seam}" for seam in ("bindings", "pycuda")))
 
 
 @contextmanager
@@ -24,7 +24,7 @@ def simulated_gpu(cache, seam="cuda-bindings", version="10.3.0"):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(cache))
         patch.setenv("DOUBLE_TENSORRT_VERSION", version)
-        patch.setenv("PYTHONPATH", os.pathsep.join([str(_FOLDER), str(_FOLDER.parent)]))
+        patch.setenv("PYTHONPATH", os.pathsep.join([str(_FOLDER), str(_FOLDER.parent)]), prepend=os.pathsep)
         patch.syspath_prepend(_FOLDER)
         for name in _IMPORTED:
             patch.delitem(sys.modules, name, raising=False)

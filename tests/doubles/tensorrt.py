@@ -18,7 +18,9 @@ NetworkDefinitionCreationFlag = enum.IntEnum("NetworkDefinitionCreationFlag", {"
 MemoryPoolType = enum.Enum("MemoryPoolType", ["WORKSPACE"])
 BuilderFlag = enum.Enum("BuilderFlag", ["TF32"])
 _MAGIC = b"double "
-_DTYPES = {"tensor(float)": np.dtype("float32"), "tensor(uint8)": np.dtype("uint8"), "tensor(int32)": np.dtype("int32")}
+_DTYPES = {f"tensor({name})": np.dtype(name) for name in ("float16", "uint8", "int32")} | {
+    "tensor(float)": np.dtype("f4")
+}
 
 
 def _has_fault(name):
@@ -35,6 +37,12 @@ class ILogger:
 def _fail(logger, message, result=None):
     logger.log(ILogger.Severity.ERROR, message)
     return result
+
+
+def _start(logger):
+    if _has_fault("cannot start"):
+        _fail(logger, "Error Code 6: API Usage Error (CUDA initialization failure with error: 35)")
+        raise TypeError("pybind11::init(): factory function returned nullptr")
 
 
 class INetworkDefinition:
@@ -88,6 +96,7 @@ class IBuilderConfig:
 
 class Builder:
     def __init__(self, logger):
+        _start(logger)
         self._logger = logger
 
     def create_network(self, flags=0):
@@ -114,6 +123,7 @@ class Builder:
 
 class Runtime:
     def __init__(self, logger):
+        _start(logger)
         self._logger = logger
 
     def deserialize_cuda_engine(self, serialized_engine):
@@ -135,7 +145,7 @@ class ICudaEngine:
         self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
         self._inputs = {value.name: _DTYPES[value.type] for value in self._session.get_inputs()}
         self._outputs = [value.name for value in self._session.get_outputs()]
-        self._profile, self._logger = profile, logger
+        self._profile, self._logger, self._is_chain = profile, logger, b"synthesis/" in graph
 
     @property
     def num_io_tensors(self):
@@ -201,6 +211,7 @@ class IExecutionContext:
                     output = np.ascontiguousarray(output[:, ::-1])
                 gpu.view(addresses[name], output.nbytes)[:] = output.reshape(-1).view(np.uint8)
 
+        work.duration_ms = device.KERNEL_MS * (99 if engine._is_chain and _has_fault("fusing is slow") else 1)
         stream.put(work)
         return True
 

@@ -1,5 +1,10 @@
 import numpy as np
+import onnx
 import pytest
+from semlink.engines.backends.cpu.backend import CpuBackend, OnnxRunner
+from semlink.engines.backends.rewrites import fused
+from semlink.engines.bundle.bundle import Bundle
+from semlink.engines.chains import StagesInTurn
 from semlink.engines.parts.link import REBUILD, REBUILD_BACKGROUND
 from semlink.engines.runner import Runner
 
@@ -38,3 +43,21 @@ def test_a_replaced_stage_takes_part_in_the_new_chains_only(int8, runners):
 def test_the_time_of_a_chain_counts_once(int8, runners):
     runners.chains[REBUILD](int8.reference)
     assert runners.busy_s == sum(runner.busy_s for runner in runners.values()) > 0
+
+
+@pytest.mark.parametrize("precision", ["int8", "fp32"])
+def test_a_built_chain_is_one_graph_that_gives_the_same_pixels(bundle_copy, precision):
+    backend = CpuBackend(Bundle.open(bundle_copy), precision)
+    for name, chain in backend.bundle.chains().items():
+        in_turn = backend.chain(name)
+        backend.build(chain)
+        whole = backend.chain(name)
+        assert (type(in_turn), type(whole)) == (StagesInTurn, OnnxRunner)
+        np.testing.assert_equal(whole(backend.reference), in_turn(backend.reference))
+
+
+def test_in_a_fused_chain_the_features_stay_in_eight_bits_and_one_layout(int8):
+    chain = int8.bundle.chains()[REBUILD]
+    models = {stage: onnx.load_from_string(int8.bundle.graph(stage.name, "int8")) for stage in chain.stages}
+    nodes = fused(chain, models).graph.node
+    assert not [name for node in nodes for name in node.output if name == "features" or "/features#" in name]

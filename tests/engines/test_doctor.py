@@ -1,18 +1,18 @@
 import os
 import sys
 
+import onnxruntime
 import pytest
 from semlink.common.errors import SemlinkError
-from semlink.engines import targets
 from semlink.engines.backend import open_backend
-from semlink.engines.backends import providers
+from semlink.engines.backends.tensorrt import machine
 from semlink.engines.doctor import clashes, diagnose
 
 
 @pytest.fixture
 def jetson(tmp_path, monkeypatch):
     (tmp_path / "model").write_text("NVIDIA Jetson Orin NX Engineering Reference Developer Kit\0")
-    monkeypatch.setattr(targets, "_DEVICE_MODEL", tmp_path / "model")
+    monkeypatch.setattr(machine, "_DEVICE_MODEL", tmp_path / "model")
     (tmp_path / "nvpmodel").write_text("#!/bin/sh\necho 'NV Power Mode: 15W'; echo 2\n")
     (tmp_path / "nvpmodel").chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
@@ -45,12 +45,12 @@ def test_packages_that_overwrite_each_other_are_named_with_the_fix(jetson):
 @pytest.mark.filterwarnings("ignore:Specified provider")
 @pytest.mark.parametrize("name", ["onnxruntime-cuda", "onnxruntime-tensorrt"])
 def test_a_provider_that_is_listed_but_does_not_load_is_an_error(name, monkeypatch):
-    if "CUDAExecutionProvider" in providers.onnxruntime.get_available_providers():
+    if "CUDAExecutionProvider" in onnxruntime.get_available_providers():
         pytest.skip("needs the CPU build of ONNX Runtime")
     with pytest.raises(SemlinkError, match="Swap it for the GPU one"):
         open_backend(name)
     listed = ["TensorrtExecutionProvider", "CUDAExecutionProvider"]
-    monkeypatch.setattr(providers.onnxruntime, "get_available_providers", lambda: listed)
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: listed)
     with pytest.raises(SemlinkError, match="would have run on the CPU"):
         open_backend(name).runners("transmitter")
 
@@ -58,7 +58,7 @@ def test_a_provider_that_is_listed_but_does_not_load_is_an_error(name, monkeypat
 @pytest.mark.parametrize("name", ["onnxruntime-cuda", "onnxruntime-tensorrt"])
 def test_the_libraries_from_pip_are_loaded_without_a_word_on_standard_output(name, monkeypatch, capsys):
     listed = ["TensorrtExecutionProvider", "CUDAExecutionProvider"]
-    monkeypatch.setattr(providers.onnxruntime, "get_available_providers", lambda: listed)
-    monkeypatch.setattr(providers.onnxruntime, "preload_dlls", lambda: print("Failed to load one"))
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: listed)
+    monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: print("Failed to load one"))
     open_backend(name)
     assert capsys.readouterr() == ("", "Failed to load one\n")

@@ -5,8 +5,8 @@ import pytest
 from onnx import numpy_helper
 from semlink.common.errors import SemlinkError
 from semlink.engines.build.building import build
-from semlink.engines.bundle.bundle import TENSORRT_GRAPHS, Bundle, graph_file
-from semlink.engines.lint import faults
+from semlink.engines.bundle.bundle import TENSORRT_GRAPHS, Bundle, graph_file, open_parts
+from semlink.engines.lint import faults, for_tensorrt
 from semlink.engines.parts.link import EDGE_STAGES
 
 CONSTANTS = {
@@ -82,7 +82,7 @@ def test_their_sound_twins_pass(nodes):
 @pytest.mark.parametrize("kind", TENSORRT_GRAPHS.values())
 def test_every_shipped_graph_for_tensorrt_passes(kind):
     bundle = Bundle.open()
-    assert [fault for stage in EDGE_STAGES for fault in faults(onnx.load_from_string(bundle.graph(stage, kind)))] == []
+    assert [fault for stage in EDGE_STAGES for fault in faults(for_tensorrt(bundle.graph(stage, kind)))] == []
 
 
 @pytest.mark.parametrize("target", ["cpu", "orin-nano", "server"])
@@ -92,3 +92,13 @@ def test_every_build_runs_the_lint(gpu, bundle_copy, target, monkeypatch):
     bundle.write({graph_file("detector", "fp32"): MUST_FAIL["opset is 20"].SerializeToString()})
     with pytest.raises(SemlinkError, match=r"detector.* is not safe for TensorRT: its opset is 20"):
         build(bundle, target, precision="fp32")
+
+
+@pytest.mark.parametrize(
+    ("part", "stage"), [("link", "fusion"), ("radio", "channel_restorer"), ("sound", "video_encoder")]
+)
+def test_the_shape_of_a_uint8_input_is_a_fault_until_it_is_taken_after_the_cast(part, stage):
+    stored = open_parts(None, part)[part].graph(stage, "fp16")
+    assert any(found.startswith("Shape") and "uses uint8" in found for found in faults(onnx.load_from_string(stored)))
+    onnx.checker.check_model(for_tensorrt(stored))
+    assert faults(for_tensorrt(stored)) == []

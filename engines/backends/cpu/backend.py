@@ -5,9 +5,9 @@ import platform
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import onnxruntime
+import numpy as np
 from numpy.typing import NDArray
 
 from ....common.cores import thread_count
@@ -15,9 +15,14 @@ from ....common.errors import SemlinkError
 from ....common.files import staged
 from ...backend import Backend
 from ...bundle.bundle import TENSORRT_GRAPHS, Bundle
+from ...chains import Chain, narrowest, stages_in
 from ...parts.part import GraphKind
 from ...runner import Runner, Tensors
 from ...stages import Precision, Stage
+from .library import import_onnxruntime
+
+if TYPE_CHECKING:
+    from onnxruntime import InferenceSession, SessionOptions
 
 _PROVIDERS = ["CPUExecutionProvider"]
 _ERRORS_ONLY = 3
@@ -26,16 +31,17 @@ _ERRORS_ONLY = 3
 @cache
 def _share_one_arena() -> None:
     """Stages run in turn, so one arena serves them all, with less memory and a warmer cache."""
+    onnxruntime = import_onnxruntime()
     memory = onnxruntime.OrtMemoryInfo(
         "Cpu", onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, onnxruntime.OrtMemType.DEFAULT
     )
     onnxruntime.create_and_register_allocator(memory, onnxruntime.OrtArenaCfg({"arena_extend_strategy": 1}))
 
 
-def session_options(data_folder: Path | None = None, *, has_brief_layers: bool = False) -> onnxruntime.SessionOptions:
+def session_options(data_folder: Path | None = None, *, has_brief_layers: bool = False) -> "SessionOptions":
     """`data_folder` holds the graph's external data, if it has any."""
     _share_one_arena()
-    options = onnxruntime.SessionOptions()
+    options = import_onnxruntime().SessionOptions()
     options.log_severity_level = _ERRORS_ONLY
     options.intra_op_num_threads = thread_count()
     # A pattern is kept for every frame size ever seen, so memory would grow with a source of mixed sizes.
@@ -50,12 +56,12 @@ def session_options(data_folder: Path | None = None, *, has_brief_layers: bool =
 
 
 class SessionRunner(Runner):
-    def __init__(self, stage: Stage, precision: Precision, session: onnxruntime.InferenceSession) -> None:
+    def __init__(self, stage: Stage, precision: Precision, session: "InferenceSession") -> None:
         super().__init__(stage, precision)
         self._session = session
 
     def _run(self, inputs: Tensors) -> list[NDArray[Any]]:
-        return self._session.run(self.stage.output_names, inputs)
+        return self._session.run(self.stage.output_names, {name: np.asarray(each) for name, each in inputs.items()})
 
 
 class OnnxRunner(SessionRunner):
@@ -74,7 +80,7 @@ class OnnxRunner(SessionRunner):
             graph = rounding_like_fp16(graph)
             # Rounded as on a GPU, then multiplied in float: the CPU's own kernels can saturate on full weights.
             options.add_session_config_entry("session.disable_quant_qdq", "1")
-        super().__init__(stage, precision, onnxruntime.InferenceSession(graph, options, _PROVIDERS))
+        super().__init__(stage, precision, import_onnxruntime().InferenceSession(graph, options, _PROVIDERS))
 
 
 def runner_on_cpu(bundle: Bundle, stage: Stage, kind: GraphKind) -> Runner:
@@ -109,9 +115,14 @@ class CpuBackend(Backend):
         except Exception as error:  # ONNX Runtime's errors share no narrower base.
             raise SemlinkError(f"The engine {engine} is damaged. Delete it, or run `semlink build` again.") from error
 
+    def fuses(self, chain: Chain) -> bool:
+        """Only once built. Fusing while loading would add more to the start than it takes from a hundred frames."""
+        return self.engine_path(chain).is_file()
+
     def build(self, stage: Stage) -> Path:
-        """Save the stage with its layers fused, once that has passed the reference check."""
+        """Save a stage or a chain with its layers fused, once that has passed the reference check."""
         engine, data_folder = self.engine_path(stage), self.bundle.data_folder(stage.name, self._kind)
+        onnxruntime = import_onnxruntime()
         with staged(engine) as scratch:
             options = session_options(data_folder)
             if data_folder:
@@ -121,16 +132,26 @@ class CpuBackend(Backend):
             # The last level lays weights out for one processor model, so it is left until loading.
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
             options.optimized_model_filepath = str(scratch)
-            onnxruntime.InferenceSession(self.bundle.graph(stage.name, self._kind), options, _PROVIDERS)
+            onnxruntime.InferenceSession(self._graph(stage), options, _PROVIDERS)
             self._checked(self._loaded(stage, scratch))
         return engine
 
     def engine_path(self, stage: Stage) -> Path:
         """The name holds all that the engine depends on, so a stale one is never found."""
-        graph_hash = self.bundle.graph_hash(stage.name, self._kind)
-        key = hashlib.sha256(f"{graph_hash} {onnxruntime.__version__} {platform.machine()}".encode()).hexdigest()
+        hashes = " ".join(self.bundle.graph_hash(each.name, self._kind) for each in stages_in(stage))
+        key = hashlib.sha256(f"{hashes} {import_onnxruntime().__version__} {platform.machine()}".encode()).hexdigest()
         return self.bundle.engine_folder / "cpu" / f"{stage.name}-{self.precision}-{key[:16]}.engine"
 
+    def _graph(self, stage: Stage) -> bytes:
+        if not isinstance(stage, Chain):
+            return self.bundle.graph(stage.name, self._kind)
+        from onnx import load_from_string  # Importing onnx would slow every start.
+
+        from ..rewrites import fused
+
+        models = {each: load_from_string(self.bundle.graph(each.name, self._kind)) for each in stage.stages}
+        return bytes(fused(stage, models).SerializeToString())
+
     def _loaded(self, stage: Stage, engine: Path) -> Runner:
-        precision = self.bundle.precision(stage.name, self._kind)
+        precision = narrowest(self.bundle.precision(each.name, self._kind) for each in stages_in(stage))
         return OnnxRunner(stage, precision, engine.read_bytes(), data_folder=engine.parent)

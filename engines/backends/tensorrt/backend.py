@@ -8,14 +8,17 @@ from functools import cached_property
 from ...backend import Backend
 from ...bundle.bundle import TENSORRT_GRAPHS, Bundle
 from ...bundle.engine_store import EngineStore, Recipe, read_sealed
-from ...lint import check_graph
+from ...chains import Chain, narrowest, stages_in
+from ...lint import check_graph, for_tensorrt
 from ...parts.part import GraphKind
 from ...runner import Runner
 from ...stages import Precision, Stage
-from ...targets import GPU_TARGETS, USUAL_SIZE, Target, this_machine
+from ...targets import GPU_TARGETS, USUAL_SIZE, Target
+from ..rewrites import fused, narrow_edges
 from .builder import Job, run_job
 from .lane import Lane
-from .library import import_tensorrt
+from .library import check_driver, import_tensorrt
+from .machine import this_machine
 from .runner import BuiltEngine, TensorRtRunner
 
 _log = logging.getLogger(__name__)
@@ -29,6 +32,7 @@ def recipe_for(target: Target, precision: Precision, size: tuple[int, int] | Non
         usual_size=size or USUAL_SIZE,
         largest_size=size or target.largest_size,
         batch=batch,
+        narrow=target.narrow,
     )
 
 
@@ -51,14 +55,23 @@ class TensorRtBackend(Backend):
         """All that an engine is tied to, beyond its graph and recipe."""
         lane = Lane()
         lane.close()
+        check_driver(self.library, lane.cuda.driver_version)
         return f"TensorRT {self.trt.__version__} on {lane.cuda.gpu}"
 
     def kind(self, stage: Stage) -> GraphKind:
         return self.bundle.stored_kind(stage.name, TENSORRT_GRAPHS[self._recipes[stage.name].precision])
 
+    def recipe(self, stage: Stage) -> Recipe:
+        """A chain's is that of its last stage, but each of its stages keeps its own precision."""
+        return self._recipes[stages_in(stage)[-1].name]
+
+    def fuses(self, chain: Chain) -> bool:
+        """`build` keeps a chain's engine only where it is no slower than those of its stages."""
+        return self.engine(chain, self.recipe(chain)).path.is_file()
+
     def load(self, stage: Stage, lane: Lane | None = None) -> Runner:
-        lane, recipe = lane or Lane(), self._recipes[stage.name]
-        if not self._engine(stage, recipe).path.is_file():
+        lane, recipe = lane or Lane(), self.recipe(stage)
+        if not self.engine(stage, recipe).path.is_file():
             _log.warning("No engine of %s fits %s. Building one, which may take minutes.", stage.name, self.environment)
             self.build(stage, recipe)
         return self.open_engine(stage, recipe, lane)
@@ -69,17 +82,23 @@ class TensorRtBackend(Backend):
         return {stage.name: self._checked(self.load(stage, lane)) for stage in stages}
 
     def open_engine(self, stage: Stage, recipe: Recipe, lane: Lane) -> Runner:
-        return TensorRtRunner(stage, self._engine(stage, recipe), self.trt, lane, use_graphs=self.use_graphs)
+        return TensorRtRunner(stage, self.engine(stage, recipe), self.trt, lane, use_graphs=self.use_graphs)
 
     def build(self, stage: Stage, recipe: Recipe, progress: Callable[[str], None] = lambda work: None) -> BuiltEngine:
         """Build the engine, unless a whole one is there already."""
-        built, kind = self._engine(stage, recipe), TENSORRT_GRAPHS[recipe.precision]
+        built, kinds = self.engine(stage, recipe), self._kinds(stage, recipe)
         if read_sealed(built.path):
             return built
-        name, start_s = f"{stage.name} in {recipe.precision}", time.monotonic()
+        name, start_s = (
+            f"{stage.name} in {built.precision if isinstance(stage, Chain) else recipe.precision}",
+            time.monotonic(),
+        )
         progress(f"Building {name}")
-        graph, data_folder = self.bundle.graph(stage.name, kind), self.bundle.data_folder(stage.name, kind)
-        check_graph(name, graph)
+        models = {each: for_tensorrt(self.bundle.graph(each.name, kind)) for each, kind in kinds.items()}
+        model = fused(stage, models) if isinstance(stage, Chain) else models[stage]
+        narrow_edges(model, built.recipe.narrow)
+        check_graph(name, graph := model.SerializeToString())
+        data_folder = self.bundle.data_folder(stage.name, TENSORRT_GRAPHS[recipe.precision])
         usual = self.bundle.layout.usual_lengths(stage, recipe.batch, recipe.usual_size)
         job = Job(
             library=self.library,
@@ -106,12 +125,22 @@ class TensorRtBackend(Backend):
             recipes[name] = recipe if choose else recipe.model_copy(update={"precision": asked})
         return recipes
 
-    def _engine(self, stage: Stage, recipe: Recipe) -> BuiltEngine:
+    def _kinds(self, stage: Stage, recipe: Recipe) -> dict[Stage, GraphKind]:
+        if isinstance(stage, Chain):
+            return {each: self.kind(each) for each in stage.stages}
+        return {stage: self.bundle.stored_kind(stage.name, TENSORRT_GRAPHS[recipe.precision])}
+
+    def engine(self, stage: Stage, recipe: Recipe) -> BuiltEngine:
         smallest, largest = self.bundle.layout.length_limits(stage, recipe.batch, recipe.largest_size)
+        kinds = {each.name: kind for each, kind in self._kinds(stage, recipe).items()}
+        precision = narrowest(self.bundle.precision(*each) for each in kinds.items())
+        may_narrow = recipe.narrow if precision != "fp32" and self.bundle.part.takes_views else ()
+        narrow = tuple(name for name in stage.input_names + stage.output_names if name in may_narrow)
+        recipe = recipe.model_copy(update={"narrow": narrow})
         return BuiltEngine(
-            self.store.path(stage.name, recipe, self.environment),
+            self.store.path(stage.name, kinds, recipe, self.environment),
             recipe,
-            self.bundle.precision(stage.name, TENSORRT_GRAPHS[recipe.precision]),
+            precision,
             {spec.name: (spec.shape_at(smallest), spec.shape_at(largest)) for spec in stage.inputs + stage.outputs},
             self.bundle.part.takes_views,
         )

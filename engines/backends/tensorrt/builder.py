@@ -11,10 +11,9 @@ from pydantic import BaseModel
 
 from ....common.errors import SemlinkError
 from ...bundle.engine_store import read_sealed, write_sealed
-from .cuda import GpuMemoryError
+from .cuda import GpuMemoryError, Shape
 from .library import error_log, import_tensorrt, speaks_of_memory
 
-Shape = tuple[int, ...]
 _HEARTBEAT_S = 1.0
 _GRAPH = "graph.onnx"
 
@@ -64,14 +63,17 @@ def _has_ended(child: "subprocess.Popen[bytes]") -> bool:
 def _build(job: Job) -> None:
     trt = import_tensorrt(job.library)
     log = error_log(trt)
-    builder = trt.Builder(log)
+    try:
+        builder = trt.Builder(log)
+    except TypeError as error:  # How pybind11 reports a constructor that failed.
+        sys.exit(log.cause(error))
     # The graph's types are the engine's. Version 10 must be told so, and later ones know no other way.
     is_version_10 = job.library == "tensorrt" and trt.__version__.startswith("10.")
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED) if is_version_10 else 0)
     parser = trt.OnnxParser(network, log)
     # The parser looks for external data beside the path that it is given.
     if not parser.parse(Path(_GRAPH).read_bytes(), str((job.data_folder or Path()) / _GRAPH)):
-        sys.exit(" ".join(str(parser.get_error(0)).split()))
+        sys.exit(log.cause(parser.get_error(0)))
     config = builder.create_builder_config()
     config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, job.workspace_mb * 2**20)
     # TF32 has FP16's ten bits, and would undo the choice of what stays in FP32.
@@ -85,7 +87,7 @@ def _build(job: Job) -> None:
     log.messages.clear()
     engine = builder.build_serialized_network(network, config)
     if engine is None:
-        sys.exit(" ".join(log.messages) or "the builder gave no reason")
+        sys.exit(log.cause())
     write_sealed(job.engine, bytes(engine))
     write_sealed(job.timing_cache, bytes(timings.serialize()))
 

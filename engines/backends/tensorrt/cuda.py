@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from ....common.errors import SemlinkError
 
+Shape = tuple[int, ...]
 Bytes = NDArray[np.uint8]
 _IMPLEMENTATIONS = {"cuda.bindings.driver": ".cuda_bindings", "pycuda.driver": ".cuda_pycuda"}
 
@@ -43,6 +44,9 @@ class Cuda(ABC):
     name: str
     gpu: str
     """The GPU's name and compute capability."""
+    is_integrated: bool
+    driver_version: int
+    """The newest CUDA that the driver runs, as 12060 for 12.6."""
     stream_handle: int
 
     @abstractmethod
@@ -63,6 +67,10 @@ class Cuda(ABC):
     @abstractmethod
     def download(self, pinned: Bytes, address: int) -> None:
         """Queue a copy, which is there after `synchronize`."""
+
+    @abstractmethod
+    def zero(self, address: int, size_bytes: int) -> None:
+        """Queue the clearing of device memory."""
 
     @abstractmethod
     def synchronize(self) -> None: ...

@@ -4,6 +4,7 @@ import ctypes
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,12 @@ def _checked(returned: tuple[Any, ...]) -> Any:
     if status != driver.CUresult.CUDA_SUCCESS:
         raise SemlinkError(f"CUDA failed with {status.name}. Run `semlink doctor`.")
     return results[0] if results else None
+
+
+@cache
+def _primary_context() -> Any:
+    """Releasing it would destroy what TensorRT keeps from one engine to the next."""
+    return _checked(driver.cuDevicePrimaryCtxRetain(_checked(driver.cuDeviceGet(0))))
 
 
 @dataclass(frozen=True)
@@ -44,8 +51,11 @@ class _Bindings(Cuda):
         minor = _checked(driver.cuDeviceGetAttribute(attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device))
         gpu_name = _checked(driver.cuDeviceGetName(256, device)).partition(b"\0")[0].decode()
         self.gpu = f"{gpu_name} sm{major}{minor}"
-        self._device, self._owned = device, ExitStack()
-        self._context = _checked(driver.cuDevicePrimaryCtxRetain(device))
+        self.is_integrated = bool(
+            _checked(driver.cuDeviceGetAttribute(attribute.CU_DEVICE_ATTRIBUTE_INTEGRATED, device))
+        )
+        self.driver_version = _checked(driver.cuDriverGetVersion())
+        self._context, self._owned = _primary_context(), ExitStack()
         with self.current():
             self._stream = _checked(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING.value))
         self._owned.callback(driver.cuStreamDestroy, self._stream)
@@ -76,6 +86,9 @@ class _Bindings(Cuda):
     def download(self, pinned: Bytes, address: int) -> None:
         _checked(driver.cuMemcpyDtoHAsync(pinned.ctypes.data, address, pinned.nbytes, self._stream))
 
+    def zero(self, address: int, size_bytes: int) -> None:
+        _checked(driver.cuMemsetD8Async(address, 0, size_bytes, self._stream))
+
     def synchronize(self) -> None:
         _checked(driver.cuStreamSynchronize(self._stream))
 
@@ -105,7 +118,6 @@ class _Bindings(Cuda):
     def close(self) -> None:
         with self.current():
             self._owned.close()
-        driver.cuDevicePrimaryCtxRelease(self._device)
 
 
 def open_stream() -> Cuda:

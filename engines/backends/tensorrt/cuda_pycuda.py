@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -14,14 +15,21 @@ from .cuda import Bytes, Cuda, GpuMemoryError, NoGpuError
 _NON_BLOCKING = 1
 
 
+@cache
+def _primary_context() -> Any:
+    """TensorRT uses this one. One from make_context aborts a threaded program at exit."""
+    return driver.Device(0).retain_primary_context()
+
+
 class _PyCuda(Cuda):
     name = "pycuda"
 
     def __init__(self, device: Any) -> None:
         major, minor = device.compute_capability()
         self.gpu = f"{device.name()} sm{major}{minor}"
-        # TensorRT uses the primary context. One from make_context aborts a threaded program at exit.
-        self._context, self._owned = device.retain_primary_context(), ExitStack()
+        self.is_integrated = bool(device.get_attribute(driver.device_attribute.INTEGRATED))
+        self.driver_version = driver.get_driver_version()
+        self._context, self._owned = _primary_context(), ExitStack()
         with self.current():
             self._stream = driver.Stream(_NON_BLOCKING)
         self.stream_handle = self._stream.handle
@@ -56,6 +64,9 @@ class _PyCuda(Cuda):
     def download(self, pinned: Bytes, address: int) -> None:
         driver.memcpy_dtoh_async(pinned, address, self._stream)
 
+    def zero(self, address: int, size_bytes: int) -> None:
+        driver.memset_d8_async(address, 0, size_bytes, self._stream)
+
     def synchronize(self) -> None:
         self._stream.synchronize()
 
@@ -69,7 +80,6 @@ class _PyCuda(Cuda):
         with self.current():
             self._owned.close()
             del self._stream
-        self._context.detach()
 
 
 def open_stream() -> Cuda:

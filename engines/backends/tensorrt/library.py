@@ -2,7 +2,7 @@
 
 from collections import deque
 from functools import cache
-from importlib import import_module
+from importlib import import_module, metadata
 from types import ModuleType
 from typing import Any
 
@@ -16,12 +16,17 @@ _ADVICE = {
     ),
     "tensorrt_rtx": "In semlink's checkout, run: pip install '.[rtx]'",
 }
+_DLA_ADVICE = "On the board itself, and not in a container, run: sudo apt install nvidia-l4t-dla-compiler"
+_OLDEST_DRIVERS = {12: 525, 13: 580}
+"""By CUDA's major version."""
 
 
 def import_tensorrt(library: str) -> ModuleType:
     try:
         module = import_module(library)
     except ImportError as error:
+        if "libnvdla_compiler" in str(error):
+            raise SemlinkError(f"TensorRT lacks a library ({error}). {_DLA_ADVICE}") from error
         raise SemlinkError(f"TensorRT is missing ({error}). {_ADVICE[library]}") from error
     version = tuple(map(int, module.__version__.split(".")[:2]))
     if library == "tensorrt" and not (version >= _OLDEST and version[0] <= _NEWEST_MAJOR):
@@ -30,6 +35,21 @@ def import_tensorrt(library: str) -> ModuleType:
             "or later. Elsewhere, in semlink's checkout, run: pip install '.[gpu]'"
         )
     return module
+
+
+def check_driver(library: str, driver_version: int) -> None:
+    """pip's `tensorrt` is built for the newest CUDA. On an older driver it says only that a factory returned null."""
+    built_for = [major for major in _OLDEST_DRIVERS if any(metadata.distributions(name=f"{library}_cu{major}_libs"))]
+    if built_for and driver_version // 1000 < (needed := min(built_for)):
+        swap = (
+            f", or in semlink's checkout run: pip uninstall -y tensorrt tensorrt-cu{needed} tensorrt-cu{needed}-libs "
+            f"tensorrt-cu{needed}-bindings && pip install '.[gpu-cu12]'"
+        )
+        raise SemlinkError(
+            f"This TensorRT is built for CUDA {needed}, and NVIDIA's driver here runs CUDA {driver_version // 1000}."
+            f"{driver_version % 1000 // 10} at most. Install driver {_OLDEST_DRIVERS[needed]} or later"
+            + (swap if library == "tensorrt" and driver_version // 1000 == 12 else ".")
+        )
 
 
 @cache
@@ -44,6 +64,11 @@ def error_log(trt: ModuleType) -> Any:
         def log(self, severity: Any, msg: str) -> None:
             if int(severity) <= int(trt.ILogger.Severity.ERROR):
                 self.messages.append(" ".join(msg.split()))
+
+        def cause(self, *others: object) -> str:
+            """All that it heard, for an error's message."""
+            said = (" ".join(str(each).split()).rstrip(".") for each in (*self.messages, *others))
+            return "; ".join(dict.fromkeys(said)) or "it gave no reason"
 
     return ErrorLog()
 

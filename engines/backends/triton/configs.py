@@ -10,6 +10,10 @@ from ...stages import Stage, TensorSpec
 from .names import DATA_TYPES
 
 _QUEUE_DELAY_US = 1000
+_NO_TF32 = {
+    "execution_accelerators": {"gpu_execution_accelerator": [{"name": "cuda", "parameters": {"use_tf32": "0"}}]}
+}
+"""TF32 has FP16's ten bits, with which layers that stay in FP32 fail their checks."""
 
 
 def stage_config(name: str, stage: Stage, backend: str, max_views: int, device: str) -> Any:
@@ -21,6 +25,7 @@ def stage_config(name: str, stage: Stage, backend: str, max_views: int, device: 
         input=_tensors(stage.inputs, max_views),
         output=_tensors(stage.outputs, max_views),
         instance_group=[{"kind": f"KIND_{device}", "count": 1}],
+        optimization=_NO_TF32 if backend == "onnxruntime" and device != "CPU" else None,
         # Requests are joined whole and in order, so a left view stays beside its right one.
         dynamic_batching={"max_queue_delay_microseconds": _QUEUE_DELAY_US} if max_views else None,
     )

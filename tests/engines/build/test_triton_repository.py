@@ -39,6 +39,8 @@ def test_each_config_describes_its_graph_and_batches_whole_pairs(repository):
     for name, config in stages.items():
         assert (config.backend, config.max_batch_size) == ("onnxruntime", 16)
         assert config.dynamic_batching.max_queue_delay_microseconds == 1000
+        (cuda,) = config.optimization.execution_accelerators.gpu_execution_accelerator
+        assert (cuda.name, dict(cuda.parameters)) == ("cuda", {"use_tf32": "0"})
         graph = onnx.load(repository / name / "1" / "model.onnx").graph
         for declared, values in ((config.input, graph.input), (config.output, graph.output)):
             assert {each.name: (each.data_type, [-1, *each.dims]) for each in declared} == {
@@ -80,6 +82,12 @@ def test_plans_are_the_engines_that_were_built(gpu, tmp_path):
         assert (plan.name, configs(tmp_path / "models")[plan.parents[1].name].backend) == ("model.plan", "tensorrt")
         assert plan.read_bytes() in engines
     assert len(stages) == 6
+
+
+def test_plans_are_refused_for_a_triton_with_another_tensorrt(gpu, tmp_path, monkeypatch):
+    monkeypatch.setenv("TRT_VERSION", "10.13.2.6+cuda13.0.0.044")
+    with pytest.raises(SemlinkError, match=r"Triton has TensorRT 10\.13\.2\.6.*plans from 10\.3\.0"):
+        built(tmp_path / "models", "--format", "plan")
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,8 @@ import json
 import pytest
 from doubles.simulation import simulated_gpu
 from semlink.calibration.verify import verify
-from semlink.engines import targets
 from semlink.engines.backend import open_backend
+from semlink.engines.backends.tensorrt import machine
 from semlink.engines.build import building
 from semlink.engines.build.building import build
 from semlink.engines.bundle.bundle import CHECKPOINT, Bundle, graph_file
@@ -91,7 +91,7 @@ def test_a_packed_transmitter_builds_verifies_and_sends_on_the_board(gpu, tmp_pa
     assert not [path for path in packed.rglob("*") if path.name in (CHECKPOINT, "fusion.onnx") or "engine" in path.name]
 
     (tmp_path / "model").write_text("NVIDIA Jetson Orin Nano Developer Kit\0")
-    monkeypatch.setattr(targets, "_DEVICE_MODEL", tmp_path / "model")
+    monkeypatch.setattr(machine, "_DEVICE_MODEL", tmp_path / "model")
     engine = build(Bundle.open(packed), "orin-nano", precision="int8", size=(160, 96)).stages["detector"].engine
     assert json.loads(engine.read_bytes().split(b"\n")[0].split(b" ", 1)[1])["workspace_bytes"] == 512 * 2**20
     assert {check.passed for check in verify(open_backend(bundle=packed))} == {True}

@@ -1,5 +1,8 @@
 """NVIDIA's real parser and builder, which need no GPU. The engines are built and never run."""
 
+import subprocess
+import sys
+
 import onnx
 import pytest
 from semlink.common.errors import SemlinkError
@@ -24,3 +27,18 @@ def test_a_graph_that_the_real_parser_refuses_gives_one_message(bundle_copy):
     bundle.write({graph_file("detector", "fp32"): model.SerializeToString()})
     with pytest.raises(SemlinkError, match=r"TensorRT could not build detector in fp32: .*Conv"):
         build(bundle, "rtx", precision="fp32")
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
+def test_the_fused_receiver_builds(bundle_copy, precision):
+    """In a process of its own, since two builds of TensorRT cannot share one."""
+    skip_without("tensorrt_rtx")
+    script = """
+import sys
+from semlink.engines.backend import open_backend
+backend = open_backend("tensorrt-rtx", *sys.argv[1:])
+chain = backend.bundle.chains()["rebuild"]
+print(backend.build(chain, backend.recipe(chain)).path.read_bytes()[1:4])
+"""
+    assert subprocess.check_output([sys.executable, "-c", script, bundle_copy, precision], text=True) == "b'trt'\n"

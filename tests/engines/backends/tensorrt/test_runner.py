@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from hashlib import sha256
 
 import numpy as np
 import pytest
@@ -12,11 +13,12 @@ from doubles.simulation import simulated_gpu
 from semlink.engines.backend import open_backend
 from semlink.engines.build.building import build
 from semlink.engines.bundle.bundle import SHIPPED_BUNDLE, Bundle
-from semlink.engines.bundle.engine_store import write_sealed
+from semlink.engines.bundle.engine_store import Recipe, write_sealed
+from semlink.engines.chains import StagesInTurn
+from semlink.engines.runner import borrowed
 from semlink.runtime import Box, Receiver, SemlinkError, Transmitter, receive, transmit
 from semlink.runtime.codec.choice import codec_of
 from semlink.runtime.wire.assembly import Assembler
-from semlink.runtime.wire.packets import Patch
 from support import pushed, stereo_pair, stereo_pairs
 
 REGIONS = [Box(30, 20, 90, 60)]
@@ -63,7 +65,7 @@ def test_a_steady_receiver_allocates_nothing_replays_graphs_and_downloads_only_p
             pushed(receiver, encode(transmitter, number))
         gpu.counts.clear()
         pushed(receiver, encode(transmitter, 2))
-    assert (gpu.counts["allocations"], gpu.counts["graph launches"], gpu.counts["downloads"]) == (0, 5, 1)
+    assert (gpu.counts["allocations"], gpu.counts["graph launches"], gpu.counts["downloads"]) == (0, 1, 1)
 
 
 def test_where_capture_fails_the_results_are_the_same(gpu, built, monkeypatch):
@@ -82,7 +84,7 @@ def test_where_capture_fails_the_results_are_the_same(gpu, built, monkeypatch):
 def test_the_flow_of_a_lossy_frame_outlasts_its_concealment(gpu, built, int8):
     pair, backend = stereo_pair(160, 96), open_backend("tensorrt", built)
     packets = Transmitter(ratio=10, expected_loss=0, backend=int8).encode(pair.left, pair.right)
-    assembler = Assembler(backend.bundle.weights_id, Patch)
+    assembler = Assembler([backend.bundle.weights_id])
     for packet in packets[:-1]:
         assembler.push(packet)
     decoder = codec_of(backend.bundle).decoder(backend.runners("receiver"))
@@ -182,3 +184,50 @@ def test_a_stale_engine_is_rebuilt_and_never_loaded(built, tmp_path, change, cap
         backend.runner(backend.bundle.stages()["analysis"]).close()
     assert len(list(built.glob("tensorrt/analysis-*.engine"))) == 2
     assert "Building one" in caplog.text
+
+
+def test_concealment_and_frames_with_no_key_area_cost_no_cuda_graph(gpu, built, int8):
+    for engine in built.glob("tensorrt/rebuild*.engine"):
+        engine.unlink()
+    transmitter = Transmitter(ratio=10, expected_loss=0, coding="independent", backend=int8)
+    with Receiver(bundle=built) as receiver:
+        for _ in range(3):
+            gpu.counts.clear()
+            frames = []
+            for boxes, kept in ((REGIONS, None), (REGIONS, -1), ([], None)):
+                pair = stereo_pair()
+                frames += pushed(receiver, transmitter.encode(pair.left, pair.right, boxes=(boxes, boxes))[:kept])
+    assert [frame.lost_fraction > 0 for frame in frames] == [False, True, False]
+    assert (gpu.counts["captures"], gpu.counts["graph launches"] >= 14) == (0, True)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("fault", ["", "fusing is slow"])
+def test_a_chain_is_fused_only_where_that_is_no_slower(gpu, built, monkeypatch, fault):
+    monkeypatch.setenv("DOUBLE_TENSORRT_FAULT", fault)
+    fused = build(Bundle.open(built), "server", precision="fp16", size=(160, 96), side="receiver").fused
+    chains = open_backend("tensorrt", built).runners("receiver").chains
+    assert [name for name, runner in chains.items() if not isinstance(runner, StagesInTurn)] == list(fused)
+    assert len(fused) == (0 if fault else 2)
+
+
+def test_an_engine_that_an_earlier_release_planned_keeps_its_name(gpu, built):
+    backend, stage = open_backend("tensorrt", built), Bundle.open().stages()["analysis"]
+    planned = (
+        '{"target":"server","precision":"fp16","workspace_mb":4096,'
+        '"usual_size":[64,64],"largest_size":[64,64],"batch":1}'
+    )
+    key = sha256(f"{backend.bundle.graph_hash('analysis', 'fp16')} {planned} {backend.environment}".encode())
+    engine = backend.engine(stage, Recipe.model_validate_json(planned))
+    assert (engine.path.name, engine.recipe.narrow) == (f"analysis-fp16-{key.hexdigest()[:16]}.engine", ())
+
+
+def test_borrowed_latents_are_the_pinned_halves_and_outlast_their_runner(gpu, built):
+    backend = open_backend("tensorrt", built)
+    runner = backend.runner(backend.bundle.stages()["analysis"])
+    expected, latents = runner(backend.reference)["latents"], borrowed(runner.resident(backend.reference)["latents"])
+    runner.close()
+    assert (latents.dtype, latents.ctypes.data in gpu.pinned) == (np.float16, True)
+    np.testing.assert_array_equal(latents, expected)
+    del latents
+    assert gpu.is_clean
