@@ -18,10 +18,20 @@ class Check:
     error: float | None
     """None for an output of the wrong shape, or one that is not finite."""
     limit: float
+    measure: str = ""
+    """For a stage's output: whether the error is the `largest` difference, or the `RMS` of all."""
+    unit: str = ""
+    typical: float = 1.0
+    """What an error with no unit is a share of."""
 
     @property
     def passed(self) -> bool:
         return self.error is not None and self.error <= self.limit
+
+    def text(self, amount: float) -> str:
+        """An error or a limit, with its unit. A whole part's check says in its name whether that is dB."""
+        unit = self.unit or ("dB" if "dB" in self.name.split() else "")
+        return f"{amount:.3g} {unit}" if unit else f"{100 * amount / (self.typical or 1):.3g} %"
 
 
 class StageReport(BaseModel):

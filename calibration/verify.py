@@ -33,8 +33,11 @@ def verify(
     for name, stage in bundle.stages().items():
         progress(f"checking {name}")
         runner = runners[name] = backend.load(stage)
-        for found in deviations(runner, backend.reference, exact=backend.kind(stage) == "fp32"):
-            checks.append(Check(f"{name}: {found.output}", runner.precision, found.error, found.limit))
+        exact = backend.kind(stage) == "fp32"
+        for spec, found in zip(stage.outputs, deviations(runner, backend.reference, exact=exact), strict=True):
+            unit = "levels" if spec.dtype == "uint8" else "px" if spec.name.endswith("_px") else ""
+            about = "largest" if exact else "RMS", unit, found.typical
+            checks.append(Check(f"{name}: {spec.name}", runner.precision, found.error, found.limit, *about))
         if name not in compared:
             # A full-size stage takes gigabytes, so it makes room for the next.
             runners.pop(name).close()

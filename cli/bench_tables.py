@@ -30,14 +30,14 @@ def show_report(report: "Report") -> None:
     if report.link:
         _heading("Each end flat out, in memory")
         headings = ("Coder", "End", *_STATISTICS, "Over semlink", "Outside networks", *_QUALITY)
-        show_table(headings, [line for row in report.link for line in _link_lines(row, report.link[0])])
+        show_filled(headings, [line for row in report.link for line in _link_lines(row, report.link[0])])
         if not all(row.is_per_frame for row in report.link):
             show("* It holds frames back, so each of its times is the mean of a whole play.")
     if report.udp:
         _show_udp(report.udp)
     if report.startup_ms:
         _heading("From starting the command to its first frame")
-        show_table(("Command", *_STATISTICS), [(name, *_cells(each, 0)) for name, each in report.startup_ms.items()])
+        show_filled(("Command", *_STATISTICS), [(name, *_cells(each, 0)) for name, each in report.startup_ms.items()])
     if report.scaling:
         _show_scaling(report.scaling)
     show("")
@@ -52,6 +52,12 @@ def show_changes(changes: Sequence["Change"]) -> None:
     show_table(("Figure", "A", "B", "May move by", "Change", ""), lines)
     counts = Counter(change.verdict for change in changes)
     show(f"{counts['worse']} worse, {counts['missing']} missing, {counts['better']} better, {counts['same']} the same.")
+
+
+def show_filled(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """A table without the columns in which no row has anything."""
+    filled = sorted({column for row in rows for column, cell in enumerate(row) if cell not in ("", "-")})
+    show_table([headings[at] for at in filled], [[row[at] for at in filled if at < len(row)] for row in rows])
 
 
 def _heading(text: str) -> None:
@@ -77,7 +83,7 @@ def _show_stages(report: "Report") -> None:
         about = figure(row.gmacs, 3), share, f"{row.reference_error:.0%}" + ", untrained" * row.untrained
         lines.append((f"{row.part} {row.stage}", row.precision, *_cells(row.call_ms, 2), *about))
         lines += [(f"  {name}", "", *_cells(times, 3)) for name, times in row.gpu_ms.items()]
-    show_table(("Stage", "Precision", *_STATISTICS, "GMACs", "Of peak", "Error of limit"), lines)
+    show_filled(("Stage", "Precision", *_STATISTICS, "GMACs", "Of peak", "Error of limit"), lines)
     if peaks := ", ".join(f"{peak:,.0f} in {precision}" for precision, peak in report.peak_gmacs_per_s.items()):
         show(f"The measured convolution peak, in GMACs a second: {peaks}.")
 
@@ -103,11 +109,11 @@ def _show_udp(rows: Sequence["UdpRow"]) -> None:
         lines += [
             ("", side, *_cells(getattr(row, f"{side}_ms")), figure(row.peak_memory_mb[side], 0)) for side in _SIDES
         ]
-    show_table(("Run", "Time", *_STATISTICS, "Peak MB", "Pairs/s", "Skipped + lost", *_QUALITY), lines)
+    show_filled(("Run", "Time", *_STATISTICS, "Peak MB", "Pairs/s", "Skipped + lost", *_QUALITY), lines)
     if sensors := rows[0].sensors:
         _heading("Sensors, during semlink's paced run")
         lines = [(name, *map(figure, (each.min, each.mean, each.max))) for name, each in sensors.items()]
-        show_table(("Sensor", "min", "mean", "max"), lines)
+        show_filled(("Sensor", "min", "mean", "max"), lines)
 
 
 def _show_scaling(rows: Sequence["UdpRow"]) -> None:
@@ -123,4 +129,4 @@ def _show_scaling(rows: Sequence["UdpRow"]) -> None:
         ]
         lines.append((f"{row.size[0]}x{row.size[1]}", *ends, *_quality_cells(row.quality)))
     each_end = "a megapixel", "Peak MB"
-    show_table(("View", "Transmitter p50", *each_end, "Receiver p50", *each_end, *_QUALITY), lines)
+    show_filled(("View", "Transmitter p50", *each_end, "Receiver p50", *each_end, *_QUALITY), lines)

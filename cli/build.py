@@ -9,15 +9,16 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ..common.errors import SemlinkError, needs_extra
-from ..engines.bundle.bundle import Bundle, open_parts
+from ..engines.bundle.bundle import Bundle
 from ..engines.stages import Side
-from ..engines.targets import MAX_BATCH_PAIRS, MODULES, SHARE_OF_PEAK, TARGETS, USUAL_SIZE
+from ..engines.targets import GPU_TARGETS, MAX_BATCH_PAIRS, MODULES, SHARE_OF_PEAK, TARGETS, USUAL_SIZE
+from .bench_tables import show_filled
 from .console import Status, figure, show, show_json, show_table
+from .options.parts import PartsOption, chosen_parts
 from .options.shared import (
     BundleArgument,
     BundleOption,
     JsonOption,
-    PartOption,
     PrecisionOption,
     joined,
     one_bundle,
@@ -48,14 +49,14 @@ def build(
     model_format: Annotated[
         str | None, typer.Option("--format", help="What Triton gets: onnx (default), plan, or python.")
     ] = None,
-    part: PartOption = None,
+    part: PartsOption = None,
     bundle: BundleOption = None,
     json: JsonOption = False,
 ) -> None:
     """Build a bundle's engines, and report their size. Off the board, a Jetson target writes the bundle to copy."""
     from ..engines.build import building
 
-    parts, view = open_parts(one_bundle(folder, bundle), part), None if size is None else parse_size(size)
+    parts, view = chosen_parts(one_bundle(folder, bundle), part), None if size is None else parse_size(size)
     parts = building.parts_to_build(parts, target, side)
     batch = batch if batch is not None else MAX_BATCH_PAIRS if target == "triton" else 1
     if target == "triton":
@@ -90,7 +91,8 @@ def build(
         show_json({**about, **results, "estimate_ms_is": _ESTIMATE, "on_board": on_board})
         return
     for name, built in builds.items():
-        _show(parts[name], built, parts[name].part.own_size or f"{batch} x {size_text}")
+        for_jetson = target in GPU_TARGETS and GPU_TARGETS[target].board is not None
+        _show(parts[name], built, parts[name].part.own_size or f"{batch} x {size_text}", for_jetson=for_jetson)
     if packed:
         show(f"This is not a Jetson, and engines are built where they run. Copy {packed} over, and run there:")
         for command in on_board:
@@ -118,15 +120,18 @@ def _report(bundle: Bundle, built: "Build") -> dict[str, object]:
     return {"untrained": bundle.manifest.untrained, **asdict(built), "sides": sides}
 
 
-def _show(bundle: Bundle, built: "Build", size_text: str) -> None:
+def _show(bundle: Bundle, built: "Build", size_text: str, *, for_jetson: bool) -> None:
     rows = [
         (name, stage.precision, _measured(stage.run_ms), *_cells(stage.sizing)) for name, stage in built.stages.items()
     ]
     rows += [(f"whole {side}", "", "", *_cells(sizing)) for side, sizing in _by_side(bundle, built).items()]
-    show_table(("Stage", "Precision", "Measured ms", "GMACs", "Weights MB", "Activations MB"), [r[:6] for r in rows])
-    show("")
-    show_table(("Estimated ms", *(module.name for module in MODULES)), [(row[0], *row[6:]) for row in rows])
-    show(f"All are for {size_text}. The second table is {_ESTIMATE}.")
+    show_filled(("Stage", "Precision", "Measured ms", "GMACs", "Weights MB", "Activations MB"), [r[:6] for r in rows])
+    if for_jetson:
+        show("")
+        show_table(("Estimated ms", *(module.name for module in MODULES)), [(row[0], *row[6:]) for row in rows])
+    show(f"All are for {size_text}." + f" The second table is {_ESTIMATE}." * for_jetson)
+    if built.fused:
+        show(f"These chains of stages each run as one engine: {', '.join(built.fused)}.")
     if bundle.manifest.untrained:
         show("The weights are untrained.")
 

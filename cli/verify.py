@@ -8,14 +8,14 @@ import typer
 
 from ..common.errors import SemlinkError
 from ..engines.backend import DEFAULT_BACKEND, Backend, backend_for
-from ..engines.bundle.bundle import open_parts
+from ..engines.bundle.bundle import Bundle
 from .console import Status, show, show_json, show_table
+from .options.parts import PartsOption, chosen_parts
 from .options.shared import (
     BackendOption,
     BundleArgument,
     BundleOption,
     JsonOption,
-    PartOption,
     PrecisionOption,
     capitalised,
     joined,
@@ -33,7 +33,8 @@ def verify(
         list[Path] | None, typer.Option(metavar="SOURCE", help="Frames on which to check the whole link and sound too.")
     ] = None,
     frames: Annotated[int, typer.Option(min=1, max=300, help="Take the first so many pairs for the link.")] = 12,
-    part: PartOption = None,
+    part: PartsOption = None,
+    side: Annotated[str | None, typer.Option(help="transmitter or receiver. Default: all that the bundle has.")] = None,
     bundle: BundleOption = None,
     backend: BackendOption = DEFAULT_BACKEND,
     precision: PrecisionOption = "auto",
@@ -42,7 +43,11 @@ def verify(
     """Check each stage, and with --data the whole of each part, against FP32. The exit status is 1 if any fails."""
     from ..calibration.verify import verify_parts
 
-    parts = open_parts(one_bundle(folder, bundle), part)
+    parts = chosen_parts(one_bundle(folder, bundle), part)
+    if side:
+        if data:
+            raise SemlinkError("--data checks both sides together. Leave out --side.")
+        parts = _cut_to(parts, side)
     backends = {name: backend_for(opened, backend, precision) for name, opened in parts.items()}
     with Status() as status:
         by_part = verify_parts(backends, data or (), lambda work: status.update(capitalised(work)), frames=frames)
@@ -55,13 +60,15 @@ def verify(
             (
                 check.name,
                 check.precision,
-                "not finite" if check.error is None else f"{check.error:.3g}",
-                f"{check.limit:.3g}",
+                check.measure,
+                "not finite" if check.error is None else check.text(check.error),
+                check.text(check.limit),
                 "ok" if check.passed else "FAILED",
             )
             for check in checks
         ]
-        show_table(("Check", "Precision", "Error", "Allowed", "Result"), rows)
+        show_table(("Check", "Precision", "Measure", "Error", "Allowed", "Result"), rows)
+        show("Errors are against FP32. Levels run from 0 to 255, and a stage's % is of its output's own RMS.")
         for name, opened in backends.items():
             count = f"{sum(check.passed for check in by_part[name])} of {len(by_part[name])}"
             weights = ", with untrained weights" if opened.bundle.manifest.untrained else ""
@@ -69,6 +76,17 @@ def verify(
             show(f"{label}{count} passed on {opened.name} {opened.precision}{weights}.")
     if failed := [check.name for check in checks if not check.passed]:
         raise SemlinkError(f"Failed: {'; '.join(failed)}. Calibrate on frames like yours, or use another --precision.")
+
+
+def _cut_to(parts: dict[str, Bundle], side: str) -> dict[str, Bundle]:
+    cut = {
+        name: Bundle(each.folder, each.manifest.model_copy(update={"sides": [side]}))
+        for name, each in parts.items()
+        if side in each.manifest.sides and side in each.declared_sides
+    }
+    if not cut:
+        raise SemlinkError(f"There is no side {side!r} to check here. Choose transmitter or receiver.")
+    return cut
 
 
 def _report(backend: Backend, checks: "list[Check]") -> dict[str, object]:

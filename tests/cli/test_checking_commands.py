@@ -1,7 +1,9 @@
 import json
+import re
 
 import onnx
 from onnx import numpy_helper
+from semlink.cli.main import app
 from semlink.engines.bundle.bundle import Bundle, graph_file
 from support import semlink, semlink_json
 
@@ -31,3 +33,19 @@ def test_doctor_fails_when_the_cpu_backend_cannot_run(bundle_copy):
     (problem,) = [finding for finding in json.loads(done.stdout)["findings"] if finding["state"] == "problem"]
     assert (done.returncode, problem["subject"]) == (1, "backend onnxruntime")
     assert "export the bundle again" in problem["detail"]
+
+
+def test_verify_gives_each_error_a_unit_and_a_verdict(capsys):
+    app(["verify", "--part", "link", "--side", "receiver"], standalone_mode=False)
+    rows = {line.split()[1]: line for line in capsys.readouterr().out.splitlines() if ": " in line}
+    assert "latents" not in rows
+    for output, unit in (("rebuilt", "levels"), ("flow_px", "px"), ("features", "%")):
+        assert re.search(rf"RMS +\S+ {unit} +\S+ {unit} +ok", rows[output])
+
+
+def test_build_prints_no_empty_column_and_estimates_only_for_a_jetson(capsys, tmp_path):
+    printed = []
+    for target in (["cpu"], ["orin-nano", "--out", str(tmp_path / "board")]):
+        app(["build", "--part", "radio", "--size", "64x64", "--target", *target], standalone_mode=False)
+        printed.append(capsys.readouterr().out)
+    assert [("Measured ms" in text, "Orin Nano" in text) for text in printed] == [(True, False), (False, True)]

@@ -127,6 +127,7 @@ def _over_udp(run: str, row: UdpRow) -> Iterator[tuple[str, _Figure]]:
         yield f"{run}: {side} MB", _Figure(peak_mb)
     if row.fps:
         rounds = tuple(row.latency_ms.rounds)
-        yield f"{run}: latency p95 ms", _Figure(row.latency_ms.p95, rounds, tolerances=_TAIL_ALLOWANCE)
+        if row.latency_ms.p95 is not None:
+            yield f"{run}: latency p95 ms", _Figure(row.latency_ms.p95, rounds, tolerances=_TAIL_ALLOWANCE)
         dropped_share = (row.skipped + row.lost) / max(row.captured, 1)
         yield f"{run}: dropped %", _Figure(round(100 * dropped_share, 2), allowed=100 * _DROPPED_SHARE)

@@ -34,10 +34,10 @@ def plot_report(report: Report, path: Path) -> None:
 
 
 def _bars(axes: Axes, places: Sequence[float], times: Sequence[Times], height: float, **style: object) -> None:
-    """Each ends at the median, with a whisker to p99."""
-    medians, tails = [each.p50 for each in times], [each.p99 - each.p50 for each in times]
+    """Each ends at the median, with a whisker to the slowest."""
+    medians, tails = [each.p50 for each in times], [each.max - each.p50 for each in times]
     bars = axes.barh(places, medians, height, xerr=[[0] * len(tails), tails], error_kw={"lw": 0.7}, **style)  # type: ignore[arg-type]
-    axes.bar_label(bars, [f"{_short(each.p50)} ({_short(each.p99)})" for each in times], fontsize=7, padding=2)
+    axes.bar_label(bars, [f"{_short(each.p50)} ({_short(each.max)})" for each in times], fontsize=7, padding=2)
 
 
 def _short(time_ms: float) -> str:
@@ -46,7 +46,7 @@ def _short(time_ms: float) -> str:
 
 def _label_rows(axes: Axes, title: str, labels: Sequence[str], size: int = 8) -> None:
     axes.set_yticks(range(len(labels)), labels, fontsize=size, parse_math=False)
-    axes.set(title=title, xlabel="Median ms (and p99)", ylim=(len(labels) - 0.5, -0.5))
+    axes.set(title=title, xlabel="Median ms (and the slowest)", ylim=(len(labels) - 0.5, -0.5))
     axes.margins(x=0.2)
 
 

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from ....common.errors import SemlinkError
 
 REPORT_VERSION = 1
-PERCENTILES = (50, 90, 95, 99)
+_TAIL_PERCENTILES = (90, 95, 99)
 _MAX_REPORT_BYTES = 2**24
 _Amount = Annotated[float, Field(ge=0)]
 
@@ -27,9 +27,10 @@ class Times(_Record):
     min: _Amount
     mean: _Amount
     p50: _Amount
-    p90: _Amount
-    p95: _Amount
-    p99: _Amount
+    p90: _Amount | None = None
+    p95: _Amount | None = None
+    p99: _Amount | None = None
+    """Each needs a sample beyond it, and so at least 10, 20 and 100 in all."""
     max: _Amount
     rounds: list[_Amount]
     """Each round's median. Their spread is the measurement's noise."""
@@ -39,7 +40,8 @@ class Times(_Record):
         rounds_ms = [1e3 * np.array(times_s) for times_s in rounds_s if len(times_s)]
         all_ms = np.concatenate(rounds_ms)
         figures = {"min": all_ms.min(), "mean": all_ms.mean(), "max": all_ms.max()}
-        figures |= {f"p{rank}": np.percentile(all_ms, rank) for rank in PERCENTILES}
+        ranks = [50, *(rank for rank in _TAIL_PERCENTILES if len(all_ms) * (100 - rank) >= 100)]
+        figures |= {f"p{rank}": np.percentile(all_ms, rank) for rank in ranks}
         return cls(
             count=len(all_ms),
             rounds=[round(float(np.median(times_ms)), 4) for times_ms in rounds_ms],

@@ -10,7 +10,9 @@ from typer.testing import CliRunner
 
 
 def times(median_ms, noise=0.01, seed=0, rounds=5):
-    return Times.of(median_ms / 1e3 * (1 + noise * np.random.default_rng(seed).standard_normal((rounds, 1))))
+    return Times.of(
+        median_ms / 1e3 * (1 + noise * np.random.default_rng(seed).standard_normal((rounds, 1))).repeat(20, 1)
+    )
 
 
 def report(transmitter=None, psnr_db=30.0, peer_ms=200, skipped=0, size=(640, 192)):
@@ -117,3 +119,9 @@ def test_anything_else_is_refused(tmp_path, text, message):
     (tmp_path / "a.json").write_text(text)
     with pytest.raises(SemlinkError, match=message):
         read_report(tmp_path / "a.json")
+
+
+@pytest.mark.parametrize(("count", "given"), [(9, 0), (10, 1), (20, 2), (99, 2), (100, 3)])
+def test_a_percentile_needs_a_sample_beyond_it(count, given):
+    found = Times.of([np.arange(count) / 1e3])
+    assert [each is not None for each in (found.p90, found.p95, found.p99)] == [place < given for place in range(3)]
