@@ -20,8 +20,11 @@ class TorchBackend(Backend):
 
     def load(self, stage: Stage) -> Runner:
         """A stage that the user brought as a graph has no module, and runs on ONNX Runtime."""
-        module = None if stage.name in self.bundle.manifest.user_stages else self._modules.get(stage.name)
+        module = self.module(stage)
         return runner_on_cpu(self.bundle, stage, "fp32") if module is None else TorchRunner(stage, module)
+
+    def module(self, stage: Stage) -> nn.Module | None:
+        return None if stage.name in self.bundle.manifest.user_stages else self._modules.get(stage.name)
 
     @cached_property
     def _modules(self) -> Mapping[str, nn.Module]:

@@ -2,11 +2,10 @@
 
 from pathlib import Path
 
-import onnxruntime
-
-from ...common.errors import needs_extra
+from ...common.errors import SemlinkError, needs_extra
 from ...engines.backend import Backend, open_backend
 from ...engines.backends.cpu.backend import SessionRunner
+from ...engines.backends.cpu.library import import_onnxruntime
 from ...engines.bundle.bundle import Bundle
 from ...engines.runner import Runner
 from ...engines.stages import Stage
@@ -21,7 +20,8 @@ class _PlainOnnxRuntime(Backend):
 
     def load(self, stage: Stage) -> Runner:
         graph = self.bundle.graph(stage.name, "fp32")
-        return SessionRunner(stage, "fp32", onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"]))
+        session = import_onnxruntime().InferenceSession(graph, providers=["CPUExecutionProvider"])
+        return SessionRunner(stage, "fp32", session)
 
 
 def open_timed_backend(name: str, bundle: Path | None, precision: str) -> Backend:
@@ -33,3 +33,11 @@ def open_timed_backend(name: str, bundle: Path | None, precision: str) -> Backen
             from .torch_compiled import CompiledBackend
         return CompiledBackend(Bundle.open(bundle), precision)
     return open_backend(name, bundle, precision)
+
+
+def why_no_torch_cuda() -> str | None:
+    try:
+        open_backend("torch-cuda")
+    except SemlinkError:
+        return "it needs a GPU, and a CUDA build of PyTorch"
+    return None

@@ -15,6 +15,7 @@ from semlink.engines.backends.providers import CudaProviderBackend
 from semlink.engines.backends.tensorrt.lane import Lane
 from semlink.engines.build.building import build
 from semlink.engines.bundle.bundle import Bundle
+from semlink.engines.chains import StagesInTurn
 from semlink.engines.parts.link import EDGE_STAGES, Preset
 from semlink.runtime import Box, Receiver, SemlinkError, Transmitter
 from semlink.runtime.support.psnr import psnr_db
@@ -24,10 +25,11 @@ from triton_server import TritonServer, python_repository
 ON_GPU = [
     *(f"{name} {precision}" for name in ("tensorrt", "tensorrt-rtx") for precision in ("int8", "fp16", "fp32")),
     *("onnxruntime-cuda fp16", "onnxruntime-tensorrt fp16", "onnxruntime-tensorrt int8"),
+    *(f"{name} {precision}" for name in ("torch-cuda", "torch-engines") for precision in ("fp16", "fp32")),
 ]
 CASES = [
     *("onnxruntime int8", "onnxruntime fp32", "torch fp32", "tensorrt-on-cpu int8", "binding-on-cpu fp16"),
-    "tensorrt int8 cuda-bindings 10.3.0",
+    *("tensorrt int8 cuda-bindings 10.3.0", "torch-cuda-on-cpu fp32", "torch-engines fp16 cuda-bindings 10.3.0"),
     *(pytest.param(case, marks=pytest.mark.long) for case in ("tensorrt fp16 pycuda 11.4.0", "triton int8")),
     *(pytest.param(case, marks=pytest.mark.gpu) for case in ON_GPU),
 ]
@@ -42,10 +44,27 @@ class BindingOnCpu(CudaProviderBackend):
         return [(self.provider, {})]
 
 
+def opened(name, precision, patch):
+    if name == "binding-on-cpu":
+        return BindingOnCpu(Bundle.open(), precision)
+    if name == "torch-engines":
+        from doubles.torch_engines import TorchEngines
+
+        return TorchEngines(Bundle.open(), precision)
+    if name == "torch-cuda-on-cpu":
+        from semlink.export import torch_cuda
+
+        # A replay runs the work again, on the tensors that it was captured with.
+        patch.setattr(torch_cuda, "captured", lambda work: work)
+        patch.setattr(torch_cuda.TorchCudaBackend, "device", "cpu")
+        return torch_cuda.TorchCudaBackend(Bundle.open(), precision)
+    return open_backend(name, None, precision)
+
+
 def skip_without_gpu(name, precision):
     try:
         Lane().close()
-        open_backend(name, precision=precision)
+        open_backend("torch-cuda" if name == "torch-engines" else name, precision=precision)
     except SemlinkError as error:
         pytest.skip(str(error).partition(". ")[0])
 
@@ -55,7 +74,7 @@ def backend(request, tmp_path_factory):
     name, precision, *simulation = request.param.split()
     if request.param in ON_GPU:
         skip_without_gpu(name, precision)
-    if name == "torch":
+    if name.startswith("torch"):
         pytest.importorskip("torch")
     if name == "triton":
         with TritonServer(python_repository(tmp_path_factory.mktemp("models"), "--part", "link")) as server:
@@ -64,9 +83,8 @@ def backend(request, tmp_path_factory):
     with simulated_gpu(tmp_path_factory.mktemp("cache"), *simulation) if simulation else nullcontext():
         if target := {"tensorrt": "server", "tensorrt-rtx": "rtx"}.get(name):
             build(Bundle.open(), target, precision=precision, size=(208, 112), batch=2)
-        yield (
-            BindingOnCpu(Bundle.open(), precision) if name == "binding-on-cpu" else open_backend(name, None, precision)
-        )
+        with pytest.MonkeyPatch.context() as patch:
+            yield opened(name, precision, patch)
 
 
 @pytest.fixture(scope="module")
@@ -132,13 +150,19 @@ def test_resident_outputs_feed_the_next_stage(runners, reference):
     np.testing.assert_equal(spynet(synthesis.resident(reference)), spynet(synthesis(reference)))
 
 
-def test_a_chain_gives_what_its_stages_give_one_by_one(runners, reference):
+def test_a_chain_gives_what_its_stages_give_one_by_one(runners, reference, request):
     assert len(runners.chains) == 2
     for chain in runners.chains.values():
         tensors = dict(reference)
         for stage in chain.stage.stages:
             tensors |= runners[stage.name](tensors)
-        np.testing.assert_equal(chain(reference), {name: tensors[name] for name in ("rebuilt", "flow_px")})
+        expected = {name: tensors[name] for name in ("rebuilt", "flow_px")}
+        np.testing.assert_equal(StagesInTurn(chain.stage, runners)(reference), expected)
+        if request.node.get_closest_marker("gpu") or chain.precision == "fp16":
+            # Once fused, FP16 is rounded in other places, and a real builder chooses other kernels.
+            assert psnr_db(chain(reference)["rebuilt"], expected["rebuilt"]) > 50
+        else:
+            np.testing.assert_equal(chain(reference), expected)
 
 
 def test_every_stage_passes_verification(backend):
