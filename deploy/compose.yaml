@@ -11,7 +11,7 @@ x-semlink: &semlink
 services:
   models:
     <<: *semlink
-    command: build --target triton --part link --side receiver --out /cache/models
+    command: build --target triton --part link --part predicted --side receiver --out /cache/models
     volumes:
       - models:/cache
 

@@ -8,7 +8,9 @@ FROM python:3.12-slim
 COPY --from=install /opt/semlink /opt/semlink
 RUN useradd --uid 1000 semlink && install -d -o semlink /cache
 USER semlink
-ENV PATH=/opt/semlink/bin:$PATH XDG_CACHE_HOME=/cache NVIDIA_DRIVER_CAPABILITIES=compute,utility
+# The volume keeps the engines, and what a one-way link must remember.
+ENV PATH=/opt/semlink/bin:$PATH XDG_CACHE_HOME=/cache XDG_STATE_HOME=/cache/state
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
 VOLUME /cache
 EXPOSE 5600/udp
 ENTRYPOINT ["semlink"]
