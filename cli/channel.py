@@ -12,7 +12,7 @@ from ..common.plurals import counted
 from ..runtime.radio import Channel, pass_symbols
 from ..runtime.radio.sigmf import is_sigmf
 from ..runtime.stream.budget import parse_bitrate
-from ..runtime.transport.impairment import ChannelCounts, Impairments
+from ..runtime.transport.impairment import ChannelCounts, Impairments, Trace
 from ..runtime.transport.links import is_udp
 from ..runtime.transport.relay import Capacities, relay_recording, relay_udp
 from .console import Status, say, show, show_json, stopped_by_signal
@@ -42,6 +42,10 @@ def channel(
             metavar="RATE[@SECONDS]", help="Bits a second, from that long after the first packet. Repeatable."
         ),
     ] = None,
+    trace: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Replay a cellular link's capacity, from a trace in Mahimahi's format."),
+    ] = None,
     queue_ms: Annotated[float, typer.Option(help="Drop what would wait longer than this for the capacity.")] = 500.0,
     one_way: Annotated[bool, typer.Option("--one-way", help="Pass nothing back.")] = False,
     snr: Annotated[float | None, typer.Option(metavar="DB", help="For symbols, the signal-to-noise ratio.")] = None,
@@ -57,11 +61,13 @@ def channel(
     """Pass a link through a bad network, or symbols through noise, the same for the same seed."""
     if is_sigmf(link) or is_sigmf(to) or snr is not None or model:
         refuse_for_symbols(loss=loss > 0, burst=burst > 1, varied=varied, duplicate=duplicate > 0, reorder=reorder > 0)
-        refuse_for_symbols(delay_ms=delay_ms > 0, jitter_ms=jitter_ms > 0, capacity=capacity or None)
+        refuse_for_symbols(delay_ms=delay_ms > 0, jitter_ms=jitter_ms > 0, capacity=capacity or None, trace=trace)
         _through_noise(link, to, snr, model, seed, overwrite, json)
         return
     if is_udp(link) != is_udp(to):
         raise SemlinkError("A channel joins two UDP links, or two recordings. `receive --record` records a UDP link.")
+    if trace and capacity:
+        raise SemlinkError("A trace sets the capacity. Give --trace or --capacity, and not both.")
     impairments = Impairments(
         loss=loss,
         burst=burst,
@@ -71,6 +77,7 @@ def channel(
         reorder_s=reorder_ms / 1e3,
         delay_s=delay_ms / 1e3,
         jitter_s=jitter_ms / 1e3,
+        trace=Trace.read(trace) if trace else None,
         queue_s=queue_ms / 1e3,
     )
     capacities = parse_capacities(capacity or [])

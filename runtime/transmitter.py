@@ -34,6 +34,7 @@ from .values.frames import (
 )
 from .wire.packets import NO_WEIGHTS, Companion, End, FrameHeader, SoundCues, frame_packets, key_area_bodies
 from .wire.parity import protected_packets
+from .wire.repair.spans import SpanProtector
 
 _LEAST_SOUND_BITRATE = 50e3
 _log = logging.getLogger(__name__)
@@ -79,7 +80,7 @@ class Transmitter(Endpoint):
     ) -> None:
         check_fps(fps)
         self.fps, self.budget = fps, Budget(ratio, bitrate, fps, expected_loss)
-        self._pairs = 0
+        self._pairs, self._spans = 0, SpanProtector()
         self.link_report: dict[str, object] = {}
         """What the link says of itself."""
         self._views = 1 if mono else 2
@@ -135,7 +136,11 @@ class Transmitter(Endpoint):
         picture = self._controller.encode(Shot(left, right, find_boxes, companions), budget)
         weights_id, time_us = self._codecs[str(self._controller.coding)][0].weights_id, round(time_s * 1e6)
         self._header = replace(self._header, weights_id=weights_id, time_us=time_us, width=width, height=height)
-        packets = protected_packets(self._header, picture.key, picture.background, picture.protection)
+        if picture.protection:
+            packets = protected_packets(self._header, picture.key, picture.background, picture.protection)
+        else:
+            limits = budget.parity_share, budget.most_bytes, budget.packet_extra_bytes
+            packets = self._spans.packets(self._header, picture.key, *limits)
         if self.budget.cost_bytes(packets) > budget.most_bytes:
             self._controller.break_chain()
             self.budget.skip()

@@ -24,11 +24,12 @@ from semlink.runtime.codec.independent.tables import EntropyTables
 from semlink.runtime.support import c_calls as compiled
 from semlink.runtime.values.grid import BANDS, LATENTS, grid_shape
 from semlink.runtime.wire.assembly import Assembler
-from semlink.runtime.wire.feedback.control import Answer, Report, control_bytes
+from semlink.runtime.wire.feedback.control import Answer, Report, Request, Wants, control_bytes
 from semlink.runtime.wire.inbound import Inbound
 from semlink.runtime.wire.outbound import Outbound
-from semlink.runtime.wire.packets import End, FrameHeader, KeyAreas, Patch, SoundCues, Tile, frame_packets
+from semlink.runtime.wire.packets import End, FrameHeader, KeyAreas, Patch, Slices, SoundCues, Tile, frame_packets
 from semlink.runtime.wire.parity import Protection, protected_packets
+from semlink.runtime.wire.repair.spans import SpanProtector
 
 _SOURCES = sorted(Path(__file__).parents[1].glob("runtime/**/*.c"))
 _SANITIZERS = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
@@ -91,6 +92,12 @@ def real_frame(tables, number, draw):
     return packets + frame_packets(header, [End()]) * (draw.random() < 0.05)
 
 
+def spanned_frames(draw):
+    protector, bodies = SpanProtector(), [Slices(2, 1, False, ((0, 1, draw.randbytes(99)),))] * 3
+    headers = [FrameHeader(1, _WEIGHTS, number, 1000 * number, 64, 64) for number in range(2, 5)]
+    return [packet for header in headers for packet in protector.packets(header, bodies, 0.5, 1e6, 0)]
+
+
 def fuzz(rounds, seed=0):
     """Nothing may raise. Return counts of what was reached."""
     tables = EntropyTables.from_arrays(Bundle.open(SHIPPED_BUNDLE).arrays(ENTROPY_TABLES))
@@ -99,12 +106,14 @@ def fuzz(rounds, seed=0):
         if done % 100 == 99:
             print(f"Round {done + 1} of {rounds}", file=sys.stderr)
         inbound, outbound, assembler, frames = Inbound(bytes(12)), Outbound(bytes(12)), Assembler([_WEIGHTS]), []
-        packets = [packet for number in range(2) for packet in real_frame(tables, number, draw)]
+        inbound.wants, assembler.round_trip_s = assembler.wants, draw.choice([None, 0.01])
+        packets = [packet for number in range(2) for packet in real_frame(tables, number, draw)] + spanned_frames(draw)
         # Only a stream's first packet may be refused with an error, for its weights or its version.
         assembler.push(packets[0], 0.0)
         for place, packet in enumerate(packets):
             now_s = place / 100
-            outbound.datagram(packet, now_s)
+            outbound.queue([packet], now_s)
+            outbound.datagrams(now_s)
             answer = control_bytes(Answer(_TOKEN, 1, now_s, now_s, now_s, 0))
             for datagram in draw.sample(
                 [packet, mutated(packet, draw), mutated(packet, draw), mutated(answer, draw)], 3
@@ -113,10 +122,11 @@ def fuzz(rounds, seed=0):
                     frames += assembler.push(passed, now_s)
             report = control_bytes(Report(_TOKEN, 1, place, now_s, True, ((packet[-4:], now_s),)))
             outbound.push(mutated(report, draw), now_s, now_s)
-            assert outbound.allowance().rate_bps > 0
-            if place % 4 == 0:
-                assert 0 <= outbound.start_frame(1000, 0.1) <= 0.1
-            reached["datagrams"] += 4
+            request = control_bytes(Request(_TOKEN, 1, now_s, packet[-4:], Wants(0, True, ((0, 0, 9), (1, 2, 3)))))
+            outbound.push(mutated(request, draw), now_s, now_s)
+            assert outbound.allowance(now_s).rate_bps > 0
+            inbound.requests(now_s)
+            reached["datagrams"] += 5
         for frame in frames + assembler.flush():
             grid = (2, *grid_shape(frame.header.width, frame.header.height))
             latents, block_info = np.zeros((*grid, LATENTS), np.float32), np.zeros((*grid, 3), np.float32)

@@ -48,6 +48,8 @@ class FrameBudget:
     """What the link adds to each packet."""
     loss: float | None = None
     """The share of packets to protect against, or None for no parity at all."""
+    parity_share: float = 0.0
+    """The share of the bytes that does so, as parity across frames."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,8 @@ class Picture:
 
     key: Sequence[Body]
     background: Sequence[Body]
-    protection: Protection
+    protection: Protection | None
+    """None if they leave room for the budget's parity across frames."""
     size: Size
     """At which the views were coded."""
     is_refresh: bool = True

@@ -9,6 +9,7 @@ from ..transport.recording import RecordingReader
 from ..transport.udp import UdpListener
 from ..wire.assembly import Assembler, CodedFrame
 from ..wire.inbound import Inbound
+from ..wire.repair.gatherer import Gatherer
 
 _log = logging.getLogger(__name__)
 
@@ -33,28 +34,18 @@ def warn_cut_off(name: str, count: int) -> None:
 def live_frames(
     inlet: UdpListener, assembler: Assembler, idle_timeout_s: float | None, wanted: Callable[[], bool]
 ) -> Iterator[CodedFrame]:
-    counts, inbound = assembler.counts, inlet.inbound
-    heard_s, told = steady_time_s(), set[str]()
-    while True:
-        before = inbound.overhead_bytes, inbound.refusals.rejected, inbound.refusals.replayed
+    gatherer, heard_s, told = Gatherer(inlet.inbound, assembler), steady_time_s(), set[str]()
+    is_over = False
+    while not is_over:
         packets, now_s = inlet.read(assembler.deadline_s)
-        used_bytes = counts.bytes
-        frames = [frame for packet in packets for frame in assembler.push(packet, now_s)] + assembler.expire(now_s)
-        if counts.bytes != used_bytes:
-            heard_s = steady_time_s()
+        frames = gatherer.push(packets, now_s)
+        heard_s = steady_time_s() if gatherer.is_heard else heard_s
         is_over = not wanted() or (assembler.ended if idle_timeout_s is None else now_s - heard_s > idle_timeout_s)
-        if is_over:
-            inbound.drop_held()
-        counts.bytes += inbound.overhead_bytes - before[0]
-        counts.rejected += inbound.refusals.rejected - before[1]
-        counts.late += inbound.refusals.replayed - before[2]
-        for cause in set(refusal_causes(inbound)) - told:
+        frames += gatherer.flush() if is_over else []
+        for cause in set(refusal_causes(inlet.inbound)) - told:
             told.add(cause)
             _log.warning("%s", cause)
         yield from frames
-        if is_over:
-            break
-    yield from assembler.flush()
 
 
 def refusal_causes(inbound: Inbound) -> Iterator[str]:

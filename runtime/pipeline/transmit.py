@@ -34,7 +34,7 @@ def transmit(
     """
     stop, budget, frames_before = stop or threading.Event(), transmitter.budget, transmitter.networks.frames
     rule = OutputRule(live=is_live(pairs), overwrite=overwrite, inputs=[key_file], stop=stop)
-    with open_outlet(link, 1 / transmitter.fps, read_key(key_file), rule, insecure=insecure) as outlet:
+    with open_outlet(link, 1 / transmitter.fps, budget.bitrate, read_key(key_file), rule, insecure=insecure) as outlet:
         pacer = Pacer(transmitter.fps, outlet.set_origin) if outlet.live else None
 
         def code(pair: StereoPair, time_s: float) -> list[bytes]:

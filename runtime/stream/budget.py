@@ -13,7 +13,9 @@ from ..codec.protocol import FrameBudget
 from ..values.frames import MAX_FPS
 from ..wire.ceiling import Ceiling, frames_a_second
 from ..wire.outbound import Allowance
+from ..wire.packets import FULL_PACKET_BYTES
 from ..wire.parity import MAX_LOSS
+from ..wire.repair.planning import BLIND_PARITY_SHARE, parity_share, resending_share
 
 DEFAULT_RATIO = 30.0
 _SMALLEST_RATIO = 2.0
@@ -41,7 +43,7 @@ class Budget:
         check_budget(ratio, bitrate)
         if not (expected_loss is None or (isinstance(expected_loss, Real) and 0 <= expected_loss <= MAX_LOSS)):
             raise SemlinkError(f"The expected loss must be a share from 0 to {MAX_LOSS:g}; got {expected_loss!r}.")
-        self.bytes = self.skipped_frames = 0
+        self.bytes = self.skipped_frames = self.held_frames = 0
         self.bitrate, self._ratio, self._expected_loss = bitrate, ratio or DEFAULT_RATIO, expected_loss
         self.closing_bytes = 0
         """What may have to follow any frame, if that turns out to be the last."""
@@ -71,12 +73,20 @@ class Budget:
             self._second_bytes = raw_bytes / self._ratio / interval_s
         self._now_s += step_s
         self._second_bytes = max(1.0, self._second_bytes - self.closing_bytes)
+        if not allowance.draining_bps:
+            self.held_frames += 1
+            return None
+        loss, parity, resending = self._repair(min(self._second_bytes, allowance.rate_bps / 8) / FULL_PACKET_BYTES)
         path_bytes = allowance.rate_bps / 8 * self._cadence.interval_s
+        if resending:
+            path_bytes = (1 - resending) * min(path_bytes, self._second_bytes * interval_s)
         stride = max(1, math.ceil(least_bytes / min(self._second_bytes * interval_s, max(1.0, path_bytes))))
         interval_s, path_bytes = stride * interval_s, min(stride * path_bytes, raw_bytes / _SMALLEST_RATIO)
         second_bytes = self._second_bytes * (1 if self.bitrate else max(1, interval_s))
         usual_bytes = min(second_bytes / frames_a_second(interval_s), path_bytes)
         share_bytes = min(second_bytes * self._ceiling.even_share(self._now_s, interval_s), path_bytes)
+        draining_bytes = (1 - resending) * allowance.draining_bps / 8 * stride * self._cadence.interval_s
+        share_bytes = min(share_bytes, max(least_bytes, draining_bytes))
         is_early = stride > 1 and self._now_s - self._sent_s < interval_s * (1 - 0.5 / stride)
         if is_early or share_bytes < least_bytes / 2:
             self.skip()
@@ -90,7 +100,8 @@ class Budget:
             refresh=allowance.wants_refresh,
             has_feedback=allowance.has_feedback,
             packet_extra_bytes=self._packet_extra_bytes,
-            loss=None if self._expected_loss == 0 else self._expected_loss or allowance.loss,
+            loss=loss,
+            parity_share=parity,
         )
 
     def skip(self) -> None:
@@ -107,7 +118,25 @@ class Budget:
 
     def report(self) -> dict[str, object]:
         ratio = round(self._raw_bytes / self.bytes, 2) if self.bytes else None
-        return {"bytes": self.bytes, "ratio": ratio, "skipped_frames": self.skipped_frames}
+        return {
+            "bytes": self.bytes,
+            "ratio": ratio,
+            "skipped_frames": self.skipped_frames,
+            "held_frames": self.held_frames,
+        }
+
+    def _repair(self, packets_per_s: float) -> tuple[float | None, float, float]:
+        """The loss that parity must make good, its share of the frames, and the share kept free for resending."""
+        path, loss = self._allowance, self._expected_loss
+        if loss is not None:
+            parity = parity_share(loss, 1, packets_per_s)
+        elif path.has_feedback:
+            parity = parity_share(path.loss, path.burst, packets_per_s, path.round_trip_s)
+            loss = min(path.loss, parity)
+        else:
+            loss, parity = path.loss, BLIND_PARITY_SHARE
+        resending = resending_share(path.loss, path.burst, packets_per_s, parity) if path.has_feedback else 0.0
+        return None if self._expected_loss == 0 else loss, parity, resending
 
     @property
     def _packet_extra_bytes(self) -> int:

@@ -67,12 +67,14 @@ class Controller:
     def _with_refreshes(self, budget: FrameBudget) -> FrameBudget:
         """A refresh is larger than other frames, so those of the second before it save up."""
         self._unrefreshed_s += budget.interval_s
-        refresh_bytes = budget.usual_bytes * max(_REFRESH_FRAMES, _REFRESH_S / budget.interval_s)
+        refresh_bytes = min(budget.usual_bytes, budget.share_bytes) * max(
+            _REFRESH_FRAMES, _REFRESH_S / budget.interval_s
+        )
         budget = replace(budget, refresh_bytes=int(min(refresh_bytes, budget.most_bytes)))
         wait_s = math.inf if budget.has_feedback else _REFRESH_INTERVAL_S - self._unrefreshed_s
         if budget.refresh or self._unrefreshed_s == math.inf or wait_s < budget.interval_s / 2:
             return replace(budget, refresh=True)
         if wait_s > 1:
             return budget
-        saving_bytes = (refresh_bytes - budget.usual_bytes) * min(budget.interval_s, 0.5)
+        saving_bytes = max(0, refresh_bytes - budget.usual_bytes) * min(budget.interval_s, 0.5)
         return replace(budget, share_bytes=int(min(budget.share_bytes, budget.usual_bytes - saving_bytes)))

@@ -25,6 +25,7 @@ class Reception:
         return {
             "bytes": counts.bytes,
             "packets": counts.fates(),
+            "resent_packets": counts.resent,
             "lost_frames": counts.lost_frames,
             "dropped_frames": self.dropped_frames,
             "hurried_frames": self.hurried_frames,

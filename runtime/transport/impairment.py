@@ -1,15 +1,20 @@
 """A seeded model of a bad network. It owns no socket or clock: the caller gives it datagrams and the time."""
 
+import bisect
 import heapq
 import itertools
 import math
 import random
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from ...common.errors import SemlinkError
 
 MAX_HELD_DATAGRAMS = 50_000
 MAX_DELAY_S = 60.0
+MAX_TRACE_BYTES = 64 * 2**20
+_CHANCE_BYTES, _IP_HEADER_BYTES = 1500, 28
 
 
 class Loss:
@@ -44,6 +49,42 @@ class Loss:
         return lost
 
 
+@dataclass(frozen=True, eq=False)
+class Trace:
+    """A recorded link, as Mahimahi writes one: each time is a chance for 1,500 bytes to pass. It repeats at its end."""
+
+    times_ms: Sequence[int]
+
+    @classmethod
+    def read(cls, path: Path) -> "Trace":
+        if not path.is_file() or path.stat().st_size > MAX_TRACE_BYTES:
+            raise SemlinkError(f"There is no trace of at most {MAX_TRACE_BYTES >> 20} MB at {path}.")
+        form = "Each line of a trace is the whole millisecond at which 1,500 bytes may pass, in rising order"
+        times_ms = [0]
+        for number, line in enumerate(path.read_text("utf-8-sig", "replace").splitlines(), 1):
+            if not (text := line.strip()):
+                continue
+            if not (text.isdecimal() and len(text) < 10 and int(text) >= times_ms[-1]):
+                raise SemlinkError(f"{form}. Line {number} of {path} is {text[:20]!r}.")
+            times_ms.append(int(text))
+        if not times_ms[-1]:
+            raise SemlinkError(f"{form}. {path} has none after 0.")
+        return cls(times_ms[1:])
+
+    @property
+    def duration_s(self) -> float:
+        return self.times_ms[-1] / 1e3
+
+    def bytes_before(self, time_s: float) -> int:
+        laps, rest_ms = divmod(1e3 * time_s, self.times_ms[-1])
+        return _CHANCE_BYTES * (int(laps) * len(self.times_ms) + bisect.bisect_left(self.times_ms, rest_ms))
+
+    def time_of(self, total_bytes: int) -> float:
+        """When that many can have passed."""
+        laps, chance = divmod((total_bytes - 1) // _CHANCE_BYTES, len(self.times_ms))
+        return laps * self.duration_s + self.times_ms[chance] / 1e3
+
+
 @dataclass(frozen=True, kw_only=True)
 class Impairments:
     loss: float = 0.0
@@ -58,6 +99,8 @@ class Impairments:
     jitter_s: float = 0.0
     """A further delay, evenly from none to this much. It keeps the order."""
     capacity_bps: float = math.inf
+    trace: Trace | None = None
+    """It takes the place of the capacity, begins with the first datagram, and carries IP's and UDP's headers too."""
     queue_s: float = 0.5
     """A datagram that would wait longer than this for the capacity is dropped."""
 
@@ -70,6 +113,11 @@ class Impairments:
                 raise SemlinkError(f"A delay must be from 0 to {1e3 * MAX_DELAY_S:g} ms; got {1e3 * time_s:g}.")
         if not self.capacity_bps > 0:
             raise SemlinkError(f"The capacity must be above 0; got {self.capacity_bps:g}.")
+
+    @property
+    def way_back(self) -> "Impairments":
+        """Alike, but with no limit on capacity."""
+        return replace(self, capacity_bps=math.inf, trace=None)
 
 
 @dataclass
@@ -95,6 +143,7 @@ class Channel:
         self._held: list[tuple[float, int, bytes]] = []
         self._order = itertools.count()
         self._drained_s = self._arrival_s = -math.inf
+        self._first_s, self._traced_bytes = math.inf, 0
 
     @property
     def deadline_s(self) -> float:
@@ -106,10 +155,9 @@ class Channel:
         counts.packets += 1
         # Every datagram makes the same draws, so that a seed treats it alike whatever the timing.
         lost, jitter, reorder, duplicate = self._loss.is_lost(), *(self._random.random() for _ in range(3))
-        if self._drained_s - now_s > impairments.queue_s or len(self._held) >= MAX_HELD_DATAGRAMS:
+        if len(self._held) >= MAX_HELD_DATAGRAMS or not self._queue(len(datagram), now_s):
             counts.overflowed += 1
             return
-        self._drained_s = max(self._drained_s, now_s) + 8 * len(datagram) / self.capacity_bps
         if lost:
             counts.lost += 1
             return
@@ -127,3 +175,18 @@ class Channel:
         while self._held and self.deadline_s <= now_s:
             datagrams.append(heapq.heappop(self._held)[2])
         return datagrams
+
+    def _queue(self, size_bytes: int, now_s: float) -> bool:
+        """Whether it gets through."""
+        if trace := self._impairments.trace:
+            self._first_s = min(self._first_s, now_s)
+            passed_bytes = max(self._traced_bytes, trace.bytes_before(now_s - self._first_s))
+            passed_bytes += size_bytes + _IP_HEADER_BYTES
+            served_s = drained_s = self._first_s + trace.time_of(passed_bytes)
+        else:
+            passed_bytes, served_s = 0, max(self._drained_s, now_s)
+            drained_s = served_s + 8 * size_bytes / self.capacity_bps
+        if served_s - now_s > self._impairments.queue_s:
+            return False
+        self._drained_s, self._traced_bytes = drained_s, passed_bytes
+        return True

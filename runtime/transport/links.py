@@ -33,13 +33,19 @@ class Outlet(Protocol):
 
 
 def open_outlet(
-    link: Link, frame_interval_s: float, key: bytes | None, rule: OutputRule, *, insecure: bool = False
+    link: Link,
+    frame_interval_s: float,
+    bitrate: float | None,
+    key: bytes | None,
+    rule: OutputRule,
+    *,
+    insecure: bool = False,
 ) -> AbstractContextManager[Outlet]:
     if not is_udp(link):
         return RecordingWriter(Path(link), key, rule=rule)
     if not (key or insecure):
         require_loopback(str(link), f"Anyone on the way to {link} could watch the video. {_USE_A_KEY}")
-    return UdpSender(str(link), frame_interval_s, key)
+    return UdpSender(str(link), frame_interval_s, key, bitrate)
 
 
 def open_inlet(

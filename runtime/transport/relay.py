@@ -6,7 +6,6 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from ...common.errors import SemlinkError
@@ -43,7 +42,7 @@ def relay_udp(
         require_loopback(
             link, f"{link} is beyond this machine, and a relay checks nothing. Add --insecure to allow it."
         )
-    forward, back = Channel(impairments, seed), Channel(replace(impairments, capacity_bps=math.inf), seed + 2**32)
+    forward, back = Channel(impairments, seed), Channel(impairments.way_back, seed + 2**32)
     with listening_socket(source) as near:
         far, receiver = calling_socket(destination)
         with far:

@@ -14,7 +14,7 @@ from ...common.errors import SemlinkError
 from ..support.clock import steady_time_s
 from ..wire.packets import MAX_PACKET_BYTES
 
-_RECEIVE_BUFFER_BYTES = 8 * 2**20
+_BUFFER_BYTES = 8 * 2**20
 _SO_TIMESTAMP = 29
 """Linux's, which Python does not name."""
 _TIMEVAL = struct.Struct("@ll")
@@ -67,6 +67,7 @@ def calling_socket(link: str) -> tuple[socket.socket, Any]:
     """Return it, and the address to send to. Unconnected, it outlives a change of this machine's own address."""
     family, address = resolve(link, lowest_port=1)
     opened = _socket(family)
+    opened.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
     opened.bind((address[0] if is_loopback(address) else "", 0))
     return opened, address
 
@@ -99,7 +100,7 @@ def read_datagram(opened: socket.socket, timeout_s: float) -> tuple[bytes, Any, 
 
 def _socket(family: socket.AddressFamily) -> socket.socket:
     opened = socket.socket(family, socket.SOCK_DGRAM)
-    opened.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _RECEIVE_BUFFER_BYTES)
+    opened.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _BUFFER_BYTES)
     if sys.platform == "linux":
         opened.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMP, 1)
     return opened

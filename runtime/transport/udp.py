@@ -3,92 +3,108 @@
 import logging
 import math
 import secrets
+import select
 import socket
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 from ...common.errors import SemlinkError
 from ..support.clock import steady_time_s
 from ..wire.inbound import Inbound
-from ..wire.outbound import Allowance, Outbound
+from ..wire.outbound import BLIND_INTERVAL_S, Allowance, Outbound
 from ..wire.sealing import SESSION_BYTES
 from .seen_runs import SeenRuns
 from .sockets import calling_socket, listening_socket, read_datagram, socket_link
 
-_HEADER_BYTES = {socket.AF_INET: 28, socket.AF_INET6: 48}
+HEADER_BYTES = {socket.AF_INET: 28, socket.AF_INET6: 48}
 """Of IP and UDP."""
 _POLL_S = 0.05
-_SHORTEST_SLEEP_S = 0.001
+_CLOSING_S = 3.0
 _FIRST_ANSWER_S = 0.5
 _log = logging.getLogger(__name__)
 
 
 class UdpSender:
+    """A thread of its own sends what is due, and takes what comes back."""
+
     live = True
 
-    def __init__(self, link: str, frame_interval_s: float, key: bytes | None = None) -> None:
+    def __init__(
+        self, link: str, frame_interval_s: float, key: bytes | None = None, bitrate: float | None = None
+    ) -> None:
         self._socket, self._address = calling_socket(link)
-        self._link, self._frame_interval_s, self._is_sealed = link, frame_interval_s, key is not None
-        self._outbound = Outbound(secrets.token_bytes(SESSION_BYTES), key)
+        self._link, self._is_sealed = link, key is not None
+        self._outbound = Outbound(
+            secrets.token_bytes(SESSION_BYTES),
+            key,
+            interval_s=frame_interval_s,
+            bitrate=bitrate,
+            header_bytes=HEADER_BYTES[self._socket.family],
+        )
         self._lock, self._closing = threading.Lock(), threading.Event()
-        self._listening = threading.Thread(target=self._listen, daemon=True)
+        self._bell, self._ringer = socket.socketpair()
+        self._serving = threading.Thread(target=self._serve, daemon=True)
         self._first_sent_s: float | None = None
-        self._is_down = False
+        self._is_down = self._is_silent = False
 
     def __enter__(self) -> "UdpSender":
-        self._listening.start()
+        self._serving.start()
         return self
 
-    def __exit__(self, *_: object) -> None:
-        # A receiver may be holding a short sealed stream until it is answered.
-        deadline_s = self._first_sent_s + _FIRST_ANSWER_S if self._is_sealed and self._first_sent_s else 0
-        while not self._outbound.answers and steady_time_s() < deadline_s:
-            time.sleep(_POLL_S)
+    def __exit__(self, kind: object, *_: object) -> None:
+        deadline_s = steady_time_s() + _CLOSING_S
+        while kind is None and steady_time_s() < deadline_s and not self._is_settled():
+            time.sleep(_POLL_S / 5)
         self._closing.set()
-        self._listening.join()
+        self._ringer.close()
+        self._serving.join()
+        self._bell.close()
         self._socket.close()
 
     def allowance(self) -> Allowance:
         with self._lock:
-            return replace(self._outbound.allowance(), header_bytes=_HEADER_BYTES[self._socket.family])
+            now_s = steady_time_s()
+            was_silent, self._is_silent = self._is_silent, now_s - self._outbound.path.silent_since_s > BLIND_INTERVAL_S
+            if self._is_silent and not was_silent:
+                _log.warning("%s has stopped reporting. Until it does, it gets one small picture in 2 s.", self._link)
+            return self._outbound.allowance(now_s)
 
     def set_origin(self, origin_s: float) -> None:
         self._outbound.origin_s = origin_s
 
     def report(self) -> dict[str, object]:
         with self._lock:
-            path = self._outbound.path
-            feedback = {
-                "reports": path.reports,
-                "rejected": self._outbound.rejected,
-                "loss": round(path.loss, 3),
-                "queue_ms": round(1e3 * path.queue_s, 1),
-                "limit_bps": round(path.rate_bps) if path.rate_bps < math.inf else None,
-            }
-        return {"encrypted": self._is_sealed, "feedback": feedback}
+            return {"encrypted": self._is_sealed, "feedback": self._outbound.report()}
 
     def send(self, packets: Sequence[bytes]) -> None:
-        size_bytes, due_s = sum(map(len, packets)), steady_time_s()
         with self._lock:
-            byte_s = self._outbound.start_frame(size_bytes, self._frame_interval_s) / size_bytes
-        for packet in packets:
-            if (wait_s := due_s - steady_time_s()) >= _SHORTEST_SLEEP_S:
-                time.sleep(wait_s)
-            due_s += byte_s * len(packet)
-            with self._lock:
-                datagram = self._outbound.datagram(packet, steady_time_s())
+            self._outbound.queue(packets, steady_time_s())
+            self._send_due()
+        with suppress(BlockingIOError):
+            self._ringer.send(b"\0", socket.MSG_DONTWAIT)
+
+    def _is_settled(self) -> bool:
+        with self._lock:
+            now_s, outbound = steady_time_s(), self._outbound
+            # A receiver may be holding a short sealed stream until it is answered.
+            is_held = self._is_sealed and not outbound.answers and now_s < (self._first_sent_s or 0) + _FIRST_ANSWER_S
+            return now_s >= outbound.settled_s and not is_held
+
+    def _send_due(self) -> None:
+        for datagram in self._outbound.datagrams(steady_time_s()):
             self._send(datagram)
 
     def _send(self, datagram: bytes) -> None:
         """A fault is an error at the start. Later it is a radio that has lost its network, and the packet is lost."""
         try:
-            self._socket.sendto(datagram, self._address)
+            self._socket.sendto(datagram, socket.MSG_DONTWAIT, self._address)
+        except BlockingIOError:
+            pass  # This machine's own queue is full, as any other on the path may be.
         except OSError as error:
-            if self._first_sent_s is None:
+            if self._first_sent_s is None and threading.current_thread() is not self._serving:
                 raise SemlinkError(f"Cannot send to {self._link}: {error.strerror}.") from error
             if not self._is_down:
                 _log.warning("Cannot send to %s, and frames are lost until that ends: %s.", self._link, error.strerror)
@@ -96,14 +112,19 @@ class UdpSender:
         else:
             self._first_sent_s, self._is_down = self._first_sent_s or steady_time_s(), False
 
-    def _listen(self) -> None:
+    def _serve(self) -> None:
+        waiting, wait_s = select.poll(), _POLL_S
+        for each in (self._socket, self._bell):
+            waiting.register(each, select.POLLIN)
         while not self._closing.is_set():
-            if arrival := read_datagram(self._socket, _POLL_S):
-                with self._lock:
-                    answer = self._outbound.push(arrival[0], arrival[2], steady_time_s())
-                if answer:
-                    with suppress(OSError):
-                        self._socket.sendto(answer, self._address)
+            if self._bell.fileno() in dict(waiting.poll(1e3 * min(max(wait_s, 0), _POLL_S))):
+                self._bell.recv(4096)
+            arrival = read_datagram(self._socket, 0)
+            with self._lock:
+                if arrival and (answer := self._outbound.push(arrival[0], arrival[2], steady_time_s())):
+                    self._send(answer)
+                self._send_due()
+                wait_s = self._outbound.deadline_s - steady_time_s()
 
 
 class UdpListener:
@@ -117,6 +138,7 @@ class UdpListener:
         self.buffer_bytes = self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF)
         """What the system granted."""
         self.inbound = Inbound(secrets.token_bytes(SESSION_BYTES), key, one_way=one_way, memory=self._memory)
+        self._read_s = -math.inf
 
     def __enter__(self) -> "UdpListener":
         return self
@@ -128,6 +150,8 @@ class UdpListener:
 
     def read(self, deadline_s: float) -> tuple[list[bytes], float]:
         """Wait for a datagram, for a moment at most and not past the deadline. Return its packets, and the time."""
+        # Only now has the caller used the packets that it was given last.
+        self._send(self.inbound.requests(self._read_s))
         # Taken first, so that whatever arrived before this time has been read.
         now_s = steady_time_s()
         packets = []
@@ -135,8 +159,12 @@ class UdpListener:
             datagram, source, now_s = arrival
             self.datagrams += 1
             packets = self.inbound.push(datagram, source, now_s)
-        address: Any
-        for report, address in self.inbound.reports(steady_time_s()):
-            with suppress(OSError):  # The link is one-way.
-                self._socket.sendto(report, socket.MSG_DONTWAIT, address)
+        self._send(self.inbound.reports(steady_time_s()))
+        self._read_s = now_s
         return packets, now_s
+
+    def _send(self, datagrams: list[tuple[bytes, Hashable]]) -> None:
+        address: Any
+        for datagram, address in datagrams:
+            with suppress(OSError):  # The link is one-way.
+                self._socket.sendto(datagram, socket.MSG_DONTWAIT, address)

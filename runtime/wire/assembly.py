@@ -1,5 +1,6 @@
 """Gathering packets into frames. It owns no socket or clock: the caller gives the time, or ends the wait."""
 
+import itertools
 import math
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -13,8 +14,10 @@ from ..values.calibration import Calibration
 from ..values.frames import Image, ReceivedFrame, StereoBoxes
 from ..values.grid import grid_shape, shrunk_size
 from .erasure import MAX_PARITY_ROWS
+from .feedback.control import MAX_RUNS, Wants
 from .packets import (
     MAX_FRAME_PACKETS,
+    MAX_SPAN_FRAMES,
     MAX_VIEW_BOXES,
     BadPacketError,
     Body,
@@ -28,17 +31,23 @@ from .packets import (
     PictureBody,
     Slices,
     SoundCues,
+    SpanParity,
     contents,
     packet_bytes,
     parse_packet,
 )
 from .parity import recovered_rows
+from .repair.planning import resending_wait_s
+from .repair.spans import SPAN_S, SpanRepairer
 
 REORDER_WAIT_S = 0.05
 """How long a frame waits for its missing packets once a later frame has begun."""
 SILENCE_WAIT_S = 0.2
-"""And how long after its own latest packet."""
-MAX_WAITING_FRAMES = 8
+"""And how long after its own latest packet. Both grow by the time that repair may take."""
+_PAUSE_S = 0.01
+"""After this long with no packet, a frame's missing ones are asked for. The transmitter knows which have left."""
+_FARTHEST_REQUEST_FRAMES = 256
+MAX_WAITING_FRAMES = 64
 MAX_WAITING_PACKETS = 2 * MAX_FRAME_PACKETS
 _UNTIMED_WAITING_FRAMES = 2
 _COMEBACK_FRAMES = 3
@@ -62,6 +71,10 @@ class _Stream:
     next_number: int = 0
     has_begun: bool = False
     """Whether a frame has left."""
+    is_predicted: bool = False
+    """Whether its latest picture is."""
+    is_clean: bool = False
+    """Whether every frame since a refresh has left whole."""
     unheeded: set[int] = field(default_factory=set)
     """The new frames that it has begun since the current stream was last heard."""
 
@@ -98,6 +111,11 @@ class CodedFrame:
     def picture_type(self) -> type[PictureBody] | None:
         """None if none of its picture came."""
         return next((type(body) for body in self.bodies.values() if isinstance(body, PictureBody)), None)
+
+    @property
+    def is_predicted_refresh(self) -> bool:
+        picture = next((body for body in self.bodies.values() if isinstance(body, PictureBody)), None)
+        return isinstance(picture, Slices) and picture.is_refresh
 
     @property
     def patches(self) -> list[Patch]:
@@ -138,6 +156,8 @@ class PacketCounts:
     """Packets missing from the frames that were delivered."""
     recovered: int = 0
     """Missing too, but rebuilt from parity."""
+    resent: int = 0
+    """Missing too, but sent again in time."""
     late: int = 0
     """Repeats, and packets of a frame or stream that had already gone."""
     rejected: int = 0
@@ -153,7 +173,8 @@ class Assembler:
     """Frames come out in order.
 
     Given the time, one that is not whole leaves at its deadline. Without it, when a later one is whole, or when two
-    later ones have begun. `weights_ids` are those that can be decoded, with the bundle's own first.
+    later ones have begun, unless parity may still come for it. `weights_ids` are those that can be decoded, with the
+    bundle's own first.
     """
 
     def __init__(self, weights_ids: Sequence[int]) -> None:
@@ -167,7 +188,11 @@ class Assembler:
         """Nothing is kept of a packet that it refuses."""
         self.on_foreign: Callable[[SemlinkError], None] = self._fail_at_start
         """It is told why each whole packet that cannot be decoded is refused."""
-        self._weights_ids = weights_ids
+        self.round_trip_s: float | None = None
+        """To the current transmitter, if that resends on request."""
+        self.decoder_wants_refresh: Callable[[], bool] = lambda: False
+        """A decoder may refuse a frame that came whole."""
+        self._weights_ids, self._spans = weights_ids, SpanRepairer()
         self._streams: deque[_Stream] = deque(maxlen=_REMEMBERED_STREAMS)
         self._waiting: dict[int, CodedFrame] = {}
         self._end: tuple[int, float] | None = None
@@ -175,18 +200,27 @@ class Assembler:
         self._calibration: Calibration | None = None
 
     @property
+    def stream_id(self) -> int | None:
+        return self._streams[-1].id if self._streams else None
+
+    @property
     def deadline_s(self) -> float:
         """When to call `expire`, if no packet comes before."""
-        begun_s = [frame.first_s for _, frame in sorted(self._waiting.items())] + ([self._end[1]] if self._end else [])
+        frames = [frame for _, frame in sorted(self._waiting.items())]
+        begun_s = [frame.first_s for frame in frames] + ([self._end[1]] if self._end else [])
         if not begun_s:
             return math.inf
-        stream, oldest = self._streams[-1], self._waiting[min(self._waiting)] if self._waiting else None
-        if oldest and not oldest.is_whole:
-            return min(oldest.last_s + SILENCE_WAIT_S, min(begun_s[1:], default=math.inf) + REORDER_WAIT_S)
-        number = oldest.header.number if oldest else self._end[0] if self._end else 0
+        wait_s = SPAN_S if self._spans.is_active else 0.0
+        if self.round_trip_s is not None:
+            wait_s = max(wait_s, resending_wait_s(self.round_trip_s, is_predicted=self._streams[-1].is_predicted))
+        if self._is_refreshable and any(frame.is_whole and frame.is_predicted_refresh for frame in frames):
+            return -math.inf
+        if frames and not frames[0].is_whole:
+            # Silence is an outage. Its end brings the rest of the frame, or a refresh.
+            silence_s = math.inf if self._is_refreshable else SILENCE_WAIT_S
+            return wait_s + min(frames[0].last_s + silence_s, min(begun_s[1:], default=math.inf) + REORDER_WAIT_S)
         # A frame before this one may have been overtaken whole.
-        is_next = number == stream.next_number or not (stream.has_begun or number == 1)
-        return -math.inf if is_next else min(begun_s) + REORDER_WAIT_S
+        return -math.inf if self._oldest_number == self._next_number else min(begun_s) + REORDER_WAIT_S + wait_s
 
     def push(self, data: bytes, now_s: float | None = None) -> list[CodedFrame]:
         ready = [] if now_s is None else self.expire(now_s)
@@ -196,28 +230,48 @@ class Assembler:
             return ready
         ready += self._choose_stream(packet.header)
         header, stream = packet.header, self._streams[-1]
-        if (
-            header.stream_id == stream.id
-            and isinstance(packet.body, Parity)
-            and header.number == stream.next_number - 1
-        ):
+        if header.stream_id != stream.id:
+            self.counts.late += 1
+        elif isinstance(packet.body, SpanParity) or (
             # Its frame was whole without it, as is usual.
+            isinstance(packet.body, Parity) and header.number == stream.next_number - 1
+        ):
             self.counts.bytes += len(data)
-        elif header.stream_id != stream.id or header.number < stream.next_number:
+        elif header.number < stream.next_number:
             self.counts.late += 1
         elif isinstance(packet.body, End):
             self.counts.bytes += len(data)
             self._end = self._end or (header.number, now_s or 0.0)
-        else:
-            self.counts.bytes += len(data) * self._take(packet, now_s or 0.0)
-        return ready + (self._untimed_release(header.number) if now_s is None else self.expire(now_s))
+        elif self._take(packet, now_s or 0.0):
+            self.counts.bytes += len(data)
+            self.counts.resent += packet.is_resent
+        if header.stream_id == stream.id and not isinstance(packet.body, Parity | End):
+            self._take_recovered(self._spans.push(packet), now_s or 0.0)
+        return ready + (self._untimed_release(header) if now_s is None else self.expire(now_s))
 
     def expire(self, now_s: float) -> list[CodedFrame]:
         """Return the frames whose wait is over."""
         ready = []
         while self._is_crowded(MAX_WAITING_FRAMES) or ((self._waiting or self._end) and self.deadline_s <= now_s):
-            ready += self._release(min(self._waiting)) if self._waiting else self.flush()
+            if not self._drop_superseded():
+                ready += self._release(min(self._waiting)) if self._waiting else self.flush()
         return ready
+
+    def wants(self, stream_id: int, now_s: float) -> Wants | None:
+        """What to ask that stream's transmitter for, if anything."""
+        if stream_id != self.stream_id:
+            return None
+        stream, first = self._streams[-1], self._next_number
+        refresh = stream.is_predicted and (not stream.is_clean or self.decoder_wants_refresh())
+        refresh = refresh and not (self.ended or any(frame.is_predicted_refresh for frame in self._waiting.values()))
+        end = self._end[0] if self._end else max(self._waiting, default=-1) + 1
+        runs: list[tuple[int, int, int]] = []
+        for number in range(first, min(end, first + _FARTHEST_REQUEST_FRAMES)):
+            if (frame := self._waiting.get(number)) is None:
+                runs.append((number - first, 0, MAX_FRAME_PACKETS))
+            elif len(runs) < MAX_RUNS and (number < end - 1 or self._end or _is_overdue(frame, now_s)):
+                runs += [(number - first, *run) for run in _runs(self._lacking(frame))]
+        return Wants(first, refresh, tuple(runs[:MAX_RUNS])) if refresh or runs else None
 
     def flush(self) -> list[CodedFrame]:
         """Stop waiting for missing packets."""
@@ -230,11 +284,67 @@ class Assembler:
         self._streams.clear()
         self._waiting.clear()
 
-    def _untimed_release(self, number: int) -> list[CodedFrame]:
+    @property
+    def _is_refreshable(self) -> bool:
+        return self.round_trip_s is not None and self._streams[-1].is_predicted
+
+    @property
+    def _oldest_number(self) -> int:
+        return min(self._waiting, default=self._end[0] if self._end else 0)
+
+    @property
+    def _next_number(self) -> int:
+        """A receiver that joins late begins with what it gets."""
+        stream = self._streams[-1]
+        return stream.next_number if stream.has_begun or self._oldest_number == 1 else self._oldest_number
+
+    def _lacking(self, frame: CodedFrame) -> list[int]:
+        """The indices that are missing, less as many as the parity in hand will give."""
+        spare = {group.first: 0 if group.is_solved else len(group.parity) for group in frame.groups.values()}
+        lacking = []
+        for index in range(frame.packet_count):
+            if index in frame.bodies or self._spans.equations.will_give((frame.header.number, index)):
+                continue
+            if (group := frame.groups.get(index)) and spare[group.first]:
+                spare[group.first] -= 1
+            else:
+                lacking.append(index)
+        return lacking
+
+    def _drop_superseded(self) -> bool:
+        """Damaged frames that a refresh has overtaken, as after an outage, would show for no time at all."""
+        if not (self._waiting and self._is_refreshable):
+            return False
+        oldest = self._waiting[min(self._waiting)]
+        refresh = min((number for number, frame in self._waiting.items() if frame.is_predicted_refresh), default=0)
+        if oldest.is_whole and oldest.header.number == self._next_number:
+            return False
+        stale = [number for number in self._waiting if number < refresh]
+        for frame in map(self._waiting.pop, stale):
+            self.counts.lost += frame.packet_count - len(frame.bodies)
+        return bool(stale)
+
+    def _take_recovered(self, packets: list[bytes], now_s: float) -> None:
+        for packet in map(_recovered_packet, packets):
+            if packet is None:
+                self.counts.rejected += 1
+            elif packet.header.number >= self._streams[-1].next_number:
+                self.counts.recovered += self._take(packet, now_s)
+
+    def _untimed_release(self, header: FrameHeader) -> list[CodedFrame]:
         if self._end:
             return self.flush()
-        if number in self._waiting and self._waiting[number].is_whole:
-            return self._release(number)
+        if self._spans.is_active:
+            ready = []
+            while (oldest := self._waiting.get(self._oldest_number)) and (
+                (oldest.is_whole and oldest.header.number == self._next_number)
+                or header.time_us - oldest.header.time_us >= 1e6 * SPAN_S
+                or self._is_crowded(MAX_SPAN_FRAMES)
+            ):
+                ready += self._release(oldest.header.number)
+            return ready
+        if header.number in self._waiting and self._waiting[header.number].is_whole:
+            return self._release(header.number)
         return self._release(min(self._waiting)) if self._is_crowded(_UNTIMED_WAITING_FRAMES) else []
 
     def _is_crowded(self, most_frames: int) -> bool:
@@ -257,7 +367,7 @@ class Assembler:
             self._streams.remove(stream)
             stream.unheeded.clear()
         self._streams.append(stream or _Stream(header.stream_id))
-        self.ended, self._calibration = False, None
+        self.ended, self._calibration, self._spans, self.round_trip_s = False, None, SpanRepairer(), None
         self.cues.clear()
         return ready
 
@@ -295,6 +405,8 @@ class Assembler:
             is_stored = self._store(frame, packet)
         if is_stored:
             self._waiting[packet.header.number], frame.last_s = frame, now_s
+            if isinstance(packet.body, PictureBody):
+                self._streams[-1].is_predicted = isinstance(packet.body, Slices)
             if group := frame.groups.get(packet.index):
                 self._recover(frame, group)
         return is_stored
@@ -342,12 +454,7 @@ class Assembler:
             return
         group.is_solved = True
         for index, row in recovered_rows(frame.rows, group.first, group.count, group.parity).items():
-            try:
-                packet = parse_packet(packet_bytes(frame.header, index, frame.packet_count, row))
-            except BadPacketError:
-                packet = None
-            if packet is None or isinstance(packet.body, Parity):
-                # The parity was not made from these packets.
+            if not (packet := _recovered_packet(packet_bytes(frame.header, index, frame.packet_count, row))):
                 self.counts.rejected += 1
                 return
             self.counts.recovered += self._store(frame, packet)
@@ -360,7 +467,8 @@ class Assembler:
             self.counts.lost += frame.packet_count - len(frame.bodies)
             self.counts.lost_frames += stream.has_begun * (number - stream.next_number)
             self.counts.lost_frames += not (has_picture or frame.is_whole)
-            stream.next_number, stream.has_begun = number + 1, True
+            follows = frame.is_predicted_refresh or (stream.is_clean and number == stream.next_number)
+            stream.next_number, stream.has_begun, stream.is_clean = number + 1, True, follows and frame.is_whole
             frame.calibration = self._calibration = next(iter(frame.all_of(Calibration)), self._calibration)
             frame.cues, frame.received_bytes = tuple(self.cues), self.counts.bytes
             if self.on_release:
@@ -369,3 +477,24 @@ class Assembler:
             frame.groups.clear()
             pictures += [frame] if has_picture else []
         return pictures
+
+
+def _recovered_packet(data: bytes) -> Packet | None:
+    """None if the parity was not made from the packets that came."""
+    try:
+        packet = parse_packet(data)
+    except BadPacketError:
+        return None
+    return None if isinstance(packet.body, Parity | SpanParity) else packet
+
+
+def _is_overdue(frame: CodedFrame, now_s: float) -> bool:
+    """Only a predicted frame's packets leave in the order of their indices."""
+    has_hole = frame.picture_type is Slices and max(frame.bodies) >= len(frame.bodies)
+    return has_hole or now_s - frame.last_s >= _PAUSE_S
+
+
+def _runs(indices: list[int]) -> list[tuple[int, int]]:
+    """Each with its first index and its count."""
+    runs = (list(run) for _, run in itertools.groupby(enumerate(indices), lambda each: each[1] - each[0]))
+    return [(run[0][1], len(run)) for run in runs]

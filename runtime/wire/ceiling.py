@@ -12,14 +12,25 @@ class Ceiling:
 
     def __init__(self) -> None:
         self._spent: deque[tuple[float, float]] = deque()
+        self._total = 0.0
 
     def spend(self, now_s: float, share: float) -> None:
         self._spent.append((now_s, share))
+        self._total += share
 
     def room(self, now_s: float) -> float:
         while self._spent and self._spent[0][0] <= now_s - 1 + _TOLERANCE_S:
-            self._spent.popleft()
-        return 1 - sum(share for _, share in self._spent)
+            self._total -= self._spent.popleft()[1]
+        return 1 - self._total if self._spent else 1.0
+
+    def free_s(self, share: float) -> float:
+        """From when there is room for this much."""
+        lacking, free_s = self._total + share - 1, -math.inf
+        for spent_s, spent in self._spent:
+            if lacking <= 0:
+                break
+            lacking, free_s = lacking - spent, spent_s + 1
+        return free_s
 
     def even_share(self, now_s: float, interval_s: float) -> float:
         """The most that each of the coming frames, this far apart, can take alike."""

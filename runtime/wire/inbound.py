@@ -1,8 +1,8 @@
-"""The receiver's end of a live link: opening datagrams, and reporting on them. It owns no socket or clock."""
+"""The receiver's end of a live link: opening datagrams, reporting, and asking for more. It owns no socket or clock."""
 
 import math
 from collections import OrderedDict, deque
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -10,21 +10,28 @@ from .feedback.clock_offset import ClockOffset, OffsetEstimator
 from .feedback.control import (
     CONTROL_MAGIC,
     MAX_ARRIVALS,
+    REPORT_INTERVAL_S,
     TOKEN_BYTES,
     Answer,
+    Control,
+    Probe,
     Report,
+    Request,
+    Wants,
     control_bytes,
     packet_mark,
     packet_stream_id,
     parse_control,
     report_size_bytes,
 )
-from .packets import BadPacketError, is_end, is_intact
+from .packets import BadPacketError, can_be_resent, is_end, is_intact
 from .sealing import LAST_COUNTER, SEAL_BYTES, SEALED_MAGIC, Direction, Opener, ReplayedError, Sealer, Session
 
-REPORT_INTERVAL_S = 0.05
 REPORT_SHARE = 0.5
-"""A report is at most this share of the bytes that it is about, so a forged source address gains nothing."""
+"""An address is sent at most this share of the bytes that came from it, so a forged one gains nothing."""
+_MOST_CREDIT_BYTES = 4096
+_REQUEST_INTERVAL_S, _ASKING_S = 0.012, 0.6
+"""Requests are repeated, since they are lost too, for this long after the latest arrival."""
 MAX_PEERS = 16
 MAX_HELD_PACKETS = 1024
 _ANSWER_INTERVAL_S = 1.0
@@ -42,7 +49,12 @@ class RunMemory(Protocol):
 @dataclass
 class _Peer:
     arrivals: deque[tuple[bytes, float]] = field(default_factory=lambda: deque(maxlen=MAX_ARRIVALS))
-    unreported_bytes: int = 0
+    credit_bytes: float = 0.0
+    heeds_requests: bool = False
+    latest: tuple[bytes, float] = (b"", -math.inf)
+    """The mark and the time of its latest arrival."""
+    asked_s: float = -math.inf
+    """When it was last considered for a request."""
     reports: int = 0
     reported_s: float = -math.inf
     answered_s: float = -math.inf
@@ -81,7 +93,9 @@ class Inbound:
     ) -> None:
         self.refusals = Refusals()
         self.overhead_bytes = 0
-        """Of seals and answers."""
+        """Of seals, answers and probes."""
+        self.wants: Callable[[int, float], Wants | None] = lambda stream_id, now_s: None
+        """What a stream lacks at that time, if anything."""
         self.offsets: dict[int, ClockOffset] = {}
         """By stream id. It is replaced whole, so any thread may read it."""
         self._token, self._needs_answer = session_id[:TOKEN_BYTES], not one_way
@@ -94,8 +108,13 @@ class Inbound:
 
     @property
     def deadline_s(self) -> float:
-        """When to call `reports`, if no datagram comes before."""
-        return min(map(self._due_s, self._peers.values()), default=math.inf)
+        """When to call `reports` and `requests`, if no datagram comes before."""
+        return min((min(self._due_s(peer), _asking_s(peer)) for peer in self._peers.values()), default=math.inf)
+
+    def round_trip_s(self, stream_id: int | None) -> float | None:
+        """None unless its transmitter has answered, and can resend."""
+        peers = (peer for name, peer in reversed(self._peers.items()) if name[2] == stream_id and peer.heeds_requests)
+        return next((peer.clock.round_trip_s for peer in peers), None)
 
     def push(self, datagram: bytes, source: Hashable, now_s: float) -> list[bytes]:
         """Return the packets that this datagram brings, or frees."""
@@ -103,7 +122,11 @@ class Inbound:
         try:
             session, data = self._opener.open(datagram) if self._opener else (None, datagram)
             if data.startswith(CONTROL_MAGIC):
-                return self._take_answer(parse_control(data), source, session, len(datagram), now_s)
+                if not isinstance(message := parse_control(data), Probe):
+                    return self._take_answer(message, source, session, len(datagram), now_s)
+                self._note((source, session, message.stream_id), data, len(datagram), now_s).heeds_requests = True
+                self.overhead_bytes += len(datagram)
+                return []
             if not is_intact(data):
                 raise BadPacketError("This is not a packet.")
         except ReplayedError:
@@ -112,9 +135,8 @@ class Inbound:
         except BadPacketError:
             self._refuse(datagram)
             return []
-        peer = self._peer((source, session, packet_stream_id(data)))
-        peer.arrivals.append((packet_mark(data), now_s))
-        peer.unreported_bytes += len(datagram)
+        peer = self._note((source, session, packet_stream_id(data)), data, len(datagram), now_s)
+        peer.heeds_requests = can_be_resent(data)
         if session and self._needs_answer and not session.has_answered:
             self._held.append((now_s, session, data))
             return []
@@ -131,10 +153,22 @@ class Inbound:
             if self._due_s(peer) <= now_s:
                 wants_answer = now_s - peer.answered_s >= _ANSWER_INTERVAL_S
                 report = Report(self._token, stream_id, peer.reports, now_s, wants_answer, tuple(peer.arrivals))
-                data = control_bytes(report)
-                due.append((self._sealer.seal(data) if self._sealer else data, source))
+                due.append((self._paid(peer, control_bytes(report)), source))
                 peer.arrivals.clear()
-                peer.unreported_bytes, peer.reports, peer.reported_s = 0, peer.reports + 1, now_s
+                peer.reports, peer.reported_s = peer.reports + 1, now_s
+        return due
+
+    def requests(self, as_of_s: float) -> list[tuple[bytes, Hashable]]:
+        """As `reports`. Every packet that came before `as_of_s` must have reached whatever answers `wants`."""
+        due = []
+        for (source, _, stream_id), peer in self._peers.items():
+            if _asking_s(peer) <= as_of_s:
+                peer.asked_s = as_of_s
+                if wants := self.wants(stream_id, as_of_s):
+                    data = control_bytes(Request(self._token, stream_id, as_of_s, peer.latest[0], wants))
+                    # Reports come first.
+                    if len(data) + report_size_bytes(len(peer.arrivals)) + 2 * self._seal_bytes <= peer.credit_bytes:
+                        due.append((self._paid(peer, data), source))
         return due
 
     def drop_held(self, before_s: float = math.inf) -> None:
@@ -155,20 +189,28 @@ class Inbound:
         return True
 
     def _due_s(self, peer: _Peer) -> float:
-        if report_size_bytes(len(peer.arrivals)) + self._seal_bytes > REPORT_SHARE * peer.unreported_bytes:
+        if not peer.arrivals or report_size_bytes(len(peer.arrivals)) + self._seal_bytes > peer.credit_bytes:
             return math.inf
         return -math.inf if len(peer.arrivals) == MAX_ARRIVALS else peer.reported_s + REPORT_INTERVAL_S
 
-    def _peer(self, name: tuple[Hashable, Session | None, int]) -> _Peer:
+    def _paid(self, peer: _Peer, data: bytes) -> bytes:
+        peer.credit_bytes -= len(data) + self._seal_bytes
+        return self._sealer.seal(data) if self._sealer else data
+
+    def _note(self, name: tuple[Hashable, Session | None, int], data: bytes, size_bytes: int, now_s: float) -> _Peer:
         if name not in self._peers:
             self._peers[name] = _Peer()
         self._peers.move_to_end(name)
         if len(self._peers) > MAX_PEERS:
             self._peers.popitem(last=False)
-        return self._peers[name]
+        peer = self._peers[name]
+        peer.latest = packet_mark(data), now_s
+        peer.arrivals.append(peer.latest)
+        peer.credit_bytes = min(peer.credit_bytes + REPORT_SHARE * size_bytes, _MOST_CREDIT_BYTES)
+        return peer
 
     def _take_answer(
-        self, answer: Report | Answer, source: Hashable, session: Session | None, size_bytes: int, now_s: float
+        self, answer: Control, source: Hashable, session: Session | None, size_bytes: int, now_s: float
     ) -> list[bytes]:
         peer = self._peers.get((source, session, answer.stream_id))
         if not (isinstance(answer, Answer) and answer.token == self._token and peer):
@@ -193,3 +235,8 @@ class Inbound:
             self.refusals.unsealed += 1
         else:
             self.refusals.malformed += 1
+
+
+def _asking_s(peer: _Peer) -> float:
+    is_worth_asking = peer.heeds_requests and peer.asked_s < peer.latest[1] + _ASKING_S
+    return peer.asked_s + _REQUEST_INTERVAL_S if is_worth_asking else math.inf

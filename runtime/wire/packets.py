@@ -27,6 +27,9 @@ SMALLEST_STEP, LARGEST_STEP = STEP_UNIT, 2**16 - 1
 MAGIC = b"SL"
 _TAG_ROOM_BYTES = 36
 _PATCH, _BOXES, _END, _TILE, _SOUND, _PICKED_PATCH, _CALIBRATION, _PARITY, _NAMED_BOXES, _SLICES = range(1, 11)
+_SPAN_PARITY = 11
+_TRY_SHIFT = 14
+"""From stream 3 on, an index's two highest bits tell a packet's resendings from it, and from each other."""
 _UNIT_FLAG = _REFRESH_FLAG = 0x80
 _MOST_BOX_SHARE = 1 / 3
 _NO_TEXT = 2**16 - 1
@@ -53,6 +56,7 @@ _MAX_BODY_BYTES = FULL_PACKET_BYTES - _BODY_START - CHECKSUM_BYTES - _PARITY_FIE
 MAX_CODED_BYTES = _MAX_BODY_BYTES - _PATCH_FIELDS.size - _PICK_FIELDS.size - MAX_PATCH_SQUARES // 8
 MAX_SLICES_BYTES = _MAX_BODY_BYTES - 19
 """So that parity over several frames can hold one too, with its frame's time."""
+MAX_SPAN_FRAMES = 12
 NO_WEIGHTS = 0
 """The weights id of a frame that any receiver can decode."""
 MAX_CUE_BYTES = _MAX_BODY_BYTES - _SOUND_FIELDS.size
@@ -150,6 +154,16 @@ class Parity:
     data: bytes
 
 
+@dataclass(frozen=True)
+class SpanParity:
+    """A row of the erasure code over this packet's frame and those just before it. It is not counted either."""
+
+    earlier_counts: tuple[int, ...]
+    """Of those frames' packets, oldest first."""
+    row: int
+    data: bytes
+
+
 Companion = KeyAreas | SoundCues | Calibration
 """What travels with a picture."""
 
@@ -169,7 +183,7 @@ class Slices:
 
 
 PictureBody = Patch | Tile | Slices
-Body = PictureBody | Companion | End | Parity
+Body = PictureBody | Companion | End | Parity | SpanParity
 
 
 @dataclass(frozen=True)
@@ -182,6 +196,7 @@ class Packet:
     """None for a type that this release does not know."""
     row: bytes
     """The body as parity sees it."""
+    is_resent: bool = False
 
 
 def key_area_bodies(boxes: StereoBoxes, frame_bytes: int = 2**20) -> list[KeyAreas]:
@@ -280,6 +295,32 @@ def is_end(packet: bytes) -> bool:
     return packet[3] == _END
 
 
+def can_be_resent(packet: bytes) -> bool:
+    """Whether its transmitter heeds requests."""
+    return packet[2] >= 3
+
+
+def packet_place(packet: bytes) -> tuple[FrameHeader, int | None]:
+    """The header and the index of one of our own packets, with no look at its body. Parity has no index."""
+    _, _, kind, fields, index, _ = _START.unpack_from(packet)
+    return FrameHeader(*_HEADER.unpack(fields)), None if kind in (_PARITY, _SPAN_PARITY) else index
+
+
+def is_refresh(packet: bytes) -> bool:
+    """Whether it holds part of a picture that needs no earlier one."""
+    if packet[3] == _SLICES:
+        return bool(packet[_BODY_START + 1] & _REFRESH_FLAG)
+    return packet[3] in (_PATCH, _PICKED_PATCH, _TILE)
+
+
+def resent(packet: bytes, resendings: int) -> bytes:
+    """The packet with a checksum of its own, so that a report says which of its sendings came."""
+    *start, index, count = _START.unpack_from(packet)
+    index |= (1 + (resendings - 1) % 3) << _TRY_SHIFT
+    data = _START.pack(*start, index, count) + packet[_BODY_START:-CHECKSUM_BYTES]
+    return data + checksum(data)
+
+
 def parse_packet(data: bytes) -> Packet:
     """Every field of the result is within its limits, whatever the bytes were."""
     if not is_intact(data):
@@ -291,6 +332,7 @@ def parse_packet(data: bytes) -> Packet:
         )
     header = FrameHeader(*_HEADER.unpack_from(data, _PREFIX.size))
     index, count = _PLACE.unpack_from(data, _PREFIX.size + _HEADER.size)
+    tries, index = divmod(index, 1 << _TRY_SHIFT) if can_be_resent(data) else (0, index)
     if not (index < count <= MAX_FRAME_PACKETS and size_is_supported(header.width, header.height)):
         raise BadPacketError("The packet's header is out of range.")
     payload = data[_BODY_START:-CHECKSUM_BYTES]
@@ -300,7 +342,9 @@ def parse_packet(data: bytes) -> Packet:
         raise BadPacketError("The packet's body is malformed.") from error
     if isinstance(body, Parity) and index + body.count > count:
         raise BadPacketError("The parity covers more packets than the frame has.")
-    return Packet(header, index, count, body, _ROW.pack(kind, len(payload)) + payload)
+    if isinstance(body, SpanParity) and count + sum(body.earlier_counts) > MAX_DATA_ROWS:
+        raise BadPacketError("The parity covers more packets than its code can.")
+    return Packet(header, index, count, body, _ROW.pack(kind, len(payload)) + payload, tries > 0)
 
 
 def checksum(data: bytes) -> bytes:
@@ -313,6 +357,8 @@ def _body_bytes(body: Body) -> tuple[int, bytes]:
         return _PATCH, fields + body.coded
     if isinstance(body, Parity):
         return _PARITY, _PARITY_FIELDS.pack(body.count, body.row) + body.data
+    if isinstance(body, SpanParity):
+        return _SPAN_PARITY, bytes([len(body.earlier_counts), body.row, *body.earlier_counts]) + body.data
     if isinstance(body, Calibration):
         return _CALIBRATION, np.array([body.left, body.right], "<f4").tobytes()
     if isinstance(body, Slices):
@@ -345,6 +391,11 @@ def _parse_body(kind: int, body: bytes, header: FrameHeader) -> Body | None:
         if not (1 <= count <= MAX_DATA_ROWS and row < MAX_PARITY_ROWS and len(body) >= _PARITY_FIELDS.size + _ROW.size):
             raise BadPacketError("The parity is out of range.")
         return Parity(count, row, body[_PARITY_FIELDS.size :])
+    if kind == _SPAN_PARITY:
+        (earlier, row), rest = _PARITY_FIELDS.unpack_from(body), body[_PARITY_FIELDS.size :]
+        if not (earlier < min(MAX_SPAN_FRAMES, header.number + 1, len(rest)) and row < MAX_PARITY_ROWS):
+            raise BadPacketError("The parity is out of range.")
+        return SpanParity(tuple(rest[:earlier]), row, rest[earlier:])
     if kind == _CALIBRATION:
         return Calibration(*np.frombuffer(body, "<f4").reshape(2, 3, 4).tolist())
     if kind == _TILE:

@@ -6,8 +6,7 @@ from collections.abc import Mapping
 from ....engines.runner import Runner
 from ...support.spare_threads import Aside
 from ...values.calibration import Calibration
-from ...wire.packets import FULL_PACKET_BYTES, Slices, packed_slices, sent_bytes
-from ...wire.parity import Protection
+from ...wire.packets import Slices, packed_slices, sent_bytes
 from ..protocol import FrameBudget, Picture, Shot, Size
 from .encoder import Encoder
 from .shrinking import shrink
@@ -35,8 +34,8 @@ class PredictedEncoder:
     def encode(self, shot: Shot, budget: FrameBudget) -> Picture:
         height, width = shot.left.shape[:2]
         sizer, extra_bytes = self._sizer_for(width, height), _PACKET_BYTES + budget.packet_extra_bytes
-        protection, parity_share = self._protection(budget)
-        picture_share = (1 - parity_share) * _USUAL_UNIT_BYTES / (_USUAL_UNIT_BYTES + extra_bytes)
+        data_share = 1 - budget.parity_share
+        picture_share = data_share * _USUAL_UNIT_BYTES / (_USUAL_UNIT_BYTES + extra_bytes)
         scale = sizer.scale(picture_share * budget.usual_bytes, 1 / budget.interval_s)
         refresh = budget.refresh
         if self._encoder is None or self._encoder.scale != scale:
@@ -50,14 +49,13 @@ class PredictedEncoder:
             companions = [each for each in companions if each is not calibration]
         self._calibration = calibration
 
-        parity_bytes = (protection.key + protection.background) * (FULL_PACKET_BYTES + budget.packet_extra_bytes)
-        fixed_bytes = sent_bytes(companions) + parity_bytes + self._views * extra_bytes
+        fixed_bytes = sent_bytes(companions) + self._views * extra_bytes
         slack = 0 if refresh else _SLACK_FRAMES * budget.interval_s
         share_bytes = budget.refresh_bytes if refresh else min(budget.share_bytes, (_FILL - slack) * budget.usual_bytes)
         frame = self._encoder.encode(
             planes,
             boxes,
-            max(0, share_bytes - fixed_bytes) * _USUAL_UNIT_BYTES / (_USUAL_UNIT_BYTES + extra_bytes),
+            max(0, data_share * share_bytes - fixed_bytes) * _USUAL_UNIT_BYTES / (_USUAL_UNIT_BYTES + extra_bytes),
             refresh=refresh,
             max_bytes=max(1, budget.most_bytes - fixed_bytes) * _SMALL_UNIT_BYTES / (_SMALL_UNIT_BYTES + extra_bytes),
         )
@@ -65,14 +63,7 @@ class PredictedEncoder:
         empty = Slices(round(2 * scale.factor), self._views, frame.is_refresh)
         bodies = packed_slices(empty, [(unit.view, unit.macroblocks, unit.data) for unit in frame.units], companions)
         size = math.ceil(width / scale.factor), math.ceil(height / scale.factor)
-        return Picture(bodies, [], protection, size, frame.is_refresh)
-
-    def _protection(self, budget: FrameBudget) -> tuple[Protection, float]:
-        if budget.loss is None:
-            return Protection(), 0.0
-        packets = budget.usual_bytes / FULL_PACKET_BYTES
-        protection = Protection.against(budget.loss, packets, 0)
-        return protection, protection.key / packets
+        return Picture(bodies, [], None, size, frame.is_refresh)
 
     def _sizer_for(self, width: int, height: int) -> Sizer:
         if self._sizer is None or self._sizer[0] != (width, height):

@@ -1,11 +1,12 @@
 """How far the transmitter's clock is from the receiver's, from reports and their answers, as NTP finds it."""
 
+import statistics
 from collections import deque
 from dataclasses import dataclass
 
 from .control import Answer
 
-_SAMPLES = 16
+_SAMPLES, _ROUND_TRIP_SAMPLES = 16, 5
 _DRIFT = 2e-4
 """How fast two crystals, each within 100 parts a million, may part."""
 
@@ -27,6 +28,12 @@ class OffsetEstimator:
     def __init__(self) -> None:
         self.offset: ClockOffset | None = None
         self._samples: deque[tuple[float, float, float]] = deque(maxlen=_SAMPLES)
+
+    @property
+    def round_trip_s(self) -> float | None:
+        """As it usually is, with any queue."""
+        halves_s = [half_s for *_, half_s in self._samples][-_ROUND_TRIP_SAMPLES:]
+        return 2 * statistics.median_low(halves_s) if halves_s else None
 
     def push(self, answer: Answer, now_s: float) -> None:
         """The quickest recent exchange counts, since a queue in one direction skews the others."""

@@ -1,4 +1,4 @@
-"""The receiver's reports and the transmitter's answers, to bytes and back. docs/network.md gives the layout."""
+"""The messages that keep a link's ends in step, to bytes and back. docs/network.md gives the layout."""
 
 import struct
 from dataclasses import dataclass
@@ -9,12 +9,19 @@ CONTROL_MAGIC = b"SC"
 TOKEN_BYTES = 8
 MARK_BYTES = 4
 MAX_ARRIVALS = 128
+REPORT_INTERVAL_S = 0.025
+MAX_RUNS = 64
+PROBE_BYTES = 160
+"""Enough to earn a report, with a seal or without."""
 _VERSION = 1
-_REPORT, _ASKING_REPORT, _ANSWER = 1, 2, 3
+_REPORT, _ASKING_REPORT, _ANSWER, _REQUEST, _PROBE = _KINDS = range(1, 6)
 _PREFIX = struct.Struct("<2sBB8sI")
 _REPORT_FIELDS = struct.Struct("<Iq")
 _ARRIVAL = struct.Struct("<4sI")
 _ANSWER_FIELDS = struct.Struct("<qqqq")
+_REQUEST_FIELDS = struct.Struct("<q4sI?")
+_RUN = struct.Struct("<BHH")
+_PROBE_FIELDS = struct.Struct(f"<I{PROBE_BYTES - _PREFIX.size - 4 - CHECKSUM_BYTES}x")
 _LARGEST_FIELD = 2**32 - 1
 
 
@@ -44,6 +51,41 @@ class Answer:
     """When the stream's capture times were 0."""
 
 
+@dataclass(frozen=True)
+class Wants:
+    """All that a receiver lacks, so that a request which is lost is made good by the next."""
+
+    next_number: int
+    """Earlier frames have gone to the decoder."""
+    refresh: bool
+    """Whether those left it without a clean picture."""
+    runs: tuple[tuple[int, int, int], ...]
+    """Of missing packets: how many frames after the next, the first index, and the count."""
+
+
+@dataclass(frozen=True)
+class Request:
+    token: bytes
+    stream_id: int
+    as_of_s: float
+    """On the receiver's clock."""
+    latest_mark: bytes
+    """Of the packet that came last."""
+    wants: Wants
+
+
+@dataclass(frozen=True)
+class Probe:
+    """It is reported as a packet is, and so shows that the path is open."""
+
+    stream_id: int
+    number: int
+    token: bytes = bytes(TOKEN_BYTES)
+
+
+Control = Report | Answer | Request | Probe
+
+
 def packet_mark(packet: bytes) -> bytes:
     """Its checksum, which tells it from its neighbours with no number of its own."""
     return packet[-MARK_BYTES:]
@@ -57,10 +99,16 @@ def report_size_bytes(arrivals: int) -> int:
     return _PREFIX.size + _REPORT_FIELDS.size + arrivals * _ARRIVAL.size + CHECKSUM_BYTES
 
 
-def control_bytes(message: Report | Answer) -> bytes:
+def control_bytes(message: Control) -> bytes:
     if isinstance(message, Answer):
         times_s = message.asked_s, message.heard_s, message.sent_s, message.origin_s
         kind, body = _ANSWER, _ANSWER_FIELDS.pack(*map(_microseconds, times_s))
+    elif isinstance(message, Probe):
+        kind, body = _PROBE, _PROBE_FIELDS.pack(message.number & _LARGEST_FIELD)
+    elif isinstance(message, Request):
+        wants = message.wants
+        fields = _microseconds(message.as_of_s), message.latest_mark, wants.next_number & _LARGEST_FIELD, wants.refresh
+        kind, body = _REQUEST, _REQUEST_FIELDS.pack(*fields) + b"".join(_RUN.pack(*run) for run in wants.runs)
     else:
         kind = _ASKING_REPORT if message.wants_answer else _REPORT
         body = _REPORT_FIELDS.pack(message.number & _LARGEST_FIELD, _microseconds(message.sent_s))
@@ -70,16 +118,22 @@ def control_bytes(message: Report | Answer) -> bytes:
     return data + checksum(data)
 
 
-def parse_control(data: bytes) -> Report | Answer:
+def parse_control(data: bytes) -> Control:
     data, claimed = data[:-CHECKSUM_BYTES], data[-CHECKSUM_BYTES:]
     if len(data) < _PREFIX.size or len(data) > MAX_PACKET_BYTES - CHECKSUM_BYTES or checksum(data) != claimed:
         raise BadPacketError("This is not a control message, or it is damaged.")
     (magic, version, kind, token, stream_id), body = _PREFIX.unpack_from(data), data[_PREFIX.size :]
-    if (magic, version) != (CONTROL_MAGIC, _VERSION) or kind not in (_REPORT, _ASKING_REPORT, _ANSWER):
+    if (magic, version) != (CONTROL_MAGIC, _VERSION) or kind not in _KINDS:
         raise BadPacketError("The control message is of an unknown kind.")
     try:
         if kind == _ANSWER:
             return Answer(token, stream_id, *(time_us / 1e6 for time_us in _ANSWER_FIELDS.unpack(body)))
+        if kind == _PROBE:
+            return Probe(stream_id, *_PROBE_FIELDS.unpack(body))
+        if kind == _REQUEST:
+            as_of_us, mark, next_number, refresh = _REQUEST_FIELDS.unpack_from(body)
+            runs = tuple(_RUN.iter_unpack(body[_REQUEST_FIELDS.size :]))[:MAX_RUNS]
+            return Request(token, stream_id, as_of_us / 1e6, mark, Wants(next_number, refresh, runs))
         number, sent_us = _REPORT_FIELDS.unpack_from(body)
         ages = _ARRIVAL.iter_unpack(body[_REPORT_FIELDS.size :])
         arrivals = tuple((mark, (sent_us - age_us) / 1e6) for mark, age_us in ages)

@@ -4,7 +4,7 @@ import math
 import numpy as np
 import pytest
 from semlink.runtime import SemlinkError
-from semlink.runtime.transport.impairment import Channel, Impairments, Loss
+from semlink.runtime.transport.impairment import Channel, Impairments, Loss, Trace
 
 
 def losses(loss, count=20_000):
@@ -75,3 +75,21 @@ def test_the_queue_drains_at_the_capacity_and_overflows():
 def test_impossible_settings_are_refused(settings, message):
     with pytest.raises(SemlinkError, match=message):
         Channel(Impairments(**settings))
+
+
+def test_a_trace_lets_bytes_pass_at_its_times_wastes_unused_chances_and_repeats(tmp_path):
+    (tmp_path / "trace").write_bytes(b"\xef\xbb\xbf10\r\n10\r\n\r\n 50\r\n900\r\n")
+    channel, arrivals_s = Channel(Impairments(trace=Trace.read(tmp_path / "trace"))), []
+    for now_s, count in ((5.0, 8), (5.8, 1), (5.92, 1)):
+        for _ in range(count):
+            channel.push(bytes(722), now_s)
+    while (now_s := channel.deadline_s) < 99:
+        arrivals_s += [round(now_s - 5, 3)] * len(channel.arrived(now_s))
+    assert (arrivals_s, channel.counts.overflowed) == ([0.01] * 4 + [0.05] * 2 + [0.9, 0.95], 2)
+
+
+@pytest.mark.parametrize("text", ["", "0\n0", "5\n4", "1.5", "-1", "time,bytes\n1,1500", "\0\xff", "9" * 5000])
+def test_a_file_that_is_no_trace_is_refused_with_the_right_form(tmp_path, text):
+    (tmp_path / "trace").write_text(text)
+    with pytest.raises(SemlinkError, match="whole millisecond"):
+        Trace.read(tmp_path / "trace")
