@@ -7,7 +7,6 @@ from pathlib import Path
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
-from .loss.trial import LossRow
 from .quality.rates import Row
 
 
@@ -36,25 +35,6 @@ def plot_quality(rows: Sequence[Row], key_area: str, path: Path) -> None:
         axes.grid(alpha=0.3)
     figure.axes[0].legend()
     figure.savefig(path, format="png", dpi=90)
-
-
-def plot_loss(rows: Sequence[LossRow], key_area: str, path: Path) -> None:
-    bursts = sorted({row.burst for row in rows})
-    figure = Figure((12, 3.6 * len(bursts)), layout="constrained")
-    panels = ("psnr_db", "Whole frame"), ("key_psnr_db", key_area.capitalize()), ("worst_psnr_db", "Worst frame")
-    for burst, line in zip(bursts, figure.subplots(len(bursts), 3, squeeze=False, sharey=True), strict=True):
-        for axes, (figure_name, title) in zip(line, panels, strict=True):
-            for coder in dict.fromkeys(row.coder for row in rows):
-                own = sorted(
-                    (row for row in rows if (row.coder, row.burst) == (coder, burst)), key=lambda row: row.loss
-                )
-                points = [100 * row.loss for row in own], [getattr(row, figure_name) for row in own]
-                axes.plot(*points, "o-", label=coder, linewidth=3 if coder == "semlink" else 1)
-            manner = "at random" if burst == 1 else f"in bursts of {burst}"
-            axes.set(title=title, xlabel=f"Packets lost {manner} (%)", ylabel="RGB PSNR (dB)")
-            axes.grid(alpha=0.3)
-    figure.legend(handles=figure.axes[0].lines, loc="outside lower center", ncols=4)
-    figure.savefig(path, format="png", dpi=80)
 
 
 def plot_task(panels: Mapping[str, Mapping[str, Sequence[Sequence[float]]]], ratios: Sequence[float]) -> bytes:

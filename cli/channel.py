@@ -21,6 +21,10 @@ from .options.outputs import OverwriteOption
 from .options.shared import JsonOption
 
 _STATUS_PACKETS = 50
+TraceOption = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="Replay a cellular link's capacity, from a trace in Mahimahi's format."),
+]
 
 
 def channel(
@@ -42,10 +46,7 @@ def channel(
             metavar="RATE[@SECONDS]", help="Bits a second, from that long after the first packet. Repeatable."
         ),
     ] = None,
-    trace: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Replay a cellular link's capacity, from a trace in Mahimahi's format."),
-    ] = None,
+    trace: TraceOption = None,
     queue_ms: Annotated[float, typer.Option(help="Drop what would wait longer than this for the capacity.")] = 500.0,
     one_way: Annotated[bool, typer.Option("--one-way", help="Pass nothing back.")] = False,
     snr: Annotated[float | None, typer.Option(metavar="DB", help="For symbols, the signal-to-noise ratio.")] = None,

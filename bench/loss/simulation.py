@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from ...runtime.pipeline.transmit import END_REPEATS
 from ...runtime.transport.impairment import Channel, Impairments
 from ...runtime.transport.udp import HEADER_BYTES
 from ...runtime.wire.assembly import Assembler, CodedFrame
@@ -57,8 +58,10 @@ class SimulatedLink:
         self._bitrate, self._key, self._one_way, self._ahead_s, self._drift = bitrate, key, one_way, ahead_s, drift
         self._runs, self._shown_s = 0, -math.inf
 
-    def start_transmitter(self, code: Coder, pairs: float = math.inf) -> None:
-        """It captures that many pairs, from now on."""
+    def start_transmitter(
+        self, code: Coder, pairs: float = math.inf, finish: Callable[[], bytes] | None = None
+    ) -> None:
+        """It captures that many pairs, from now on, and then sends the end that `finish` gives."""
         self.outbound = Outbound(
             self._session_id(),
             self._key,
@@ -68,6 +71,7 @@ class SimulatedLink:
         )
         self.outbound.origin_s = self.far_s(self.now_s)
         self._code, self._pairs, self._number, self._start_s = code, pairs, 0, self.now_s
+        self._finish = finish
         self._coding: deque[tuple[float, list[bytes]]] = deque()
 
     def start_receiver(self, assembler: Assembler) -> None:
@@ -110,9 +114,12 @@ class SimulatedLink:
             self.on_sent(datagram)
             self.forward.push(datagram, now_s)
         if self._capture_s <= now_s:
+            coded_s = now_s + min(CODING_S, 0.9 / self.fps)
             if packets := self._code(self._number, outbound.allowance(far_s)):
-                self._coding.append((now_s + min(CODING_S, 0.9 / self.fps), packets))
+                self._coding.append((coded_s, packets))
             self._number += 1
+            if self._finish and self._number == self._pairs:
+                self._coding.append((coded_s, [self._finish() for _ in range(END_REPEATS)]))
 
     def _receive(self) -> list[CodedFrame]:
         arrived = self.forward.arrived(self.now_s)

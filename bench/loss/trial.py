@@ -1,147 +1,139 @@
-"""Quality when packets are lost, for semlink and for x265 at the same bytes."""
+"""What is shown over a bad network, by semlink and by conventional codecs at the same bytes."""
 
+import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-
-import numpy as np
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
 
 from ...common.errors import SemlinkError
 from ...engines.backend import Backend
 from ...runtime.codec.independent.decoder import BlockDecoder
 from ...runtime.receiver import Receiver
-from ...runtime.support.psnr import psnr_db
-from ...runtime.transmitter import Transmitter
-from ...runtime.transport.impairment import Loss
-from ...runtime.values.frames import Box, Image
-from ...runtime.wire.erasure import MAX_DATA_ROWS
-from ...runtime.wire.packets import FULL_PACKET_BYTES
-from ...runtime.wire.parity import MAX_LOSS, Protection
-from ..clips import Clip, key_psnr_db, known_mean, stacked, through_link
-from ..peers import PEERS, at_size, decoded_video
+from ...runtime.transport.impairment import Impairments, Trace
+from ...runtime.values.frames import Box
+from ...runtime.wire.outbound import Allowance
+from ...runtime.wire.parity import MAX_LOSS
+from ..clips import Clip, stacked, through_link
+from ..rate import Rate
+from . import rivals
+from .scoring import LossRow, Programme, Viewing
+from .simulation import Delivery, SimulatedLink
 
-CODERS = ("semlink", "semlink, told the loss", "x265", "x265 with parity, told the loss")
+_TOLD = "told the loss"
+RICH_CODERS = ("semlink", f"semlink, {_TOLD}", "x265", f"x265 with parity, {_TOLD}")
+THIN_CODERS = ("semlink", f"semlink, {_TOLD}", "x264", f"x264 with parity, {_TOLD}")
 WITHOUT_PREDECESSOR = ("semlink, no frame before", "semlink, no frame before and no SpyNet")
+MAX_SECONDS = 3600
+_CODERS = tuple(dict.fromkeys(RICH_CODERS + THIN_CODERS + WITHOUT_PREDECESSOR))
+_SETTLING_S = 2.0
+"""After the last pair, for what is still on its way."""
 
-Pictures = Mapping[int, Image]
-"""The stacked pairs that were delivered, by number."""
-Playing = Callable[[Loss], Pictures]
 
+@dataclass(frozen=True, kw_only=True)
+class Network:
+    losses: Sequence[float]
+    bursts: Sequence[int] = (1,)
+    seeds: int = 1
+    round_trip_s: float = 0.04
+    one_way: bool = False
+    trace: Trace | None = None
 
-@dataclass(frozen=True)
-class LossRow:
-    """Means over the frames of every seed. A frame that was not delivered shows the one before, or grey."""
+    def __post_init__(self) -> None:
+        for loss in self.losses:
+            if not 0 <= loss <= MAX_LOSS:
+                raise SemlinkError(f"A loss must be a share from 0 to {MAX_LOSS:g}, such as 0.1; got {loss:g}.")
+        self.impairments(0, 1)
 
-    coder: str
-    loss: float
-    burst: int
-    size_bytes: int
-    delivered: float
-    psnr_db: float
-    key_psnr_db: float | None
-    worst_psnr_db: float
+    def impairments(self, loss: float, burst: int) -> Impairments:
+        return Impairments(loss=loss, burst=burst, delay_s=self.round_trip_s / 2, trace=self.trace)
 
 
 def compare_under_loss(
     clip: Clip,
     backend: Backend,
-    ratio: float,
-    losses: Sequence[float],
-    bursts: Sequence[int],
-    seeds: int,
-    coders: Sequence[str] = CODERS,
+    rate: Rate,
+    network: Network,
+    coders: Sequence[str],
+    seconds: float | None = None,
     progress: Callable[[str], None] = lambda work: None,
-) -> list[LossRow]:
-    originals = clip.stacked()
-    _check(originals, backend, losses, coders)
-    clean, clean_bytes = through_link(
-        Transmitter(ratio=ratio, coding="independent", backend=backend), Receiver(backend=backend), clip
-    )
-    key_areas = clip.vehicles or [frame.boxes[0] for frame in clean]
-    coded: dict[tuple[str, float | None], tuple[Playing, int]] = {}
-    rows = []
-    for coder in coders:
-        for loss in losses:
-            told = loss if coder.endswith("told the loss") else None
-            if (coder, told) not in coded:
-                coded[coder, told] = (
-                    _x265(clip, clean_bytes, told or 0)
-                    if coder.startswith("x265")
-                    else _semlink(clip, backend, ratio, told, coder)
-                )
-            play, size_bytes = coded[coder, told]
-            for burst in bursts:
-                progress(f"{coder}: {loss:.0%} lost")
-                runs = (play(Loss(loss, burst, seed=seed)) for seed in range(seeds if loss else 1))
-                delivered, whole, key = np.hstack([_scores(originals, run, key_areas) for run in runs])
-                key_db = known_mean(key)
-                figures = float(delivered.mean()), float(whole.mean()), key_db, float(whole.min())
-                rows.append(LossRow(coder, loss, burst, size_bytes, *figures))
-    return rows
+) -> Iterator[tuple[LossRow, Viewing]]:
+    """Yield each row with its first seed's viewing. The clip plays once, or forth and back for `seconds`."""
+    _check(clip, backend, coders, seconds)
+
+    @cache
+    def unimpaired() -> tuple[list[Sequence[Box]], int]:
+        frames, size_bytes = through_link(rate.transmitter(backend, clip.fps), Receiver(backend=backend), clip)
+        return [frame.boxes[0] for frame in frames], size_bytes
+
+    @cache
+    def rival(name: str, told: float) -> rivals.Rival:
+        bitrate = rate.bitrate or 8 * unimpaired()[1] * clip.fps / len(clip.pairs)
+        if name == "x264":
+            return rivals.x264(programme, bitrate, told)
+        return rivals.x265(programme, round(bitrate / 8 * programme.frames / clip.fps), told)
+
+    @cache
+    def viewing(coder: str, loss: float, burst: int, seed: int) -> Viewing:
+        told, impairments = loss if coder.endswith(_TOLD) else None, network.impairments(loss, burst)
+        if not coder.startswith("semlink"):
+            return rival(coder.split()[0], told or 0).play(programme, impairments, seed)
+        link = SimulatedLink(impairments, clip.fps, bitrate=rate.bitrate, one_way=network.one_way, seed=seed)
+        settings = rate if told is None else replace(rate, expected_loss=told)
+        return _semlink(
+            programme, backend, settings, link, coder, lambda second: progress(f"{coder}, {loss:.0%} lost: {second} s")
+        )
+
+    frames = len(clip.pairs) if seconds is None else math.ceil(seconds * clip.fps)
+    programme = Programme(clip, clip.vehicles or unimpaired()[0], frames)
+    for coder, loss, burst in itertools.product(coders, network.losses, network.bursts):
+        progress(f"{coder}, {loss:.0%} lost")
+        viewings = list(map(partial(viewing, coder, loss, burst if loss else 1), range(network.seeds if loss else 1)))
+        yield LossRow.of(coder, loss, burst, viewings), viewings[0]
+        if loss:
+            viewing.cache_clear()
 
 
-def _check(originals: Sequence[Image], backend: Backend, losses: Sequence[float], coders: Sequence[str]) -> None:
+def _check(clip: Clip, backend: Backend, coders: Sequence[str], seconds: float | None) -> None:
     if not backend.bundle.preset.has_rate_control:
         raise SemlinkError("This measures the concealment of `edge`. Give an `edge` bundle.")
-    if len({image.shape for image in originals}) > 1:
+    if len({pair.left.shape for pair in clip.pairs}) > 1:
         raise SemlinkError("Loss is measured on a video, but these frames differ in size.")
-    for loss in losses:
-        if not 0 <= loss <= MAX_LOSS:
-            raise SemlinkError(f"A loss must be a share from 0 to {MAX_LOSS:g}, such as 0.1; got {loss:g}.")
+    if seconds is not None and not 0 < seconds <= MAX_SECONDS:
+        raise SemlinkError(f"A trial lasts above 0 and up to {MAX_SECONDS} seconds; got {seconds:g}.")
     for coder in coders:
-        if coder not in CODERS + WITHOUT_PREDECESSOR:
-            raise SemlinkError(f"There is no coder {coder!r}. Choose from: {'; '.join(CODERS + WITHOUT_PREDECESSOR)}.")
+        if coder not in _CODERS:
+            raise SemlinkError(f"There is no coder {coder!r}. Choose from: {'; '.join(_CODERS)}.")
 
 
-def _semlink(clip: Clip, backend: Backend, ratio: float, told: float | None, coder: str) -> tuple[Playing, int]:
-    transmitter = Transmitter(ratio=ratio, coding="independent", expected_loss=told, backend=backend)
-    sent = [transmitter.encode(pair.left, pair.right) for pair in clip.pairs]
-    streams = [[frame] for frame in sent] if coder in WITHOUT_PREDECESSOR else [sent]
+def _semlink(
+    programme: Programme,
+    backend: Backend,
+    rate: Rate,
+    link: SimulatedLink,
+    coder: str,
+    on_second: Callable[[int], None],
+) -> Viewing:
+    viewing = Viewing(programme)
+    with rate.transmitter(backend, link.fps) as transmitter, Receiver(backend=backend) as receiver:
+        rebuilder = receiver.rebuilder
 
-    def play(loss: Loss) -> Pictures:
-        frames = []
-        for stream in streams:
-            receiver = Receiver(backend=backend)
-            assert isinstance(receiver.rebuilder.decoder, BlockDecoder)
-            receiver.rebuilder.decoder.conceals_from_other_view = not coder.endswith("no SpyNet")
-            arrived = [packet for packets in stream for packet in packets if not loss.is_lost()]
-            frames += [frame for packet in arrived for frame in receiver.push(packet)] + receiver.flush()
-        return {frame.number: stacked(frame) for frame in frames}
+        def code(number: int, allowance: Allowance) -> list[bytes]:
+            transmitter.budget.follow(allowance)
+            pair = programme.pair(number)
+            return transmitter.encode(pair.left, pair.right, time_s=number / link.fps)
 
-    return play, sum(len(packet) for packets in sent for packet in packets)
+        def show(delivery: Delivery) -> None:
+            if coder in WITHOUT_PREDECESSOR:
+                rebuilder.start_afresh()
+                assert isinstance(rebuilder.decoder, BlockDecoder)
+                rebuilder.decoder.conceals_from_other_view = not coder.endswith("no SpyNet")
+            if finish := rebuilder.decode(delivery.frame):
+                viewing.show(round(delivery.captured_s * link.fps), stacked(finish(False)), delivery.delay_s)
 
-
-def _x265(clip: Clip, target_bytes: int, told: float) -> tuple[Playing, int]:
-    """It pays for no packet headers. Its parity is what semlink gives key areas, and is counted, not computed."""
-
-    def parity(packets: int) -> int:
-        return Protection.against(told, packets, 0).key if told else 0
-
-    data_share = MAX_DATA_ROWS / (MAX_DATA_ROWS + parity(MAX_DATA_ROWS))
-    coded = at_size(PEERS["x265"], clip.stacked(), clip.fps, round(target_bytes * data_share))
-
-    def groups(data: bytes) -> list[int]:
-        packets = math.ceil(len(data) / FULL_PACKET_BYTES)
-        return list(map(len, np.array_split(range(packets), math.ceil(packets / MAX_DATA_ROWS))))
-
-    def up_to_first_gap(data: bytes, loss: Loss) -> bytes:
-        present: list[bool] = []
-        for count in groups(data):
-            lost = [loss.is_lost() for _ in range(count + parity(count))]
-            present += [sum(lost) <= parity(count) or not each for each in lost[:count]]
-        return data[: FULL_PACKET_BYTES * [*present, False].index(False)]
-
-    parity_bytes = FULL_PACKET_BYTES * sum(parity(count) for data in coded.video_frames for count in groups(data))
-    return (
-        lambda loss: decoded_video("hevc", [up_to_first_gap(data, loss) for data in coded.video_frames]),
-        coded.size_bytes + parity_bytes,
-    )
-
-
-def _scores(originals: Sequence[Image], pictures: Pictures, key_areas: Sequence[Sequence[Box]]) -> list[list[float]]:
-    """For each frame: whether it was delivered, its PSNR, and its key area's or NaN."""
-    shown, scores = np.full_like(originals[0], 128), []
-    for number, (original, boxes) in enumerate(zip(originals, key_areas, strict=True)):
-        shown = pictures.get(number, shown)
-        scores.append((number in pictures, psnr_db(original, shown), key_psnr_db(original, shown, boxes)))
-    return np.transpose(scores).tolist()  # type: ignore[no-any-return]
+        link.start_transmitter(code, programme.frames, transmitter.finish)
+        link.start_receiver(receiver.assembler)
+        for second in range(math.ceil(programme.frames / link.fps + _SETTLING_S)):
+            on_second(second)
+            link.run(1, show)
+        return viewing.finish(transmitter.budget.bytes)

@@ -11,7 +11,7 @@ from ..values.frames import StereoPair
 from .pacing import Pacer
 from .transmit_loop import is_live, run_transmit_loop
 
-_END_REPEATS = 3
+END_REPEATS = 3
 """On a live link, where any one may be lost."""
 
 
@@ -51,6 +51,6 @@ def transmit(
         budget.follow(outlet.allowance())
         # An interrupted live stream is not over: its receiver waits for the transmitter to come back.
         if transmitter.networks.frames > frames_before and not (outlet.live and stop.is_set()):
-            ends = _END_REPEATS if outlet.live else 1
+            ends = END_REPEATS if outlet.live else 1
             outlet.send([*transmitter.flush(), *(transmitter.finish() for _ in range(ends))])
     transmitter.link_report |= outlet.report() | {"outputs": list(map(str, rule.written.values()))}

@@ -22,7 +22,7 @@ from .sockets import calling_socket, listening_socket, read_datagram, socket_lin
 HEADER_BYTES = {socket.AF_INET: 28, socket.AF_INET6: 48}
 """Of IP and UDP."""
 _POLL_S = 0.05
-_CLOSING_S = 3.0
+_CLOSING_S, _WARNING_GAP_S = 3.0, 5.0
 _FIRST_ANSWER_S = 0.5
 _log = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ class UdpSender:
         self._bell, self._ringer = socket.socketpair()
         self._serving = threading.Thread(target=self._serve, daemon=True)
         self._first_sent_s: float | None = None
-        self._is_down = self._is_silent = False
+        self._is_silent, self._failed_s = False, -math.inf
 
     def __enter__(self) -> "UdpSender":
         self._serving.start()
@@ -106,11 +106,11 @@ class UdpSender:
         except OSError as error:
             if self._first_sent_s is None and threading.current_thread() is not self._serving:
                 raise SemlinkError(f"Cannot send to {self._link}: {error.strerror}.") from error
-            if not self._is_down:
+            if steady_time_s() - self._failed_s > _WARNING_GAP_S:
                 _log.warning("Cannot send to %s, and frames are lost until that ends: %s.", self._link, error.strerror)
-            self._is_down = True
+            self._failed_s = steady_time_s()
         else:
-            self._first_sent_s, self._is_down = self._first_sent_s or steady_time_s(), False
+            self._first_sent_s = self._first_sent_s or steady_time_s()
 
     def _serve(self) -> None:
         waiting, wait_s = select.poll(), _POLL_S

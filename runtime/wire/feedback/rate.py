@@ -8,13 +8,10 @@ import math
 from dataclasses import dataclass
 
 STANDING_QUEUE_S = 0.04
-_FILL = 0.9
-_UNSTEADY_COST = 2.0
-"""A capacity that swings by some share is filled by that much less, so that its dips queue little."""
-_LATEST_S, _USUAL_S = 0.12, 0.8
+_FILL, _LEAST_FILL, _FILL_CUT, _FILL_GAIN_PER_S = 0.9, 0.5, 0.12, 0.05
+"""Of the capacity. Each new queue cuts it, so a path that often dips is filled less than a steady one."""
+_LATEST_S, _USUAL_S = 0.12, 0.6
 """What the capacity is averaged over."""
-_SWING_PER_S = 0.15
-"""How fast the swing's median is followed. A single step in the capacity hardly moves it."""
 _FALL = 0.6
 """Below this share of the usual capacity, behind a queue, the usual one is out of date."""
 _GROWTH_PER_S, _UNLIMITED_BPS = 0.8, 1e11
@@ -54,7 +51,8 @@ class RateControl:
     def __init__(self) -> None:
         self.rate_bps = math.inf
         self._latest, self._usual = _Spacing(_LATEST_S), _Spacing(_USUAL_S)
-        self._gap_s = self._swing = self._deep_s = 0.0
+        self._gap_s = self._deep_s = 0.0
+        self._fill, self._is_queued = _FILL, False
 
     @property
     def capacity_bps(self) -> float:
@@ -79,20 +77,19 @@ class RateControl:
         """Call it after each report's pairs."""
         latest, usual = self._latest, self._usual
         self._deep_s = _DEEP_S if queue_s > STANDING_QUEUE_S else self._deep_s - elapsed_s
-        is_measured = latest.is_full and usual.is_full
-        swing = min(1.0, abs(math.log(latest.bps / usual.bps))) if is_measured and self._deep_s > 0 else 0.0
-        self._swing += max(-_SWING_PER_S * elapsed_s, min(swing - self._swing, _SWING_PER_S * elapsed_s))
-        fill = _FILL * math.exp(-_UNSTEADY_COST * self._swing)
+        was_queued, self._is_queued = self._is_queued, queue_s > STANDING_QUEUE_S
+        change = -_FILL_CUT if self._is_queued and not was_queued else _FILL_GAIN_PER_S * elapsed_s
+        self._fill = fill = min(max(self._fill + change, _LEAST_FILL), _FILL)
         grown_bps = self.rate_bps * math.exp(_GROWTH_PER_S * elapsed_s)
         grown_bps = grown_bps if grown_bps < _UNLIMITED_BPS else math.inf
         # A queue too short to stand overflows instead.
         is_strained = loss > _OVERFLOW_LOSS or queue_s > _RISING_QUEUE_S
-        if queue_s > STANDING_QUEUE_S:
+        if self._is_queued:
             self.rate_bps = min(grown_bps, fill * min(latest.bps, usual.bps))
         elif usual.is_full and (is_strained or self.rate_bps < math.inf):
             self.rate_bps = min(grown_bps, fill * usual.bps)
         else:
             self.rate_bps = grown_bps
-        has_fallen = queue_s > STANDING_QUEUE_S and latest.bps < _FALL * usual.bps
+        has_fallen = self._is_queued and latest.bps < _FALL * usual.bps
         usual.fade(elapsed_s * (_USUAL_S / _LATEST_S if has_fallen else 1))
         latest.fade(elapsed_s)

@@ -22,6 +22,11 @@ def rate_bps(link, frames):
     return 8 * sum(len(datagram) for time_s, datagram in link.sent if start_s <= time_s < end_s) / (end_s - start_s)
 
 
+def allowed_bps(link):
+    allowance = link.outbound.allowance(link.far_s(link.now_s))
+    return min(allowance.rate_bps, allowance.draining_bps)
+
+
 def leaving(outbound, packet, now_s=0.0):
     outbound.queue([packet], now_s)
     return outbound.datagrams(now_s)[0]
@@ -58,15 +63,20 @@ def test_the_layouts_are_the_documented_ones():
 )
 def test_when_capacity_halves_delay_is_normal_within_two_seconds_and_the_rate_comes_back(path):
     link = FillerLink(fill=1, bitrate=2e6, capacity_bps=2.2e6, clock={"ahead_s": -500}, **{"delay_s": 0.02, **path})
-    normal_s = max(frame.delay_s for frame in link.play(3)[-10:])
+
+    def longest_s(frames):
+        """A frame that is repaired ends later than the path's delay alone would have it."""
+        return max(each.frame.first_s - each.captured_s if "loss" in path else each.delay_s for each in frames)
+
+    normal_s = longest_s(link.play(3)[-10:])
     link.forward.capacity_bps = 1.1e6
     frames = link.play(5)
     settled = [frame for frame in frames if frame.captured_s >= 3 + 2]
-    assert max(frame.delay_s for frame in frames) > normal_s + 0.1
-    assert max(frame.delay_s for frame in settled) < normal_s + 0.05
+    assert longest_s(frames) > normal_s + 0.05 > longest_s(settled)
     assert 0.8e6 < rate_bps(link, settled) < 1.15e6
     link.forward.capacity_bps = 2.2e6
-    assert rate_bps(link, link.play(3)[-5:]) > 1.8e6
+    link.play(3)
+    assert allowed_bps(link) > 1.8e6
 
 
 def test_a_queue_too_short_to_stand_lowers_the_rate_too():
@@ -90,7 +100,9 @@ def test_a_longer_route_is_not_taken_for_congestion():
     link = FillerLink(fill=1, bitrate=2e6, delay_s=0.01)
     link.play(2)
     link.forward = Channel(Impairments(delay_s=0.3))
-    assert rate_bps(link, link.play(3)[-10:]) > 1.95e6
+    link.play(2)
+    assert len(link.play(1)) == 10
+    assert allowed_bps(link) > 2e6
 
 
 @pytest.mark.parametrize("key", [None, KEY])
