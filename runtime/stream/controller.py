@@ -10,7 +10,7 @@ from ..codec.choice import INDEPENDENT, PREDICTED
 from ..codec.protocol import Encoder, FrameBudget, Picture, Shot, Size
 from ..values.frames import MAX_CODED_PIXELS
 
-_RICH_RATIO = 33.0
+_RICH_RATIO = 52.0
 """Up to this many raw bytes for each one sent, frames are coded on their own."""
 _SLACK, _SETTLING_S = 1.15, 2.0
 """A budget that hovers there must pass it by this much to end independent coding, and for this long to start it."""
