@@ -14,7 +14,7 @@ from semlink.runtime.wire.packets import NO_WEIGHTS, FrameHeader, Patch, Slices,
 from semlink.runtime.wire.repair.spans import SpanProtector
 
 WEIGHTS = 0xABCD
-_LEAST_BYTES = 1500
+_LEAST_BYTES = 1250
 
 
 def patch_packets(number, size_bytes, stream=1, time_s=0.0):

@@ -23,6 +23,8 @@ _CREDIT_BYTES = 512
 """What the link may spend between frames before one is made smaller for it. Frames mostly leave that much unused."""
 _INTERVALS, _LONGEST_REGULAR = 15, 1.8
 """A longer interval than this, beside the usual one, is a gap."""
+_PATH_MARGIN = 2
+"""A thin path costs frames before it brings one within this factor of useless. Only a thin budget goes further."""
 LEAST_BITRATE = 16e3
 _END_BYTES = 3 * 120
 """For the packets that end a stream, with their seals and the network's headers."""
@@ -78,15 +80,18 @@ class Budget:
             return None
         loss, parity, resending = self._repair(min(self._second_bytes, allowance.rate_bps / 8) / FULL_PACKET_BYTES)
         path_bytes = allowance.rate_bps / 8 * self._cadence.interval_s
+        own_bytes, fair_bytes = self._second_bytes * interval_s, _PATH_MARGIN * least_bytes
+        stride = max(
+            1, math.ceil(least_bytes / own_bytes), math.ceil(min(fair_bytes, own_bytes) / max(1.0, path_bytes))
+        )
         if resending:
-            path_bytes = (1 - resending) * min(path_bytes, self._second_bytes * interval_s)
-        stride = max(1, math.ceil(least_bytes / min(self._second_bytes * interval_s, max(1.0, path_bytes))))
+            path_bytes = (1 - resending) * min(path_bytes, own_bytes)
         interval_s, path_bytes = stride * interval_s, min(stride * path_bytes, raw_bytes / _SMALLEST_RATIO)
         second_bytes = self._second_bytes * (1 if self.bitrate else max(1, interval_s))
         usual_bytes = min(second_bytes / frames_a_second(interval_s), path_bytes)
         share_bytes = min(second_bytes * self._ceiling.even_share(self._now_s, interval_s), path_bytes)
         draining_bytes = (1 - resending) * allowance.draining_bps / 8 * stride * self._cadence.interval_s
-        share_bytes = min(share_bytes, max(least_bytes, draining_bytes))
+        share_bytes = min(share_bytes, max(fair_bytes, draining_bytes))
         is_early = stride > 1 and self._now_s - self._sent_s < interval_s * (1 - 0.5 / stride)
         if is_early or share_bytes < least_bytes / 2:
             self.skip()

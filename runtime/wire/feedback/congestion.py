@@ -11,14 +11,14 @@ from .rate import STANDING_QUEUE_S, RateControl
 _RECENT_S = 0.12
 _BASE_DELAY_S = 30.0
 """The path's own delay is the least of this long, which lets the clocks drift and the route change."""
-_DRAIN_S, _LEAST_SHARE = 0.25, 0.35
+_DRAIN_S, _LEAST_SHARE = 0.18, 0.35
 """The least is also what is left beside a flow that keeps the queue full, as TCP does."""
 _LOSS_PACKETS, _FIRST_LOSS_PACKETS = 300, 30
 _LOST_AFTER_S = 0.1
 _OTHER_RECEIVER_S = 0.12
 """How long one must be silent before another is heeded."""
 _MAX_LOGGED_PACKETS = 32768
-_STALL_S, _MOST_BACKLOG_S, _PATIENCE_S = 0.15, 0.2, 1.0
+_STALL_S, _MOST_BACKLOG_S, _PATIENCE_S = 0.22, 0.25, 1.0
 """No frame is coded after this much silence, or with this much on its way. Lost reports look the same, so each
 grows by the third for all that is lost."""
 _BLIND_BPS = 250e3

@@ -8,7 +8,7 @@ import math
 from dataclasses import dataclass
 
 STANDING_QUEUE_S = 0.04
-_FILL, _LEAST_FILL, _FILL_CUT, _FILL_GAIN_PER_S = 0.9, 0.45, 0.15, 0.04
+_FILL, _LEAST_FILL, _FILL_CUT, _FILL_GAIN_PER_S = 0.9, 0.45, 0.22, 0.055
 """Of the capacity. Each new queue cuts it, so a path that often dips is filled less than a steady one."""
 _LATEST_S, _USUAL_S = 0.12, 0.6
 """What the capacity is averaged over."""

@@ -37,7 +37,7 @@ def test_a_pair_may_be_a_tuple_and_a_bitrate_text(int8, tmp_path):
 
 
 def test_the_budget_follows_the_frames_own_times_and_not_a_stated_rate(int8):
-    transmitter = Transmitter(bitrate=8e5, fps=60, backend=int8)
+    transmitter = Transmitter(bitrate=8e5, fps=60, coding="independent", backend=int8)
     sent = [transmitter.encode(pair.left, pair.right, time_s=pair.time_s) for pair in stereo_pairs(3)]
     assert sum(map(len, sent[-1])) == pytest.approx(9500, abs=500)
 

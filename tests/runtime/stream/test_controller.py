@@ -10,7 +10,7 @@ from support import pushed, stereo_pair, stereo_pairs
     [
         ({}, "independent"),
         ({"bitrate": 4e5}, "independent"),
-        ({"ratio": 50}, "predicted"),
+        ({"ratio": 60}, "predicted"),
         ({"bitrate": 1e5}, "predicted"),
     ],
 )

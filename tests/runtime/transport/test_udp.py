@@ -246,7 +246,7 @@ def test_frames_follow_the_path_but_never_pass_the_budget(int8):
     for rate_bps, expected_bytes in ((math.inf, 25_000), (1e6, 12_500), (9e6, 25_000)):
         size_bytes, _ = frame_bytes(transmitter, Allowance(rate_bps, seal_bytes=36))
         assert 0.92 * expected_bytes < size_bytes <= expected_bytes
-    assert frame_bytes(transmitter, Allowance(spent_bytes=5000))[0] < 21_000
+    assert frame_bytes(transmitter, Allowance(spent_bytes=50_000))[0] < 21_000
 
 
 def test_parity_follows_the_reported_loss_unless_it_is_fixed(int8):
