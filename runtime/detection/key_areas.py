@@ -26,6 +26,8 @@ _MOST_KEY_SHARE = 1 / 3
 """Of a view. Past it, a coder cannot afford to give key areas all that it would."""
 _KEY_BITS = 2.5
 """About how many times the bits of the background a key area of weight 1 takes."""
+_WEIGHT_POWER = 4
+"""A step goes as the root of a weight, and at low rates bits go as about the root of a step."""
 
 
 class KeyAreaFinder:
@@ -144,7 +146,7 @@ def _outranked(regions: list[Box], found: list[Box], view: Image) -> list[Box]:
             marked, share = more, share + added
             admitted.append(box)
     # More bits on the boxes mean coarser steps everywhere, and the regions' weights make up for that.
-    gain = (bits / alone_bits) ** 2
+    gain = (bits / alone_bits) ** _WEIGHT_POWER
     least = max((box.weight for box in admitted), default=0)
     return [replace(each, weight=min(MAX_WEIGHT, max(each.weight * gain, least))) for each in regions] + admitted
 

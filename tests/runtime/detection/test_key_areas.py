@@ -1,3 +1,5 @@
+import itertools
+
 import cv2
 import numpy as np
 import pytest
@@ -5,7 +7,9 @@ from semlink.engines.parts.link import Yolo
 from semlink.engines.runner import Runner
 from semlink.runtime import Box, SemlinkError
 from semlink.runtime.detection.key_areas import KeyAreaFinder
+from semlink.runtime.inputs.video import read_video
 from semlink.runtime.values.frames import box_mask
+from support import DATA, needs_data
 
 WIDTH, HEIGHT = 320, 192
 LAYOUT = Yolo(width=WIDTH, height=HEIGHT, anchors=8, labels=["vehicle", "person"], has_objectness=False)
@@ -161,3 +165,13 @@ def test_classes_are_chosen_and_weighted(classes):
 def test_a_bad_choice_of_classes_names_its_cause(classes, cause):
     with pytest.raises(SemlinkError, match=cause):
         stream(classes=classes)
+
+
+@needs_data
+def test_the_shipped_detector_leaves_a_room_unmarked(int8):
+    finder, shares = KeyAreaFinder(int8.runner(int8.bundle.stages()["detector"])), []
+    for picture, time_s in itertools.islice(read_video(DATA / "video/conveyor.mp4"), 0, None, 6):
+        left, right = np.split(picture, 2, 1)
+        shares += [box_mask(boxes, *left.shape[:2]).mean() for boxes in finder.start(left, right, time_s)()]
+    assert len(shares) == 30
+    assert np.mean(shares) < 0.02
