@@ -13,6 +13,7 @@ from ..inputs.calibration.files import RigFiles
 from ..inputs.calibration.rectifier import Rectifier
 from ..inputs.names import Paths, one_or_two
 from ..objects.finder import find_objects, why_only_2d
+from ..objects.following import Follower
 from ..objects.user_finders import checked_call
 from ..support.statistics import Recent
 from ..values.calibration import Calibration
@@ -39,6 +40,7 @@ class Watcher:
         self.runners = load() if objects is True else {}
         self.finds_objects = objects is not False
         self._find = partial(checked_call, objects) if callable(objects) else partial(find_objects, self.runners)
+        self._follow = Follower()
         self._times_s = Recent()
         self._found = 0
         self._only_2d: str | None = None
@@ -48,7 +50,7 @@ class Watcher:
         if not self.finds_objects:
             return frame
         started_s = time.perf_counter()
-        objects = self._find(frame.left, frame.right, frame.calibration)
+        objects = self._follow(self._find(frame.left, frame.right, frame.calibration), frame.left, frame.time_s)
         self._times_s.add(time.perf_counter() - started_s)
         self._found += len(objects)
         # A user's finder may well do without a second view or a calibration.

@@ -1,11 +1,13 @@
+import json
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from object_support import CAR
-from semlink.runtime import Object3D, SemlinkError
+from object_support import CAR, rig
+from semlink.runtime import Object3D, Receiver, SemlinkError, Transmitter
 from semlink.runtime.objects.following import Follower
-from support import stereo_pair
+from semlink.runtime.objects.results import json_line
+from support import pushed, stereo_pair
 
 VIEW = stereo_pair().left
 
@@ -55,3 +57,12 @@ def test_a_flat_object_has_an_id_alone_and_a_finders_own_ids_stay():
     assert follow([replace(flat, id=np.int64(70))], VIEW, 0.2)[0].id == 70
     with pytest.raises(SemlinkError, match="id must be a whole number"):
         replace(flat, id="seven")
+
+
+def test_a_receivers_json_lines_have_both(int8):
+    places = iter([0, -0.5])
+    receiver = Receiver(objects=lambda *_: [moved(0, next(places))], backend=int8)
+    transmitter, pair = Transmitter(backend=int8), stereo_pair()
+    packets = [packet for _ in range(2) for packet in transmitter.encode(pair.left, pair.right, calibration=rig())]
+    objects = [json.loads(json_line(frame, 0))["objects"][0] for frame in pushed(receiver, packets)]
+    assert [(each["id"], each["velocity_m_s"]) for each in objects] == [(1, None), (1, [0, 0, -5])]
