@@ -1,9 +1,8 @@
 """Decoding a stream's H.264, whatever has been lost from it or done to it."""
 
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import av
 import cv2
@@ -41,14 +40,12 @@ class DecodedView:
     quantisers: NDArray[np.uint8]
     lost: NDArray[np.bool_]
     """Where this frame's own slices were missing or damaged. Damage that earlier frames passed on is not marked."""
-    motion: NDArray[Any] | None = None
-    """If asked for: FFmpeg's AVMotionVector of each predicted block. It does not say which view a block came from."""
 
 
 class Decoder:
     """For one scale. It never raises on what a stream holds: what cannot be used is counted, and shows as lost."""
 
-    def __init__(self, scale: Scale, views: int, *, motion: bool = False) -> None:
+    def __init__(self, scale: Scale, views: int) -> None:
         self.has_picture = False
         """Whether a refresh has come. Until then the views are grey."""
         self.rejected_units = 0
@@ -56,13 +53,16 @@ class Decoder:
         self._context = av.CodecContext.create("h264", "r")
         self._context.thread_count = 1
         self._context.options = {
-            "export_side_data": "venc_params+mvs" if motion else "venc_params",
+            "export_side_data": "venc_params",
             "flags": "low_delay+output_corrupt",
             "max_pixels": str((scale.coded_width + _ROW_ALIGNMENT_PX) * scale.coded_height),
         }
         self._parameters: dict[int, bytes] = {}
         self._pictures = 0
         """Since the last refresh."""
+        self._references: dict[int, av.VideoFrame] = {}
+        """Each view's latest picture. FFmpeg predicts from the very memory that it hands out."""
+        self._replacements: dict[int, Planes] = {}
         luma = np.full((scale.coded_height, scale.coded_width), ZERO_LEVEL, np.uint8)
         grey = Planes(luma, luma[::2].reshape(len(luma) // 2, -1, 2))
         everywhere = np.ones(scale.macroblocks, bool)
@@ -73,6 +73,10 @@ class Decoder:
 
         A view of which nothing came repeats the one before it.
         """
+        return list(self.in_turn(units))
+
+    def in_turn(self, units: Iterable[Unit]) -> Iterator[DecodedView]:
+        """The same, but each view is decoded only when it is drawn, so that the one before can be replaced first."""
         slices: list[dict[SliceHeader, Unit]] = [{} for _ in self._stand_ins]
         for unit in units:
             try:
@@ -84,7 +88,11 @@ class Decoder:
                     slices[unit.view][header] = unit
             except UnitError:
                 self.rejected_units += 1
-        return [self._view(view, own) or self._stand_ins[view] for view, own in enumerate(slices)]
+        return (self._view(view, own) or self._stand_ins[view] for view, own in enumerate(slices))
+
+    def replace_reference(self, view: int, planes: Planes) -> None:
+        """Have later pictures predicted from these planes, in place of the view's latest."""
+        self._replacements[view] = planes
 
     def _checked_header(self, unit: Unit) -> SliceHeader:
         header, (rows, columns) = slice_header(unit.data), self._scale.macroblocks
@@ -112,36 +120,47 @@ class Decoder:
         # Left to itself, FFmpeg would fill a gap with the last picture, which may be of the other view.
         while (number := self._pictures % PICTURE_NUMBERS) != headers[0].picture_number:
             self._picture(repeated_picture(number, min(self._pictures, len(self._stand_ins)), lost.size))
+        for side in self._replacements.keys() & self._references.keys():
+            _overwrite(self._references[side], self._replacements[side])
         picture = self._picture(data)
         if picture is None or (picture.is_corrupt and not lost.any()):
             self.rejected_units += len(headers)
             return None
         self.has_picture = True
+        self._replacements.pop(view, None)
         decoded = _decoded(picture, lost)
-        self._stand_ins[view] = replace(decoded, lost=np.ones_like(lost), motion=None)
+        self._stand_ins[view] = replace(decoded, lost=np.ones_like(lost))
         return decoded
 
     def _picture(self, units: Sequence[bytes]) -> av.VideoFrame | None:
-        self._pictures += 1
+        view, self._pictures = self._pictures % len(self._stand_ins), self._pictures + 1
         try:
             pictures = self._context.decode(av.Packet(START_CODE.join([b"", *units])))
         except av.FFmpegError:
             return None
-        return pictures[-1] if pictures else None
+        if not pictures:
+            return None
+        self._references[view] = pictures[-1]
+        return pictures[-1]
+
+
+def _samples(picture: av.VideoFrame) -> list[NDArray[np.uint8]]:
+    return [np.frombuffer(plane, np.uint8).reshape(plane.height, -1)[:, : plane.width] for plane in picture.planes]
+
+
+def _overwrite(picture: av.VideoFrame, planes: Planes) -> None:
+    luma, blue, red = _samples(picture)
+    luma[:], blue[:], red[:] = planes.luma, planes.chroma[..., 0], planes.chroma[..., 1]
 
 
 def _decoded(picture: av.VideoFrame, lost: NDArray[np.bool_]) -> DecodedView:
-    luma, *chroma = (
-        np.frombuffer(plane, np.uint8).reshape(plane.height, -1)[:, : plane.width] for plane in picture.planes
-    )
+    luma, *chroma = _samples(picture)
     # `picture.side_data` would tie the picture into a cycle, and keep its memory until Python next looks for those.
-    side_data = SideDataContainer(picture)
-    table, vectors = side_data[Type.VIDEO_ENC_PARAMS], side_data.get(Type.MOTION_VECTORS)
+    table = SideDataContainer(picture)[Type.VIDEO_ENC_PARAMS]
     _, start, _, _, qp = _QUANTISERS_HEADER.unpack_from(table)
     offsets = np.frombuffer(table, np.int32, offset=start).reshape(*lost.shape, -1)[..., 4]
     return DecodedView(
         Planes(luma.copy(), np.asarray(cv2.merge(chroma))),
         np.clip(qp + offsets, 0, MAX_QP).astype(np.uint8),
         lost,
-        None if vectors is None else vectors.to_ndarray().copy(),
     )

@@ -9,7 +9,9 @@ from ....engines.runner import Runner
 from ...values.frames import ReceivedFrame
 from ...wire.assembly import CodedFrame
 from ...wire.packets import Slices
-from .decoder import DecodedView, Decoder
+from .damage import Damage
+from .decoder import DecodedView
+from .mending import Mender
 from .pictures import Scale
 from .restoring import enlarge, restore
 from .sizing import is_codable
@@ -21,6 +23,7 @@ class DecodedFrame:
     coded: CodedFrame
     scale: Scale
     views: Sequence[DecodedView]
+    damage: Sequence[Damage]
 
 
 class PredictedDecoder:
@@ -28,23 +31,29 @@ class PredictedDecoder:
 
     def __init__(self, runners: Mapping[str, Runner]) -> None:
         self.rejected = 0
+        self.wants_refresh = True
         self._runners = runners
-        self._stream: tuple[tuple[int, Scale, int], Decoder] | None = None
+        self._stream: tuple[int, ...] = ()
+        self._mender: Mender | None = None
+        self._number = 0
 
     def decode(self, frame: CodedFrame) -> DecodedFrame | None:
         header, bodies = frame.header, frame.all_of(Slices)
-        scale, views = Scale(header.width, header.height, bodies[0].halves / 2), bodies[0].views
+        scale, view_count = Scale(header.width, header.height, bodies[0].halves / 2), bodies[0].views
         if not is_codable(scale) or len({(body.halves, body.views) for body in bodies}) > 1:
             self.rejected += len(bodies)
+            self.wants_refresh = True
             return None
-        if self._stream is None or self._stream[0] != (header.stream_id, scale, views):
-            self._stream = (header.stream_id, scale, views), Decoder(scale, views)
-        decoder = self._stream[1]
-        decoded = decoder.decode(Unit(view, data, count) for body in bodies for view, count, data in body.units)
-        self.rejected, decoder.rejected_units = self.rejected + decoder.rejected_units, 0
-        return DecodedFrame(frame, scale, decoded) if decoder.has_picture else None
+        stream = header.stream_id, header.width, header.height, view_count
+        mender = self._mender.at_scale(scale) if self._mender and stream == self._stream else Mender(scale, view_count)
+        units = [Unit(view, data, count) for body in bodies for view, count, data in body.units]
+        views = mender.decode(units, header.time_us / 1e6, max(0, header.number - self._number - 1))
+        self._stream, self._mender, self._number = stream, mender, header.number
+        self.rejected, mender.decoder.rejected_units = self.rejected + mender.decoder.rejected_units, 0
+        self.wants_refresh = not mender.is_clean
+        return DecodedFrame(frame, scale, views, mender.damage) if views else None
 
     def finish(self, decoded: DecodedFrame, *, hurried: bool = False) -> ReceivedFrame:
         frame, scale, views = decoded.coded, decoded.scale, decoded.views
         images = enlarge(views, scale) if hurried else restore(self._runners, views, frame.boxes, scale)
-        return frame.received(images, float(np.mean([view.lost for view in views])))
+        return frame.received(images, float(np.mean([own.blocks for own in decoded.damage])))

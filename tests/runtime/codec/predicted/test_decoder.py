@@ -49,14 +49,6 @@ def test_a_late_decoder_waits_for_a_refresh():
     assert luma_db(frames[3][1], views[1]) > 30
 
 
-def test_motion_is_given_on_request():
-    (still,) = clip(1, 1)
-    moved = [Planes(np.roll(still[0].luma, 6, 1), np.roll(still[0].chroma, 3, 1))]
-    decoder = Decoder(SCALE, 1, motion=True)
-    motion = [decoder.decode(units)[0].motion for units in coded([still, moved])][1]
-    assert np.median(motion["src_x"] - motion["dst_x"]) == -6
-
-
 @pytest.mark.parametrize(("scale", "views"), [(Scale(1920, 1200, 1.0), 2), (Scale(160, 192, 1.0), 2), (SCALE, 1)])
 def test_a_stream_of_another_size_or_depth_never_reaches_ffmpeg(scale, views):
     luma = np.zeros((scale.coded_height, scale.coded_width), np.uint8)
@@ -91,3 +83,12 @@ def test_nothing_that_is_done_to_a_stream_raises_or_outlasts_a_refresh(views):
         for expected, view in zip(clean, decoder.decode(stream[0]), strict=True):
             assert np.array_equal(expected.planes.luma, view.planes.luma)
     assert decoder.rejected_units > 100
+
+
+@pytest.mark.parametrize("lost", [0, 1, 8])
+def test_later_pictures_are_predicted_from_a_replaced_reference(lost):
+    (planes,), encoder, decoder = clip(1), Encoder(SCALE, 2), Decoder(SCALE, 2)
+    stream = [encoder.encode(planes, ((), ()), 200 if number else 30000).units for number in range(lost + 2)]
+    decoder.decode(stream[0])
+    decoder.replace_reference(1, negative := Planes(255 - planes[1].luma, planes[1].chroma))
+    assert min(map(luma_db, (planes[0], negative), decoder.decode(stream[-1]))) > 25

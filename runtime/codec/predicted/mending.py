@@ -1,0 +1,122 @@
+"""Decoding through losses: each hole is filled before anything is predicted from it, so later frames gain as well.
+
+This comes before a frame is finished, and so uses no network. A stream that has lost nothing is never touched.
+"""
+
+from collections import deque
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+
+from ....engines.parts.predicted import MACROBLOCK_PX
+from ...values.frames import Image
+from ...values.grid import BLOCK_PX
+from ..concealment.guided import Guide, carried_on, conceal_guided, flow_between
+from ..concealment.warping import Plane, sampled, shrunk
+from .damage import Damage, DamageTracker
+from .decoder import DecodedView, Decoder
+from .pictures import Planes, Scale
+from .restoring import plainly_enlarged
+from .units import REFRESH_SLICE, Unit
+
+_MOST_INTERVALS = 4.0
+"""Motion is carried on for at most this many times as long as it was watched."""
+_MOST_MADE_UP = 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class _Moment:
+    time_s: float
+    scale: Scale
+    views: Sequence[DecodedView]
+    damage: Sequence[Damage]
+
+
+class Mender:
+    """For one scale."""
+
+    def __init__(self, scale: Scale, views: int, past: Iterable[_Moment] = ()) -> None:
+        self.scale, self.decoder = scale, Decoder(scale, views)
+        self._tracker = DamageTracker(scale, views)
+        self._past: deque[_Moment] = deque(past, maxlen=2)
+
+    def at_scale(self, scale: Scale) -> "Mender":
+        """The one for the stream's next frame. At a new scale it keeps the pictures, in case that frame is damaged."""
+        return self if scale == self.scale else Mender(scale, len(self.damage), self._past)
+
+    @property
+    def damage(self) -> list[Damage]:
+        return list(self._tracker.damage)
+
+    @property
+    def is_clean(self) -> bool:
+        return self.decoder.has_picture and self._tracker.is_clean
+
+    def decode(self, units: Sequence[Unit], time_s: float, lost_frames: int = 0) -> list[DecodedView] | None:
+        """`lost_frames` came just before this one. None means that too little is known to be worth showing."""
+        if lost_frames and self.decoder.has_picture and not any(unit.kind == REFRESH_SLICE for unit in units):
+            self._mended([], time_s - (time_s - self._past[-1].time_s) / (lost_frames + 1))
+        views = self._mended(units, time_s)
+        return views if views and self.damage[0].made_up.mean() <= _MOST_MADE_UP else None
+
+    def _mended(self, units: Sequence[Unit], time_s: float) -> list[DecodedView]:
+        views, made_up = list[DecodedView](), list[Plane | None]()
+        for side, view in enumerate(self.decoder.in_turn(units)):
+            if not self.decoder.has_picture:
+                # The parameter sets of a refresh may be all that came of it.
+                self._tracker.note(units)
+                return []
+            unknown = None
+            if view.lost.any():
+                left = views[0] if side and not (views[0].lost.all() and self._past) else None
+                view, unknown = self._concealed(side, view, left, time_s)
+                self.decoder.replace_reference(side, view.planes)
+            views.append(view)
+            made_up.append(unknown)
+        self._tracker.follow(units, views, made_up)
+        self._past.append(_Moment(time_s, self.scale, views, self.damage))
+        return views
+
+    def _concealed(
+        self, side: int, view: DecodedView, left: DecodedView | None, time_s: float
+    ) -> tuple[DecodedView, Plane]:
+        """Also return how much of each block would be made up, were it lost."""
+        arrived = ~view.lost.repeat(MACROBLOCK_PX // BLOCK_PX, 0).repeat(MACROBLOCK_PX // BLOCK_PX, 1)
+        motion = disparity = np.zeros((*arrived.shape, 2), np.float32)
+        before, made_up = None, np.ones(arrived.shape, np.float32)
+        if self._past:
+            first, last = self._past[0], self._past[-1]
+            pixels = self._pixels(last, side)
+            if last.time_s > first.time_s:
+                intervals = min(max((time_s - last.time_s) / (last.time_s - first.time_s), 0), _MOST_INTERVALS)
+                motion = carried_on(intervals * flow_between(pixels, self._pixels(first, side)))
+            if left:
+                disparity = sampled(flow_between(pixels, self._pixels(last, 0)), motion)
+            before, made_up = Guide(pixels, motion), self._rescaled(last.damage[side].made_up, last.scale, BLOCK_PX)
+        other = left and Guide(plainly_enlarged(left.planes, 1), disparity)
+        pixels = conceal_guided(plainly_enlarged(view.planes, 1), arrived, before, other)
+        return patched(view, pixels, ~arrived), made_up
+
+    def _pixels(self, moment: _Moment, side: int) -> Image:
+        return self._rescaled(plainly_enlarged(moment.views[side].planes, 1), moment.scale, 1)
+
+    def _rescaled(self, values: Plane, scale: Scale, unit_px: int) -> Plane:
+        if scale == self.scale:
+            return values
+        zoom = scale.factor / self.scale.factor
+        zoomed = cv2.resize(values, None, fx=zoom, fy=zoom)
+        rows, columns = self.scale.coded_height // unit_px, self.scale.coded_width // unit_px
+        below, beside = max(0, rows - zoomed.shape[0]), max(0, columns - zoomed.shape[1])
+        return cv2.copyMakeBorder(zoomed[:rows, :columns], 0, below, 0, beside, cv2.BORDER_REPLICATE)
+
+
+def patched(view: DecodedView, pixels: Image, blocks: Plane) -> DecodedView:
+    """The view, with these of its blocks taken from RGB `pixels`."""
+    luma, red, blue = cv2.split(cv2.cvtColor(pixels, cv2.COLOR_RGB2YCrCb))
+    planes = []
+    for new, old in ((luma, view.planes.luma), (shrunk(cv2.merge([blue, red]), 2), view.planes.chroma)):
+        mask = cv2.resize(blocks.astype(np.uint8), old.shape[1::-1], interpolation=cv2.INTER_NEAREST_EXACT)
+        planes.append(np.asarray(cv2.copyTo(new, mask, old.copy())))
+    return replace(view, planes=Planes(*planes))
