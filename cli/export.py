@@ -55,7 +55,7 @@ def export(
     untrained: Annotated[
         bool, typer.Option("--untrained", help="Give the paper preset seeded random weights, for timing.")
     ] = False,
-    detector: Annotated[Path | None, typer.Option(help="A YOLOv5, v8 or 11 ONNX file, in place of ours.")] = None,
+    detector: Annotated[Path | None, typer.Option(help="A YOLO file in ONNX, in place of ours.")] = None,
     text_model: Annotated[
         str | None,
         typer.Option(help="The paper preset's Flan-T5: a hub name or a folder. Default: google/flan-t5-base."),
