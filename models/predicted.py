@@ -1,5 +1,7 @@
 """The networks on either side of H.264: linear shrinkers before it, and a restorer after it."""
 
+import itertools
+
 import torch
 from torch import Tensor, nn
 
@@ -23,6 +25,7 @@ _TRUNKS = {"unshrunk": (16, 2), "shrunk": (32, 3)}
 """Channels and blocks."""
 _PATHS = {1.0: ("unshrunk", 2, 16), 1.5: ("shrunk", 2, 48), 2.0: ("shrunk", 3, 64)}
 """By ratio: the trunk, how many of its blocks run, and the head's width. The more cells, the less work for each."""
+_SPARE_CHANNELS, _CELLS_AT_ONCE = 2, {1.0: 8, 1.5: 4, 2.0: 2}
 _INPUT_LEVELS, _OUTPUT_LEVELS = 16.0, 8.0
 """The grey levels in one unit of the restorer's own."""
 
@@ -64,22 +67,48 @@ class Restorer(nn.Module):
             last = zero_conv(width, 3 * side_px**2, 1)
             self.heads[str(side_px)] = nn.Sequential(conv(_TRUNKS[trunk][0], width, 1), nn.ReLU(), last)
 
+    def layers(self, ratio: float) -> list[nn.Module]:
+        trunk, blocks, _ = _PATHS[ratio]
+        head = self.heads[str(round(_CELL_PX * ratio))]
+        return [*itertools.islice(self.trunks[trunk].children(), 1 + blocks), *head.children()]
+
     def forward(self, cells: Tensor, ratio: float) -> Tensor:
         """Return [N, H, W, 3] corrections in grey levels, plus the level that stands for zero."""
-        (trunk, blocks, _), side_px, cells = _PATHS[ratio], round(_CELL_PX * ratio), cells.float()
-        *head, last = self.heads[str(side_px)].children()
-        features = channels_first((cells - _ZERO_LEVEL) * (1 / _INPUT_LEVELS))
-        for layer in [*self.trunks[trunk].children()][: 1 + blocks] + head:
+        features = channels_first((cells.float() - _ZERO_LEVEL) / _INPUT_LEVELS)
+        for layer in self.layers(ratio):
             features = layer(features)
-        # Folded into the last layer, so that in INT8 it writes the bytes of the result itself.
-        weight, bias = last.weight * _OUTPUT_LEVELS, last.bias * _OUTPUT_LEVELS + _ZERO_LEVEL
-        return untiled(channels_last(nn.functional.conv2d(features, weight, bias)), side_px, 3, cells)
+        return untiled(channels_last(features) * _OUTPUT_LEVELS + _ZERO_LEVEL, round(_CELL_PX * ratio), 3, cells)
 
 
 class RestorerStage(nn.Module):
+    """The restorer at one ratio, in bytes, with its first and last layers laid out as INT8 kernels run fast.
+
+    Those want inputs in fours, and many outputs. So the first takes spare channels, and the last several cells at once.
+    """
+
+    @torch.no_grad()
     def __init__(self, restorer: Restorer, ratio: float) -> None:
         super().__init__()
-        self.restorer, self._ratio = restorer, ratio
+        first, *middle, last = restorer.layers(ratio)
+        assert isinstance(first, nn.Conv2d)
+        assert isinstance(last, nn.Conv2d)
+        self._side_px, self._group = round(_CELL_PX * ratio), _CELLS_AT_ONCE[ratio]
+        weight = nn.functional.pad(first.weight / _INPUT_LEVELS, (0, 0, 0, 0, 0, _SPARE_CHANNELS))
+        self.first = conv(_CELL_CHANNELS + _SPARE_CHANNELS, first.out_channels)
+        self.first.load_state_dict({"weight": weight, "bias": first.bias})
+        self.middle = nn.Sequential(*middle)
+        # Its outputs run by row of pixels, then by cell, then along the cell's part of that row.
+        by_row = last.weight.reshape(self._side_px, -1, last.in_channels) * _OUTPUT_LEVELS
+        weight = torch.einsum("rpi,cd->rcpid", by_row, torch.eye(self._group)).flatten(0, 2)[:, :, None]
+        bias = last.get_parameter("bias").reshape(self._side_px, 1, -1).repeat(1, self._group, 1).flatten()
+        self.last = nn.Conv2d(last.in_channels, len(weight), (1, self._group), (1, self._group))
+        self.last.load_state_dict({"weight": weight, "bias": bias * _OUTPUT_LEVELS + _ZERO_LEVEL})
 
     def forward(self, cells: Tensor) -> Tensor:
-        return self.restorer.forward(cells, self._ratio).clamp(0, 255).round().to(torch.uint8)
+        cells = cells.float()
+        count, rows, columns = cells.shape[:3]
+        features = channels_first(nn.functional.pad(cells - _ZERO_LEVEL, (0, _SPARE_CHANNELS)))
+        levels = channels_last(self.last(self.middle(self.first(features))))
+        by_row = levels.reshape(count, rows, -1, self._side_px, self._group * self._side_px * 3).transpose(2, 3)
+        pixels = by_row.reshape(count, rows * self._side_px, columns * self._side_px, 3)
+        return pixels.clamp(0, 255).round().to(torch.uint8)

@@ -56,7 +56,7 @@ DEFAULT_STEPS = {
     "flow": 4_000,
     "codec": 48_000,
     "concealer": 12_000,
-    "restorer": 32_000,
+    "restorer": 23_000,
     "channel": 2_800,
     "proposer": 2_000,
     "describer": 2_000,

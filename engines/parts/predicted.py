@@ -16,7 +16,6 @@ CELL_CHANNELS = 10
 """A cell's six samples, less their local means. Then quantiser, key area, brightness and the view's mean quantiser."""
 ZERO_LEVEL = 128
 """Stands for zero where a signed value is held in a byte."""
-_LONGEST_CODED_SIDE_PX = 1920
 
 
 def margin_px(ratio: float) -> int:
@@ -58,15 +57,28 @@ class _PredictedLayout(Layout):
     def usual_lengths(self, stage: Stage, pairs: int, size: tuple[int, int]) -> Lengths:
         ratio, lengths = RATIO_OF[stage.name], {"batch": 2 * pairs}
         for axis, side_px in zip(("columns", "rows"), size, strict=True):
-            coded_px = MACROBLOCK_PX * math.ceil(min(side_px / ratio, _LONGEST_CODED_SIDE_PX) / MACROBLOCK_PX)
+            coded_px = MACROBLOCK_PX * math.ceil(side_px / ratio / MACROBLOCK_PX)
             by_unit = {"cell": coded_px // CELL_PX, "pixel": round(coded_px * ratio)}
             by_unit["framed"] = by_unit["pixel"] + 2 * margin_px(ratio)
             lengths |= {f"{unit}_{axis}": length for unit, length in by_unit.items()}
         return lengths
 
     def length_limits(self, stage: Stage, pairs: int, largest_size: tuple[int, int]) -> tuple[Lengths, Lengths]:
-        """A view may be decimated to one macroblock's height, and one camera may be alone."""
-        return self.usual_lengths(stage, 1, (1, 1)) | {"batch": 1}, self.usual_lengths(stage, pairs, largest_size)
+        """`largest_size` is of coded views. One may be as small as a macroblock, and one camera may be alone."""
+        width, height = (math.floor(side_px * RATIO_OF[stage.name]) for side_px in largest_size)
+        return self.usual_lengths(stage, 1, (1, 1)) | {"batch": 1}, self.usual_lengths(stage, pairs, (width, height))
 
 
-PREDICTED = Part("predicted", "predicted codec", lambda manifest: _PredictedLayout())
+_NOTES = {
+    "views": "RGB, 0 to 255. Edges are repeated to fill the macroblocks, and one pixel further when shrinking.",
+    "samples": "For each 2x2 coded pixels: four of luma by rows, then Cb and Cr. BT.601, 0 to 255.",
+    "cells": "For each 2x2 coded pixels, about 128: six samples less their local means, then the quantiser, "
+    "key area, brightness and the view's mean quantiser.",
+    "correction": "What is added to the RGB that cubic enlargement gives, plus 128.",
+}
+PREDICTED = Part(
+    "predicted",
+    "predicted codec",
+    lambda manifest: _PredictedLayout(),
+    tensor_notes={f"{name}_{round(100 * ratio)}": note for name, note in _NOTES.items() for ratio in RATIOS},
+)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -14,20 +15,23 @@ from .units import REFRESH_SLICE, Unit
 from .x264 import EMPTY_QP, X264, Area
 
 _FINEST_QP, _FIRST_QP = 8, 36
-_KEY_QPS = 9.0
+_KEY_QPS = 8.0
 """How much finer a key area of weight 1 is coded than the rest."""
 _QPS_A_DOUBLING = 3.0
 """Of a weight. Distortion doubles every three quantisers, so this spends bits as the weights ask."""
 _SMALLEST_OVERLAP = 0.25
 """Of a macroblock's side. A box that reaches in less far than this is not worth the whole block's bits."""
-_RIGHT_QPS = 1
+_RIGHT_QPS = 2
 """The right view is predicted from the left, so bits spent on the left serve both."""
-_RIGHT_QP_RANGE = (-1, 4)
+_RIGHT_QP_RANGE = (-1, 5)
 """How far the right view's quantiser may move to make up for the left view's size."""
 _RIGHT_SHARE_OF_FRESH = 0.65
-_REFRESH_AIM, _REFRESH_FLOOR, _REFRESH_TRIES = 0.94, 0.8, 5
+_REFRESH_AIM, _REFRESH_FLOOR = 0.94, 0.8
 """As shares of the allowance."""
-_SURPRISE = 1.3
+_SURPRISE_MARGIN, _SURPRISE_FADING = 1.2, 0.9
+_LEAST_SURPRISE, _FIRST_SURPRISE, _MOST_SURPRISE = 1.3, 1.6, 2.5
+"""By how much a frame may pass its expected size. Recent misses raise it."""
+_COARSEST_STAND_IN_QP = 48
 
 
 @dataclass(frozen=True)
@@ -88,6 +92,7 @@ class Encoder:
         self._models = [ViewModel() for _ in range(views)]
         self._has_started = False
         self._qp, self._refresh_gain = _FIRST_QP, 1.0
+        self._surprise = _FIRST_SURPRISE
 
     def encode(
         self,
@@ -101,15 +106,17 @@ class Encoder:
         """`boxes` holds each view's key areas, in the source's pixels. Bytes are those of the units' data.
 
         A refresh, as the first frame always is, needs no earlier frame and stays within `target_bytes`. Any other
-        frame comes near them. If it passes `max_bytes`, a refresh of that size takes its place. A refresh that holds
-        nothing still takes about 60 bytes, and one more for every three macroblocks of a view.
+        frame comes near them. If it passes `max_bytes`, a refresh of that size takes its place. Where that would
+        be useless, the frame is returned as it is: send it late, or drop it and ask for a refresh.
         """
         views = [_View(own, boxes[index], self.scale, self._models[index]) for index, own in enumerate(planes)]
         if refresh or not self._has_started:
             self._has_started = True
             return self._refresh(views, min(target_bytes, max_bytes))
-        frame = self._predicted(views, min(target_bytes, max_bytes / _SURPRISE), max_bytes)
-        return frame if frame.size_bytes <= max_bytes else self._refresh(views, max_bytes)
+        frame = self._predicted(views, min(target_bytes, max_bytes / self._surprise), max_bytes)
+        if frame.size_bytes <= max_bytes or self._fresh_bytes(views, _COARSEST_STAND_IN_QP) > max_bytes:
+            return frame
+        return self._refresh(views, max_bytes)
 
     def _predicted(self, views: list[_View], target_bytes: float, max_bytes: float) -> CodedFrame:
         right_qps = 0 if self.scale.views_apart else _RIGHT_QPS
@@ -122,8 +129,11 @@ class Encoder:
         for right in views[1:]:
             left_bytes, (finest, coarsest) = _size_bytes(units[0]), (self._qp + step for step in _RIGHT_QP_RANGE)
             qp = _qp_for(target_bytes - left_bytes, right.expected_bytes, self._qp + right_qps, finest, coarsest)
-            qps.append(_qp_for((max_bytes - left_bytes) / _SURPRISE**2, right.expected_bytes, qp, qp))
+            qps.append(_qp_for((max_bytes - left_bytes) / self._surprise, right.expected_bytes, qp, qp))
             units.append(right.code(self._coder, qps[1]))
+        miss = sum(map(_size_bytes, units)) / sum(map(_View.expected_bytes, views, qps))
+        faded = _LEAST_SURPRISE + _SURPRISE_FADING * (self._surprise - _LEAST_SURPRISE)
+        self._surprise = max(faded, min(_SURPRISE_MARGIN * miss, _MOST_SURPRISE))
         change_bytes = sum(
             view.model.coded(view.qps(qp), _size_bytes(own)) for view, qp, own in zip(views, qps, units, strict=True)
         )
@@ -133,11 +143,7 @@ class Encoder:
 
     def _refresh(self, views: list[_View], allowance_bytes: float) -> CodedFrame:
         """It depends on nothing before it, so one that misses its size can be coded again."""
-
-        def expected_bytes(qp: int) -> float:
-            left, *right = (view.model.fresh_bytes(view.qps(qp)) for view in views)
-            return self._refresh_gain * (left + sum(right) * (1 if self.scale.views_apart else _RIGHT_SHARE_OF_FRESH))
-
+        expected_bytes = partial(self._fresh_bytes, views)
         too_fine, tries = _FINEST_QP - 1, 0
         qp = _qp_for(_REFRESH_AIM * allowance_bytes, expected_bytes, self._qp)
         while True:
@@ -146,15 +152,19 @@ class Encoder:
             self._refresh_gain *= frame.size_bytes / expected_bytes(qp)
             fits = frame.size_bytes <= allowance_bytes
             too_fine = too_fine if fits else qp
-            better = max(too_fine + 1, _qp_for(_REFRESH_AIM * allowance_bytes, expected_bytes, qp))
+            better = max(too_fine + tries, _qp_for(_REFRESH_AIM * allowance_bytes, expected_bytes, qp))
             is_near = frame.size_bytes >= _REFRESH_FLOOR * allowance_bytes or better >= qp or tries > 2
             if (fits and is_near) or too_fine >= EMPTY_QP:
                 break
-            qp = better if tries < _REFRESH_TRIES else EMPTY_QP
+            qp = min(better, EMPTY_QP)
         for view in views:
             view.model.refreshed(view.qps(qp))
         self._qp = qp
         return frame
+
+    def _fresh_bytes(self, views: list[_View], qp: int) -> float:
+        left, *right = (view.model.fresh_bytes(view.qps(qp)) for view in views)
+        return self._refresh_gain * (left + sum(right) * (1 if self.scale.views_apart else _RIGHT_SHARE_OF_FRESH))
 
 
 def _size_bytes(units: Sequence[Unit]) -> int:

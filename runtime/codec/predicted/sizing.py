@@ -10,19 +10,19 @@ from .pictures import FACTORS, Scale
 _SMALLEST_SIDE_PX = 300
 """Of a coded view's longer side. Below it, fewer frames serve better than smaller ones."""
 _QPS_A_HALVING_OF_BYTES, _QPS_A_HALVING_OF_SIZE = 5.7, 8.0
-_COARSEST_QPS = {1.0: 35.0, 1.5: 37.5, 2.0: 39.5}
-"""By factor: past this quantiser, the next smaller size looks better."""
-_COARSEST_QP = 40.5
-_KEY_AREA_QPS, _FULL_KEY_SHARE = 6.5, 0.1
+_COARSEST_QPS, _COARSEST_OTHER_QPS = {1.0: (30.5, 43.0), 1.5: (35.0, 45.5)}, (38.5, 47.0)
+"""By factor: past this quantiser the next smaller size looks better, without key areas and with them."""
+_FULL_KEY_SHARE = 0.1
 """Key areas are coded finer, so shrinking harms them sooner. With this share of the picture they count in full."""
-_USELESS_QP = 47.0
-_ROAD_BYTES_A_PIXEL, _ROAD_QP, _ROAD_FPS = 0.0253, 40.5, 10.0
+_USELESS_QP = 48.0
+_ROAD_BYTES_A_PIXEL, _ROAD_QP, _ROAD_FPS = 0.0295, 40.5, 10.0
 """Until a scene is known, it is taken for a road seen from a car."""
-_FEWEST_BYTES_A_MACROBLOCK_S = 6.0
-"""A still scene costs nothing to keep, but must still be drawn within seconds."""
+_REDRAWING_S = 1.0
+"""A still scene costs little to keep, but refreshes must draw it again. It is counted as drawn this often."""
+_FEWEST_REFRESH_FRAMES, _LONGEST_REFRESH_S = 1.5, 0.45
 _STILL_NOVELTY, _MOVING_NOVELTY, _QUICK_FPS = 0.12, 0.3, 15.0
 """Views are coded apart below the first, and together above the second. At first, the frame rate decides."""
-_MEMORY_S, _SETTLING_S, _FEWEST_FRAMES = 2.0, 2.0, 2
+_MEMORY_S, _SETTLING_S, _FEWEST_FRAMES = 2.0, 2.0, 1
 _MARGIN_QPS, _URGENT_MARGIN_QPS = 1.5, 5.0
 """A new size costs a refresh. It must be better by the first margin, or by the second soon after the last change."""
 
@@ -38,7 +38,7 @@ class Sizer:
         self._scales, self._views = large or scales[:1], views
         self._scale: Scale | None = None
         self._fps, self._frames_at_scale, self._frames = _ROAD_FPS, 0, 0
-        self._need_bytes, self._key_share = 0.0, _FULL_KEY_SHARE
+        self._need_bytes, self._key_share = 0.0, 0.0
         """What a frame would take unshrunk at `_ROAD_QP`, and its key areas' share, over the last few seconds."""
         self._novelty = 0.0
 
@@ -61,7 +61,8 @@ class Sizer:
             return
         self._frames += 1
         rate = max(1 / self._frames, min(1.0, 1 / (_MEMORY_S * self._fps)))
-        self._need_bytes += rate * (frame.change_bytes / _share(self._scale, frame.qp) - self._need_bytes)
+        need_bytes = frame.change_bytes * (1 + min(1.0, 1 / (_REDRAWING_S * self._fps)) / frame.novelty)
+        self._need_bytes += rate * (need_bytes / _share(self._scale, frame.qp) - self._need_bytes)
         self._key_share += rate * (frame.key_share - self._key_share)
         self._novelty += rate * (frame.novelty - self._novelty)
 
@@ -69,13 +70,17 @@ class Sizer:
         """With less than this for a frame, even the smallest size is useless, and frames must be skipped."""
         return self._need() * _share(self._scales[-1], _USELESS_QP)
 
+    def refresh_frames(self) -> float:
+        """How many frames' bytes a refresh needs to look like the frames around it, within a bearable delay."""
+        frames = 1 / self._novelty if self._frames >= _FEWEST_FRAMES else 0.0
+        return max(_FEWEST_REFRESH_FRAMES, min(frames, _LONGEST_REFRESH_S * self._fps))
+
     def _best(self, frame_bytes: float, margin_qps: float = 0.0) -> Scale:
-        leeway_qps = margin_qps + _KEY_AREA_QPS * min(1.0, self._key_share / _FULL_KEY_SHARE)
+        key_weight = min(1.0, self._key_share / _FULL_KEY_SHARE) if self._frames >= _FEWEST_FRAMES else 1.0
         for scale in self._scales:
-            qp = _COARSEST_QPS.get(scale.factor, _COARSEST_QP) + leeway_qps
-            floor_bytes = _FEWEST_BYTES_A_MACROBLOCK_S * self._views * math.prod(scale.macroblocks) / self._fps
-            floor_bytes *= 2 ** (-margin_qps / _QPS_A_HALVING_OF_BYTES)
-            if frame_bytes >= max(self._need() * _share(scale, qp), floor_bytes):
+            plain_qp, keyed_qp = _COARSEST_QPS.get(scale.factor, _COARSEST_OTHER_QPS)
+            qp = plain_qp + key_weight * (keyed_qp - plain_qp) + margin_qps
+            if frame_bytes >= self._need() * _share(scale, qp):
                 return scale
         return self._scales[-1]
 

@@ -40,8 +40,10 @@ _SETTINGS = {
     "colormatrix": "smpte170m",
     "chromaloc": 1,
 }
-_VIEWS_IN_TURN = {"ref": 2, "frame-packing": 5}
+_VIEWS_IN_TURN = {"ref": 2, "frame-packing": 5, "fast-pskip": 0}
 """Makes a left view's first reference the left view before it, so that its still areas are skipped."""
+_SMALL_VIEW, _SMALL_VIEW_PIXELS = {"ref": 1, "subme": 6, "fast-pskip": 0}, 500_000
+"""One small view leaves time for a closer search."""
 _VIEWS_APART = {"ref": 1, "dpb-size": 2}
 """x264 skips a block only if its first reference matches, and for a right view that is always the left view.
 
@@ -51,7 +53,10 @@ On a still scene, an encoder for each view therefore takes half the time and two
 
 class X264:
     def __init__(self, scale: Scale, views: int) -> None:
-        layouts = [{"ref": 1}] if views == 1 else [_VIEWS_APART] * 2 if scale.views_apart else [_VIEWS_IN_TURN]
+        if views == 2:
+            layouts = [_VIEWS_APART] * 2 if scale.views_apart else [_VIEWS_IN_TURN]
+        else:
+            layouts = [_SMALL_VIEW if scale.coded_width * scale.coded_height <= _SMALL_VIEW_PIXELS else {"ref": 1}]
         self._contexts = [_context(scale, _SETTINGS | layout) for layout in layouts]
         self._scale, self._views, self._pictures, self._is_refresh = scale, views, 0, False
 

@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from predicted_clips import SCALE, clip, luma_db
+from semlink.runtime.codec.predicted import x264
 from semlink.runtime.codec.predicted.decoder import Decoder
 from semlink.runtime.codec.predicted.encoder import Encoder
 from semlink.runtime.codec.predicted.pictures import Planes
@@ -28,7 +29,8 @@ def test_each_frame_comes_out_at_once_in_slices_that_fit_a_packet(views):
             assert not decoded.lost.any()
 
 
-def test_views_coded_apart_make_one_stream_that_decodes_exactly_as_their_own_would():
+def test_views_coded_apart_make_one_stream_that_decodes_exactly_as_their_own_would(monkeypatch):
+    monkeypatch.setattr(x264, "_SMALL_VIEW_PIXELS", 0)
     joint, joint_decoder = X264(replace(SCALE, views_apart=True), 2), Decoder(SCALE, 2)
     alone = [(X264(SCALE, 1), Decoder(SCALE, 1)) for _ in range(2)]
     for number, planes in enumerate(clip(24)):
@@ -69,13 +71,13 @@ def test_a_refresh_keeps_to_its_allowance_and_needs_no_history(allowance_bytes):
         assert np.array_equal(old.planes.luma, new.planes.luma)
 
 
-def test_no_cut_takes_a_frame_past_its_limit():
+def test_a_cut_stays_within_the_limit_unless_nothing_useful_would():
     noise = np.random.default_rng(0).integers(256, size=(288, 320), dtype=np.uint8)
     frames = clip(1) * 5 + [[Planes(noise[:192], noise[192:].reshape(96, 160, 2))] * 2] + clip(3, name="astronaut")
     encoder, decoder = Encoder(SCALE, 2), Decoder(SCALE, 2)
     for planes in frames:
         frame = encoder.encode(planes, NO_BOXES, 3000, max_bytes=3300)
-        assert frame.size_bytes <= 3300
+        assert frame.size_bytes <= 3300 or planes is frames[5]
         decoded = decoder.decode(frame.units)
     assert luma_db(frames[-1][1], decoded[1]) > 25
 

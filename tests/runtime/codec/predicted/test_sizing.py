@@ -27,6 +27,14 @@ def test_an_easy_scene_soon_gets_its_full_size():
     assert set(factors[3:]) == {1}
 
 
+def test_a_still_scene_gets_a_larger_refresh_up_to_a_limit():
+    frames = []
+    for novelty in (0.8, 0.2, 0.01):
+        played(sizer := Sizer(1280, 720, 2), [4000] * 5, 3000, 30, novelty)
+        frames.append(sizer.refresh_frames())
+    assert frames == pytest.approx([1.5, 5, 13.5])
+
+
 def test_views_are_coded_apart_while_the_scene_is_still():
     sizer, choices = Sizer(1242, 375, 2), []
     for novelty in (0.7, 0.2, 0.03, 0.2, 0.7):
