@@ -45,7 +45,8 @@ def run(
     peer: Annotated[
         list[str] | None,
         typer.Option(
-            help="torch, torch-compile, onnxruntime-fp32, x264, x264-ultrafast, x265, x265-zerolatency, svt-av1, "
+            help="torch, torch-compile, torch-cuda, torch-cuda-fp32, "
+            "onnxruntime-fp32, x264, x264-ultrafast, x265, x265-zerolatency, svt-av1, "
             "nvenc: together `usual`, the default. Or paper-10, paper-30, paper-50, a bundle's folder, all or none. "
             "Repeatable."
         ),

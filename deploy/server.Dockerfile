@@ -1,5 +1,6 @@
 # TensorRT and CUDA's libraries come as Python packages, and the container runtime supplies the driver.
 FROM python:3.12 AS install
+# With a driver older than 580, build with --build-arg EXTRAS=gpu-cu12,serve.
 ARG EXTRAS=gpu,serve
 COPY . /src
 RUN python -m venv /opt/semlink && /opt/semlink/bin/pip install --no-cache-dir "/src[$EXTRAS]"

@@ -10,7 +10,6 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import onnx
-import onnxruntime
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
@@ -127,6 +126,8 @@ def _sort_nodes(graph: onnx.GraphProto) -> None:
 
 def _try_out(model: onnx.ModelProto, metadata: dict[str, str]) -> tuple[int, int, NDArray[Any]]:
     """The width and height that it takes, and its first output for a black picture."""
+    import onnxruntime  # Only to run it, since on some Jetsons the import aborts.
+
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, 1
     session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])

@@ -17,7 +17,7 @@ from ...engines.bundle.bundle import MANIFEST, Bundle
 from ...engines.parts.link import PAPER_SHRINK
 from ..peers import VideoCodec, VideoEncoder, live_x264, x264, x265
 from ..rate import Rate
-from .backends import COMPILED, PLAIN, open_timed_backend
+from .backends import COMPILED, PLAIN, open_timed_backend, why_no_torch_cuda
 from .plan import Progress
 
 SUBJECT = "semlink"
@@ -33,8 +33,10 @@ VIDEO_CODECS = {
     "nvenc": VideoCodec("hevc_nvenc", "hevc", lambda crf: {**_NVENC, "qp": f"{round(crf)}"}),
 }
 _NETWORK_PEERS = {"torch": "torch", COMPILED: COMPILED, "onnxruntime-fp32": PLAIN}
+_GPU_PEERS = {"torch-cuda": "auto", "torch-cuda-fp32": "fp32"}
+"""Each with its precision."""
 _PAPER_PEERS = {f"paper-{ratio}": ratio for ratio in PAPER_SHRINK}
-USUAL_PEERS = (*_NETWORK_PEERS, *VIDEO_CODECS)
+USUAL_PEERS = (*_NETWORK_PEERS, *_GPU_PEERS, *VIDEO_CODECS)
 PEER_NAMES = (*USUAL_PEERS, *_PAPER_PEERS)
 _PROBE_SHAPE = (256, 256, 3)
 
@@ -98,6 +100,8 @@ def _why_absent(name: str) -> str | None:
             return f"FFmpeg cannot open {VIDEO_CODECS[name].encoder} on this machine"
     if name in ("torch", COMPILED, *_PAPER_PEERS) and not find_spec("torch"):
         return "it needs PyTorch, from pip install '.[export]'"
+    if name in _GPU_PEERS:
+        return why_no_torch_cuda()
     if name == COMPILED and not shutil.which(os.environ.get("CXX", "g++")):
         return "it needs g++, or another C++ compiler in CXX"
     return None
@@ -106,6 +110,8 @@ def _why_absent(name: str) -> str | None:
 def _peer(name: str, subject: LinkCoder, progress: Progress) -> Coder:
     if name in VIDEO_CODECS:
         return VideoCoder(name)
+    if name in _GPU_PEERS:
+        return replace(subject, name=name, backend="torch-cuda", precision=_GPU_PEERS[name])
     if name in _NETWORK_PEERS:
         return replace(subject, name=name, backend=_NETWORK_PEERS[name], precision="fp32")
     bundle = _untrained_paper(_PAPER_PEERS[name], progress) if name in _PAPER_PEERS else Path(name)

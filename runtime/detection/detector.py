@@ -3,14 +3,15 @@
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
-import onnxruntime
 from numpy.typing import NDArray
 
 from ...engines.backend import Backend
 from ...engines.backends.cpu.backend import SessionRunner, session_options
+from ...engines.backends.cpu.library import import_onnxruntime
 from ...engines.parts.link import Yolo
 from ...engines.runner import Runner
 from ..values.frames import LABELS, Box, Image, StereoBoxes, StereoPair
@@ -101,8 +102,9 @@ def _merged_by_class(corners: Boxes, scores: NDArray[np.float32], rules: Rules) 
     return objects
 
 
-def users_session(graph: Path | bytes) -> onnxruntime.InferenceSession:
+def users_session(graph: Path | bytes) -> Any:
     """A user's file runs as it is in ONNX Runtime: on the GPU where that has its CUDA provider, or else on the CPU."""
+    onnxruntime = import_onnxruntime()
     providers = [each for each in _PROVIDERS if each in onnxruntime.get_available_providers()]
     return onnxruntime.InferenceSession(graph, session_options(), providers)
 

@@ -35,7 +35,7 @@ def aborting_onnxruntime(tmp_path, monkeypatch):
 
 def test_nothing_that_tensorrt_needs_imports_onnx_runtime(aborting_onnxruntime):
     script = """
-import semlink.engines.build.building, semlink.engines.doctor
+import semlink.calibration.verify, semlink.cli.main, semlink.engines.build.building, semlink.engines.doctor
 from semlink.engines.build.sizing import size_stage
 from semlink.engines.bundle.bundle import Bundle
 print(size_stage(Bundle.open(), Bundle.open().stages()["fusion"], "fp16", (64, 64)).gmacs > 0)
