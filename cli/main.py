@@ -52,7 +52,7 @@ for command in (
     verify.verify,
     doctor.doctor,
 ):
-    app.command()(command)
+    app.command(cls=foley.FoleyCommand if command is foley.foley else None)(command)
 app.add_typer(evaluate.app, name="eval")
 app.add_typer(bench.app, name="bench")
 

@@ -10,6 +10,7 @@ from ..engines.backend import DEFAULT_BACKEND
 from ..runtime import radio
 from ..runtime.inputs.sources import Source
 from ..runtime.radio.sigmf import is_sigmf
+from ..runtime.transport.links import is_udp
 from .console import Status, say, stopped_by_signal
 from .options.links import (
     LINK_HELP,
@@ -32,7 +33,7 @@ from .options.shared import (
     SourceArgument,
     parse_regions,
 )
-from .options.sound import PromptOption, RefineOption, refined
+from .options.sound import CaptionerOption, PromptOption, RefineOption, model_captioner, refined
 from .summary import Meter, summarise
 
 
@@ -63,6 +64,7 @@ def transmit(
     sound: Annotated[bool, typer.Option("--sound", help="Also send what a receiver generates sound from.")] = False,
     prompt: PromptOption = None,
     refine: RefineOption = None,
+    captioner: CaptionerOption = None,
     bundle: BundleOption = None,
     backend: BackendOption = DEFAULT_BACKEND,
     precision: PrecisionOption = "auto",
@@ -81,9 +83,12 @@ def transmit(
         transmitter: runtime.Transmitter | radio.RadioTransmitter
         if is_sigmf(to):
             refuse_for_symbols(**for_packets, key_file=key_file, prompt=prompt, refine=refine, coding=coding != "auto")
+            refuse_for_symbols(captioner=captioner)
             transmitter = radio.RadioTransmitter(**shared)
             send, unit = partial(radio.transmit_symbols, transmitter), (1e-6, "Msymbol/s")
         else:
+            is_live = pairs.live or is_udp(to)
+            for_packets["captioner"] = model_captioner(captioner, prompt, wait=not is_live, sound=sound)
             transmitter = runtime.Transmitter(**shared, **for_packets, coding=coding, prompt=refined(prompt, refine))
             send, unit = partial(runtime.transmit, transmitter, key_file=key_file, insecure=insecure), (8e-6, "Mbit/s")
         if detector or classes or bundle:

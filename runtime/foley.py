@@ -26,6 +26,7 @@ from .sound.generation.windows import Window, WindowPlanner
 from .sound.settings import SoundSettings
 from .sound.spectra import Floats
 from .sound.text.captions import Captioner, ObjectCaptioner
+from .sound.text.model_captions import ModelSource, open_captioner
 from .sound.text.prompts import fitted_prompt
 from .sound.video import LONGEST_GAP_S, VideoFeatures
 from .values.frames import Box, Image, check_fps, check_picture
@@ -38,13 +39,16 @@ _REPORTED_CAPTIONS = 20
 
 
 class Foley:
-    """Generates soundtracks. Use it from one thread at a time. With no prompt, the video is captioned."""
+    """Generates soundtracks. Use it from one thread at a time. With no prompt, the video is captioned.
+
+    `captioner` is a function, or the hub name or folder of a video language model.
+    """
 
     def __init__(
         self,
         settings: SoundSettings | None = None,
         *,
-        captioner: Captioner | None = None,
+        captioner: Captioner | ModelSource | None = None,
         bundle: str | os.PathLike[str] | None = None,
         backend: str | Backend = DEFAULT_BACKEND,
         precision: str = "auto",
@@ -52,7 +56,8 @@ class Foley:
         self._backend = open_backend(backend, bundle, precision, SOUND)
         self._generator = WindowGenerator(self._backend, settings or SoundSettings())
         self._encoder = self._backend.runner(self._backend.bundle.stages("transmitter")["video_encoder"])
-        self._captioner, self._open = captioner, ExitStack()
+        self._captioner = None if captioner is None else open_captioner(captioner, self._generator.preset, wait=True)
+        self._prompt, self._open = "", ExitStack()
         self._texts: deque[str] = deque(maxlen=_REPORTED_CAPTIONS)
         self._samples, self._generation_s, self._peak = 0, 0.0, 0.0
         self._engine_before_s = self._engine_s()
@@ -111,9 +116,11 @@ class Foley:
 
     def report(self) -> dict[str, object]:
         """The figures of the latest soundtrack, as the command's `--json` gives them."""
+        unknown, asked = self._generator.known.unknown, (self._prompt, self._generator.negative_prompt)
         return {
             **self._generator.provenance(),
             "prompts": list(self._texts),
+            "unknown_prompts": {prompt: unknown[prompt] for prompt in asked if prompt in unknown},
             "seconds": self._samples / SAMPLE_RATE_HZ,
             "generation_s": round(self._generation_s, 3),
             "engine_s": round(self._engine_s() - self._engine_before_s, 3),
@@ -125,7 +132,9 @@ class Foley:
         self._samples, self._generation_s, self._peak = 0, 0.0, 0.0
         self._engine_before_s = self._engine_s()
         joiner = Joiner(self._generator)
-        for window in self._windows(pictures, fitted_prompt(prompt, self._generator.preset)):
+        self._prompt = fitted_prompt(prompt, self._generator.preset)
+        self._generator.known.check(self._prompt)
+        for window in self._windows(pictures, self._prompt):
             began_s = time.perf_counter()
             sound = joiner.sound(window)
             self._generation_s += time.perf_counter() - began_s

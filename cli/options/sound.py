@@ -9,7 +9,8 @@ import typer
 
 from ...common.errors import SemlinkError, needs_extra
 from ...runtime import SoundSettings
-from ..console import say
+from ...runtime.sound.text.model_captions import ModelCaptioner
+from ..console import Status, say
 
 PromptOption = Annotated[
     str | None, typer.Option(metavar="TEXT", help="What is to be heard. Default: a caption of the video.")
@@ -17,6 +18,13 @@ PromptOption = Annotated[
 RefineOption = Annotated[
     str | None,
     typer.Option(metavar="MODEL", help="First reword the prompt with this Flan-T5, such as google/flan-t5-base."),
+]
+CaptionerOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="MODEL",
+        help="Caption the video with this language model, such as HuggingFaceTB/SmolVLM-256M-Instruct, or a folder.",
+    ),
 ]
 
 _SETTINGS: dict[str, tuple[Any, str, str]] = {
@@ -56,6 +64,18 @@ def with_sound_settings(command: Callable[..., None]) -> Callable[..., None]:
     run.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return run
+
+
+def model_captioner(model: str | None, prompt: str | None, *, wait: bool, sound: bool = True) -> ModelCaptioner | None:
+    if model is None:
+        return None
+    if not sound:
+        raise SemlinkError("--captioner is for sound. Add --sound.")
+    if prompt and prompt.strip():
+        raise SemlinkError("--captioner writes the text for a video that has no --prompt. Give only one of them.")
+    with Status() as status:
+        status.update("Loading the captioner")
+        return ModelCaptioner(model, wait=wait)
 
 
 def refined(prompt: str | None, model: str | None) -> str | None:

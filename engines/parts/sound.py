@@ -7,6 +7,8 @@ Features have unit length, and zeros in their place mean that there is no such c
 from dataclasses import dataclass
 from typing import Literal
 
+from pydantic import Field
+
 from ..stages import Stage, TensorSpec
 from .part import Layout, Lengths, Manifest, Part, WeightsId
 
@@ -35,6 +37,13 @@ class SoundManifest(Manifest):
     embedded_classifier: bool = False
     text_model: str | None = None
     """Where the text encoder of `paper` came from."""
+    sounds: dict[str, list[str]] = Field(default_factory=dict)
+    """The sounds that a prompt can ask for, each with other wordings of it. Empty if the weights state none."""
+
+    @property
+    def known_sounds(self) -> dict[str, list[str]]:
+        """A user's own graph may know others."""
+        return self.sounds if {"text_encoder", "mixer", "unet"}.isdisjoint(self.user_stages) else {}
 
 
 @dataclass(frozen=True)

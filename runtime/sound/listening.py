@@ -1,13 +1,10 @@
 """The receiver's part in sound: from the cues in a stream to a soundtrack, in a thread of its own."""
 
 import logging
-import os
-import sys
-import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import replace
 
 from ...common.errors import SemlinkError
@@ -20,21 +17,15 @@ from .generation.generator import WindowGenerator
 from .generation.joining import Joiner, Sound
 from .generation.windows import Window, WindowPlanner
 from .settings import SoundSettings
+from .text.prompts import PROMPT_MARK
 from .video import LONGEST_GAP_S
+from .worker import background_worker
 
 _BACKLOG_WINDOWS = 3
 _PATIENCE_S = 0.3
 """How long past their time features are waited for."""
-_NICENESS = 5
 _REMEMBERED_TEXTS = 64
 _log = logging.getLogger(__name__)
-
-
-def _give_way() -> None:
-    """Only Linux has a priority for each thread. ONNX Runtime's workers take it on from the thread that loads them."""
-    if sys.platform == "linux":
-        thread = threading.get_native_id()
-        os.setpriority(os.PRIO_PROCESS, thread, min(19, os.getpriority(os.PRIO_PROCESS, thread) + _NICENESS))
 
 
 class SoundListener:
@@ -48,14 +39,14 @@ class SoundListener:
         )
         self.live = False
         """When generation falls behind, a live stream gets silence. Otherwise the caller waits."""
-        self._worker = ThreadPoolExecutor(1, "sound", _give_way)
+        self._worker = background_worker("sound")
         self._generator = self._worker.submit(WindowGenerator, backend, settings).result()
         self._window_steps = settings.window_steps(self._preset)
         self._pending: deque[Future[Sound]] = deque()
         self._clock = OutputClock()
         self._texts: dict[int, str] = {}
         self._used: set[SoundCues] = set()
-        self._text, self._has_cues = "", False
+        self._text, self._checked_prompt, self._has_cues = "", "", False
         self._made_s = self._skipped_s = self._busy_s = self._longest_delay_s = 0.0
         self._start_track(0.0)
 
@@ -98,6 +89,7 @@ class SoundListener:
         return {
             **self._generator.provenance(),
             "prompt": self._text,
+            "unknown_prompts": self._generator.known.unknown,
             "seconds": round(self._made_s, 3),
             "skipped_s": round(self._skipped_s, 3),
             "generation_s": round(self._busy_s, 3),
@@ -117,7 +109,11 @@ class SoundListener:
         fresh, self._used = [each for each in latest if each not in self._used], set(latest)
         for each in fresh:
             if each.text is not None:
-                self._texts = dict(list(self._texts.items())[-_REMEMBERED_TEXTS:]) | {each.text_number: each.text}
+                text = each.text.removesuffix(PROMPT_MARK)
+                self._texts = dict(list(self._texts.items())[-_REMEMBERED_TEXTS:]) | {each.text_number: text}
+                if text not in (each.text, self._checked_prompt) and self._preset.has_text:
+                    self._checked_prompt = text
+                    self._worker.submit(self._generator.known.check, text)
         for each in sorted(fresh, key=lambda each: each.time_us):
             first_s = self._clock.output_s(each.time_us / 1e6)
             if abs(first_s - self._clock.last_s) <= 2 * LONGEST_GAP_S:

@@ -11,7 +11,8 @@ from ..wire.packets import SoundCues, sent_bytes
 from ..wire.sound import cue_rows
 from .spectra import Floats
 from .text.captions import Captioner
-from .text.prompts import fitted_prompt
+from .text.model_captions import ModelSource, open_captioner
+from .text.prompts import PROMPT_MARK, fitted_prompt
 from .video import VideoFeatures
 
 _LONGEST_BRIDGED_S = 2.0
@@ -23,10 +24,11 @@ _TEXT_BYTES_PER_S, _TEXT_REPEAT_S = 200, 1.0
 
 
 class SoundSender:
-    def __init__(self, backend: Backend, prompt: str | None, captioner: Captioner) -> None:
+    def __init__(self, backend: Backend, prompt: str | None, captioner: Captioner | ModelSource) -> None:
         self._preset, self._features_id = backend.bundle.layout_as(SoundPreset), backend.bundle.stream_weights_id or 0
         self.encoder = backend.runner(backend.bundle.stages("transmitter")["video_encoder"])
-        self._prompt, self._captioner = fitted_prompt(prompt, self._preset), captioner
+        self._prompt = fitted_prompt(prompt, self._preset)
+        self._captioner = open_captioner(captioner, self._preset, wait=False)
         self._text, self._text_number, self._text_sent_s = "", 0, -math.inf
         self._wanted: deque[tuple[float, str]] = deque()
         """Each text with the time from which it holds. Features leave later than their frames come."""
@@ -54,7 +56,7 @@ class SoundSender:
             self._start_s, self._sent_frames, self._text_sent_s = time_s, 0, -math.inf
             self._wanted.clear()
         self._last_s = time_s
-        text = self._prompt
+        text = prompt + PROMPT_MARK if (prompt := self._prompt) else ""
         if self._preset.has_text and not text:
             text = fitted_prompt(self._captioner(picture, time_s, boxes), self._preset)
         if not self._wanted or text != self._wanted[-1][1]:
@@ -68,7 +70,7 @@ class SoundSender:
 
     def report(self) -> dict[str, object]:
         rate = round(8e-3 * self._bytes / self._covered_s, 2) if self._covered_s else None
-        return {"prompt": self._text, "bytes": self._bytes, "kbit_per_s": rate}
+        return {"prompt": self._text.removesuffix(PROMPT_MARK), "bytes": self._bytes, "kbit_per_s": rate}
 
     def _bodies(self, features: Floats) -> list[SoundCues]:
         bodies: list[SoundCues] = []

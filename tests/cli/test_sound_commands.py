@@ -1,7 +1,10 @@
 import pytest
+from semlink.cli.main import app
 from semlink.runtime.inputs.audio import read_audio
+from semlink.runtime.sound.text import model_captions
 from sound_support import RATE, moving_pictures, write_clip
-from support import refusal, semlink_json
+from support import refusal, semlink_here, semlink_json
+from typer.testing import CliRunner
 
 
 @pytest.fixture
@@ -24,3 +27,22 @@ def test_options_for_sound_need_the_flag(source, recording, tmp_path):
 
 def test_a_bundle_with_no_sound_is_named(video, bundle_copy, tmp_path):
     assert "--part sound" in refusal("foley", video, "--out", tmp_path / "a.wav", "--bundle", bundle_copy)
+
+
+def test_foley_lists_the_sounds_and_reports_one_that_it_does_not_know(video, tmp_path):
+    assert "helicopter, jackhammer" in " ".join(CliRunner().invoke(app, ["foley", "--help"]).output.split())
+    report = semlink_json("foley", video, "--out", tmp_path / "a.wav", "--prompt", "wind", "--steps", 1)
+    assert report["unknown_prompts"] == {"wind": "rain"}
+
+
+def test_a_captioner_that_would_go_unused_is_refused(video, source, tmp_path):
+    assert "only one" in refusal(
+        "foley", video, "--out", tmp_path / "a.wav", "--prompt", "rain", "--captioner", tmp_path
+    )
+    assert "Add --sound" in refusal("transmit", source, "--to", tmp_path / "a.sem", "--captioner", tmp_path)
+
+
+def test_a_recording_of_a_file_waits_for_its_captions(source, tmp_path, monkeypatch):
+    monkeypatch.setattr(model_captions, "_load", lambda model: lambda picture: f"rain by {model}")
+    report = semlink_here("transmit", source, "--to", tmp_path / "a.sem", "--sound", "--captioner", "stub")
+    assert report["sound"]["prompt"] == "rain by stub"

@@ -20,7 +20,7 @@ from ...runtime.sound.text.words import Vocabulary, words_of
 from ..loop import Phase, Progress, Run, optimise
 from .cvalp import cvalp_phase
 from .data.clips import Clips
-from .data.wordings import known_words
+from .data.wordings import STRUCK, known_sounds, known_words
 from .diffusion import alignment_phase, unet_phase
 from .distil import WordTeacher
 from .lesson import Lesson
@@ -80,6 +80,12 @@ def train_sound(
     run = Run(seed, out, {"network": network, "preset": preset, **recipe}, progress)
     optimise(learning, [phase], run)
 
+    if network == "unet":
+        captions = [clip.file.caption for clip in clips.all]
+        captions += [
+            STRUCK + (name or "things") for clip in clips.all if not clip.file.caption for _, name in clip.file.events
+        ]
+        recipe["sounds"] = known_sounds(captions)
     prefix = SOUND_PREFIXES[preset]
     tensors = {
         f"{prefix}.{stage}.{name}": weight

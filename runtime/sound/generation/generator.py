@@ -9,9 +9,10 @@ import numpy as np
 from ....common.errors import SemlinkError
 from ....engines.backend import Backend
 from ....engines.parts.noise_schedule import Schedule
-from ....engines.parts.sound import SAMPLE_RATE_HZ, SoundPreset
+from ....engines.parts.sound import SAMPLE_RATE_HZ, SoundManifest, SoundPreset
 from ..settings import SoundSettings
 from ..spectra import Floats, MelScale
+from ..text.known import KnownSounds
 from ..text.prompts import TextFeatures, fitted_prompt
 from .guidance import Branch, compositional_branches, double_branches, guided_noise
 from .sampling import SAMPLERS
@@ -35,7 +36,11 @@ class WindowGenerator:
         stages = backend.bundle.stages("receiver")
         self.runners = {name: backend.runner(stages[name]) for name in names}
         self.runners |= {"text_encoder": self._text.encoder} if self._text.encoder else {}
-        self._negative = self._text.of(fitted_prompt(settings.negative, self.preset))
+        assert isinstance(backend.bundle.manifest, SoundManifest)
+        self.known = KnownSounds(backend.bundle.manifest.known_sounds, self._text)
+        self.negative_prompt = fitted_prompt(settings.negative, self.preset)
+        self.known.check(self.negative_prompt)
+        self._negative = self._text.of(self.negative_prompt)
         if backend.bundle.manifest.untrained:
             _log.warning("The sound has untrained weights. Its times are real, and it is only noise.")
 

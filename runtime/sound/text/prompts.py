@@ -13,6 +13,8 @@ from .tokens import t5_tokeniser, token_tensors
 from .words import Vocabulary
 
 MAX_PROMPT_BYTES = 500
+PROMPT_MARK = " "
+"""In a stream it ends a user's prompt, and never a caption. Every release's tokenisers pass over it."""
 _log = logging.getLogger(__name__)
 
 
@@ -41,14 +43,18 @@ class TextFeatures:
                 Vocabulary(bundle.arrays(VOCABULARY)["keys"]) if is_edge else t5_tokeniser(bundle.read(TOKENIZER))
             )
         self._nothing = np.zeros(preset.feature_width, np.float32)
-        self.of = lru_cache(64)(self._encoded)
+        self.of = lru_cache(64)(self._of_prompt)
 
-    def _encoded(self, prompt: str) -> Floats:
-        if not (prompt and self.encoder):
+    def reads(self, text: str) -> bool:
+        """Whether the encoder knows any word of it."""
+        return bool(self.encoder and self._tokeniser(text))
+
+    def encoded(self, text: str) -> Floats:
+        if not (self.encoder and (tokens := self._tokeniser(text))):
             return self._nothing
-        if not (tokens := self._tokeniser(prompt)):
-            _log.warning("These weights know no word of %r, so it steers nothing. They know English.", prompt)
-            return self._nothing
-        if len(tokens) > PROMPT_TOKENS:
-            _log.warning("Only the first %d different words of a prompt are read.", PROMPT_TOKENS)
         return self.encoder(token_tensors([tokens]))["text_features"][0]
+
+    def _of_prompt(self, prompt: str) -> Floats:
+        if self.encoder and len(self._tokeniser(prompt)) > PROMPT_TOKENS:
+            _log.warning("Only the first %d different words of a prompt are read.", PROMPT_TOKENS)
+        return self.encoded(prompt)

@@ -146,6 +146,14 @@ def test_only_another_video_encoder_keeps_a_folder_from_being_replaced(made, bun
         replaceable_part(made[0], retrained("video_encoder.head.0.bias"))
 
 
+def test_the_known_sounds_are_those_of_the_unet():
+    checkpoint = random_checkpoint()
+    assert sound_source(checkpoint, Request()).manifest.sounds == {}
+    checkpoint.recipes["sound.unet"]["sounds"] = {"zither": []}
+    assert sound_source(checkpoint, Request()).manifest.sounds == {"zither": []}
+    assert "rain" in sound_source(Checkpoint(), Request()).manifest.sounds
+
+
 def test_a_weight_too_large_for_float16_is_refused():
     checkpoint = random_checkpoint()
     checkpoint.tensors["sound.unet.head.bias"][0] = 1e6

@@ -13,7 +13,7 @@ from semlink.training import loop
 from semlink.training.sound import diffusion, distil, vae
 from semlink.training.sound.cvalp import contrast
 from semlink.training.sound.data import features
-from semlink.training.sound.data.wordings import known_words, paraphrase
+from semlink.training.sound.data.wordings import known_sounds, known_words, paraphrase
 from semlink.training.sound.train import SoundOptions
 from semlink.training.train import train
 from sound_support import RATE, clicks, moving_pictures, tone, write_clip
@@ -71,6 +71,7 @@ def test_a_users_own_clips_go_from_training_to_sound(data, text_model, tmp_path,
         semlink_here("train", name, "--data", data, "--out", file, "--steps", 2, *options.get(name, []))
     assert "silent.mp4, which has no sound" in caplog.text
     keys = read_checkpoints([files["cvalp"]]).tensors["sound.text_encoder.keys"]
+    assert list(read_checkpoints([files["unet"]]).recipes["sound.unet"]["sounds"]) == ["siren", "zither plucked"]
     assert {distil.word_key("zither"), distil.word_key("unheard")} <= set(keys.tolist())
 
     with pytest.raises(SemlinkError, match="trained on top of another"):
@@ -136,6 +137,13 @@ def test_contrast_is_equation_1_both_ways():
     columns = math.log1p(math.exp(0 - 10)) + math.log1p(math.exp(6 - 8))
     assert contrast(first, second).item() == pytest.approx((rows + columns) / 4, rel=1e-4)
     assert contrast(first, second, ["dog", "dog"]).item() == 0
+
+
+def test_the_classes_of_clips_are_listed_and_free_text_is_not():
+    sounds = known_sounds(["zither", "", "rain", "struck wood", "struck felt", "rain"])
+    assert list(sounds) == ["rain", "drumstick hitting things", "zither"]
+    assert "hitting felt" in sounds["drumstick hitting things"]
+    assert known_sounds(f"take {number}" for number in range(65)) == {}
 
 
 def test_training_varies_its_wordings_and_never_sees_those_that_are_scored():

@@ -1,7 +1,7 @@
 """Paraphrasing captions, so that the networks answer to what a prompt means and not to one wording of it."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +16,7 @@ _MATERIALS: dict[str, list[str]] = {name: text.split(", ") for name, text in _LE
 _OPENINGS, _QUALITIES, _SETTINGS, _STICKS, _STRIKES = (
     _LEXICON[name].split(", ") for name in ("openings", "qualities", "settings", "sticks", "strikes")
 )
+_BLOWS, _MOST_CLASSES = "drumstick hitting things", 64
 STRUCK = "struck "
 """A caption of this and a material stands for a drumstick on that material."""
 
@@ -47,3 +48,16 @@ def paraphrase(caption: str, generator: np.random.Generator) -> str:
 
 def wording_of_no_sound(generator: np.random.Generator) -> str:
     return paraphrase(_SETTINGS[generator.integers(len(_SETTINGS))], generator)
+
+
+def known_sounds(captions: Iterable[str]) -> dict[str, list[str]]:
+    """The classes among clips' captions, each with some wordings. Captions in free text are no list of classes."""
+    sounds: dict[str, list[str]] = {}
+    for caption in sorted(set(filter(None, captions))):
+        if caption.startswith(STRUCK):
+            material = caption.removeprefix(STRUCK)
+            blows = sounds.setdefault(_BLOWS, [*_STICKS, *_STRIKES])
+            blows.append(f"hitting {_MATERIALS.get(material, [material])[0]}")
+        else:
+            sounds[caption] = _SOUNDS[caption]["names"] if caption in _SOUNDS else []
+    return sounds if len(sounds) <= _MOST_CLASSES else {}
