@@ -15,15 +15,7 @@ from ..engines.targets import GPU_TARGETS, MAX_BATCH_PAIRS, MODULES, SHARE_OF_PE
 from .bench_tables import show_filled
 from .console import Status, figure, show, show_json, show_table
 from .options.parts import PartsOption, chosen_parts
-from .options.shared import (
-    BundleArgument,
-    BundleOption,
-    JsonOption,
-    PrecisionOption,
-    joined,
-    one_bundle,
-    parse_size,
-)
+from .options.shared import BundleArgument, BundleOption, JsonOption, PrecisionOption, joined, one_bundle, parse_size
 
 if TYPE_CHECKING:
     from ..engines.build.building import Build

@@ -32,10 +32,10 @@ from ..models.paper.networks import PaperCodec
 from ..models.predicted import RESTORER_PREFIX, Restorer
 from ..models.radio import PaperRadio, Radio, fingerprint
 from ..models.sound.judge import JUDGE
+from .detector.phases import detector_phases, proposer_phases
 from .link.codec import codec_phases
 from .link.concealer import concealer_phases
 from .link.crops import Crops
-from .link.detector import detector_phases, proposer_phases
 from .link.flow import flow_phases
 from .link.paper import paper_phases
 from .link.rate import RateModel

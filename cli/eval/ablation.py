@@ -8,12 +8,7 @@ import typer
 from ...common.errors import needs_extra
 from ...engines.backend import CPU_BACKEND, open_backend
 from ..console import Status, figure, show_json, show_table
-from ..options.shared import (
-    BundleOption,
-    JsonOption,
-    PrecisionOption,
-    SourceArgument,
-)
+from ..options.shared import BundleOption, JsonOption, PrecisionOption, SourceArgument
 from .shared import MeasuredFrames, Ratios, key_area_name
 
 

@@ -11,14 +11,7 @@ from ...common.plurals import counted
 from ...engines.backend import DEFAULT_BACKEND, open_backend
 from ...runtime.serving.settings import ServerOptions
 from ..console import Status, figure, show, show_json, show_table
-from ..options.shared import (
-    BackendOption,
-    BundleOption,
-    JsonOption,
-    PrecisionOption,
-    SourceArgument,
-    provenance,
-)
+from ..options.shared import BackendOption, BundleOption, JsonOption, PrecisionOption, SourceArgument, provenance
 from ..serve import DelayOption, WorkersOption
 from .serving import Size, Streams, made_cameras
 

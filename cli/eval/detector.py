@@ -9,12 +9,7 @@ import typer
 from ...common.plurals import counted
 from ...engines.backend import DEFAULT_BACKEND, open_backend
 from ..console import Status, figure, show, show_json, show_table
-from ..options.shared import (
-    BackendOption,
-    BundleOption,
-    JsonOption,
-    PrecisionOption,
-)
+from ..options.shared import BackendOption, BundleOption, JsonOption, PrecisionOption
 
 
 def detector(

@@ -11,13 +11,7 @@ from ...common.plurals import counted
 from ...engines.backend import DEFAULT_BACKEND, open_backend
 from ...runtime import open_source
 from ..console import show, show_json
-from ..options.shared import (
-    BackendOption,
-    BundleOption,
-    JsonOption,
-    PrecisionOption,
-    SourceArgument,
-)
+from ..options.shared import BackendOption, BundleOption, JsonOption, PrecisionOption, SourceArgument
 
 
 def flow(

@@ -12,11 +12,11 @@ from ..mixers import Mixer, MixerName
 from ..networks import SoundNetworks
 from ..wavegrad import FULL_SIZE, WaveGrad
 from .classifier import HalfUNet
-from .cnn14 import Cnn14
 from .embedder import POSITIONS, Embedder
+from .encoders.cnn14 import Cnn14
+from .encoders.slowonly import SlowOnly
+from .encoders.text import T5TextEncoder
 from .pretrained import FLAN_T5_BASE, load_text_model, load_vae, text_config, tokenizer_json
-from .slowonly import SlowOnly
-from .text import T5TextEncoder
 from .unet import StableDiffusionUNet
 from .vae import PictureDecoder, PictureEncoder
 

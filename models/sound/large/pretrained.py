@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from ...checkpoint import CheckpointError
 from ..networks import SoundNetworks
-from .text import T5TextEncoder
+from .encoders.text import T5TextEncoder
 
 FLAN_T5_BASE: Mapping[str, Any] = {
     "vocab_size": 32_128,

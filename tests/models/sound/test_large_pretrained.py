@@ -10,8 +10,8 @@ from large_graphs import engine_bytes, exported, in_fp16, relative_error, runner
 from onnx.reference import ReferenceEvaluator
 from safetensors.torch import save, save_file
 from semlink.models.checkpoint import CheckpointError
+from semlink.models.sound.large.encoders.text import T5TextEncoder
 from semlink.models.sound.large.presets import load_text_model, load_vae, text_config, tokenizer_json
-from semlink.models.sound.large.text import T5TextEncoder
 from semlink.models.sound.large.vae import PictureDecoder, PictureEncoder
 from semlink.models.sound.networks import SoundNetworks
 from semlink.runtime.sound.text.tokens import t5_tokeniser, token_tensors

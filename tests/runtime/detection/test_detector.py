@@ -5,7 +5,7 @@ from semlink.engines.runner import Runner
 from semlink.runtime.detection.detector import detect
 
 pytest.importorskip("torch")
-from semlink.training.link.detector import cell_targets
+from semlink.training.detector.phases import cell_targets
 
 
 class PerfectDetector(Runner):

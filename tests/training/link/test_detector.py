@@ -5,8 +5,8 @@ import pytest
 import torch
 from semlink.common.errors import SemlinkError
 from semlink.models.detector import Detector
-from semlink.training.link.backgrounds import paste
-from semlink.training.link.detector import detector_phases
+from semlink.training.detector.backgrounds import paste
+from semlink.training.detector.phases import detector_phases
 from support import label_line, stereo_pairs, write_folder, write_labels
 
 

@@ -5,8 +5,8 @@ import itertools
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ..edge.vae import MEL_BANDS
-from ..layers import unit_length
+from ...edge.vae import MEL_BANDS
+from ...layers import unit_length
 
 _WIDTHS = (1, 64, 128, 256, 512, 1024, 2048)
 _POOLS = ((2, 2),) * 4 + ((1, 2), None)

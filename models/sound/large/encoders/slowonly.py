@@ -8,7 +8,7 @@ from collections import OrderedDict
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ..layers import unit_length
+from ...layers import unit_length
 
 _STEM_WIDTH, _EXPANSION = 64, 4
 _STAGE_BLOCKS = (3, 4, 6, 3)

@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor, nn
 from transformers import T5Config, T5EncoderModel
 
-from ..layers import unit_length
+from ...layers import unit_length
 
 _MASKED_SCORE = -30_000.0
 """Finite in FP16, so that a prompt with no tokens gives no NaN."""
