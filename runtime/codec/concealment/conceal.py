@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from ....engines.runner import Runner
 from ...support.spare_threads import Aside, results
 from ...values.frames import Image
 from .blending import Choices, Mend, blended, plainly_mended
@@ -24,6 +25,10 @@ StereoFlow = Callable[[Plane], Plane]
 _HEAVY_LOSS = 0.25
 """Past it, so much is missing from both views that a second pass, from the views as filled, is worth its time."""
 _Result = TypeVar("_Result")
+
+
+def spynet_flow(spynet: Runner, thumbnails: Plane) -> Plane:
+    return spynet({"thumbnails": thumbnails})["flow_px"]
 
 
 def conceal(

@@ -7,7 +7,7 @@ from ...values.frames import Image
 from .blending import Choices, Source, thumbnail_of
 from .warping import Plane, eroded, grey_of, refined, resized, sampled, shrunk, spread
 
-_ERROR_FLOOR = 10.0
+ERROR_FLOOR = 10.0
 """The concealer was trained with it."""
 _MID_GREY = 128
 _ERROR_REACH = (9, 9)
@@ -55,4 +55,4 @@ def _trust(error: Plane, known: Plane) -> Plane:
     """The inverse of the error's power nearby."""
     coarse_known = shrunk(known, 2)
     power = shrunk(grey_of(error * error) * known, 2) / (coarse_known + 1e-9)
-    return resized(1 / (cv2.blur(spread(power, coarse_known), (3, 3)) + _ERROR_FLOOR), known)
+    return resized(1 / (cv2.blur(spread(power, coarse_known), (3, 3)) + ERROR_FLOOR), known)

@@ -18,6 +18,8 @@ from .decoder import DecodedView, Decoder
 from .pictures import Planes, Scale
 from .units import Unit
 
+MOST_ERROR = 64
+"""That of a block which was concealed with nothing to go by."""
 _DYE_LEVELS = 48
 _LEAST_SHARE = 0.1
 _CHROMA_BLOCK_PX = BLOCK_PX // 2
@@ -25,12 +27,12 @@ _CHROMA_BLOCK_PX = BLOCK_PX // 2
 
 @dataclass(frozen=True, eq=False)
 class Damage:
-    """Of one view. For each block of 8x8 coded pixels, the shares of it that go back to..."""
+    """Of one view, for each block of 8x8 coded pixels."""
 
     concealed: Plane
-    """...any concealment,"""
-    made_up: Plane
-    """...and concealment that had nothing to go by."""
+    """The share of it that goes back to concealment."""
+    error: Plane
+    """How many grey levels it is likely to be out by, up to `MOST_ERROR`."""
 
     @property
     def blocks(self) -> NDArray[np.bool_]:
@@ -54,20 +56,21 @@ class DamageTracker:
         """Take the units of a frame that gave no picture."""
         self._decoder.decode(units)
 
-    def follow(self, units: Sequence[Unit], views: Sequence[DecodedView], made_up: Sequence[Plane | None]) -> None:
-        """`views` are the frame of these units, as mended. `made_up` is for their lost blocks, where they have any."""
+    def follow(self, units: Sequence[Unit], views: Sequence[DecodedView], errors: Sequence[Plane | None]) -> None:
+        """`views` are the frame of these units, as mended. `errors` are for their lost blocks, where they have any."""
         is_unharmed = self.is_clean and not any(view.lost.any() for view in views)
         dyed_views = iter(views) if is_unharmed and self._decoder.has_picture else self._decoder.in_turn(units)
         for side, (view, dyed) in enumerate(zip(views, dyed_views, strict=True)):
-            planes = view.planes if is_unharmed else self._measure(side, view, dyed, made_up[side])
+            planes = view.planes if is_unharmed else self._measure(side, view, dyed, errors[side])
             self._decoder.replace_reference(side, planes)
 
-    def _measure(self, side: int, view: DecodedView, dyed: DecodedView, made_up: Plane | None) -> Planes:
+    def _measure(self, side: int, view: DecodedView, dyed: DecodedView, error: Plane | None) -> Planes:
         dye = cv2.subtract(dyed.planes.chroma, view.planes.chroma)
-        if made_up is not None:
-            fresh = np.dstack([np.ones_like(made_up), made_up]) * _DYE_LEVELS
+        if error is not None:
+            fresh = np.dstack([np.full_like(error, _DYE_LEVELS), np.minimum(error, MOST_ERROR)]).round()
             lost = view.lost.repeat(BLOCK_PX, 0).repeat(BLOCK_PX, 1)
             dye[lost] = fresh.repeat(_CHROMA_BLOCK_PX, 0).repeat(_CHROMA_BLOCK_PX, 1)[lost]
-        damage = Damage(*cv2.split(np.minimum(shrunk(dye, _CHROMA_BLOCK_PX) / np.float32(_DYE_LEVELS), 1)))
+        concealed, spread_error = cv2.split(shrunk(dye, _CHROMA_BLOCK_PX).astype(np.float32))
+        damage = Damage(np.minimum(concealed / _DYE_LEVELS, 1), spread_error)
         self.damage[side] = damage if damage.blocks.any() else self._none
         return Planes(view.planes.luma, np.asarray(cv2.add(view.planes.chroma, dye)))

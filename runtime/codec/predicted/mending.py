@@ -14,8 +14,8 @@ from ....engines.parts.predicted import MACROBLOCK_PX
 from ...values.frames import Image
 from ...values.grid import BLOCK_PX
 from ..concealment.guided import Guide, carried_on, conceal_guided, flow_between
-from ..concealment.warping import Plane, sampled, shrunk
-from .damage import Damage, DamageTracker
+from ..concealment.warping import Plane, grey_of, sampled, shrunk
+from .damage import MOST_ERROR, Damage, DamageTracker
 from .decoder import DecodedView, Decoder
 from .pictures import Planes, Scale
 from .restoring import plainly_enlarged
@@ -23,7 +23,10 @@ from .units import REFRESH_SLICE, Unit
 
 _MOST_INTERVALS = 4.0
 """Motion is carried on for at most this many times as long as it was watched."""
+_ERROR_SHARE = 0.4
+"""Concealment errs by about this share of what it changed since the frame before. So a still scene loses nothing."""
 _MOST_MADE_UP = 0.5
+"""Of the left view. A picture that is mostly guesses with nothing to go by is not shown."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,33 +62,34 @@ class Mender:
         if lost_frames and self.decoder.has_picture and not any(unit.kind == REFRESH_SLICE for unit in units):
             self._mended([], time_s - (time_s - self._past[-1].time_s) / (lost_frames + 1))
         views = self._mended(units, time_s)
-        return views if views and self.damage[0].made_up.mean() <= _MOST_MADE_UP else None
+        made_up = np.mean(self.damage[0].error > 0.75 * MOST_ERROR)
+        return views if views and made_up <= _MOST_MADE_UP else None
 
     def _mended(self, units: Sequence[Unit], time_s: float) -> list[DecodedView]:
-        views, made_up = list[DecodedView](), list[Plane | None]()
+        views, errors = list[DecodedView](), list[Plane | None]()
         for side, view in enumerate(self.decoder.in_turn(units)):
             if not self.decoder.has_picture:
                 # The parameter sets of a refresh may be all that came of it.
                 self._tracker.note(units)
                 return []
-            unknown = None
+            error = None
             if view.lost.any():
                 left = views[0] if side and not (views[0].lost.all() and self._past) else None
-                view, unknown = self._concealed(side, view, left, time_s)
+                view, error = self._concealed(side, view, left, time_s)
                 self.decoder.replace_reference(side, view.planes)
             views.append(view)
-            made_up.append(unknown)
-        self._tracker.follow(units, views, made_up)
+            errors.append(error)
+        self._tracker.follow(units, views, errors)
         self._past.append(_Moment(time_s, self.scale, views, self.damage))
         return views
 
     def _concealed(
         self, side: int, view: DecodedView, left: DecodedView | None, time_s: float
     ) -> tuple[DecodedView, Plane]:
-        """Also return how much of each block would be made up, were it lost."""
+        """Also return the likely error of each block that was lost."""
         arrived = ~view.lost.repeat(MACROBLOCK_PX // BLOCK_PX, 0).repeat(MACROBLOCK_PX // BLOCK_PX, 1)
         motion = disparity = np.zeros((*arrived.shape, 2), np.float32)
-        before, made_up = None, np.ones(arrived.shape, np.float32)
+        before, error = None, np.full(arrived.shape, MOST_ERROR, np.float32)
         if self._past:
             first, last = self._past[0], self._past[-1]
             pixels = self._pixels(last, side)
@@ -94,10 +98,13 @@ class Mender:
                 motion = carried_on(intervals * flow_between(pixels, self._pixels(first, side)))
             if left:
                 disparity = sampled(flow_between(pixels, self._pixels(last, 0)), motion)
-            before, made_up = Guide(pixels, motion), self._rescaled(last.damage[side].made_up, last.scale, BLOCK_PX)
+            before, error = Guide(pixels, motion), self._rescaled(last.damage[side].error, last.scale, BLOCK_PX)
         other = left and Guide(plainly_enlarged(left.planes, 1), disparity)
         pixels = conceal_guided(plainly_enlarged(view.planes, 1), arrived, before, other)
-        return patched(view, pixels, ~arrived), made_up
+        if before:
+            change = grey_of(cv2.absdiff(pixels, before.pixels)).astype(np.float32)
+            error = np.sqrt(error**2 + _ERROR_SHARE**2 * np.abs(cv2.blur(shrunk(change**2, BLOCK_PX), (3, 3))))
+        return patched(view, pixels, ~arrived), error
 
     def _pixels(self, moment: _Moment, side: int) -> Image:
         return self._rescaled(plainly_enlarged(moment.views[side].planes, 1), moment.scale, 1)

@@ -2,20 +2,28 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
+from ....engines.parts.link import CONCEALER
 from ....engines.runner import Runner
-from ...values.frames import ReceivedFrame
+from ...values.frames import ReceivedFrame, size_is_codable
 from ...wire.assembly import CodedFrame
 from ...wire.packets import Slices
+from ..concealment.blending import mended_by
+from ..concealment.conceal import spynet_flow
+from ..concealment.cross_checking import cross_checked
 from .damage import Damage
 from .decoder import DecodedView
-from .mending import Mender
+from .mending import Mender, patched
 from .pictures import Scale
-from .restoring import enlarge, restore
+from .restoring import enlarge, plainly_enlarged, restore
 from .sizing import is_codable
 from .units import Unit
+
+_LEAST_ERROR = 2
+"""In grey levels. The other view has nothing to add to a block that is likely to be this near."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,5 +63,18 @@ class PredictedDecoder:
 
     def finish(self, decoded: DecodedFrame, *, hurried: bool = False) -> ReceivedFrame:
         frame, scale, views = decoded.coded, decoded.scale, decoded.views
-        images = enlarge(views, scale) if hurried else restore(self._runners, views, frame.boxes, scale)
+        if hurried:
+            images = enlarge(views, scale)
+        else:
+            images = restore(self._runners, self._cross_checked(decoded), frame.boxes, scale)
         return frame.received(images, float(np.mean([own.blocks for own in decoded.damage])))
+
+    def _cross_checked(self, decoded: DecodedFrame) -> Sequence[DecodedView]:
+        """This is only for show: no network's output is ever predicted from."""
+        views, errors = decoded.views, [own.error * (own.error > _LEAST_ERROR) for own in decoded.damage]
+        networks_fit = CONCEALER in self._runners and size_is_codable(*views[0].planes.luma.shape[::-1])
+        if not (networks_fit and len(views) == 2 and np.any(errors)):
+            return views
+        pixels = [plainly_enlarged(view.planes, 1) for view in views]
+        flow, mend = partial(spynet_flow, self._runners["spynet"]), partial(mended_by, self._runners[CONCEALER])
+        return list(map(patched, views, cross_checked(pixels, errors, flow, mend), np.greater(errors, 0)))

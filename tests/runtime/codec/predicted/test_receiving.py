@@ -1,15 +1,22 @@
 """What the predicted decoder shows of a stream that lost slices, frames or its start."""
 
+from functools import partial
+
 import cv2
 import numpy as np
 import pytest
 from predicted_clips import SCALE, clip, luma_db
+from semlink.engines.parts.predicted import PREDICTED
+from semlink.runtime.codec.concealment.blending import mended_by
+from semlink.runtime.codec.concealment.conceal import spynet_flow
+from semlink.runtime.codec.concealment.cross_checking import cross_checked
 from semlink.runtime.codec.predicted.decoder import Decoder
 from semlink.runtime.codec.predicted.encoder import Encoder
 from semlink.runtime.codec.predicted.pictures import Planes, Scale
 from semlink.runtime.codec.predicted.receiving import PredictedDecoder
 from semlink.runtime.wire.assembly import CodedFrame
 from semlink.runtime.wire.packets import NO_WEIGHTS, FrameHeader, Slices
+from support import stereo_pair
 
 
 def coded(frames, refreshes=(), scale=SCALE):
@@ -115,3 +122,26 @@ def test_any_losses_at_any_size_are_mended_by_a_refresh(size, factor):
         kept = [unit for unit in units if number in (0, 9) or generator.random() < 0.5]
         decoded = decoder.decode(frame(number, kept, scale=scale)) if kept else None
     assert (decoder.finish(decoded, hurried=True).lost_fraction, decoder.wants_refresh) == (0, False)
+
+
+def test_the_other_view_improves_what_concealment_got_wrong_and_leaves_the_rest(int8):
+    runners, pair = int8.runners("receiver"), stereo_pair(320, 192)
+    errors, hole = np.zeros((2, 24, 40), np.float32), np.s_[64:96, 96:224]
+    errors[0, 8:12, 12:28], spoiled = 20, pair.left.copy()
+    spoiled[hole] = np.roll(pair.left, 6, 0)[hole]
+    networks = partial(spynet_flow, runners["spynet"]), partial(mended_by, runners["concealer"])
+    left, right = cross_checked([spoiled, pair.right], errors, *networks)
+    assert cv2.PSNR(left[hole], pair.left[hole]) > cv2.PSNR(spoiled[hole], pair.left[hole]) + 0.4
+    left[hole] = spoiled[hole]
+    assert np.array_equal([left, right], [spoiled, pair.right])
+
+
+@pytest.mark.parametrize(("views", "hurried", "networks_run"), [(2, False, True), (2, True, False), (1, False, False)])
+def test_the_concealer_runs_on_a_damaged_pair_unless_it_is_hurried(int8, views, hurried, networks_run):
+    runners = int8.runners("receiver") | int8.sibling(PREDICTED).runners("receiver")
+    decoder, before_s = PredictedDecoder(runners), runners["concealer"].busy_s
+    for number, units in enumerate(coded(clip(3, views))):
+        assert runners["concealer"].busy_s == before_s
+        decoded = decoder.decode(frame(number, without_slices(units, 0, 1) if number == 2 else units, views))
+        assert decoder.finish(decoded, hurried=hurried).left.shape == (192, 320, 3)
+    assert (runners["concealer"].busy_s > before_s) == networks_run
