@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from typing import Any
 
 import numpy as np
 from PIL import Image as Pillow
@@ -80,6 +81,10 @@ def _load(source: str) -> Describe:
         if not transformers.is_torch_available():
             raise ModuleNotFoundError(name="torch")
 
+    model: Any
+    processor: Any
+    loading: dict[str, Any]
+
     def describe(picture: Image, tokens: int = _CAPTION_TOKENS) -> str:
         image = Pillow.fromarray(picture)
         image.thumbnail((_LONGEST_SIDE_PX, _LONGEST_SIDE_PX))
@@ -91,7 +96,7 @@ def _load(source: str) -> Describe:
 
     try:
         # A configuration may name attention kernels to download, so the choice is not left to it.
-        model, loading = transformers.AutoModelForImageTextToText.from_pretrained(
+        model, loading = transformers.AutoModelForImageTextToText.from_pretrained(  # type: ignore[misc]
             source,
             trust_remote_code=False,
             use_safetensors=True,
