@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import onnx
 
 from ...engines.parts.predicted import MACROBLOCK_PX, RATIO_OF, RATIOS, SHRINKERS
 from ...engines.runner import Runner
@@ -24,7 +25,9 @@ from .link import middle_boxes
 
 _QPS, _KEY_QPS = (42, 30, 47, 36), 9
 _WINDOW_PX = (384, 1280)
-_RESTORER_LIMIT_DB = 0.04
+_RESTORER_LIMIT_DB = 0.05
+_FEATURE_RANGE_SHARE = 0.42
+"""Features near their peaks are rare. Clipping those costs less than coarse steps do on a smooth, clean picture."""
 _RICH_LINK_ERROR = 1.0
 """The mean square error that H.264 leaves at its finest. A shrinker's own error is counted on top of it."""
 
@@ -65,7 +68,13 @@ class PredictedTrials(Trials):
     def ranges(self, watchers: Mapping[str, WatchingRunner], progress: Progress) -> Ranges:
         self.cost(watchers)
         # Each quantiser has ranges of its own, and all of them will be met.
-        return {name: watcher.widest_ranges() for name, watcher in watchers.items()}
+        ranges = {name: watcher.widest_ranges() for name, watcher in watchers.items()}
+        for name, own in ranges.items():
+            nodes = onnx.load_from_string(self.bundle.graph(name, "fp32")).graph.node
+            for feature in own.keys() & {node.output[0] for node in nodes if node.op_type in ("Conv", "Relu", "Add")}:
+                low, high = (round(_FEATURE_RANGE_SHARE * edge, 3) for edge in own[feature])
+                own[feature] = low, high
+        return ranges
 
     def _shrinker_cost_db(self, runners: Mapping[str, Runner], ratio: float) -> float:
         errors = [
