@@ -145,7 +145,8 @@ class Decoder:
 
 
 def _samples(picture: av.VideoFrame) -> list[NDArray[np.uint8]]:
-    return [np.frombuffer(plane, np.uint8).reshape(plane.height, -1)[:, : plane.width] for plane in picture.planes]
+    planes: Sequence[Any] = picture.planes
+    return [np.frombuffer(plane, np.uint8).reshape(plane.height, -1)[:, : plane.width] for plane in planes]
 
 
 def _overwrite(picture: av.VideoFrame, planes: Planes) -> None:
@@ -156,9 +157,9 @@ def _overwrite(picture: av.VideoFrame, planes: Planes) -> None:
 def _decoded(picture: av.VideoFrame, lost: NDArray[np.bool_]) -> DecodedView:
     luma, *chroma = _samples(picture)
     # `picture.side_data` would tie the picture into a cycle, and keep its memory until Python next looks for those.
-    table = SideDataContainer(picture)[Type.VIDEO_ENC_PARAMS]
+    table = SideDataContainer(picture)[Type.VIDEO_ENC_PARAMS]  # type: ignore[call-arg]
     _, start, _, _, qp = _QUANTISERS_HEADER.unpack_from(table)
-    offsets = np.frombuffer(table, np.int32, offset=start).reshape(*lost.shape, -1)[..., 4]
+    offsets = np.frombuffer(table, np.int32, offset=start).reshape(*lost.shape, -1)[..., 4]  # type: ignore[call-overload]
     return DecodedView(
         Planes(luma.copy(), np.asarray(cv2.merge(chroma))),
         np.clip(qp + offsets, 0, MAX_QP).astype(np.uint8),

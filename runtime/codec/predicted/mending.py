@@ -99,7 +99,7 @@ class Mender:
             if left:
                 disparity = sampled(flow_between(pixels, self._pixels(last, 0)), motion)
             before, error = Guide(pixels, motion), self._rescaled(last.damage[side].error, last.scale, BLOCK_PX)
-        other = left and Guide(plainly_enlarged(left.planes, 1), disparity)
+        other = Guide(plainly_enlarged(left.planes, 1), disparity) if left else None
         pixels = conceal_guided(plainly_enlarged(view.planes, 1), arrived, before, other)
         if before:
             change = grey_of(cv2.absdiff(pixels, before.pixels)).astype(np.float32)
@@ -125,5 +125,5 @@ def patched(view: DecodedView, pixels: Image, blocks: Plane) -> DecodedView:
     planes = []
     for new, old in ((luma, view.planes.luma), (shrunk(cv2.merge([blue, red]), 2), view.planes.chroma)):
         mask = cv2.resize(blocks.astype(np.uint8), old.shape[1::-1], interpolation=cv2.INTER_NEAREST_EXACT)
-        planes.append(np.asarray(cv2.copyTo(new, mask, old.copy())))
+        planes.append(np.asarray(cv2.copyTo(new, mask, old.copy()), np.uint8))
     return replace(view, planes=Planes(*planes))
