@@ -90,5 +90,8 @@ def test_later_pictures_are_predicted_from_a_replaced_reference(lost):
     (planes,), encoder, decoder = clip(1), Encoder(SCALE, 2), Decoder(SCALE, 2)
     stream = [encoder.encode(planes, ((), ()), 200 if number else 30000).units for number in range(lost + 2)]
     decoder.decode(stream[0])
-    decoder.replace_reference(1, negative := Planes(255 - planes[1].luma, planes[1].chroma))
-    assert min(map(luma_db, (planes[0], negative), decoder.decode(stream[-1]))) > 25
+    darker = [Planes(np.maximum(view.luma, 40) - 40, view.chroma) for view in planes]
+    for view, own in enumerate(darker):
+        decoder.replace_reference(view, own)
+    assert max(map(luma_db, planes, views := decoder.decode(stream[-1]))) < 20
+    assert min(map(luma_db, darker, views)) > 25
