@@ -81,7 +81,9 @@ class TorchCudaRunner(Runner):
 
     def _upload(self, inputs: Mapping[str, Any]) -> None:
         for name, given in inputs.items():
-            source = given.tensor if isinstance(given, _Resident) else torch.from_numpy(np.require(given, None, "CW"))
+            source = (
+                given.tensor if isinstance(given, _Resident) else torch.from_numpy(np.require(given, None, ["C", "W"]))
+            )
             if name not in self._inputs:
                 self._inputs[name] = torch.empty_like(source, device=self._device)
             self._inputs[name].copy_(source)

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import numpy as np
 import torch
 from semlink.engines.backends.tensorrt.backend import TensorRtBackend
-from semlink.engines.bundle.bundle import Bundle
+from semlink.engines.bundle.bundle import open_parts
 from semlink.engines.bundle.engine_store import write_sealed
 from semlink.export.torch_backend import TorchBackend
 
@@ -19,13 +19,16 @@ __version__ = "0.0.0"
 
 
 class TorchEngines(TensorRtBackend):
-    """For the shipped link. An engine's file names its stage, and then the tensors that it has narrowed."""
+    """For the shipped bundle. An engine's file names its part, its stage, and then the tensors that it has narrowed."""
 
     library = __name__
 
+    def recipe(self, stage):
+        return super().recipe(stage).model_copy(update={"largest_size": (208, 112), "batch": 2})
+
     def build(self, stage, recipe, progress=None):
         built = self.engine(stage, recipe)
-        write_sealed(built.path, " ".join([stage.name, *built.recipe.narrow]).encode())
+        write_sealed(built.path, " ".join([self.bundle.part.name, stage.name, *built.recipe.narrow]).encode())
         return built
 
 
@@ -38,16 +41,17 @@ class Runtime:
         torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
 
     def deserialize_cuda_engine(self, plan):
-        name, *narrow = plan.decode().split()
-        return _Engine(Bundle.open().stages()[name], narrow)
+        part, name, *narrow = plan.decode().split()
+        return _Engine(open_parts(None, part)[part], name, narrow)
 
 
 class _Engine:
     """It is its own execution context too."""
 
-    def __init__(self, stage, narrow):
+    def __init__(self, bundle, name, narrow):
+        stage = bundle.stages()[name]
         self._stage, self._device = stage, "cpu" if device.installed else "cuda"
-        self._module = TorchBackend(Bundle.open()).module(stage).to(self._device)
+        self._module = TorchBackend(bundle).module(stage).to(self._device)
         specs = stage.inputs + stage.outputs
         self._dtypes = {spec.name: np.dtype("float16" if spec.name in narrow else spec.dtype) for spec in specs}
         self._shapes, self._addresses, self._views = {}, {}, {}

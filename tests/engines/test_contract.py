@@ -173,7 +173,7 @@ def test_every_stage_passes_verification(backend):
 
 def test_the_whole_link_matches_fp32_as_frames_and_sizes_change(backend):
     def qualities_db(sending, receiving):
-        options = {"ratio": 20, "regions": [Box(30, 20, 90, 60)]}
+        options = {"ratio": 20, "coding": "independent", "regions": [Box(30, 20, 90, 60)]}
         with Transmitter(backend=sending, **options) as transmitter, Receiver(backend=receiving) as receiver:
             for number, size in enumerate([(160, 96)] * 3 + [(131, 67)] * 3):
                 pair = stereo_pair(*size, number)

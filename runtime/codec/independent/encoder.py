@@ -106,7 +106,7 @@ class AnalysedPair:
         return [step, *rate.key_steps(step, self._favoured_share, self._tiers)]
 
     def _block_steps(self, step: int) -> NDArray[np.float32]:
-        by_tier = np.array([*self._steps(step)[1:], step], np.float32) / STEP_UNIT
+        by_tier = np.array([each / STEP_UNIT for each in (*self._steps(step)[1:], step)], np.float32)
         return by_tier.take(self._tiers.of_blocks[..., None])
 
     def _place(self, boxes: StereoBoxes, width: int, height: int, lanes: int) -> None:

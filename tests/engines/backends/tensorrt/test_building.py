@@ -31,7 +31,7 @@ def test_auto_keeps_the_faster_precision_of_each_stage(gpu, bundle, monkeypatch)
     expected = {"detector": "int8", "analysis": "fp16", "global_encoder": "fp16", "key_encoder": "fp16"}
     assert {name: stage.precision for name, stage in stages.items()} == expected
     assert stages["detector"].run_ms == {"int8": 1, "fp16": 2}
-    with Transmitter(bundle=bundle.folder) as transmitter:
+    with Transmitter(bundle=bundle.folder, coding="independent") as transmitter:
         assert (transmitter.report()["precision"], transmitter.report()["stage_precisions"]) == ("mixed", expected)
 
 
