@@ -15,7 +15,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # The tests use the servers that `make servers` installs, and skip without them.
 export PATH := $(PATH):$(CURDIR)/.venv-rtsp/bin
 
-.PHONY: demo test test-all test-jetpack install-jetpack lint servers
+.PHONY: demo test test-all test-jetpack install-jetpack test-aarch64 gpu-report lint servers
 
 demo: .venv/.demo
 	.venv/bin/semlink demo $(ARGS)
@@ -38,6 +38,15 @@ test-jetpack: install-jetpack
 install-jetpack:
 	python3.10 -m venv .venv-jetpack
 	.venv-jetpack/bin/pip install --no-compile '.[demo,jetson,ros]' 'numpy==1.26.*' 'av==17.1.0' hypothesis pytest
+
+# Streams between this machine and aarch64 code under qemu-user, which it installs from Debian. It takes minutes.
+test-aarch64: .venv/.dev
+	PYTHON=.venv/bin/python .ci/install-aarch64 .venv-aarch64
+	.venv/bin/pytest -m slow --capture no tests/aarch64 $(ARGS)
+
+# Checks and times whatever GPU this machine has, into gpu-report.json. ARGS=--rehearse needs none.
+gpu-report: .venv/.dev
+	.venv/bin/python -m semlink.bench.gpu_report $(ARGS)
 
 # A real RTSP server and a real Triton, which the tests start on loopback. It needs micromamba.
 servers:
