@@ -164,7 +164,9 @@ def chosen_sides(bundle: Bundle, target: str, side: str | None) -> tuple[Side, .
 
 
 def _can_be_fused(bundle: Bundle, chain: Chain) -> bool:
-    return not any(bundle.data_folder(stage.name, "fp32") for stage in chain.stages)
+    """A user's own graph may have another opset, and a large one has its weights in a file of its own."""
+    names = [stage.name for stage in chain.stages]
+    return not any(name in bundle.manifest.user_stages or bundle.data_folder(name, "fp32") for name in names)
 
 
 def _for_cpu(request: _Request, stage: Stage) -> BuiltStage:

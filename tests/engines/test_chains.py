@@ -3,6 +3,7 @@ import onnx
 import pytest
 from semlink.engines.backends.cpu.backend import CpuBackend, OnnxRunner
 from semlink.engines.backends.rewrites import fused
+from semlink.engines.build.building import build
 from semlink.engines.bundle.bundle import Bundle
 from semlink.engines.chains import StagesInTurn
 from semlink.engines.parts.link import REBUILD, REBUILD_BACKGROUND
@@ -61,3 +62,9 @@ def test_in_a_fused_chain_the_features_stay_in_eight_bits_and_one_layout(int8):
     models = {stage: onnx.load_from_string(int8.bundle.graph(stage.name, "int8")) for stage in chain.stages}
     nodes = fused(chain, models).graph.node
     assert not [name for node in nodes for name in node.output if name == "features" or "/features#" in name]
+
+
+def test_a_chain_with_a_users_own_stage_is_not_fused(bundle_copy):
+    bundle = Bundle.open(bundle_copy)
+    bundle.manifest.user_stages = ["key_decoder"]
+    assert list(build(bundle, "cpu", size=(64, 64), side="receiver").fused) == [REBUILD_BACKGROUND]

@@ -37,7 +37,8 @@ def test_it_is_verified(made, backend):
 def test_it_is_built(made):
     built = semlink_here("build", made[0] / "bundle", "--target", "cpu", "--size", "64x64")
     assert list(built["toy"]["stages"]) == list(toy.STAGES)
-    assert len(list((made[0] / "bundle" / "toy").rglob("*.engine"))) == len(toy.STAGES)
+    assert len(list((made[0] / "bundle" / "toy").rglob("*.engine"))) == len(toy.STAGES) + 1
+    assert list(built["toy"]["fused"]) == ["restore"]
 
 
 def test_it_is_packed_for_a_jetson(made, tmp_path):
