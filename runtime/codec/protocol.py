@@ -63,6 +63,8 @@ class Picture:
     size: Size
     """At which the views were coded."""
     is_refresh: bool = True
+    refresh_frames: float = 1.0
+    """How many frames' bytes a refresh of this scene needs."""
     """Whether it needs no earlier frame."""
 
 

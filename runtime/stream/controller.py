@@ -17,7 +17,7 @@ _SLACK, _SETTLING_S = 1.15, 2.0
 _REFRESH_INTERVAL_S = 1.8
 """Where no receiver can ask for one. It leaves time for the refresh to arrive within two seconds."""
 _REFRESH_FRAMES, _REFRESH_S = 1.5, 0.2
-"""A refresh takes the budget of so many frames, or of so long if that is more."""
+"""A refresh takes the budget of so many frames, or of so long if that is more. One-way, the scene decides."""
 _log = logging.getLogger(__name__)
 
 
@@ -30,6 +30,7 @@ class Controller:
         self._encoders, self._views = encoders, views
         self._most_pixels = min(MAX_CODED_PIXELS, math.prod(largest) if largest else math.inf)
         self._rich_s, self._unrefreshed_s = 0.0, math.inf
+        self._refresh_frames = _REFRESH_FRAMES
         self._frames: Counter[str] = Counter()
         self._size: Size | None = None
 
@@ -46,6 +47,7 @@ class Controller:
             self.break_chain()
         picture = self._encoders[coding].encode(shot, self._with_refreshes(budget) if coding == PREDICTED else budget)
         self._unrefreshed_s = 0.0 if picture.is_refresh else self._unrefreshed_s
+        self._refresh_frames = picture.refresh_frames
         if (coding, picture.size) != (self.coding, self._size):
             _log.info("Coding is %s, at %dx%d a view.", coding, *picture.size)
         self.coding, self._size = coding, picture.size
@@ -67,9 +69,8 @@ class Controller:
     def _with_refreshes(self, budget: FrameBudget) -> FrameBudget:
         """A refresh is larger than other frames, so those of the second before it save up."""
         self._unrefreshed_s += budget.interval_s
-        refresh_bytes = min(budget.usual_bytes, budget.share_bytes) * max(
-            _REFRESH_FRAMES, _REFRESH_S / budget.interval_s
-        )
+        frames = _REFRESH_S / budget.interval_s if budget.has_feedback else self._refresh_frames
+        refresh_bytes = min(budget.usual_bytes, budget.share_bytes) * max(_REFRESH_FRAMES, frames)
         budget = replace(budget, refresh_bytes=int(min(refresh_bytes, budget.most_bytes)))
         wait_s = math.inf if budget.has_feedback else _REFRESH_INTERVAL_S - self._unrefreshed_s
         if budget.refresh or self._unrefreshed_s == math.inf or wait_s < budget.interval_s / 2:

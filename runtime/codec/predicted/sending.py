@@ -63,7 +63,7 @@ class PredictedEncoder:
         empty = Slices(round(2 * scale.factor), self._views, frame.is_refresh)
         bodies = packed_slices(empty, [(unit.view, unit.macroblocks, unit.data) for unit in frame.units], companions)
         size = math.ceil(width / scale.factor), math.ceil(height / scale.factor)
-        return Picture(bodies, [], None, size, frame.is_refresh)
+        return Picture(bodies, [], None, size, frame.is_refresh, sizer.refresh_frames())
 
     def _sizer_for(self, width: int, height: int) -> Sizer:
         if self._sizer is None or self._sizer[0] != (width, height):
