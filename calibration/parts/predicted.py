@@ -103,7 +103,8 @@ class PredictedTrials(Trials):
 
     def _case(self, whole: StereoPair, ratio: float, qp: int) -> _Case:
         top, left = np.maximum(0, np.subtract(whole.left.shape[:2], _WINDOW_PX)) // 2
-        pair = StereoPair(*(view[top:, left:][: _WINDOW_PX[0], : _WINDOW_PX[1]] for view in _views(whole)))
+        window = np.s_[top : top + _WINDOW_PX[0], left : left + _WINDOW_PX[1]]
+        pair = StereoPair(whole.left[window], whole.right[window])
         scale = Scale(pair.left.shape[1], pair.left.shape[0], ratio)
         planes, coder = shrink(self.fp32, _views(pair), scale), X264(scale, 2)
         area = (*scale.spanned(middle_boxes(pair)[0][0], MACROBLOCK_PX), qp - _KEY_QPS)

@@ -108,9 +108,10 @@ def _filmed(image: Image, generator: np.random.Generator) -> Take:
     size, (turn, zoom, *pan_px) = image.shape[1::-1], generator.normal(0, [0.5, 0.01, 4, 4])
     take = []
     for time in range(_TAKE_FRAMES):
-        move = cv2.getRotationMatrix2D(np.divide(size, 2), time * turn, 1 + time * zoom)
+        move = cv2.getRotationMatrix2D((size[0] / 2, size[1] / 2), time * turn, 1 + time * zoom)
         move[:, 2] += time * np.array(pan_px)
-        take.append([np.asarray(cv2.warpAffine(image, move, size, None, cv2.INTER_LANCZOS4, cv2.BORDER_REFLECT))])
+        moved = cv2.warpAffine(image, move, size, None, cv2.INTER_LANCZOS4, cv2.BORDER_REFLECT)
+        take.append([np.asarray(moved, np.uint8)])
     return _cropped(take, generator)
 
 

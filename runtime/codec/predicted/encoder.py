@@ -45,6 +45,8 @@ class CodedFrame:
     """About how many of its bytes went to what had changed. The rest made still areas finer."""
     novelty: float
     """`change_bytes`, as a share of what the views would take with no prediction."""
+    weight_qps: float = 0.0
+    """How much finer its heaviest key area is than one of weight 1."""
 
     @property
     def size_bytes(self) -> int:
@@ -67,6 +69,7 @@ class _View:
                 self._offsets[span] = np.minimum(self._offsets[span], offset)
                 self._areas.append((*span, offset))
         self.key_share = float(np.mean(self._offsets < 0))
+        self.weight_qps = max(0.0, -float(self._offsets.min()) - _KEY_QPS)
         self._expected_bytes: dict[int, float] = {}
         model.look(planes.luma)
 
@@ -139,7 +142,9 @@ class Encoder:
         )
         novelty = change_bytes / (len(views) * views[0].model.fresh_bytes(views[0].qps(qps[0])))
         all_units = [unit for own in units for unit in own]
-        return CodedFrame(all_units, float(np.mean(qps)), views[0].key_share, change_bytes, novelty)
+        return CodedFrame(
+            all_units, float(np.mean(qps)), views[0].key_share, change_bytes, novelty, views[0].weight_qps
+        )
 
     def _refresh(self, views: list[_View], allowance_bytes: float) -> CodedFrame:
         """It depends on nothing before it, so one that misses its size can be coded again."""

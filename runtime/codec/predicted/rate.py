@@ -37,7 +37,8 @@ class ViewModel:
 
     def __init__(self) -> None:
         self._rows: NDArray[np.uint8] | None = None
-        self._details = self._changes = self._held_qps = self._held_bytes = np.zeros(0, np.float32)
+        empty: Map = np.zeros(0, np.float32)
+        self._details = self._changes = self._held_qps = self._held_bytes = empty
         self._gain = _FIRST_GAIN
         """How much of a change's cost is left after motion compensation."""
         self._refining_gain = _FIRST_REFINING_GAIN
@@ -46,7 +47,7 @@ class ViewModel:
         """Detail is the mean difference between neighbouring samples, and change that from the frame before."""
         rows = luma[1::_ROW_STEP].copy()
         details = (_difference(rows, luma[2::_ROW_STEP]) + _difference(rows, np.roll(rows, 1))) / 2
-        self._details = details**_POWER
+        self._details = np.asarray(details**_POWER, np.float32)
         if self._rows is not None:
             changes = _CHANGE_AS_DETAIL * _difference(rows, self._rows)
             self._changes = np.minimum(changes, _MOST_DETAIL_FROM_CHANGE * details) ** _POWER
@@ -97,4 +98,4 @@ def _difference(rows: NDArray[np.uint8], others: NDArray[np.uint8]) -> Map:
     rows_each = MACROBLOCK_PX // _ROW_STEP
     corners = cv2.integral(cv2.absdiff(rows, others))[::rows_each, ::MACROBLOCK_PX]
     columns = corners[1:] - corners[:-1]
-    return (columns[:, 1:] - columns[:, :-1]).astype(np.float32) / (rows_each * MACROBLOCK_PX)
+    return np.asarray((columns[:, 1:] - columns[:, :-1]) / (rows_each * MACROBLOCK_PX), np.float32)

@@ -48,7 +48,7 @@ def plainly_enlarged(planes: Planes, ratio: float) -> Image:
 def cells_of(view: DecodedView, boxes: Sequence[Box], scale: Scale) -> NDArray[np.uint8]:
     """The restorer's input. Samples lose their local mean, which would leak through weights that INT8 has rounded."""
     luma, chroma = view.planes.luma, view.planes.chroma
-    brightness = cv2.blur(luma, _MEAN_WINDOW)
+    brightness = np.asarray(cv2.blur(luma, _MEAN_WINDOW), np.uint8)
     details = cv2.addWeighted(luma, 1, brightness, -1, ZERO_LEVEL)
     tints = cv2.addWeighted(chroma, _CHROMA_GAIN, cv2.blur(chroma, _MEAN_WINDOW), -_CHROMA_GAIN, ZERO_LEVEL)
     levels, repeats = view.quantisers + np.uint8(ZERO_LEVEL - _MIDDLE_QP), MACROBLOCK_PX // CELL_PX

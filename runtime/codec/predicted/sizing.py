@@ -19,6 +19,8 @@ _ROAD_BYTES_A_PIXEL, _ROAD_QP, _ROAD_FPS = 0.0295, 40.5, 10.0
 """Until a scene is known, it is taken for a road seen from a car."""
 _REDRAWING_S = 1.0
 """A still scene costs little to keep, but refreshes must draw it again. It is counted as drawn this often."""
+_FEWEST_BYTES_A_MACROBLOCK_S = 10.0
+"""With fewer, a refresh of a fifth of a second may hold no picture at all."""
 _FEWEST_REFRESH_FRAMES, _LONGEST_REFRESH_S = 1.5, 0.45
 _STILL_NOVELTY, _MOVING_NOVELTY, _QUICK_FPS = 0.12, 0.3, 15.0
 """Views are coded apart below the first, and together above the second. At first, the frame rate decides."""
@@ -40,7 +42,7 @@ class Sizer:
         self._fps, self._frames_at_scale, self._frames = _ROAD_FPS, 0, 0
         self._need_bytes, self._key_share = 0.0, 0.0
         """What a frame would take unshrunk at `_ROAD_QP`, and its key areas' share, over the last few seconds."""
-        self._novelty = 0.0
+        self._novelty = self._weight_qps = 0.0
 
     def scale(self, frame_bytes: float, fps: float) -> Scale:
         """For a steady `frame_bytes` at `fps`, not for one frame's own target. Another scale needs a new encoder."""
@@ -65,10 +67,15 @@ class Sizer:
         self._need_bytes += rate * (need_bytes / _share(self._scale, frame.qp) - self._need_bytes)
         self._key_share += rate * (frame.key_share - self._key_share)
         self._novelty += rate * (frame.novelty - self._novelty)
+        self._weight_qps += rate * (frame.weight_qps - self._weight_qps)
 
     def fewest_frame_bytes(self) -> float:
-        """With less than this for a frame, even the smallest size is useless, and frames must be skipped."""
-        return self._need() * _share(self._scales[-1], _USELESS_QP)
+        """With less than this for a frame, even the smallest size is useless, and frames must be skipped.
+
+        A scene that is not yet known has the benefit of the doubt.
+        """
+        doubt = 1.0 if self._frames >= _FEWEST_FRAMES else 0.5
+        return doubt * self._need() * _share(self._scales[-1], _USELESS_QP)
 
     def refresh_frames(self) -> float:
         """How many frames' bytes a refresh needs to look like the frames around it, within a bearable delay."""
@@ -79,8 +86,11 @@ class Sizer:
         key_weight = min(1.0, self._key_share / _FULL_KEY_SHARE) if self._frames >= _FEWEST_FRAMES else 1.0
         for scale in self._scales:
             plain_qp, keyed_qp = _COARSEST_QPS.get(scale.factor, _COARSEST_OTHER_QPS)
-            qp = plain_qp + key_weight * (keyed_qp - plain_qp) + margin_qps
-            if frame_bytes >= self._need() * _share(scale, qp):
+            # A heavy key area coarsens the rest on purpose, and shrinking would undo what it gained.
+            qp = min(plain_qp + key_weight * (keyed_qp - plain_qp) + self._weight_qps, _USELESS_QP) + margin_qps
+            floor_bytes = _FEWEST_BYTES_A_MACROBLOCK_S * self._views * math.prod(scale.macroblocks) / self._fps
+            floor_bytes /= 2 ** (max(0.0, margin_qps) / _QPS_A_HALVING_OF_BYTES)
+            if frame_bytes >= max(floor_bytes, self._need() * _share(scale, qp)):
                 return scale
         return self._scales[-1]
 

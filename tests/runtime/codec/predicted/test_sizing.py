@@ -5,13 +5,13 @@ from semlink.runtime.codec.predicted.pictures import Scale
 from semlink.runtime.codec.predicted.sizing import Sizer, is_codable
 
 
-def played(sizer, budgets, bytes_at_qp_40, fps=10, novelty=0.7):
+def played(sizer, budgets, bytes_at_qp_40, fps=10, novelty=0.7, weight_qps=0):
     """The factors chosen for a scene that takes these bytes unshrunk."""
     factors = []
     for budget in budgets:
         factors.append(sizer.scale(budget, fps).factor)
         qp = 40 + 5.7 * np.log2(bytes_at_qp_40 / budget) - 8 * np.log2(factors[-1])
-        sizer.coded(CodedFrame([], qp, 0.2, budget, novelty))
+        sizer.coded(CodedFrame([], qp, 0.2, budget, novelty, weight_qps))
     return factors
 
 
@@ -33,6 +33,10 @@ def test_a_still_scene_gets_a_larger_refresh_up_to_a_limit():
         played(sizer := Sizer(1280, 720, 2), [4000] * 5, 3000, 30, novelty)
         frames.append(sizer.refresh_frames())
     assert frames == pytest.approx([1.5, 5, 13.5])
+
+
+def test_heavy_key_areas_keep_the_picture_large():
+    assert [played(Sizer(1242, 375, 2), [17000] * 40, 30000, weight_qps=qps)[-1] for qps in (0, 9)] == [1.5, 1]
 
 
 def test_views_are_coded_apart_while_the_scene_is_still():
