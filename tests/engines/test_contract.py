@@ -77,7 +77,8 @@ def backend(request, tmp_path_factory):
     if name.startswith("torch"):
         pytest.importorskip("torch")
     if name == "triton":
-        with TritonServer(python_repository(tmp_path_factory.mktemp("models"), "--part", "link")) as server:
+        parts = ("--part", "link", "--part", "predicted")
+        with TritonServer(python_repository(tmp_path_factory.mktemp("models"), *parts)) as server:
             yield open_backend(server.url, None, precision)
         return
     with simulated_gpu(tmp_path_factory.mktemp("cache"), *simulation) if simulation else nullcontext():
