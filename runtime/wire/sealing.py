@@ -1,4 +1,4 @@
-"""Authenticated encryption of datagrams, with replay protection. docs/network.md gives the layout."""
+"""Authenticated encryption of datagrams, with replay protection. docs/format.md gives the layout."""
 
 from collections import OrderedDict
 from dataclasses import dataclass

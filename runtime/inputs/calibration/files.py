@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 
 from ....common.errors import SemlinkError
-from ..names import Paths as Paths
 from ..names import check_settings, exists, split_settings
 from .entries import Entries, Matrix, read_entries
 from .formats import FORMATS, ONE_CAMERA, Views

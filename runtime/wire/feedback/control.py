@@ -1,4 +1,4 @@
-"""The messages that keep a link's ends in step, to bytes and back. docs/network.md gives the layout."""
+"""The messages that keep a link's ends in step, to bytes and back. docs/format.md gives the layout."""
 
 import struct
 from dataclasses import dataclass
