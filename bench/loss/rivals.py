@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...runtime.codec.predicted.units import START_CODE
+from ...runtime.codec.predicted.h264.units import START_CODE
 from ...runtime.transport.impairment import Channel, Impairments
 from ...runtime.wire.erasure import MAX_DATA_ROWS
 from ...runtime.wire.packets import FULL_PACKET_BYTES

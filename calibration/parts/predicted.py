@@ -11,11 +11,11 @@ import onnx
 from ...engines.parts.predicted import MACROBLOCK_PX, RATIO_OF, RATIOS, SHRINKERS
 from ...engines.runner import Runner
 from ...engines.stages import Precision
-from ...runtime.codec.predicted.decoder import DecodedView, Decoder
+from ...runtime.codec.predicted.h264.decoder import DecodedView, Decoder
+from ...runtime.codec.predicted.h264.x264 import X264
 from ...runtime.codec.predicted.pictures import Planes, Scale
 from ...runtime.codec.predicted.restoring import restore
 from ...runtime.codec.predicted.shrinking import shrink
-from ...runtime.codec.predicted.x264 import X264
 from ...runtime.support.psnr import psnr_db
 from ...runtime.values.frames import Image, StereoPair
 from ..footage import Progress

@@ -15,11 +15,11 @@ from ...common.errors import SemlinkError
 from ...engines.backend import open_backend
 from ...engines.parts.predicted import CELL_PX, MACROBLOCK_PX, RATIOS, ZERO_LEVEL
 from ...models.predicted import Shrinker
-from ...runtime.codec.predicted.decoder import Decoder
+from ...runtime.codec.predicted.h264.decoder import Decoder
+from ...runtime.codec.predicted.h264.x264 import X264
 from ...runtime.codec.predicted.pictures import Scale
 from ...runtime.codec.predicted.restoring import cells_of, plainly_enlarged
 from ...runtime.codec.predicted.shrinking import framed, planes_of
-from ...runtime.codec.predicted.x264 import X264
 from ...runtime.detection.detector import detected
 from ...runtime.inputs.datasets.folders import stereo_paths
 from ...runtime.inputs.sources import open_source

@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 
 from ...values.grid import BLOCK_PX
 from ..concealment.warping import Plane, shrunk
-from .decoder import DecodedView, Decoder
+from .h264.decoder import DecodedView, Decoder
+from .h264.units import Unit
 from .pictures import Planes, Scale
-from .units import Unit
 
 MOST_ERROR = 64
 """That of a block which was concealed with nothing to go by."""

@@ -16,10 +16,10 @@ from ...values.grid import BLOCK_PX
 from ..concealment.guided import Guide, carried_on, conceal_guided, flow_between
 from ..concealment.warping import Plane, grey_of, sampled, shrunk
 from .damage import MOST_ERROR, Damage, DamageTracker
-from .decoder import DecodedView, Decoder
+from .h264.decoder import DecodedView, Decoder
+from .h264.units import REFRESH_SLICE, Unit
 from .pictures import Planes, Scale
 from .restoring import plainly_enlarged
-from .units import REFRESH_SLICE, Unit
 
 _MOST_INTERVALS = 4.0
 """Motion is carried on for at most this many times as long as it was watched."""

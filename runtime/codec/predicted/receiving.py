@@ -15,12 +15,12 @@ from ..concealment.blending import mended_by
 from ..concealment.conceal import spynet_flow
 from ..concealment.cross_checking import cross_checked
 from .damage import Damage
-from .decoder import DecodedView
+from .h264.decoder import DecodedView
+from .h264.units import Unit
 from .mending import Mender, patched
 from .pictures import Scale
 from .restoring import enlarge, plainly_enlarged, restore
 from .sizing import is_codable
-from .units import Unit
 
 _LEAST_ERROR = 2
 """In grey levels. The other view has nothing to add to a block that is likely to be this near."""

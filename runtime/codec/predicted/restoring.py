@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from ....engines.parts.predicted import CELL_PX, MACROBLOCK_PX, RESTORERS, ZERO_LEVEL
 from ....engines.runner import Runner
 from ...values.frames import Box, Image
-from .decoder import DecodedView
+from .h264.decoder import DecodedView
 from .pictures import Planes, Scale
 
 _MEAN_WINDOW = (5, 5)

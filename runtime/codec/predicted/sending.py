@@ -8,7 +8,7 @@ from ...support.spare_threads import Aside
 from ...values.calibration import Calibration
 from ...wire.packets import Slices, packed_slices, sent_bytes
 from ..protocol import FrameBudget, Picture, Shot, Size
-from .encoder import Encoder
+from .h264.encoder import Encoder
 from .shrinking import shrink
 from .sizing import Sizer
 

@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from ...values.frames import MAX_CODED_PIXELS, MAX_CODED_SIDE_PX
-from .encoder import CodedFrame
+from .h264.encoder import CodedFrame
 from .pictures import FACTORS, Scale
 
 _SMALLEST_SIDE_PX = 300

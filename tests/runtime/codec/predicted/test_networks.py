@@ -4,11 +4,11 @@ import pytest
 import skimage.data
 from semlink.engines.backend import open_backend
 from semlink.engines.parts.predicted import PREDICTED, RATIOS
-from semlink.runtime.codec.predicted.decoder import DecodedView, Decoder
+from semlink.runtime.codec.predicted.h264.decoder import DecodedView, Decoder
+from semlink.runtime.codec.predicted.h264.x264 import X264
 from semlink.runtime.codec.predicted.pictures import FACTORS, Scale
 from semlink.runtime.codec.predicted.restoring import enlarge, restore
 from semlink.runtime.codec.predicted.shrinking import shrink
-from semlink.runtime.codec.predicted.x264 import X264
 from semlink.runtime.support.psnr import psnr_db
 
 

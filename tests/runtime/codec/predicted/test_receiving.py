@@ -10,8 +10,8 @@ from semlink.engines.parts.predicted import PREDICTED
 from semlink.runtime.codec.concealment.blending import mended_by
 from semlink.runtime.codec.concealment.conceal import spynet_flow
 from semlink.runtime.codec.concealment.cross_checking import cross_checked
-from semlink.runtime.codec.predicted.decoder import Decoder
-from semlink.runtime.codec.predicted.encoder import Encoder
+from semlink.runtime.codec.predicted.h264.decoder import Decoder
+from semlink.runtime.codec.predicted.h264.encoder import Encoder
 from semlink.runtime.codec.predicted.pictures import Planes, Scale
 from semlink.runtime.codec.predicted.receiving import PredictedDecoder
 from semlink.runtime.wire.assembly import CodedFrame

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from semlink.runtime.codec.predicted.encoder import CodedFrame
+from semlink.runtime.codec.predicted.h264.encoder import CodedFrame
 from semlink.runtime.codec.predicted.pictures import Scale
 from semlink.runtime.codec.predicted.sizing import Sizer, is_codable
 

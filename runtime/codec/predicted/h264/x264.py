@@ -7,8 +7,8 @@ import av
 import numpy as np
 from av.video.frame import PictureType
 
-from ....engines.parts.predicted import MACROBLOCK_PX
-from .pictures import Planes, Scale
+from .....engines.parts.predicted import MACROBLOCK_PX
+from ..pictures import Planes, Scale
 from .units import MAX_UNIT_BYTES, REFRESH_SLICE, SEI, SLICE, START_CODE, Unit, interleaved, kind_of, slice_header
 
 MAX_QP = 51

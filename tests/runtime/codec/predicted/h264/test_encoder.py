@@ -3,12 +3,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from predicted_clips import SCALE, clip, luma_db
-from semlink.runtime.codec.predicted import x264
-from semlink.runtime.codec.predicted.decoder import Decoder
-from semlink.runtime.codec.predicted.encoder import Encoder
+from semlink.runtime.codec.predicted.h264 import x264
+from semlink.runtime.codec.predicted.h264.decoder import Decoder
+from semlink.runtime.codec.predicted.h264.encoder import Encoder
+from semlink.runtime.codec.predicted.h264.units import MAX_UNIT_BYTES
+from semlink.runtime.codec.predicted.h264.x264 import X264
 from semlink.runtime.codec.predicted.pictures import Planes
-from semlink.runtime.codec.predicted.units import MAX_UNIT_BYTES
-from semlink.runtime.codec.predicted.x264 import X264
 from semlink.runtime.values.frames import Box
 
 NO_BOXES = ((), ())

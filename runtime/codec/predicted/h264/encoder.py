@@ -7,9 +7,9 @@ from functools import partial
 
 import numpy as np
 
-from ....engines.parts.predicted import MACROBLOCK_PX
-from ...values.frames import Box
-from .pictures import Planes, Scale
+from .....engines.parts.predicted import MACROBLOCK_PX
+from ....values.frames import Box
+from ..pictures import Planes, Scale
 from .rate import Map, ViewModel
 from .units import REFRESH_SLICE, Unit
 from .x264 import EMPTY_QP, X264, Area

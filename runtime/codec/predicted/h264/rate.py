@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from ....engines.parts.predicted import MACROBLOCK_PX
+from .....engines.parts.predicted import MACROBLOCK_PX
 
 Map = NDArray[np.float32]
 """One value for each macroblock."""

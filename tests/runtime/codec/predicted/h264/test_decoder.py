@@ -3,10 +3,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from predicted_clips import SCALE, clip, luma_db
-from semlink.runtime.codec.predicted.decoder import Decoder
-from semlink.runtime.codec.predicted.encoder import Encoder
+from semlink.runtime.codec.predicted.h264.decoder import Decoder
+from semlink.runtime.codec.predicted.h264.encoder import Encoder
+from semlink.runtime.codec.predicted.h264.units import Unit
 from semlink.runtime.codec.predicted.pictures import Planes, Scale
-from semlink.runtime.codec.predicted.units import Unit
 
 
 def coded(frames, size_bytes=8000, refreshes=()):

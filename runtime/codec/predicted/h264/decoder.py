@@ -11,8 +11,8 @@ import numpy as np
 from av.sidedata.sidedata import SideDataContainer, Type
 from numpy.typing import NDArray
 
-from ....engines.parts.predicted import ZERO_LEVEL
-from .pictures import Planes, Scale
+from .....engines.parts.predicted import ZERO_LEVEL
+from ..pictures import Planes, Scale
 from .units import (
     PICTURE_NUMBERS,
     PICTURE_PARAMETERS,
