@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from .control import REPORT_INTERVAL_S, Report, Request
 from .rate import STANDING_QUEUE_S, RateControl
 
-_RECENT_S = 0.12
+_RECENT_S, _LONGEST_STEP_S = 0.12, 1.0
 _BASE_DELAY_S = 30.0
 """The path's own delay is the least of this long, which lets the clocks drift and the route change."""
 _DRAIN_S, _LEAST_SHARE = 0.18, 0.35
@@ -131,7 +131,7 @@ class PathEstimator:
         self.round_trip_s = max(0.0, now_s - report.sent_s + self._least_delays[0][1])
         self._hear_of(latest, now_s)
         self._recent = _latest_frames(sorted([*self._recent, *arrived], key=lambda packet: packet.number))
-        self._follow(arrived, min(now_s - self._followed_s, _RECENT_S))
+        self._follow(arrived, min(now_s - self._followed_s, _LONGEST_STEP_S))
         if self.queue_s > STANDING_QUEUE_S or latest.delay_s > self._least_delays[0][1] + _MOST_BACKLOG_S:
             self._congested_s = max(self._congested_s, latest.sent_s)
         self._judge_losses()

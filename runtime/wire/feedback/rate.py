@@ -8,13 +8,13 @@ import math
 from dataclasses import dataclass
 
 STANDING_QUEUE_S = 0.04
-_FILL, _LEAST_FILL, _FILL_CUT, _FILL_GAIN_PER_S = 0.9, 0.45, 0.22, 0.055
+_FILL, _LEAST_FILL, _FILL_CUT, _FILL_GAIN_PER_S = 0.9, 0.4, 0.22, 0.055
 """Of the capacity. Each new queue cuts it, so a path that often dips is filled less than a steady one."""
 _LATEST_S, _USUAL_S = 0.12, 0.6
 """What the capacity is averaged over."""
 _FALL = 0.6
 """Below this share of the usual capacity, behind a queue, the usual one is out of date."""
-_GROWTH_PER_S, _UNLIMITED_BPS = 0.8, 1e11
+_GROWTH_PER_S, _UNLIMITED_BPS = 2.0, 1e11
 _STRETCH, _STRETCH_S = 1.1, 0.002
 """A path that lengthens frames by both of these together is full."""
 _LONG_GAP_S = 0.1
@@ -78,9 +78,9 @@ class RateControl:
         latest, usual = self._latest, self._usual
         self._deep_s = _DEEP_S if queue_s > STANDING_QUEUE_S else self._deep_s - elapsed_s
         was_queued, self._is_queued = self._is_queued, queue_s > STANDING_QUEUE_S
-        change = -_FILL_CUT if self._is_queued and not was_queued else _FILL_GAIN_PER_S * elapsed_s
+        change = -_FILL_CUT if self._is_queued and not was_queued else _FILL_GAIN_PER_S * min(elapsed_s, _LONG_GAP_S)
         self._fill = fill = min(max(self._fill + change, _LEAST_FILL), _FILL)
-        grown_bps = self.rate_bps * math.exp(_GROWTH_PER_S * elapsed_s)
+        grown_bps = self.rate_bps * math.exp(_GROWTH_PER_S * min(elapsed_s, _LONG_GAP_S))
         grown_bps = grown_bps if grown_bps < _UNLIMITED_BPS else math.inf
         # A queue too short to stand overflows instead.
         is_strained = loss > _OVERFLOW_LOSS or queue_s > _RISING_QUEUE_S
