@@ -21,6 +21,7 @@ from .stream.watching import Watcher
 from .values.calibration import Calibration
 from .values.frames import ReceivedFrame
 from .wire.assembly import Assembler, CodedFrame
+from .wire.packets import NO_WEIGHTS
 
 
 class Receiver(Endpoint):
@@ -44,8 +45,11 @@ class Receiver(Endpoint):
         watcher = Watcher(objects, calib, lambda: networks.load(networks.backend.sibling(OBJECTS)))
         settings = sound if isinstance(sound, SoundSettings) else SoundSettings()
         listener = SoundListener(networks.backend.sibling(SOUND), settings) if sound else None
-        self.rebuilder = Rebuilder(networks, watcher, listener)
+        self.rebuilder = rebuilder = Rebuilder(networks, watcher, listener)
         self.assembler = Assembler(self.rebuilder.weights_ids)
+        self.assembler.decoder_wants_refresh = lambda: (
+            NO_WEIGHTS in rebuilder.decoders and rebuilder.decoders[NO_WEIGHTS].wants_refresh
+        )
         self.reception = Reception(self.assembler.counts)
         self.rebuilder.on_rejected = self.reception.note_rejected
 

@@ -16,6 +16,7 @@ from .codec.protocol import Shot
 from .detection.classes import ClassChoice
 from .sound.sending import SoundSender
 from .sound.text.captions import Captioner, ObjectCaptioner
+from .sound.text.model_captions import ModelSource
 from .stream.budget import Budget
 from .stream.controller import Controller
 from .stream.networks import Endpoint, Networks
@@ -73,7 +74,7 @@ class Transmitter(Endpoint):
         mono: bool = False,
         sound: bool = False,
         prompt: str | None = None,
-        captioner: Captioner | None = None,
+        captioner: Captioner | ModelSource | None = None,
         bundle: str | os.PathLike[str] | None = None,
         backend: str | Backend = DEFAULT_BACKEND,
         precision: str = "auto",
@@ -157,7 +158,11 @@ class Transmitter(Endpoint):
     def flush(self) -> list[bytes]:
         """Return the packets that were waiting for later frames: with sound, the features of the last half second."""
         bodies, self._cues = [*self._cues, *(self._sound.finish() if self._sound else ())], []
-        return self._sent(frame_packets(self._header, bodies)) if bodies else []
+        if not bodies:
+            return []
+        # They take a frame's number, and a decoder takes that gap for a loss.
+        self._controller.break_chain()
+        return self._sent(frame_packets(self._header, bodies))
 
     def finish(self) -> bytes:
         """Return the packet that tells a receiver that the stream is over."""

@@ -8,6 +8,7 @@ from semlink.engines.bundle.bundle import open_parts
 from semlink.engines.parts.radio import RADIO
 from semlink.runtime import Box, Receiver, receive
 from semlink.runtime.support.psnr import psnr_db
+from semlink.runtime.transport.recording import RecordingReader
 from support import ROOT, stereo_pairs
 
 
@@ -43,6 +44,24 @@ def test_a_sealed_stream_of_format_2_from_one_camera_opens_with_its_key(tmp_path
     for frame, pair, expected_db in zip(frames, stereo_pairs(2, 157, 91), (35.682, 36.041), strict=True):
         assert frame.right is frame.left
         assert psnr_db(pair.left, frame.left) == pytest.approx(expected_db, abs=0.005)
+
+
+def test_a_predicted_stream_of_format_3_is_repaired_across_frames_and_changes_its_size():
+    """Hurried frames are pinned, since they use no network, and the restorer may be retrained."""
+    receiver, pairs = Receiver(precision="fp32"), stereo_pairs(4, 317, 191) + stereo_pairs(2, 480, 300)
+    with RecordingReader(ROOT / "tests/stored/format-3-predicted-lossy.sem") as reader:
+        coded = [frame for packet in reader.packets() for frame in receiver.assembler.push(packet)]
+    frames = [receiver.rebuilder.decode(frame)(True) for frame in coded]
+    assert receiver.report()["packets"] == {"lost": 0, "recovered": 2, "late": 0, "rejected": 0}
+    qualities_db = [psnr_db(pair.right, frame.right) for pair, frame in zip(pairs, frames, strict=True)]
+    assert qualities_db == pytest.approx([20.7, 21.13, 21.97, 22.26, 23.68, 23.76], abs=0.02)
+    assert (frames[-1].boxes[0][0].label, frames[2].calibration.baseline_m) == ("forklift", 0.5)
+
+
+def test_a_shrunk_independent_stream_of_format_3_comes_back_at_its_own_size():
+    frames = []
+    receive(Receiver(precision="fp32"), ROOT / "tests/stored/format-3-shrunk.sem", on_frame=frames.append)
+    assert psnr_db(stereo_pairs(1, 480, 300)[0].right, frames[0].right) == pytest.approx(26.14, abs=0.02)
 
 
 def test_a_recording_of_format_1_keeps_its_sound():

@@ -84,6 +84,9 @@ class Decoder(Protocol[Decoded]):
     rejected: int
     """How many pieces of pictures it has dropped as damaged or forged."""
 
+    wants_refresh: bool
+    """Whether its pictures lack something that only a refresh can bring."""
+
     def decode(self, frame: CodedFrame) -> Decoded | None:
         """Do the work that later frames depend on, with no network. None means that there is nothing to show.
 

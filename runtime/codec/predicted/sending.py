@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 from ....engines.runner import Runner
 from ...support.spare_threads import Aside
@@ -16,7 +17,7 @@ _DETECTOR_RUNS_PER_S = 5
 """Key areas are followed in between. On a road that keeps their cover, and 3 does not."""
 _PACKET_BYTES, _USUAL_UNIT_BYTES, _SMALL_UNIT_BYTES = 43, 1040, 800
 """What a slice costs besides its own bytes; and its size, as it usually is and on the safe side."""
-_LEAST_BYTES = 400
+_LEAST_BYTES, _FEW_PACKETS = 400, 3
 _FILL, _SLACK_FRAMES = 0.98, 0.5
 """A frame's size cannot be foretold exactly, so each second keeps this much of its budget and of a frame spare."""
 
@@ -62,6 +63,10 @@ class PredictedEncoder:
         sizer.coded(frame)
         empty = Slices(round(2 * scale.factor), self._views, frame.is_refresh)
         bodies = packed_slices(empty, [(unit.view, unit.macroblocks, unit.data) for unit in frame.units], companions)
+        parameters = tuple((unit.view, 0, unit.data) for unit in frame.units if not unit.macroblocks)
+        if parameters and budget.parity_share and not budget.has_feedback and len(bodies) > _FEW_PACKETS:
+            # A refresh is useless without them, and the next is long in coming.
+            bodies.insert(len(bodies) // 2, replace(empty, units=parameters))
         size = math.ceil(width / scale.factor), math.ceil(height / scale.factor)
         return Picture(bodies, [], None, size, frame.is_refresh, sizer.refresh_frames())
 

@@ -78,6 +78,7 @@ def transmit():
             pass
 
     flow = socket.socket()
+    flow.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, b"reno")  # Every kernel has it, and it fills the queue.
     while flow.connect_ex((FAR, TCP_PORT)):
         time.sleep(0.1)
     threading.Thread(target=fill, daemon=True).start()
