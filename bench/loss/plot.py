@@ -43,7 +43,7 @@ def _against_loss(figure: SubFigure, rows: Sequence[LossRow], key_area: str) -> 
 
 
 def _in_time(figure: SubFigure, results: Sequence[tuple[LossRow, Viewing]]) -> None:
-    above, below = figure.subfigures(2, height_ratios=[2, 1])
+    above, below = figure.subfigures(2, squeeze=False, height_ratios=[2, 1]).flat
     (quality, delay), first = above.subplots(2, sharex=True), results[0][0]
     for (row, viewing), still in zip(results, below.subplots(1, len(results), squeeze=False).flat, strict=True):
         times_s = np.arange(len(viewing.delays_s)) / viewing.programme.clip.fps

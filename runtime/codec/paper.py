@@ -77,7 +77,7 @@ class PaperDecoder:
         self._stream: tuple[int, int, int] | None = None
         self._global_latents = np.empty(0, np.uint8)
         self.flow_px: Any = None
-        self.rejected = 0
+        self.rejected, self.wants_refresh = 0, False
 
     def decode(self, frame: CodedFrame) -> CodedFrame:
         """No later frame needs this one."""

@@ -16,7 +16,7 @@ _USUAL_DELAY_S = 0.19
 """Resending is counted on only for the rounds that fit in this. The rest of a wait is for bad luck."""
 _FAILURES = 0.003
 """The share of spans that may stay damaged, or be late."""
-_MOST_SHARE = 0.55
+_MOST_SHARE, _LONG_BURST = 0.55, 2
 
 
 def resending_wait_s(round_trip_s: float, *, is_predicted: bool) -> float:
@@ -29,7 +29,9 @@ def parity_share(loss: float, burst: float, packets_per_s: float, round_trip_s: 
     if loss <= 0:
         return 0.0
     draws = max(2, round(min(packets_per_s * SPAN_S, MAX_DATA_ROWS) / burst))
-    failures = _FAILURES / loss ** int(_USUAL_DELAY_S / (round_trip_s + _ASKING_S))
+    # A burst takes requests and resendings several at a time, which costs about a round.
+    rounds = max(0, int(_USUAL_DELAY_S / (round_trip_s + _ASKING_S)) - (burst > _LONG_BURST))
+    failures = _FAILURES / loss**rounds
     beyond = 1.0
     for covered in range(draws):
         chance = math.comb(draws, covered) * loss**covered * (1 - loss) ** (draws - covered)

@@ -31,7 +31,7 @@ def sent_bytes(link, start_s):
     ("path", "latest_s", "least_bps"),
     [
         ({"loss": 0.1}, 0.25, 7e5),
-        ({"loss": 0.1, "burst": 4, "key": KEY}, 0.25, 6.5e5),
+        ({"loss": 0.1, "burst": 4, "key": KEY}, 0.25, 6e5),
         ({"loss": 0.1, "fps": 30}, 0.25, 7e5),
         ({"loss": 0.3}, 0.45, 4.2e5),
         ({"loss": 0.1, "delay_s": 0.075}, 0.45, 5.5e5),
