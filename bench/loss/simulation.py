@@ -16,7 +16,7 @@ from ...runtime.wire.repair.gatherer import Gatherer
 from ...runtime.wire.sealing import SESSION_BYTES
 
 CODING_S = DECODING_S = 0.03
-"""What each end is taken to spend on a frame, or most of its interval if that is less."""
+"""What each end is taken to spend on a frame, or less at high frame rates, so that it keeps up and can catch up."""
 Coder = Callable[[int, Allowance], list[bytes]]
 """Given a pair's number and what the link allows, it returns the packets, or none for a pair that it skips."""
 
@@ -86,7 +86,7 @@ class SimulatedLink:
         while self.now_s < end_s:
             self._transmit()
             for frame in self._receive():
-                self._shown_s = max(self._shown_s, self.now_s) + min(DECODING_S, 0.9 / self.fps)
+                self._shown_s = max(self._shown_s, self.now_s) + min(DECODING_S, 0.5 / self.fps)
                 deliver(Delivery(frame, self._start_s + frame.header.time_us / 1e6, self._shown_s))
             for datagram, _ in self.inbound.reports(self.now_s) + self.inbound.requests(self.now_s):
                 self.on_returned(datagram)

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 STANDING_QUEUE_S = 0.04
 _FILL, _LEAST_FILL, _FILL_CUT, _FILL_GAIN_PER_S = 0.9, 0.4, 0.22, 0.055
 """Of the capacity. Each new queue cuts it, so a path that often dips is filled less than a steady one."""
+_CUT_GAP_S = 0.8
+"""Queues closer together than this are one dip."""
 _LATEST_S, _USUAL_S = 0.12, 0.6
 """What the capacity is averaged over."""
 _FALL = 0.6
@@ -52,7 +54,7 @@ class RateControl:
         self.rate_bps = math.inf
         self._latest, self._usual = _Spacing(_LATEST_S), _Spacing(_USUAL_S)
         self._gap_s = self._deep_s = 0.0
-        self._fill, self._is_queued = _FILL, False
+        self._fill, self._is_queued, self._uncut_s = _FILL, False, math.inf
 
     @property
     def capacity_bps(self) -> float:
@@ -78,7 +80,9 @@ class RateControl:
         latest, usual = self._latest, self._usual
         self._deep_s = _DEEP_S if queue_s > STANDING_QUEUE_S else self._deep_s - elapsed_s
         was_queued, self._is_queued = self._is_queued, queue_s > STANDING_QUEUE_S
-        change = -_FILL_CUT if self._is_queued and not was_queued else _FILL_GAIN_PER_S * min(elapsed_s, _LONG_GAP_S)
+        is_new = self._is_queued and not was_queued and self._uncut_s >= _CUT_GAP_S
+        self._uncut_s = 0.0 if is_new else self._uncut_s + elapsed_s
+        change = -_FILL_CUT if is_new else _FILL_GAIN_PER_S * min(elapsed_s, _LONG_GAP_S)
         self._fill = fill = min(max(self._fill + change, _LEAST_FILL), _FILL)
         grown_bps = self.rate_bps * math.exp(_GROWTH_PER_S * min(elapsed_s, _LONG_GAP_S))
         grown_bps = grown_bps if grown_bps < _UNLIMITED_BPS else math.inf
