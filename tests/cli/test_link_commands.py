@@ -6,10 +6,10 @@ from importlib import metadata
 import pytest
 from semlink.cli.options.shared import parse_regions, parse_size
 from semlink.engines.bundle.bundle import Bundle
-from semlink.runtime import Box, Receiver, SemlinkError, open_source, receive
+from semlink.runtime import Box, Receiver, SemlinkError, Transmitter, open_source, receive, transmit
 from semlink.runtime.stream.budget import parse_bitrate
 from semlink.runtime.support.psnr import psnr_db
-from support import SEMLINK, refusal, semlink, semlink_json, stereo_pair, wait_until, write_folder
+from support import SEMLINK, refusal, semlink, semlink_json, stereo_pair, stereo_pairs, wait_until, write_folder
 
 
 @pytest.fixture
@@ -104,13 +104,12 @@ def test_a_bad_source_gets_one_message_which_names_anything_that_was_written(sou
     assert (tmp_path / "a.sem").exists() == ("can be read from" in message) == ("000003" in cause)
 
 
-def test_a_stream_from_other_weights_gets_one_message_which_names_anything_that_was_written(
-    recording, bundle_copy, tmp_path
-):
-    bundle = Bundle.open(bundle_copy)
+def test_a_stream_from_other_weights_gets_one_message_which_names_anything_that_was_written(bundle_copy, tmp_path):
+    bundle, recording = Bundle.open(bundle_copy), tmp_path / "theirs.sem"
     bundle.manifest.weights_id = "0badcafe"
     bundle.write({})
-    assert "other weights" in refusal("receive", recording, "--out", tmp_path / "out", "--bundle", bundle_copy)
+    transmit(Transmitter(ratio=15, bundle=bundle_copy), stereo_pairs(2), recording)
+    assert "other weights" in refusal("receive", recording, "--out", tmp_path / "out")
     assert not (tmp_path / "out").exists()
 
 

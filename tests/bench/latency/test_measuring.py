@@ -38,6 +38,7 @@ def run(tmp_path_factory):
     return read_report(folder), folder
 
 
+@pytest.mark.long
 def test_every_stage_has_its_times_its_share_of_the_peak_and_its_error(run):
     report, folder = run
     assert [row.stage for row in report.stages] == list(open_parts()["link"].stages())
@@ -88,6 +89,7 @@ def test_a_video_codec_crosses_udp_too():
     assert row.quality.psnr_db > 35
 
 
+@pytest.mark.long
 def test_start_up_is_timed_on_the_real_commands(source, tmp_path):
     result = semlink_here("bench", source, "--only", "startup", "--rounds", 1, "--out", tmp_path)
     assert {name: times["count"] for name, times in result["startup_ms"].items()} == {"transmit": 1, "receive": 1}

@@ -46,6 +46,7 @@ def psnrs_db(found):
 
 
 @pytest.mark.parametrize("ratio", RATIOS)
+@pytest.mark.long
 def test_vehicles_beat_x265_and_the_rest_stays_near_it(ratio):
     ours, originals = rows("onnxruntime", "int8")[RATIOS.index(ratio)], clip().stacked()
     coded = at_size(

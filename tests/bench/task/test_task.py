@@ -118,6 +118,7 @@ def trial(tmp_path_factory):
         return semlink_here("eval", "task", first, second, *options), root / "report" / "task.html"
 
 
+@pytest.mark.long
 def test_every_coder_is_judged_at_equal_bytes(trial):
     result, _ = trial
     source, *rows = result["rows"]
@@ -132,6 +133,7 @@ def test_every_coder_is_judged_at_equal_bytes(trial):
         assert cars["depth_moved_percent"]["value"] > 0
 
 
+@pytest.mark.long
 def test_the_report_needs_no_other_file_and_keeps_names_as_text(trial):
     result, page = trial
     tags, texts = [], []
@@ -178,6 +180,7 @@ def test_a_mistake_is_named_before_the_work(source, labels, options, cause):
 
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+@pytest.mark.long
 def test_a_browser_draws_every_picture_of_the_report(trial, tmp_path):
     page = tmp_path / "probe.html"
     # The page forbids scripts, so the probe is a copy without that rule.

@@ -68,9 +68,9 @@ def test_built_engines_are_loaded_until_their_graph_changes(bundle_copy):
 
 def test_the_shipped_bundle_builds_into_the_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    built = build(Bundle.open(), "cpu", size=(64, 64)).stages
-    assert sorted(tmp_path.rglob("*.engine")) == sorted(stage.engine for stage in built.values())
-    assert list(built) == list(EDGE_STAGES)
+    built = build(Bundle.open(), "cpu", size=(64, 64))
+    assert {*tmp_path.rglob("*.engine")} == {*(stage.engine for stage in built.stages.values()), *built.fused.values()}
+    assert list(built.stages) == list(EDGE_STAGES)
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path):

@@ -19,7 +19,7 @@ pytestmark = pytest.mark.long
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     with TritonServer(
-        python_repository(tmp_path_factory.mktemp("models"), "--part=link", "--side=receiver")
+        python_repository(tmp_path_factory.mktemp("models"), "--part=link", "--part=predicted", "--side=receiver")
     ) as started:
         yield started
 
