@@ -55,7 +55,7 @@ def test_a_frame_is_one_request_and_comes_out_as_it_does_here(server, coded, int
     assert_alike(views(receiver, coded), views(Receiver(backend=int8), coded))
     expected = {"receiver": 6, "synthesis": 6, "spynet": 8, "global_decoder": 6, "key_decoder": 4, "fusion": 6}
     expected["concealer"] = 2
-    assert {name: taken for name, (taken, _) in server.use_since(before, expected).items()} == expected
+    assert {name: taken for name, (taken, _) in server.use_since(before, expected).items() if taken} == expected
     assert (receiver.report()["backend"], receiver.report()["precision"]) == (server.url, "int8")
 
 
