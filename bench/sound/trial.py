@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...engines.backend import Backend
+from ...engines.bundle.bundle import Bundle
 from ...engines.parts.sound import SAMPLE_RATE_HZ
 from ...engines.runner import Runner
 from ...engines.stages import Stage
@@ -26,7 +27,10 @@ class LoadedOnce(Backend):
 
     def __init__(self, backend: Backend) -> None:
         self.name, self.bundle, self.precision = backend.name, backend.bundle, backend.precision
-        self._load = cache(backend.runner)
+        self._backend, self._load = backend, cache(backend.runner)
+
+    def for_bundle(self, bundle: Bundle) -> Backend:
+        return self._backend.for_bundle(bundle)
 
     def load(self, stage: Stage) -> Runner:
         return self._load(stage)

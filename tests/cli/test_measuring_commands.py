@@ -3,7 +3,18 @@ import re
 import av
 import PIL.Image
 import pytest
-from support import label_line, refusal, semlink, semlink_json, stereo_pairs, write_folder, write_labels
+from semlink.runtime import StereoPair, open_source
+from support import (
+    KITTI,
+    label_line,
+    needs_data,
+    refusal,
+    semlink,
+    semlink_json,
+    stereo_pairs,
+    write_folder,
+    write_labels,
+)
 
 
 @pytest.fixture
@@ -12,7 +23,7 @@ def labelled(tmp_path):
     return write_labels(folder, 3, label_line("Car", 40, 40, 140, 120))
 
 
-def test_the_demo_needs_no_source_and_beats_jpeg(tmp_path):
+def test_the_demo_needs_no_source_and_beats_x264(tmp_path):
     result = semlink_json("demo", "--frames", 5, "--out", tmp_path)
     ours, x264 = result["rows"]
     assert (result["receiver"]["frames"], result["receiver"]["precision"]) == (5, "int8")
@@ -39,8 +50,13 @@ def test_every_peer_is_measured_at_equal_bytes(labelled, tmp_path):
     assert PIL.Image.open(tmp_path / "plot.png").format == "PNG"
 
 
-def test_every_variant_of_the_ablation_gives_another_picture_within_the_budget(labelled):
-    rows = semlink_json("eval", "ablation", labelled, "--ratio", 30, "--frames", 1)["rows"]
+@needs_data
+def test_every_variant_of_the_ablation_gives_another_picture_within_the_budget(labelled, tmp_path):
+    pair = next(iter(open_source(KITTI / "clip")))
+    cars = write_folder(
+        tmp_path / "cars", [StereoPair(*(view[140:332, 600:920] for view in (pair.left, pair.right)), 0)]
+    )
+    rows = semlink_json("eval", "ablation", cars, "--ratio", 30, "--frames", 1)["rows"]
     assert len({row["score"]["psnr_db"] for row in rows}) == len(rows) == 9
     assert all(0.95 <= row["size_bytes"] / (2 * 320 * 192 * 3 / 30) <= 1 for row in rows)
     assert "Choose from 'all stages'" in refusal("eval", "ablation", labelled, "--variant", "no detector")

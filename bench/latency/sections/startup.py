@@ -13,6 +13,7 @@ from ....engines.bundle.bundle import Bundle
 from ....runtime.inputs.images import encode_png
 from ....runtime.transport.sockets import calling_socket, listening_socket, read_datagram, socket_link
 from ....runtime.wire.assembly import Assembler
+from ....runtime.wire.packets import NO_WEIGHTS
 from ...clips import Clip
 from ..coders import LinkCoder
 from ..plan import Plan
@@ -44,7 +45,7 @@ def measure_startup(coder: LinkCoder, clip: Clip, plan: Plan) -> dict[str, Times
 def _first_frame(arguments: Sequence[str], coder: LinkCoder) -> tuple[float, list[bytes]]:
     """Until all of the first frame has arrived."""
     bundle, packets = Bundle.open(coder.bundle), []
-    assembler = Assembler([bundle.weights_id])
+    assembler = Assembler([bundle.weights_id, NO_WEIGHTS])
     with listening_socket(LOOPBACK) as opened:
         start_s = time.perf_counter()
         with _started("transmit", *arguments, "--to", socket_link(opened)) as process:

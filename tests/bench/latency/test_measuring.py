@@ -90,8 +90,9 @@ def test_a_video_codec_crosses_udp_too():
 
 
 @pytest.mark.long
-def test_start_up_is_timed_on_the_real_commands(source, tmp_path):
-    result = semlink_here("bench", source, "--only", "startup", "--rounds", 1, "--out", tmp_path)
+@pytest.mark.parametrize("coding", ["independent", "predicted"])
+def test_start_up_is_timed_on_the_real_commands(source, tmp_path, coding):
+    result = semlink_here("bench", source, "--only", "startup", "--coding", coding, "--rounds", 1, "--out", tmp_path)
     assert {name: times["count"] for name, times in result["startup_ms"].items()} == {"transmit": 1, "receive": 1}
 
 
