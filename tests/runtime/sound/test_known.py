@@ -2,7 +2,6 @@ import json
 import shutil
 
 import pytest
-from semlink.bench.sound.text import PROMPTS
 from semlink.engines.backend import open_backend
 from semlink.engines.bundle.bundle import MANIFEST, SHIPPED_BUNDLE
 from semlink.engines.parts.sound import SOUND
@@ -50,6 +49,9 @@ def test_a_prompt_with_nothing_to_go_by_is_told_every_sound(backend, caplog):
 
 
 def test_held_out_prompts_are_mostly_told_apart(backend):
+    pytest.importorskip("torch")
+    from semlink.bench.sound.text import PROMPTS
+
     known = [prompt for prompts in PROMPTS.values() for prompt in prompts]
     unknown = " ".join(UNKNOWN.split()).split(", ")
     false, missed = warned_of(backend, known), set(unknown) - set(warned_of(backend, unknown))

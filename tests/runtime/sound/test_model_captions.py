@@ -64,6 +64,7 @@ def test_a_missing_extra_is_named(monkeypatch, tmp_path):
 
 @pytest.mark.long
 def test_a_model_with_code_of_its_own_is_refused_and_the_code_never_runs(tmp_path):
+    pytest.importorskip("transformers")
     classes = {"AutoConfig": "own.Config", "AutoModelForImageTextToText": "own.Model"}
     (tmp_path / "config.json").write_text(json.dumps({"model_type": "own", "auto_map": classes}))
     (tmp_path / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")

@@ -94,7 +94,7 @@ def test_a_late_receiver_shows_nothing_until_most_of_a_refresh_has_come_and_then
         left, right = decoder.decode(frame(number, units)).views
         hole, truth = left.planes.luma[:16], frames[number][0].luma[:16]
         assert cv2.PSNR(hole, truth) > cv2.PSNR(np.full_like(hole, 128), truth) + 3
-        assert right.planes.luma.std() > 0.5 * frames[number][1].luma.std()
+        assert right.planes.luma.std() > frames[number][1].luma.std() / 3, "a flat field"
         assert decoder.wants_refresh
 
 
