@@ -28,9 +28,7 @@ class _RunByDefault(TyperGroup):
         return super().parse_args(ctx, args if args and args[0] in self.commands else ["run", *args])
 
 
-app = typer.Typer(
-    cls=_RunByDefault, help="Time every stage and the whole link beside their peers, or compare two runs."
-)
+app = typer.Typer(cls=_RunByDefault, help="Time the networks and the link, or compare two runs.")
 
 
 @app.command()

@@ -59,7 +59,7 @@ def channel(
     overwrite: OverwriteOption = False,
     json: JsonOption = False,
 ) -> None:
-    """Pass a link through a bad network, or symbols through noise, the same for the same seed."""
+    """Pass a link through a bad network, or symbols through noise. The same seed gives the same result."""
     if is_sigmf(link) or is_sigmf(to) or snr is not None or model:
         refuse_for_symbols(loss=loss > 0, burst=burst > 1, varied=varied, duplicate=duplicate > 0, reorder=reorder > 0)
         refuse_for_symbols(delay_ms=delay_ms > 0, jitter_ms=jitter_ms > 0, capacity=capacity or None, trace=trace)

@@ -47,7 +47,7 @@ def demo(
     precision: PrecisionOption = "auto",
     json: JsonOption = False,
 ) -> None:
-    """Run both ends over loopback UDP, and show what arrived beside x264 at equal bytes."""
+    """Show a thin link beside x264. Both ends run over loopback UDP, and x264 gets as many bytes."""
     with needs_extra("demo", "The demo"):
         from ..bench.clips import load_clip
         from ..bench.demo import run as steps

@@ -71,7 +71,7 @@ def export(
     ] = False,
     json: JsonOption = False,
 ) -> None:
-    """Turn checkpoints into a bundle of FP32 ONNX graphs, each checked against PyTorch and for TensorRT."""
+    """Turn checkpoints into a bundle of FP32 ONNX graphs. Each is checked against PyTorch and for TensorRT."""
     with needs_extra("export", "Exporting"):
         from ..export.bundling import export_parts
     with Status() as status:

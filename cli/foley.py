@@ -44,7 +44,7 @@ def foley(
     precision: PrecisionOption = "auto",
     json: JsonOption = False,
 ) -> None:
-    """Generate sound for a video, from its pictures and a line of text."""
+    """Generate sound from a video and a line of text."""
     total_s = video_duration_s(video) if video.is_file() else None
     prompt = refined(prompt, refine)
     captions = model_captioner(captioner, prompt, wait=True)

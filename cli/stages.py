@@ -17,7 +17,7 @@ def stages(
     bundle: BundleOption = None,
     json: JsonOption = False,
 ) -> None:
-    """Show each stage's contract, which a network for `export --stage` must meet."""
+    """Show each stage's contract. A network for `export --stage` must meet it."""
     contracts = stage_contracts(one_bundle(folder, bundle), part, preset)
     if json:
         show_json({"stages": list(map(asdict, contracts))})

@@ -70,7 +70,7 @@ def transmit(
     precision: PrecisionOption = "auto",
     json: JsonOption = False,
 ) -> None:
-    """Code stereo video, with more bits for its objects, and send or record it."""
+    """Send or record stereo video, with more bits for its objects."""
     with Status() as status:
         status.update("Opening the source")
         pairs = runtime.open_source(source, fps, calib=calib, mono=mono, insecure=insecure)

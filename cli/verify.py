@@ -40,7 +40,7 @@ def verify(
     precision: PrecisionOption = "auto",
     json: JsonOption = False,
 ) -> None:
-    """Check each stage, and with --data the whole of each part, against FP32. The exit status is 1 if any fails."""
+    """Check each stage against FP32. --data checks whole parts too. The exit status is 1 if any fails."""
     from ..calibration.verify import verify_parts
 
     parts = chosen_parts(one_bundle(folder, bundle), part)

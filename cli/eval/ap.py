@@ -45,7 +45,7 @@ def ap(
     in_order: Annotated[bool, typer.Option("--in-order", help="Pair the files by their order, not by name.")] = False,
     json: JsonOption = False,
 ) -> None:
-    """KITTI's 2D, bird's-eye and 3D average precision, at 40 and 11 recall points."""
+    """Score boxes as KITTI does. It gives 2D, bird's-eye and 3D average precision, at 40 and 11 recall points."""
     from ...bench.task.ap.files import paired_files, read_frames
     from ...bench.task.ap.precision import curves, summary
 

@@ -56,7 +56,7 @@ def channel(
     precision: PrecisionOption = "auto",
     json: JsonOption = False,
 ) -> None:
-    """The channel codec's PSNR against SNR, beside JPEG and x265 with LDPC and QAM, at equal channel uses."""
+    """Measure the radio's PSNR against SNR. JPEG and x265, with LDPC and QAM, get as many symbols."""
     with needs_extra("radio-eval", "Measuring the channel codec"):
         from ...bench.clips import load_clip
         from ...bench.radio.plot import plot_channels

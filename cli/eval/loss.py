@@ -45,7 +45,7 @@ def loss(
     precision: PrecisionOption = "auto",
     json: JsonOption = False,
 ) -> None:
-    """Quality as shown, delay and time frozen on a bad network, beside x264 with --bitrate and x265 without.
+    """Measure quality, delay and freezes on a bad network. The peer is x264 with --bitrate, and x265 without.
 
     By default it loses up to 30% of packets, at random and in bursts of 4; or none, with --trace.
     """

@@ -46,7 +46,7 @@ def quality(
     precision: PrecisionOption = "auto",
     json: JsonOption = False,
 ) -> None:
-    """Real bytes against PSNR and SSIM, beside x264, x265 and JPEG at equal bytes. Default: 10x to 200x."""
+    """Measure PSNR and SSIM beside x264, x265 and JPEG. All get equal bytes. Default: 10x to 200x."""
     with needs_extra("eval", "Measuring quality"):
         from ...bench.clips import load_clip
         from ...bench.peers import PEERS

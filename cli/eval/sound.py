@@ -31,7 +31,7 @@ def sound(
     precision: PrecisionOption = "auto",
     json: JsonOption = False,
 ) -> None:
-    """Score generated sound against real clips, and draw its spectrograms beside theirs."""
+    """Score generated sound against real clips. It draws their spectrograms side by side."""
     with needs_extra("eval,export", "Scoring sound"):
         from ...bench.sound.evaluate import evaluate_sound
     opened = open_backend(backend, bundle, precision, SOUND)

@@ -56,7 +56,7 @@ def task(
     precision: PrecisionOption = "auto",
     json: JsonOption = False,
 ) -> None:
-    """How much 3D detection survives the link, beside x264, x265 and JPEG at equal bytes."""
+    """Measure how much 3D detection survives the link. x264, x265 and JPEG get as many bytes."""
     with needs_extra("eval", "Measuring detection"):
         from ...bench.quality.rates import THIN_PEERS
         from ...bench.rate import chosen_rates
