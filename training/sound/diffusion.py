@@ -1,6 +1,7 @@
 """Training the UNet with its mixer (equation 10), and the alignment classifier. Both learn on noised latents."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -16,14 +17,16 @@ from ...runtime.sound.text.tokens import Tokeniser
 from ..loop import Phase, computing_in, quickest_dtype
 from .data.clips import Crop
 from .data.features import FeatureBank
-from .data.wordings import paraphrase, wording_of_no_sound
+from .data.placed import event_frames, placed
+from .data.wordings import SUDDEN_SOUNDS, paraphrase, wording_of_no_sound
 from .lesson import Lesson
 
 _EDGE_WINDOWS = (32, 64, 64, 64, 128)
 _BATCH_STEPS = {True: 2048, False: 256}
 """For `edge`, and for the full size."""
 _FITTED_CROPS = 1000
-_VIDEO_SHARE = 0.3
+_VIDEO_SHARE, _PLACED_SHARE = 0.2, 0.3
+"""Of examples, those with a video's own sound; and of the rest, those with another sound placed at its events."""
 _FEATURE_BLUR = 0.6
 """The most noise that is added to features, against their own length: new videos and wordings give less sure ones."""
 
@@ -47,16 +50,19 @@ def unet_phase(lesson: Lesson, tokeniser: Tokeniser) -> Phase:
             worded = paraphrase(crop.caption, generator) if crop.caption else ""
             text = worded if draw < 0.45 else wording_of_no_sound(generator) if draw < 0.6 else ""
             return crop, bank.of(crop, frames, generator) if generator.random() > 0.1 else unseen, text
+        if clips.videos and clips.sudden and generator.random() < _PLACED_SHARE:
+            sound, crop = clips.any(generator, clips.sudden), clips.video_crop(generator, mel_frames)
+            if event_frames(crop).size:
+                heard = replace(crop, mel=placed(sound, crop, generator))
+                return heard, bank.of(crop, frames, generator), paraphrase(sound.file.caption, generator)
         crop = clips.crop(generator, mel_frames)
         if draw < 0.1 or not crop.caption:
             return crop, unseen, ""
-        # A sound with no pictures of its own is shown others, so that a prompt is obeyed whatever the video.
-        is_shown_others = draw < 0.7 and clips.videos and not crop.clip.frames
-        return (
-            crop,
-            bank.unrelated(frames, generator) if is_shown_others else unseen,
-            paraphrase(crop.caption, generator),
-        )
+        text = paraphrase(crop.caption, generator)
+        if draw >= 0.75 or crop.clip.frames or not clips.videos:
+            return crop, unseen, text
+        # It is shown other pictures, so that a prompt is obeyed whatever the video. Events would set a sudden one off.
+        return crop, bank.unrelated(frames, generator, eventless=crop.caption in SUDDEN_SOUNDS), text
 
     def loss(generator: np.random.Generator) -> Tensor:
         steps = int(generator.choice(_EDGE_WINDOWS)) if lesson.is_edge else preset.window_steps[1]

@@ -23,7 +23,7 @@ from ....runtime.sound.onsets import onsets_s
 from ....runtime.sound.spectra import DB_PER_UNIT, Floats, MelScale
 from ....runtime.sound.video import FrameSampler
 from ....runtime.values.frames import Image
-from .wordings import STRUCK
+from .wordings import STRUCK, SUDDEN_SOUNDS
 
 MEL_FPS = SAMPLE_RATE_HZ / HOP_SAMPLES
 _SPEEDS = (1.0, 0.86, 0.93, 1.07, 1.15)
@@ -115,10 +115,12 @@ class Clips:
         for clip in self.all:
             by_caption[clip.file.caption].append(clip)
         self._groups = list(by_caption.values())
+        self.sudden = [by_caption[caption] for caption in SUDDEN_SOUNDS if caption in by_caption]
 
-    def any(self, generator: np.random.Generator) -> Clip:
+    def any(self, generator: np.random.Generator, groups: Sequence[Sequence[Clip]] = ()) -> Clip:
         """Every caption is drawn equally often, however many clips have it."""
-        group = self._groups[generator.integers(len(self._groups))]
+        groups = groups or self._groups
+        group = groups[generator.integers(len(groups))]
         return group[generator.integers(len(group))]
 
     def crop(self, generator: np.random.Generator, mel_frames: int) -> Crop:
@@ -127,7 +129,7 @@ class Clips:
         mel = clip.mels[int(generator.integers(len(clip.mels)))]()
         start = int(generator.integers(len(mel) if len(mel) < 2 * mel_frames else len(mel) - mel_frames))
         return Crop(
-            clip, start / MEL_FPS, _recoloured(mel.take(range(start, start + mel_frames), 0, mode="wrap"), generator)
+            clip, start / MEL_FPS, recoloured(mel.take(range(start, start + mel_frames), 0, mode="wrap"), generator)
         )
 
     def video_crop(self, generator: np.random.Generator, mel_frames: int, clip: Clip | None = None) -> Crop:
@@ -136,7 +138,7 @@ class Clips:
         mel, grid_fps = clip.mels[0](), _PHASES * self.preset.video_fps
         start_s = int(generator.integers(int(max(0, len(mel) - mel_frames) * grid_fps / MEL_FPS) + 1)) / grid_fps
         cut = mel[round(start_s * MEL_FPS) :][:mel_frames]
-        return Crop(clip, start_s, _recoloured(np.pad(cut, ((0, mel_frames - len(cut)), (0, 0))), generator))
+        return Crop(clip, start_s, recoloured(np.pad(cut, ((0, mel_frames - len(cut)), (0, 0))), generator))
 
     def frames(self, clip: Clip, start_s: float, count: int, generator: np.random.Generator) -> Image:
         """At the preset's rate and size, all with one random turn, zoom, flip and contrast."""
@@ -168,7 +170,7 @@ class Clips:
         # Halfway to one loudness: nothing is faint, and a clock is still quieter than a siren.
         waveform = waveform * float(np.sqrt(_USUAL_PEAK / np.abs(waveform).max()))
         waveform = waveform if is_video else without_padding(waveform)
-        mels = [self.scale.mel(_at_speed(waveform, speed)) for speed in (_SPEEDS[:1] if is_video else _SPEEDS)]
+        mels = [self.scale.mel(at_speed(waveform, speed)) for speed in (_SPEEDS[:1] if is_video else _SPEEDS)]
         frames = self._pictures(file.path) if is_video and pictures else None
         return Clip(file, self._scratch.keep(waveform), list(map(self._scratch.keep, mels)), frames, onsets_s(mels[0]))
 
@@ -191,7 +193,7 @@ def without_padding(waveform: Floats) -> Floats:
     return waveform[max(0, heard[0] - 2 * _SHORTEST_SAMPLES) : heard[-1] + 2 * _SHORTEST_SAMPLES]
 
 
-def _at_speed(waveform: Floats, speed: float) -> Floats:
+def at_speed(waveform: Floats, speed: float) -> Floats:
     if speed == 1:
         return waveform
     # Lengths that are multiples of a large power of two keep the transforms quick.
@@ -200,7 +202,7 @@ def _at_speed(waveform: Floats, speed: float) -> Floats:
     return (played[: round(len(waveform) / speed)] / speed).astype(np.float32)
 
 
-def _recoloured(mel: Floats, generator: np.random.Generator) -> Floats:
+def recoloured(mel: Floats, generator: np.random.Generator) -> Floats:
     """Another volume and tone control."""
     gains_db = generator.normal(0, 2.5) + np.interp(
         range(MEL_BANDS), np.linspace(0, MEL_BANDS, 4), generator.normal(0, 2, 4)

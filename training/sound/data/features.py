@@ -32,10 +32,10 @@ class FeatureBank:
         take = self._takes[crop.clip][2 * generator.integers(_TAKES) + phase]
         return take.take(range(first, first + frames), 0, mode="clip")
 
-    def unrelated(self, frames: int, generator: np.random.Generator) -> Floats:
-        """Some video's, or those of a camera that stands still or moves, which a set may not have at all."""
+    def unrelated(self, frames: int, generator: np.random.Generator, *, eventless: bool) -> Floats:
+        """Those of a camera that stands still or moves, which a set may not have at all, or else some video's."""
         videos = self._lesson.clips.videos
-        if generator.random() < 0.5:
+        if eventless or generator.random() < 0.5:
             take = self._moves[generator.integers(len(self._moves))]
         else:
             take = self._takes[videos[generator.integers(len(videos))]][generator.integers(2 * _TAKES)]

@@ -19,6 +19,8 @@ _OPENINGS, _QUALITIES, _SETTINGS, _STICKS, _STRIKES = (
 _BLOWS, _MOST_CLASSES = "drumstick hitting things", 64
 STRUCK = "struck "
 """A caption of this and a material stands for a drumstick on that material."""
+SUDDEN_SOUNDS: list[str] = _LEXICON["sudden"].split(", ")
+"""The captions of sounds that a video's events may set off. All others go on whatever the pictures do."""
 
 
 def known_words() -> list[str]:
