@@ -11,6 +11,7 @@ from ...engines.parts.sound import SoundPreset
 from ...runtime import SoundSettings
 from ...runtime.inputs.datasets.sound_clips import ClipFile, find_clips
 from ...runtime.inputs.video import moving_pictures, opened_container
+from .both import measure_both
 from .judging import SoundJudge
 from .picture import draw_spectrograms
 from .speed import measure_speed
@@ -19,7 +20,14 @@ from .trial import LoadedOnce, Trial
 from .video import measure_video
 from .vocoders import measure_vocoders
 
-MEASUREMENTS = {"text": measure_text, "video": measure_video, "vocoders": measure_vocoders, "speed": measure_speed}
+MEASUREMENTS = {
+    "text": measure_text,
+    "video": measure_video,
+    "both": measure_both,
+    "vocoders": measure_vocoders,
+    "speed": measure_speed,
+}
+_PROMPTED = ("text", "both")
 _MAX_CLIPS, _MAX_VIDEOS = 20_000, 300
 _NOTE = "The paper's Table I has other evaluators and other data, so these scores do not compare with it."
 
@@ -49,14 +57,11 @@ def evaluate_sound(
     trial = Trial(LoadedOnce(backend), settings, SoundJudge(judge), sounds, videos, per_class, progress)
     report: dict[str, Any] = {"evaluator": trial.judge.name, "note": _NOTE}
     for name, measure in MEASUREMENTS.items():
-        if name in (only or MEASUREMENTS) and (name != "text" or backend.bundle.layout_as(SoundPreset).has_text):
+        if name in (only or MEASUREMENTS) and (name not in _PROMPTED or backend.bundle.layout_as(SoundPreset).has_text):
             report |= {name: result} if (result := measure(trial)) else {}
     if missing := [name for name in only if name not in report]:
-        needs = (
-            "videos"
-            if missing[0] == "video"
-            else f"a preset that takes text, and clips of {', '.join(trial.judge.classes)}"
-        )
+        prompted = f"a preset that takes text, and clips of {', '.join(trial.judge.classes)}"
+        needs = {"video": "videos", "both": f"videos with labelled onsets, {prompted}"}.get(missing[0], prompted)
         raise SemlinkError(f"Measuring {missing[0]} needs {needs}.")
     if picture and trial.examples:
         with claim:

@@ -31,7 +31,7 @@ def measure_text(trial: Trial) -> dict[str, Any]:
     generated = []
     for done, (name, turn, clip) in enumerate(asked):
         trial.progress("Generating from prompts", done, len(asked))
-        generated.append(_generated(trial, scenes[turn % len(scenes)], _wording(name, turn), done))
+        generated.append(_generated(trial, scenes[turn % len(scenes)], wording(name, turn), done))
         if name not in trial.examples:
             trial.examples[name] = real_sound(clip), generated[-1]
     verdicts, real = judge(generated), judge(real_sound(clip) for _, _, clip in asked)
@@ -39,14 +39,14 @@ def measure_text(trial: Trial) -> dict[str, Any]:
     known = [clip for clip in trial.sounds if clip.caption in groups]
     return {
         "clips": len(asked),
-        "named_generated": _share(names, heard),
-        "named_real": _share(names, judge.named(real)),
+        "named_generated": share_named(names, heard),
+        "named_real": share_named(names, judge.named(real)),
         "all_real_clips": len(known),
-        "named_all_real": _share([clip.caption for clip in known], judge.named(judge(map(real_sound, known)))),
+        "named_all_real": share_named([clip.caption for clip in known], judge.named(judge(map(real_sound, known)))),
         **verdicts.against(real),
         "real_inception_score": real.against(real)["inception_score"],
         "missed": {
-            _wording(name, turn): other for (name, turn, _), other in zip(asked, heard, strict=True) if other != name
+            wording(name, turn): other for (name, turn, _), other in zip(asked, heard, strict=True) if other != name
         },
         **_negative_prompts(trial, list(groups), scenes[0]),
     }
@@ -82,7 +82,7 @@ def _scenes(trial: Trial) -> list[list[Image]]:
     return scenes or [still]
 
 
-def _wording(name: str, turn: int) -> str:
+def wording(name: str, turn: int) -> str:
     wordings = PROMPTS.get(name, [name])
     return wordings[turn % len(wordings)]
 
@@ -92,5 +92,5 @@ def _generated(trial: Trial, scene: list[Image], prompt: str, number: int, negat
     return trial.foley(seed=trial.settings.seed + number, negative=negative).generate(scene, _FPS, prompt)
 
 
-def _share(wanted: list[str], heard: list[str]) -> float:
+def share_named(wanted: list[str], heard: list[str]) -> float:
     return float(np.mean([one == other for one, other in zip(wanted, heard, strict=True)]))

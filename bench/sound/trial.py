@@ -71,3 +71,8 @@ def real_sound(clip: ClipFile, longest_s: float = LONGEST_CLIP_S) -> Floats:
     assert waveform is not None
     waveform = waveform[: round(longest_s * SAMPLE_RATE_HZ)]
     return np.pad(waveform, (0, max(0, 1024 - len(waveform))))
+
+
+def judged_pieces(sound: Floats) -> list[Floats]:
+    """A long sound, cut to about the length of the clips that the judge learnt from."""
+    return np.array_split(sound, max(1, round(len(sound) / SAMPLE_RATE_HZ / CLIP_S)))

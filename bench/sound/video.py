@@ -14,11 +14,11 @@ from ...runtime.sound.onsets import onsets_s
 from ...runtime.sound.spectra import Floats, MelScale
 from ...runtime.sound.video import VideoFeatures
 from .scores import Rows, f1, onset_counts
-from .trial import CLIP_S, Trial, real_sound
+from .trial import Trial, judged_pieces, real_sound
 
 _LONGEST_VIDEO_S = 120.0
 _WRONG_VIDEOS = 5
-_PICTURED_S, _PICTURED_VIDEOS = 10, 6
+PICTURED_S, _PICTURED_VIDEOS = 10, 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,17 +40,17 @@ def measure_video(trial: Trial) -> dict[str, Any]:
     for done, clip in enumerate(trial.videos):
         trial.progress("Generating from videos", done, len(trial.videos))
         foley = trial.foley(seed=trial.settings.seed + done)
-        generated = np.concatenate([sound.samples for sound in foley.soundtrack(_pictures(clip))])
+        generated = np.concatenate([sound.samples for sound in foley.soundtrack(first_pictures(clip))])
         report: dict[str, Any] = foley.report()
         captions |= set(report["prompts"])
         real = real_sound(clip, _LONGEST_VIDEO_S)
         sounds = {"real": real, "generated": np.pad(generated, (0, len(real)))[: len(real)]}
         for name, sound in sounds.items():
-            pieces[name] += np.array_split(sound, max(1, round(len(sound) / SAMPLE_RATE_HZ / CLIP_S)))
+            pieces[name] += judged_pieces(sound)
         if done < _PICTURED_VIDEOS:
             trial.examples[clip.path.name] = (
-                real[: _PICTURED_S * SAMPLE_RATE_HZ],
-                generated[: _PICTURED_S * SAMPLE_RATE_HZ],
+                real[: PICTURED_S * SAMPLE_RATE_HZ],
+                generated[: PICTURED_S * SAMPLE_RATE_HZ],
             )
         mels = {name: scale.mel(sound) for name, sound in sounds.items()}
         onsets, labelled = (
@@ -73,7 +73,7 @@ def measure_video(trial: Trial) -> dict[str, Any]:
     }
 
 
-def _pictures(clip: ClipFile) -> TimedPictures:
+def first_pictures(clip: ClipFile) -> TimedPictures:
     return itertools.takewhile(lambda timed: timed[1] < _LONGEST_VIDEO_S, timed_pictures(clip.path))
 
 
@@ -83,7 +83,7 @@ def _features(trial: Trial, clip: ClipFile) -> Floats:
         bundle.layout_as(SoundPreset), trial.backend.runner(bundle.stages()["video_encoder"]), live=False
     )
     return np.concatenate(
-        [*(features.push(picture, time_s) for picture, time_s, _ in _pictures(clip)), features.finish()]
+        [*(features.push(picture, time_s) for picture, time_s, _ in first_pictures(clip)), features.finish()]
     )
 
 

@@ -17,6 +17,13 @@ _LONGEST_BLEND_S = 0.25
 """Over a longer gap the earlier picture stands still, as it does in a player."""
 
 
+def shrunk(image: Image, shape: tuple[int, int]) -> Image:
+    # OpenCV halves a picture many times as fast as it shrinks one by any other factor.
+    while image.shape[0] >= 2 * shape[0] and image.shape[1] >= 2 * shape[1]:
+        image = np.asarray(cv2.resize(image, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA), np.uint8)
+    return np.asarray(cv2.resize(image, shape[::-1], interpolation=cv2.INTER_AREA), np.uint8)
+
+
 class FrameSampler:
     """Gives one frame for each multiple of 1 / `fps` seconds after the first picture."""
 
@@ -27,7 +34,7 @@ class FrameSampler:
         self._last: tuple[Image, float] | None = None
 
     def push(self, image: Image, time_s: float) -> Iterator[Image]:
-        small = self._shrunk(image)
+        small = shrunk(image, self._shape)
         earlier, earlier_s = self._last or (small, time_s)
         self._last = small, time_s
         while (due_s := self._count / self._fps) <= time_s:
@@ -36,12 +43,6 @@ class FrameSampler:
             share = max(0.0, 1 - (time_s - due_s) / span_s) if span_s > 0 else 1.0
             share = share if self._blends else round(share)
             yield np.asarray(cv2.addWeighted(earlier, 1 - share, small, share, 0), np.uint8)
-
-    def _shrunk(self, image: Image) -> Image:
-        # OpenCV halves a picture many times as fast as it shrinks one by any other factor.
-        while image.shape[0] >= 2 * self._shape[0] and image.shape[1] >= 2 * self._shape[1]:
-            image = np.asarray(cv2.resize(image, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA), np.uint8)
-        return np.asarray(cv2.resize(image, self._shape[::-1], interpolation=cv2.INTER_AREA), np.uint8)
 
 
 class VideoFeatures:
