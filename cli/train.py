@@ -12,7 +12,8 @@ from .options.shared import JsonOption, PaperRatioOption
 _NETWORKS = (
     "codec, detector, flow, concealer, restorer for predicted coding, or channel for the channel codec. "
     "For 3D boxes: proposer, describer. "
-    "For sound: cvalp, vae, unet, alignment, vocoder, or the evaluator, judge."
+    "For sound: cvalp, vae, unet, alignment, inverter for the default vocoder, vocoder for GLA-Grad, "
+    "or the evaluator, judge."
 )
 _DATA = (
     "A KITTI-style or left/right folder, or one of clips. Repeatable. "

@@ -89,5 +89,7 @@ def sound_networks(
         networks = unfilled_sound_networks(
             checkpoint, preset, agent_attention=agent_attention, embedded_classifier=embedded_classifier
         )
+    if "mel_inverter" in networks and not checkpoint.part(f"{SOUND_PREFIXES[preset]}.mel_inverter"):
+        del networks["mel_inverter"]  # Bundles from before 0.3 have none.
     load_weights(networks, checkpoint.tensors, f"{SOUND_PREFIXES[preset]}.")
     return networks

@@ -7,6 +7,9 @@ from numpy.typing import NDArray
 
 Rows = NDArray[Any]
 ONSET_TOLERANCE_S = 0.125
+_RESOLUTIONS_SAMPLES = ((512, 50, 240), (1024, 120, 600), (2048, 240, 1200))
+"""The transform's length, the hop and the window."""
+_FAINTEST = 1e-7**0.5
 
 
 def mean_kl(first: Rows, second: Rows) -> float:
@@ -43,3 +46,17 @@ def onset_counts(found_s: Rows, true_s: Rows) -> NDArray[np.int64]:
 def f1(counts: list[NDArray[np.int64]]) -> float | None:
     matched, found, true = np.sum(counts, 0) if counts else (0, 0, 0)
     return float(2 * matched / (found + true)) if true else None
+
+
+def stft_distance(made: Rows, real: Rows) -> float:
+    """Parallel WaveGAN's: spectral convergence plus the mean error of log magnitudes, averaged over three windows."""
+    distances = []
+    for resolution in _RESOLUTIONS_SAMPLES:
+        ours, true = (_magnitudes(each[: min(len(made), len(real))], *resolution) for each in (made, real))
+        distances.append(np.linalg.norm(ours - true) / np.linalg.norm(true) + np.abs(np.log(ours / true)).mean())
+    return float(np.mean(distances))
+
+
+def _magnitudes(waveform: Rows, transform: int, hop: int, window: int) -> Rows:
+    frames = np.lib.stride_tricks.sliding_window_view(np.pad(waveform, window // 2), window)[::hop]
+    return np.maximum(np.abs(np.fft.rfft(frames * np.hanning(window + 1)[:-1], transform)), _FAINTEST)

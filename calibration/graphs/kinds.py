@@ -37,10 +37,15 @@ class GraphMaker:
         return fp16_from_fp32(model, layers)
 
 
+@dataclass(frozen=True)
 class SoundGraphMaker(GraphMaker):
     """For networks of matrix products and attention, whose tensors are in no real units."""
 
+    has_fixed_ranges: bool = False
+
     def _cpu_int8(self, wider: Collection[str]) -> onnx.ModelProto:
+        if self.has_fixed_ranges:
+            return super()._cpu_int8(wider)
         return dynamic_int8_from_fp32(self.fp32, set(layer_names(self.fp32)) - set(wider))
 
     def _fp16(self, model: onnx.ModelProto, layers: Collection[str]) -> onnx.ModelProto:

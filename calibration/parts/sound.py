@@ -24,15 +24,17 @@ from ..graphs.layers import Range, main_precision
 from ..ranges import WatchingRunner
 from ..reports import Check, Report, StageReport, decibels_by_kind
 from ..trials import Trials
-from .sound_trials import GENERATING_STAGES, SoundChange, trial_clips
+from .sound_trials import SoundChange, generating_stages, trial_clips
 
 SOUND_INT8_LIMIT_DB = 1.0
 SOUND_FP16_LIMIT_DB = 0.2
 """What one stage may change the log-mel by, as a mean absolute difference from FP32 at the same seed."""
 _WHOLE_LIMITS_DB = {"int8": 3 * SOUND_INT8_LIMIT_DB, "fp16": 3 * SOUND_FP16_LIMIT_DB, "fp32": SOUND_FP16_LIMIT_DB}
 """The gate's limits are for one stage, on other frames."""
-_INT8_STAGES = ("unet", "vocoder")
-"""They run many times a window, and take nearly all of its time."""
+_CONVOLVING_STAGES = ("video_encoder", "mel_inverter")
+"""Their ranges are fixed at calibration, as those of the link's networks are. The others' change with the noise."""
+_INT8_STAGES = ("unet", "vocoder", *_CONVOLVING_STAGES)
+"""They take nearly all of a window's time."""
 _FP32_STAGES = {
     "text_encoder": "it runs once a prompt, and T5 overflows in FP16",
     "alignment_gradient": "small gradients vanish in FP16",
@@ -80,7 +82,7 @@ class SoundTrials(Trials):
         if self.footage.pictures is None or not self._can_generate:
             return ()
         self.bundle.stages(*self.bundle.declared_sides)
-        return GENERATING_STAGES
+        return generating_stages(self.bundle)
 
     def checks(self, runners: Mapping[str, Runner], precision: str) -> list[Check]:
         cost_db, limit_db = self.cost(runners), max(_WHOLE_LIMITS_DB[runner.precision] for runner in runners.values())
@@ -124,7 +126,7 @@ class _Draft:
     ) -> None:
         self._bundle, self._trials, self._scratch = bundle, trials, scratch
         self._method, self._progress = method, progress
-        self._reference = bundle.arrays(REFERENCE_TENSORS)
+        self._reference, self._generating = bundle.arrays(REFERENCE_TENSORS), generating_stages(bundle)
         self.files: dict[str, bytes | Path] = {}
         self.precisions: dict[GraphKind, dict[str, Precision]] = {kind: {} for kind in CALIBRATED_KINDS}
 
@@ -146,7 +148,7 @@ class _Draft:
             return costs_db
         for kind in CALIBRATED_KINDS:
             self._progress(f"generating sound in {kind}")
-            runners = {name: runner for name in GENERATING_STAGES if (runner := self._runner(name, kind))}
+            runners = {name: runner for name in self._generating if (runner := self._runner(name, kind))}
             costs_db[kind] = round(self._trials.cost(runners), 4)
             if costs_db[kind] >= NOT_FINITE_COST:
                 raise SemlinkError(
@@ -165,15 +167,16 @@ class _Draft:
     def _gate(self, stage: Stage) -> Gate:
         graph, source = self._bundle.graph(stage.name, "fp32"), self._bundle.data_folder(stage.name, "fp32")
         ranges: dict[str, Range] = {}
+        convolves = stage.name in _CONVOLVING_STAGES
         if self._trials and not self._reason_not_to_try(stage, "int8-tensorrt"):
             self._progress(f"measuring the ranges of {stage.name}")
-            watcher = WatchingRunner(stage, graph, self._method, layer_inputs_only=True)
+            watcher = WatchingRunner(stage, graph, self._method, layer_inputs_only=not convolves)
             self._trials.stage_cost(watcher)
             ranges = watcher.widest_ranges()
         return Gate(
             stage,
-            SoundGraphMaker(onnx.load_from_string(graph), ranges),
-            self._trials.stage_cost if self._trials and stage.name in GENERATING_STAGES else None,
+            SoundGraphMaker(onnx.load_from_string(graph), ranges, has_fixed_ranges=convolves and bool(ranges)),
+            self._trials.stage_cost if self._trials and stage.name in self._generating else None,
             self._reference,
             _MAX_GROUPS if self._trials else _MAX_FULL_SIZE_GROUPS,
             ranks_on_reference=True,
@@ -183,7 +186,7 @@ class _Draft:
     def _reason_not_to_try(self, stage: Stage, kind: GraphKind) -> str | None:
         if stage.name in _FP32_STAGES or kind == "fp16":
             return _FP32_STAGES.get(stage.name)
-        if stage.name not in GENERATING_STAGES:
+        if stage.name not in self._generating:
             return "only evaluation runs it"
         if stage.name not in _INT8_STAGES:
             return "it takes little of a window's time"

@@ -12,6 +12,7 @@ from ...engines.bundle.bundle import Bundle
 from ...engines.parts.sound import SoundPreset
 from ...engines.runner import Runner
 from ...runtime.sound.generation.generator import WindowGenerator
+from ...runtime.sound.generation.vocoders import VOCODERS
 from ...runtime.sound.settings import SoundSettings
 from ...runtime.sound.spectra import DB_PER_UNIT, Floats
 from ...runtime.sound.video import FrameSampler
@@ -20,11 +21,17 @@ from ..gate import NOT_FINITE_COST
 from ..trials import GivenRunners
 
 PROMPTS = ("a dog barks", "a car engine", "rain falls", "a drumstick hits wood", "")
-GENERATING_STAGES = ("video_encoder", "text_encoder", "mixer", "unet", "alignment_gradient", "mel_decoder", "vocoder")
+_MEL_STAGES = ("video_encoder", "text_encoder", "mixer", "unet", "alignment_gradient", "mel_decoder")
+_VOCODERS = {stage: name for name, vocoder in VOCODERS.items() for stage in vocoder.stages}
 
 
 class _NotFiniteError(Exception):
     pass
+
+
+def generating_stages(bundle: Bundle) -> list[str]:
+    """The others serve only evaluation."""
+    return [name for name in (*_MEL_STAGES, *_VOCODERS) if name in bundle.layout.stages]
 
 
 def trial_clips(preset: SoundPreset, pictures: Pictures) -> NDArray[np.uint8]:
@@ -57,31 +64,33 @@ class SoundChange:
     def __init__(self, bundle: Bundle, clips: NDArray[np.uint8]) -> None:
         self._bundle, self._clips = bundle, clips
         fp32, stages = CpuBackend(bundle, "fp32"), bundle.stages("transmitter", "receiver")
-        self._fp32 = {name: fp32.runner(stages[name]) for name in GENERATING_STAGES}
+        self._fp32 = {name: fp32.runner(stages[name]) for name in generating_stages(bundle)}
         try:
             self._mels = self._generated(self._fp32)
-            self._heard = self._vocoded(self._fp32)
+            self._heard = {stage: self._vocoded(self._fp32, stage) for stage in _VOCODERS if stage in stages}
         except _NotFiniteError:
             raise SemlinkError(f"The sound of {bundle.folder} is not finite even in FP32. Train it again.") from None
 
     def cost_db(self, candidates: Mapping[str, Runner]) -> float:
         """The mean absolute change of the log-mel, when these stages take the place of the FP32 ones.
 
-        The vocoder's share is measured on FP32's mel and added, since another mel would give it other phases too.
+        The worse vocoder's share is measured on FP32's mel and added, since another mel would give it other phases too.
         """
         runners, cost_db = {**self._fp32, **candidates}, 0.0
         try:
-            if candidates.keys() - {"vocoder"}:
-                cost_db += DB_PER_UNIT * float(np.abs(self._generated(runners) - self._mels).mean())
-            if "vocoder" in candidates:
-                cost_db += DB_PER_UNIT * float(np.abs(self._vocoded(runners) - self._heard).mean())
+            if candidates.keys() - _VOCODERS.keys():
+                cost_db += _change_db(self._generated(runners), self._mels)
+            vocoders = candidates.keys() & _VOCODERS.keys()
+            cost_db += max(
+                (_change_db(self._vocoded(runners, each), self._heard[each]) for each in vocoders), default=0
+            )
         except _NotFiniteError:
             return NOT_FINITE_COST
         return cost_db
 
-    def _generator(self, runners: Mapping[str, Runner]) -> WindowGenerator:
+    def _generator(self, runners: Mapping[str, Runner], vocoder: str | None = None) -> WindowGenerator:
         finite = {name: _FiniteRunner(runner) for name, runner in runners.items()}
-        return WindowGenerator(GivenRunners(self._bundle, finite), SoundSettings(vocoder="gla-grad"))
+        return WindowGenerator(GivenRunners(self._bundle, finite), SoundSettings(vocoder=vocoder))
 
     def _generated(self, runners: Mapping[str, Runner]) -> Floats:
         generator, encoder = self._generator(runners), _FiniteRunner(runners["video_encoder"])
@@ -92,7 +101,11 @@ class SoundChange:
             ]
         )
 
-    def _vocoded(self, runners: Mapping[str, Runner]) -> Floats:
-        generator = self._generator(runners)
+    def _vocoded(self, runners: Mapping[str, Runner], stage: str) -> Floats:
+        generator = self._generator(runners, _VOCODERS[stage])
         waveforms = (generator.waveform(mel, np.random.default_rng(seed)) for seed, mel in enumerate(self._mels))
         return np.stack(list(map(generator.scale.mel, waveforms)))
+
+
+def _change_db(mels: Floats, reference: Floats) -> float:
+    return DB_PER_UNIT * float(np.abs(mels - reference).mean())

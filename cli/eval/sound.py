@@ -20,7 +20,7 @@ def sound(
     data: Annotated[
         list[Path] | None, typer.Option(help="A folder of clips, or one with a val folder. Repeatable.")
     ] = None,
-    only: Annotated[list[str] | None, typer.Option(help="text, video, vocoders or speed. Repeatable.")] = None,
+    only: Annotated[list[str] | None, typer.Option(help="text, video, both, vocoders or speed. Repeatable.")] = None,
     picture: Annotated[Path, typer.Option("--out", help="Where the spectrograms go.")] = Path("sound.png"),
     per_class: Annotated[int, typer.Option(min=1, max=100, help="The clips to generate for each class.")] = 8,
     judge: Annotated[Path | None, typer.Option(help="From `semlink train judge`. Default: the shipped one.")] = None,
@@ -68,8 +68,12 @@ def sound(
     if "video" in report:
         _table(("Sound", "Onset F1, labels", "Onset F1, real sound", "Alignment accuracy"), report["video"]["timing"])
         show("Alignment accuracy comes from the bundle's own classifier, which also guides generation.")
+    if "both" in report:
+        headings = ("Prompt with video", "Onset F1, labels", "Rise at events, dB", "Named", "Named, real clips")
+        _table(headings, report["both"])
     if "vocoders" in report:
-        _table(("Vocoder", "Log-mel error, dB", "Fréchet distance", "Seconds for 8 s"), report["vocoders"])
+        headings = ("Vocoder", "STFT distance", "Log-mel error, dB", "Fréchet distance", "Seconds for 8 s")
+        _table(headings, report["vocoders"])
     if "speed" in report:
         _table(
             ("8 s of sound on", "Seconds in all", "After the video encoder", "Of that, in networks"), report["speed"]

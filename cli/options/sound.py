@@ -38,7 +38,7 @@ _SETTINGS: dict[str, tuple[Any, str, str]] = {
     "negative_weight": (float, "--negative-weight", "How hard the negative prompt does."),
     "video_weight": (float, "--video-weight", "How hard the video does, in compositional guidance."),
     "alignment_weight": (float, "--alignment-weight", "How hard the alignment classifier does."),
-    "vocoder": (str, "--vocoder", "griffin-lim or gla-grad."),
+    "vocoder": (str, "--vocoder", "mel-inverter, griffin-lim or gla-grad."),
     "unconditional": (str, "--unconditional", "For diff-foley: zeros (default) or embedded."),
 }
 

@@ -4,7 +4,7 @@ Time is the second axis of every tensor. A mel spectrogram is in Diff-Foley's sc
 Features have unit length, and zeros in their place mean that there is no such condition.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from pydantic import Field
@@ -15,7 +15,7 @@ from .part import Layout, Lengths, Manifest, Part, WeightsId
 SoundPresetName = Literal["edge", "paper", "diff-foley"]
 
 SAMPLE_RATE_HZ = 16_000
-HOP_SAMPLES = 256
+FFT_SAMPLES, HOP_SAMPLES = 1024, 256
 MEL_BANDS = 128
 PROMPT_TOKENS = 64
 MAX_BRANCHES = 4
@@ -33,6 +33,8 @@ class SoundManifest(Manifest):
     preset: SoundPresetName
     features_id: WeightsId
     """Names the video encoder's weights, which are all that a stream's features depend on."""
+    has_mel_inverter: bool = False
+    """The full-size presets have none, nor have bundles from before 0.3."""
     agent_attention: bool = False
     embedded_classifier: bool = False
     text_model: str | None = None
@@ -64,6 +66,7 @@ class SoundPreset(Layout):
     """The shortest and the longest window. Every window is a multiple of 8 steps."""
     mel_range_hz: tuple[float, float]
     schedule: Literal["cosine", "stable-diffusion"]
+    has_mel_inverter: bool = False
 
     @property
     def has_text(self) -> bool:
@@ -125,6 +128,7 @@ class SoundPreset(Layout):
         mel = TensorSpec("mel", ("batch", "mel_frames", MEL_BANDS))
         audio = TensorSpec("audio_features", ("batch", "audio_frames", self.feature_width))
         waveform, waveform_noise = (TensorSpec(name, ("batch", "samples")) for name in ("waveform", "waveform_noise"))
+        bin_gains = TensorSpec("bin_gains_db", ("batch", "mel_frames", FFT_SAMPLES // 2 - 1))
         signal_level = TensorSpec("signal_level", ("batch",))
         stages = [
             Stage("video_encoder", "transmitter", (frames,), (video,)),
@@ -133,12 +137,13 @@ class SoundPreset(Layout):
             Stage("unet", "receiver", (latents, time, context), (noise,), has_brief_layers=self.name == "edge"),
             Stage("alignment_gradient", "receiver", (latents, time, video), (gradient,), fp32_tolerance=1e-5),
             Stage("mel_decoder", "receiver", (latents,), (mel,)),
+            Stage("mel_inverter", "receiver", (mel,), (bin_gains,)),
             Stage("vocoder", "receiver", (waveform, signal_level, mel), (waveform_noise,)),
             Stage("audio_encoder", "receiver", (mel,), (audio,)),
             Stage("mel_encoder", "receiver", (mel,), (encoded,)),
             Stage("alignment", "receiver", (latents, time, video), (aligned,)),
         ]
-        present = {"text_encoder": self.has_text, "vocoder": self.has_vocoder}
+        present = {"text_encoder": self.has_text, "mel_inverter": self.has_mel_inverter, "vocoder": self.has_vocoder}
         return {stage.name: stage for stage in stages if present.get(stage.name, True)}
 
 
@@ -160,6 +165,7 @@ EDGE_SOUND = SoundPreset(
     window_steps=(16, 128),
     mel_range_hz=(0.0, 8000.0),
     schedule="cosine",
+    has_mel_inverter=True,
 )
 """One video frame for each step. Its bands reach down to 0 Hz, since much of an engine's sound lies under 125."""
 SOUND_PRESETS: dict[str, SoundPreset] = {
@@ -179,6 +185,7 @@ _TENSOR_NOTES = {
     "noise": "The noise in the latents, of about unit variance.",
     "gradient": "Of the logarithm of `aligned`, by the latents.",
     "mel": "A log-mel spectrogram of 16 kHz sound, one frame each 256 samples. 0 is -80 dB and 1 is +20 dB.",
+    "bin_gains_db": "What to add to each bin of 15.625 Hz, from the first up, after interpolating the mel's bands.",
     "waveform": "Noised samples with the sound's colour divided out, of about unit variance, -8 to 8.",
     "signal_level": "The square root of the signal's share of the waveform's power, 0 to 1.",
     "waveform_noise": "The white noise in the waveform, of about unit variance.",
@@ -189,7 +196,7 @@ _TENSOR_NOTES = {
 SOUND = Part(
     "sound",
     "sound",
-    lambda manifest: SOUND_PRESETS[manifest.preset],
+    lambda manifest: replace(SOUND_PRESETS[manifest.preset], has_mel_inverter=manifest.has_mel_inverter),
     SoundManifest,
     tables={VOCABULARY: ("receiver",), TOKENIZER: ("receiver",)},
     stream_weights=("features_id", "another video encoder"),

@@ -132,6 +132,7 @@ def _source(
         weights_id=weights_id(checkpoint.tensors),
         features_id=weights_id(checkpoint.part(f"{prefix}.video_encoder")),
         untrained=any(recipe.get("untrained") for recipe in checkpoint.recipes.values()),
+        has_mel_inverter=preset.has_mel_inverter,
         agent_attention=request.agent_attention,
         embedded_classifier=request.embedded_classifier,
         text_model=request.text_model,

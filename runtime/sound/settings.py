@@ -2,17 +2,19 @@
 
 import math
 import numbers
+from collections.abc import Collection
 from dataclasses import dataclass, fields, replace
 
 from ...common.errors import SemlinkError
 from ...engines.parts.sound import SAMPLE_RATE_HZ, SoundPreset
 from .generation.sampling import SAMPLERS
+from .generation.vocoders import VOCODERS
 
 _MAX_STEPS, _MAX_WEIGHT = 1000, 100.0
 _CHOICES = {
     "sampler": tuple(SAMPLERS),
     "guidance": ("double", "compositional"),
-    "vocoder": ("griffin-lim", "gla-grad"),
+    "vocoder": tuple(VOCODERS),
     "unconditional": ("zeros", "embedded"),
 }
 
@@ -56,17 +58,23 @@ class SoundSettings:
         if not (self.window_s is None or 0 < self.window_s < math.inf):
             raise SemlinkError(f"The window must be a number of seconds above 0; got {self.window_s}.")
 
-    def completed(self, preset: SoundPreset) -> "SoundSettings":
+    def completed(self, preset: SoundPreset, user_stages: Collection[str] = ()) -> "SoundSettings":
         """With the preset's choices in place of None. What the preset cannot do is an error."""
         if not preset.has_text and (self.negative or self.guidance == "compositional"):
             raise SemlinkError(
                 f"The {preset.name} preset takes no text, so it has only double guidance and no negative prompt."
             )
-        if not preset.has_vocoder and self.vocoder == "gla-grad":
-            raise SemlinkError(f"The {preset.name} preset has no vocoder network. Use --vocoder griffin-lim.")
+        vocoders = [name for name, vocoder in VOCODERS.items() if preset.stages.keys() >= set(vocoder.stages)]
+        if self.vocoder not in (None, *vocoders):
+            raise SemlinkError(
+                f"This {preset.name} bundle has no vocoder network for {self.vocoder}. Use {' or '.join(vocoders)}."
+            )
         if preset.has_text and self.unconditional == "zeros":
             raise SemlinkError("--unconditional zeros is for the diff-foley preset.")
         usual = _USUAL[preset.name]
+        # Whoever exports a vocoder of their own means it to be heard.
+        own = [name for name in vocoders if set(VOCODERS[name].stages) & set(user_stages)]
+        usual = replace(usual, vocoder=next(name for name in (*own, usual.vocoder, *vocoders) if name in vocoders))
         if (preset.name, self.guidance) == ("paper", "compositional"):
             usual = replace(usual, weight=_PUBLISHED.video_weight)
         chosen = {field.name: value for field in fields(self) if (value := getattr(self, field.name)) is not None}
@@ -94,7 +102,7 @@ _USUAL = {
         negative_weight=2.0,
         video_weight=1.0,
         alignment_weight=0.0,
-        vocoder="griffin-lim",
+        vocoder="mel-inverter",
         unconditional="embedded",
     ),
     "paper": replace(_PUBLISHED, vocoder="gla-grad", unconditional="embedded"),

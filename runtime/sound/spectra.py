@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from ...engines.parts.sound import HOP_SAMPLES, MEL_BANDS, SAMPLE_RATE_HZ
+from ...engines.parts.sound import FFT_SAMPLES, HOP_SAMPLES, MEL_BANDS, SAMPLE_RATE_HZ
 from ..support.c_calls import INT, POINTER, addresses, c_function
 
 Floats = NDArray[np.float32]
@@ -16,9 +16,8 @@ Spectra = NDArray[np.complex64]
 
 DB_PER_UNIT = 100.0
 """The mel scale runs from -80 dB at 0 to +20 dB at 1."""
-_FFT_SAMPLES = 1024
-_WINDOW = np.hanning(_FFT_SAMPLES + 1)[:-1].astype(np.float32)
-_BIN_HZ = np.arange(1, _FFT_SAMPLES // 2) * SAMPLE_RATE_HZ / _FFT_SAMPLES
+_WINDOW = np.hanning(FFT_SAMPLES + 1)[:-1].astype(np.float32)
+_BIN_HZ = np.arange(1, FFT_SAMPLES // 2) * SAMPLE_RATE_HZ / FFT_SAMPLES
 _LINEAR_BELOW_HZ, _HZ_PER_MEL, _LOG_STEP = 1000.0, 200 / 3, np.log(6.4) / 27
 """Slaney's scale."""
 _UNMIXING_ROUNDS = 8
@@ -27,7 +26,7 @@ _BLOCK_FRAMES = 64
 
 def stft(waveform: Floats) -> Spectra:
     """Frame i is centred on sample i times the hop. A last part of a hop has no frame."""
-    frames = np.empty((len(waveform) // HOP_SAMPLES, _FFT_SAMPLES), np.float32)
+    frames = np.empty((len(waveform) // HOP_SAMPLES, FFT_SAMPLES), np.float32)
     return np.ascontiguousarray(_packed_spectra(_padded(waveform), frames)[:, 1:-1]).view(np.complex64)
 
 
@@ -49,7 +48,7 @@ def _changed(waveform: Floats, per_bin: Floats, change: Callable[[Floats, Floats
     """`change` is given some frames' spectra and their rows of `per_bin`. So few stay in the processor's cache."""
     count, padded = len(waveform) // HOP_SAMPLES, _padded(waveform)
     per_bin = np.ascontiguousarray(np.broadcast_to(per_bin, (count, len(_BIN_HZ))), np.float32)
-    summed, scratch = np.zeros_like(padded), np.empty((_BLOCK_FRAMES, _FFT_SAMPLES), np.float32)
+    summed, scratch = np.zeros_like(padded), np.empty((_BLOCK_FRAMES, FFT_SAMPLES), np.float32)
     for first in range(0, count, _BLOCK_FRAMES):
         block = _packed_spectra(padded[first * HOP_SAMPLES :], scratch[: count - first])
         block[:, 0] = block[:, -1] = 0
@@ -72,18 +71,18 @@ def _for_each_frame(name: str, *arrays: Floats) -> None:
 
 
 def _padded(waveform: Floats) -> Floats:
-    return np.pad(waveform.astype(np.float32, copy=False), _FFT_SAMPLES // 2, "reflect")
+    return np.pad(waveform.astype(np.float32, copy=False), FFT_SAMPLES // 2, "reflect")
 
 
 def _unpadded(samples: Floats, frames: int) -> Floats:
-    return samples[_FFT_SAMPLES // 2 :][: frames * HOP_SAMPLES]
+    return samples[FFT_SAMPLES // 2 :][: frames * HOP_SAMPLES]
 
 
 @lru_cache(4)
 def _window_correction(frames: int) -> Floats:
-    summed = np.zeros(frames * HOP_SAMPLES + _FFT_SAMPLES, np.float32)
+    summed = np.zeros(frames * HOP_SAMPLES + FFT_SAMPLES, np.float32)
     _for_each_frame("add_frames", summed, _WINDOW, np.tile(_WINDOW, (frames, 1)))
-    return np.reciprocal(_FFT_SAMPLES * _unpadded(summed, frames))
+    return np.reciprocal(FFT_SAMPLES * _unpadded(summed, frames))
 
 
 class MelScale:
@@ -97,19 +96,24 @@ class MelScale:
         edges_hz = np.where(mels < knee, mels * _HZ_PER_MEL, _LINEAR_BELOW_HZ * np.exp((mels - knee) * _LOG_STEP))
         corners = np.lib.stride_tricks.sliding_window_view(edges_hz, 3)
         triangles = np.stack([np.interp(_BIN_HZ, band_hz, [0, 1, 0]) for band_hz in corners])
-        self._filters = (triangles.T * 2 / (corners[:, 2] - corners[:, 0])).astype(np.float32)
+        self.filters = (triangles.T * 2 / (corners[:, 2] - corners[:, 0])).astype(np.float32)
         self._spread = (triangles / np.maximum(triangles.sum(0), 1e-9)).astype(np.float32)
 
     def mel(self, waveform: Floats) -> Floats:
-        decibels = 20 * np.log10(np.maximum(np.abs(stft(waveform)) @ self._filters, 1e-5))
+        decibels = 20 * np.log10(np.maximum(np.abs(stft(waveform)) @ self.filters, 1e-5))
         return np.clip((decibels + 80) / DB_PER_UNIT, 0, 1).astype(np.float32)
+
+    def interpolated(self, mel: Floats, gains_db: Floats | float = 0.0) -> Floats:
+        """Magnitudes that run straight from each band's level to the next, in decibels, and then gain so much."""
+        bands_db = DB_PER_UNIT * mel - 80 - 20 * np.log10(self.filters.sum(0))
+        return np.exp(np.float32(np.log(10) / 20) * (bands_db @ self._spread + gains_db), dtype=np.float32)
 
     def magnitudes(self, mel: Floats) -> Floats:
         """Smooth, non-negative spectra that have this mel. The pseudo-inverse would ring below zero."""
         bands = np.power(np.float32(10), 5 * np.clip(mel, -0.2, 1.2) - 4)
-        magnitudes = (bands / self._filters.sum(0)) @ self._spread
+        magnitudes = (bands / self.filters.sum(0)) @ self._spread
         for _ in range(_UNMIXING_ROUNDS):
-            magnitudes *= (bands / (magnitudes @ self._filters)) @ self._spread
+            magnitudes *= (bands / (magnitudes @ self.filters)) @ self._spread
         return magnitudes.astype(np.float32, copy=False)
 
 

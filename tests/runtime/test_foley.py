@@ -39,6 +39,7 @@ def test_one_seed_gives_one_sound_and_another_gives_another(backend):
         {"guidance": "double"},
         {"negative": "rain"},
         {"alignment_weight": 60},
+        {"vocoder": "griffin-lim"},
         {"vocoder": "gla-grad"},
     ],
     ids=str,
@@ -49,7 +50,7 @@ def test_each_setting_has_an_effect(backend, foley, settings):
     assert not np.allclose(sound, foley.generate(PICTURES, 25, "a siren"), atol=1e-3)
 
 
-@pytest.mark.parametrize("vocoder", ["griffin-lim", "gla-grad"])
+@pytest.mark.parametrize("vocoder", ["mel-inverter", "griffin-lim", "gla-grad"])
 def test_windows_join_with_no_click_and_no_gap(backend, vocoder):
     foley = Foley(SoundSettings(window_s=1, steps=10, vocoder=vocoder), backend=backend)
     sounds = list(foley.soundtrack([(PICTURES[0], 0, 12)], "an engine idling"))

@@ -35,6 +35,7 @@ NETWORKS = {
     "vae": Plan(2_000, _VAE),
     "unet": Plan(6_000, ("mixer", "unet"), ("video_encoder", "text_encoder", "mel_encoder")),
     "alignment": Plan(1_000, ("alignment",), ("video_encoder", "mel_encoder")),
+    "inverter": Plan(4_000, ("mel_inverter",)),
     "vocoder": Plan(2_000, ("vocoder",)),
 }
 

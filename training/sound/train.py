@@ -23,6 +23,7 @@ from .data.clips import Clips
 from .data.wordings import STRUCK, known_sounds, known_words
 from .diffusion import alignment_phase, unet_phase
 from .distil import WordTeacher
+from .inverter import inverter_phases
 from .lesson import Lesson
 from .start import NETWORKS, Start, starting_point
 from .vae import vae_phase
@@ -70,15 +71,17 @@ def train_sound(
     lesson = Lesson(start.networks.to(device), clips, steps or plan.steps, device, preparing)
     learning = nn.ModuleDict({name: start.networks[name] for name in plan.learns})
     if network == "cvalp":
-        phase = _cvalp_phase(lesson, start, learning, options.text_model or DEFAULT_TEXT_MODEL)
+        phases = [_cvalp_phase(lesson, start, learning, options.text_model or DEFAULT_TEXT_MODEL)]
     elif network == "unet":
-        phase = unet_phase(lesson, start.tokeniser())
+        phases = [unet_phase(lesson, start.tokeniser())]
+    elif network == "inverter":
+        phases = inverter_phases(lesson)
     else:
-        phase = {"vae": vae_phase, "alignment": alignment_phase, "vocoder": vocoder_phase}[network](lesson)
+        phases = [{"vae": vae_phase, "alignment": alignment_phase, "vocoder": vocoder_phase}[network](lesson)]
     data = ["/".join(folder.resolve().parts[-2 if folder.name.lower() == "train" else -1 :]) for folder in folders]
     recipe: dict[str, Any] = {"data": data, "steps": lesson.steps, "seed": seed, **start.recipe}
     run = Run(seed, out, {"network": network, "preset": preset, **recipe}, progress)
-    optimise(learning, [phase], run)
+    optimise(learning, phases, run)
 
     if network == "unet":
         captions = [clip.file.caption for clip in clips.all]
@@ -102,6 +105,8 @@ def _check_options(network: str, preset: str, options: SoundOptions) -> None:
         raise SemlinkError(f"Sound trains with --preset edge or paper, and not {preset!r}.")
     if (network, preset) == ("vae", "paper"):
         raise SemlinkError("The paper keeps Stable Diffusion's VAE frozen. Give it to `semlink train unet` with --vae.")
+    if (network, preset) == ("inverter", "paper"):
+        raise SemlinkError("The paper's vocoder is GLA-Grad. Train it with `semlink train vocoder --preset paper`.")
     if options.mixer is not None and (network != "unet" or options.mixer not in get_args(MixerName)):
         raise SemlinkError(f"--mixer is for `train unet`, and is one of {', '.join(get_args(MixerName))}.")
     if options.text_model is not None and network != "cvalp":

@@ -5,6 +5,7 @@ from ..networks import SoundNetworks
 from ..wavegrad import EDGE_SIZE, WaveGrad
 from .alignment import Alignment
 from .encoders import AudioEncoder, VideoEncoder, WordTable
+from .inverter import MelInverter
 from .unet import UNet
 from .vae import MelDecoder, MelEncoder
 
@@ -22,6 +23,7 @@ def edge_networks(mixer: MixerName = "concat", *, agent_attention: bool = False)
             "alignment": Alignment(_LATENT_CHANNELS, _FEATURE_WIDTH),
             "mel_encoder": MelEncoder(_LATENT_CHANNELS, _STEP_MEL_FRAMES),
             "mel_decoder": MelDecoder(_LATENT_CHANNELS, _STEP_MEL_FRAMES),
+            "mel_inverter": MelInverter(),
             "vocoder": WaveGrad(EDGE_SIZE),
         }
     ).eval()

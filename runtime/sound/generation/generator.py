@@ -16,9 +16,8 @@ from ..text.known import KnownSounds
 from ..text.prompts import TextFeatures, fitted_prompt
 from .guidance import Branch, compositional_branches, double_branches, guided_noise
 from .sampling import SAMPLERS
-from .vocoders import gla_grad, griffin_lim
+from .vocoders import NOTHING, VOCODERS
 
-NOTHING = np.zeros(0, np.float32)
 _log = logging.getLogger(__name__)
 
 
@@ -27,12 +26,13 @@ class WindowGenerator:
 
     def __init__(self, backend: Backend, settings: SoundSettings) -> None:
         self._backend, self.preset = backend, backend.bundle.layout_as(SoundPreset)
-        self.settings = settings.completed(self.preset)
+        self.settings = settings.completed(self.preset, backend.bundle.manifest.user_stages)
         self.scale = MelScale(self.preset.mel_range_hz)
         self._schedule, self._text = Schedule(self.preset.schedule), TextFeatures(backend)
         names = ["mixer", "unet", "mel_decoder"]
         names += ["alignment_gradient"] if self.settings.alignment_weight else []
-        names += ["vocoder"] if self.settings.vocoder == "gla-grad" else []
+        self._vocoder = VOCODERS[str(self.settings.vocoder)]
+        names += self._vocoder.stages
         stages = backend.bundle.stages("receiver")
         self.runners = {name: backend.runner(stages[name]) for name in names}
         self.runners |= {"text_encoder": self._text.encoder} if self._text.encoder else {}
@@ -89,10 +89,7 @@ class WindowGenerator:
         return np.clip(_finite(self.runners["mel_decoder"]({"latents": latents[None]})["mel"][0]), 0, 1)
 
     def waveform(self, mel: Floats, generator: np.random.Generator, past: Floats = NOTHING) -> Floats:
-        magnitudes = self.scale.magnitudes(mel)
-        if "vocoder" in self.runners:
-            return _finite(gla_grad(self.runners["vocoder"], mel, magnitudes, generator, past))
-        return griffin_lim(magnitudes, generator, past)
+        return _finite(self._vocoder.waveform(self.runners, self.scale, mel, generator, past))
 
     def _branches(self, video: Floats, text: Floats) -> list[Branch]:
         settings = self.settings

@@ -6,7 +6,8 @@ import numpy as np
 
 from ....engines.parts.sound import SAMPLE_RATE_HZ
 from ..spectra import Floats
-from .generator import NOTHING, WindowGenerator
+from .generator import WindowGenerator
+from .vocoders import NOTHING
 from .windows import Window
 
 _JOIN_SAMPLES, _END_SAMPLES = 64, 80

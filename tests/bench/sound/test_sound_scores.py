@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import scipy.linalg
-from semlink.bench.sound.scores import f1, frechet_distance, inception_score, mean_kl, onset_counts
+from semlink.bench.sound.scores import f1, frechet_distance, inception_score, mean_kl, onset_counts, stft_distance
 
 
 def test_the_inception_score_counts_the_classes_that_are_told_apart():
@@ -24,3 +24,9 @@ def test_the_frechet_distance_matches_the_matrix_root():
 def test_an_onset_is_matched_once_and_within_125_ms():
     counts = onset_counts(np.array([0.9, 1.1, 2.13, 3.0]), np.array([1.0, 2.0, 3.1]))
     assert (counts.tolist(), f1([counts])) == ([2, 4, 3], pytest.approx(4 / 7))
+
+
+def test_the_stft_distance_hears_level_and_not_sign():
+    noise = np.random.default_rng(0).standard_normal(8000)
+    assert stft_distance(-noise[:7936], noise) == 0
+    assert stft_distance(noise / 2, noise) == pytest.approx(0.5 + np.log(2), abs=1e-4)

@@ -15,6 +15,12 @@ def report(tmp_path_factory):
     return semlink_json("eval", "sound", *data, *only, "--out", tmp_path_factory.mktemp("sound") / "sound.png")
 
 
+@pytest.fixture(scope="module")
+def both(tmp_path_factory):
+    data = ["--data", DATA / "sounds", "--data", DATA / "hits", "--only", "both"]
+    return semlink_json("eval", "sound", *data, "--out", tmp_path_factory.mktemp("both") / "sound.png")["both"]
+
+
 @needs_sounds
 def test_text_steers(report):
     text = report["text"]
@@ -28,6 +34,31 @@ def test_text_steers(report):
 def test_video_steers(report):
     timing = report["video"]["timing"]
     assert timing["generated"]["onset_f1"] >= max(0.45, 1.5 * timing["wrong_video"]["onset_f1"])
+
+
+@needs_sounds
+@pytest.mark.long
+@pytest.mark.parametrize("name", ["dog bark", "car horn", "person sneeze"])
+def test_the_prompt_says_what_is_heard_and_the_video_when(both, name):
+    scores = both[name]
+    assert scores["onset_f1"] >= 0.5
+    assert scores["named_generated"] >= 0.85 * scores["named_real"]
+
+
+@needs_sounds
+@pytest.mark.long
+@pytest.mark.parametrize("name", ["rain", "engine idling"])
+def test_a_steady_sound_does_not_pulse(both, name):
+    assert abs(both[name]["rise_at_events_db"]) < 1
+
+
+@needs_sounds
+def test_the_mel_inverter_beats_griffin_lim_and_only_once_trained(report):
+    plain, trained, untrained = (
+        report["vocoders"][name] for name in ("griffin-lim", "mel-inverter", "mel-inverter, untrained")
+    )
+    assert trained["stft_distance"] <= 0.9 * plain["stft_distance"] < 0.9 * untrained["stft_distance"]
+    assert trained["frechet_distance"] <= plain["frechet_distance"]
 
 
 @needs_sounds

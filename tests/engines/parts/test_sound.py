@@ -1,5 +1,6 @@
 """The shipped sound: opening, cutting, building and checking it."""
 
+import json
 import shutil
 
 import numpy as np
@@ -7,9 +8,10 @@ import pytest
 from semlink.common.errors import SemlinkError
 from semlink.engines.backend import open_backend
 from semlink.engines.build.building import build
-from semlink.engines.bundle.bundle import CHECKPOINT, SHIPPED_BUNDLE, Bundle
+from semlink.engines.bundle.bundle import CHECKPOINT, MANIFEST, SHIPPED_BUNDLE, Bundle
 from semlink.engines.parts.sound import EDGE_SOUND, MAX_BRANCHES, SOUND, SoundPreset
-from semlink.runtime import Transmitter
+from semlink.runtime import Foley, SoundSettings, Transmitter
+from sound_support import moving_pictures, rms
 from support import built_with_rtx, semlink_here
 
 
@@ -43,6 +45,17 @@ def test_the_graphs_depend_on_the_checkpoint_that_holds_their_weights(with_sound
         bundle.graph("unet", "fp32")
     bundle.write({CHECKPOINT: changed})
     assert bundle.graph_hash("unet", "fp16") != before
+
+
+def test_a_bundle_from_before_the_mel_inverter_sounds_through_griffin_lim(with_sound):
+    manifest = json.loads((with_sound / "sound" / MANIFEST).read_text())
+    del manifest["has_mel_inverter"]
+    (with_sound / "sound" / MANIFEST).write_text(json.dumps(manifest))
+    foley = Foley(SoundSettings(steps=4), bundle=with_sound)
+    assert rms(foley.generate(moving_pictures(25), 25, "rain")) > 0.001
+    assert foley.report()["settings"]["vocoder"] == "griffin-lim"
+    with pytest.raises(SemlinkError, match="no vocoder network for mel-inverter"):
+        Foley(SoundSettings(vocoder="mel-inverter"), bundle=with_sound)
 
 
 @pytest.mark.long

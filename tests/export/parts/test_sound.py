@@ -73,7 +73,7 @@ def test_a_folder_with_only_sound_has_no_link(made):
 @pytest.mark.long
 def test_the_torch_backend_rebuilds_the_same_mixer_and_attention(made):
     backend = open_backend("torch", made[0], part=SOUND)
-    assert [backend.runner(stage).precision for stage in backend.bundle.stages().values()] == ["fp32"] * 10
+    assert [backend.runner(stage).precision for stage in backend.bundle.stages().values()] == ["fp32"] * 11
 
 
 @pytest.mark.long
@@ -94,7 +94,7 @@ def test_calibration_says_what_is_narrow_and_why_the_rest_is_not(made, bundle):
     for kind in ("int8", "int8-tensorrt"):
         in_int8 = [name for name in bundle.stages() if bundle.precision(name, kind) == "int8"]
         assert in_int8 == [name for name, stage in report.stages.items() if kind not in stage.left_out]
-        assert in_int8 == ["unet", "vocoder"]
+        assert in_int8 == ["video_encoder", "unet", "mel_inverter", "vocoder"]
     assert [bundle.precision(name, "int8-tensorrt") for name in ("mixer", "text_encoder")] == ["fp16", "fp32"]
 
 

@@ -1,10 +1,15 @@
+import numpy as np
 import pytest
 import torch
+from semlink.bench.sound.vocoders import UNTRAINED
 from semlink.engines.backend import open_backend
 from semlink.engines.parts.noise_schedule import Schedule
-from semlink.engines.parts.sound import SOUND
+from semlink.engines.parts.sound import EDGE_SOUND, SOUND
+from semlink.models.sound.edge.inverter import GROUP_BANDS, GROUP_BINS
+from semlink.models.sound.edge.presets import edge_networks
 from semlink.models.sound.edge.unet import cosine_levels
 from semlink.models.sound.mixers import Mixer
+from semlink.runtime.sound.spectra import MelScale
 
 
 @pytest.mark.parametrize("steps", [16, 128])
@@ -31,3 +36,19 @@ def test_the_average_mixer_is_equation_6():
     video, text = torch.eye(4)[None, :2], torch.eye(4)[3:]
     expected = 2 * (text + 1.25 * video) / 2.25
     torch.testing.assert_close(mixer(video, text), expected)
+
+
+def test_each_of_the_inverters_groups_gives_the_bins_nearest_to_its_bands():
+    nearest_bands = MelScale(EDGE_SOUND.mel_range_hz)._spread.argmax(0)
+    assert tuple(np.bincount(nearest_bands // GROUP_BANDS)) == GROUP_BINS
+
+
+@pytest.mark.parametrize("name", UNTRAINED)
+def test_what_is_scored_as_untrained_is_what_a_new_network_gives(name):
+    stage, random = EDGE_SOUND.stages[name], np.random.default_rng(0)
+    inputs = {
+        spec.name: random.random(spec.shape_at(EDGE_SOUND.window_lengths(16)), np.float32) for spec in stage.inputs
+    }
+    (scored,) = UNTRAINED[name](stage, "fp32")(inputs).values()
+    with torch.no_grad():
+        np.testing.assert_allclose(scored, edge_networks()[name](*map(torch.from_numpy, inputs.values())), atol=1e-5)

@@ -3,8 +3,8 @@ import pytest
 from semlink.engines.backend import open_backend
 from semlink.engines.parts.sound import SOUND
 from semlink.runtime import SoundSettings
-from semlink.runtime.sound.generation.generator import NOTHING, WindowGenerator
-from semlink.runtime.sound.generation.vocoders import griffin_lim
+from semlink.runtime.sound.generation.generator import WindowGenerator
+from semlink.runtime.sound.generation.vocoders import NOTHING, VOCODERS, griffin_lim
 from semlink.runtime.sound.onsets import onsets_s
 from semlink.runtime.sound.spectra import MelScale, filtered, stft, with_magnitudes
 from sound_support import RATE, clicks, pitch_hz, rms, tone
@@ -48,7 +48,7 @@ def test_a_tone_comes_back_at_its_own_pitch():
     assert pitch_hz(griffin_lim(magnitudes, np.random.default_rng(0), NOTHING)) == pytest.approx(1000, abs=12)
 
 
-@pytest.mark.parametrize("vocoder", ["griffin-lim", "gla-grad"])
+@pytest.mark.parametrize("vocoder", VOCODERS)
 @pytest.mark.parametrize("gain", [1.0, 0.05])
 def test_a_vocoder_keeps_the_mel_and_the_loudness(vocoder, gain):
     generator = WindowGenerator(open_backend(part=SOUND), SoundSettings(vocoder=vocoder))
@@ -58,6 +58,12 @@ def test_a_vocoder_keeps_the_mel_and_the_loudness(vocoder, gain):
     assert (waveform.shape, waveform.dtype) == (real.shape, np.float32)
     assert 100 * np.abs(generator.scale.mel(waveform) - mel).mean() < 1.5
     assert rms(waveform) == pytest.approx(rms(real), rel=0.15)
+
+
+def test_interpolating_a_flat_spectrums_mel_gives_it_back_with_its_gain():
+    scale = MelScale((0, 8000))
+    mel = ((20 * np.log10(np.full((1, 511), 0.5) @ scale.filters) + 80) / 100).astype(np.float32)
+    np.testing.assert_allclose(scale.interpolated(mel, 20.0), 5, rtol=1e-4)
 
 
 def test_onsets_are_found_once_and_on_time():

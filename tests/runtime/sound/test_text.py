@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from semlink.engines.parts.sound import EDGE_SOUND, SOUND_PRESETS
@@ -70,8 +72,19 @@ def test_a_long_prompt_is_cut_between_words_with_a_warning(caplog):
         ("paper", {"window_s": 2}, "window is 8 s"),
         ("diff-foley", {"negative": "rain"}, "takes no text"),
         ("diff-foley", {"vocoder": "gla-grad"}, "no vocoder"),
+        ("paper", {"vocoder": "mel-inverter"}, "Use griffin-lim or gla-grad"),
     ],
 )
 def test_settings_that_cannot_work_are_refused(preset, settings, cause):
     with pytest.raises(SemlinkError, match=cause):
         SoundSettings(**settings).completed(SOUND_PRESETS[preset])
+
+
+@pytest.mark.parametrize(
+    ("has_mel_inverter", "user_stages", "vocoder"),
+    [(True, [], "mel-inverter"), (False, [], "griffin-lim"), (True, ["unet", "vocoder"], "gla-grad")],
+)
+def test_the_usual_vocoder_is_the_users_own_or_the_best_that_the_bundle_has(has_mel_inverter, user_stages, vocoder):
+    preset = replace(EDGE_SOUND, has_mel_inverter=has_mel_inverter)
+    assert SoundSettings().completed(preset, user_stages).vocoder == vocoder
+    assert SoundSettings(vocoder="griffin-lim").completed(preset, user_stages).vocoder == "griffin-lim"

@@ -26,6 +26,7 @@ def data(tmp_path_factory):
     folder = tmp_path_factory.mktemp("clips")
     write_clip(folder / "siren" / "a.wav", sound=tone(800))
     write_clip(folder / "zither_plucked" / "a.wav", sound=clicks([0.1, 0.4], 0.7))
+    write_clip(folder / "dog_bark" / "a.wav", sound=tone(150, 0.3))
     write_clip(folder / "a.mkv", moving_pictures(50), sound=clicks([0.5, 1.3], 2))
     write_clip(folder / "silent.mp4", moving_pictures(2))
     return folder
@@ -64,14 +65,20 @@ def _small_batches(monkeypatch):
 
 @pytest.mark.long
 def test_a_users_own_clips_go_from_training_to_sound(data, text_model, tmp_path, caplog):
-    files = {name: tmp_path / f"{name}.safetensors" for name in ("cvalp", "vae", "unet", "alignment", "vocoder")}
+    files = {
+        name: tmp_path / f"{name}.safetensors" for name in ("cvalp", "vae", "unet", "alignment", "inverter", "vocoder")
+    }
     frozen = ["--init", files["cvalp"], "--init", files["vae"]]
     options = {"cvalp": ["--text-model", text_model], "unet": [*frozen, "--mixer", "average"], "alignment": frozen}
     for name, file in files.items():
         semlink_here("train", name, "--data", data, "--out", file, "--steps", 2, *options.get(name, []))
     assert "silent.mp4, which has no sound" in caplog.text
     keys = read_checkpoints([files["cvalp"]]).tensors["sound.text_encoder.keys"]
-    assert list(read_checkpoints([files["unet"]]).recipes["sound.unet"]["sounds"]) == ["siren", "zither plucked"]
+    assert list(read_checkpoints([files["unet"]]).recipes["sound.unet"]["sounds"]) == [
+        "dog bark",
+        "siren",
+        "zither plucked",
+    ]
     assert {distil.word_key("zither"), distil.word_key("unheard")} <= set(keys.tolist())
 
     with pytest.raises(SemlinkError, match="trained on top of another"):
@@ -93,7 +100,7 @@ def test_a_users_own_clips_go_from_training_to_sound(data, text_model, tmp_path,
     assert (tmp_path / "a.wav").stat().st_size > 2 * 2 * RATE
 
 
-@pytest.mark.parametrize("network", ["unet", "vae", "vocoder"])
+@pytest.mark.parametrize("network", ["unet", "vae", "inverter", "vocoder"])
 @pytest.mark.long
 def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(data, tmp_path, monkeypatch, network):
     def interrupt(phase, done, total, loss):
@@ -122,6 +129,7 @@ def test_the_judge_learns(data, tmp_path):
         ("judge", "siren", {}, "needs 2 to"),
         ("vocoder", "absent", {}, "no folder"),
         ("vae", "", {"preset": "paper"}, "frozen"),
+        ("inverter", "", {"preset": "paper"}, "GLA-Grad"),
         ("unet", "", {"sound": SoundOptions(mixer="sum")}, "--mixer"),
         ("flow", "", {"sound": SoundOptions(mixer="concat")}, "for other networks"),
     ],
