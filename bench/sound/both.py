@@ -25,10 +25,12 @@ def measure_both(trial: Trial) -> dict[str, Any]:
     if not (names and videos):
         return {}
     scale = MelScale(preset.mel_range_hz)
-    counts, rises_db, heard = defaultdict(list), defaultdict(list), defaultdict(list)
+    counts: defaultdict[str, list[Rows]] = defaultdict(list)
+    rises_db: defaultdict[str, list[float]] = defaultdict(list)
+    heard: defaultdict[str, list[str]] = defaultdict(list)
     for turn, clip in enumerate(videos):
         trial.progress("Generating from prompts and videos", turn, len(videos))
-        pictures = [(shrunk(picture, preset.frame_shape), *times_s) for picture, *times_s in first_pictures(clip)]
+        pictures = [(shrunk(each, preset.frame_shape), from_s, to_s) for each, from_s, to_s in first_pictures(clip)]
         events_s = np.array([time_s for time_s, _ in clip.events if time_s < pictures[-1][2]])
         for name in names:
             stretches = trial.foley(seed=trial.settings.seed + turn).soundtrack(pictures, wording(name, turn))

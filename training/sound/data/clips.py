@@ -120,8 +120,8 @@ class Clips:
     def any(self, generator: np.random.Generator, groups: Sequence[Sequence[Clip]] = ()) -> Clip:
         """Every caption is drawn equally often, however many clips have it."""
         groups = groups or self._groups
-        group = groups[generator.integers(len(groups))]
-        return group[generator.integers(len(group))]
+        group = groups[int(generator.integers(len(groups)))]
+        return group[int(generator.integers(len(group)))]
 
     def crop(self, generator: np.random.Generator, mel_frames: int) -> Crop:
         """A short clip repeats."""
