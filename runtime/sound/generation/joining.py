@@ -7,12 +7,12 @@ import numpy as np
 from ....engines.parts.sound import SAMPLE_RATE_HZ
 from ..spectra import Floats
 from .generator import WindowGenerator
+from .limiter import limited
 from .vocoders import NOTHING
 from .windows import Window
 
 _JOIN_SAMPLES, _END_SAMPLES = 64, 80
 """Two windows soon differ in phase, so a longer fade between them would dip."""
-_KNEE = 0.8
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,11 +31,12 @@ class Joiner:
     def __init__(self, generator: WindowGenerator, start_s: float = 0.0) -> None:
         self._generator, self._start_s = generator, start_s
         self._first_step, self._latents, self._waveform = 0, NOTHING, NOTHING
+        self._heard = NOTHING
 
     def sound(self, window: Window) -> Sound:
         step_samples = self._generator.preset.step_samples
         moved_steps, start = window.first_step - self._first_step, window.kept.start - window.first_step * step_samples
-        earlier = self._waveform[moved_steps * step_samples :]
+        earlier, heard_earlier = (each[moved_steps * step_samples :] for each in (self._waveform, self._heard))
         if window.video is None:
             self._latents, self._waveform = NOTHING, np.zeros(start + len(window.kept), np.float32)
         else:
@@ -45,18 +46,12 @@ class Joiner:
             self._latents = self._generator.latents(window.video, window.prompts, random, past)
             mel = self._generator.decoded(self._latents)
             self._waveform = self._generator.waveform(mel, random, earlier[:start] if len(past) else NOTHING)
-        self._first_step = window.first_step
+        self._first_step, self._heard = window.first_step, limited(self._waveform)
 
-        samples = self._waveform[start:][: len(window.kept)].copy()
+        samples = self._heard[start:][: len(window.kept)].copy()
         joined = min(len(samples), _JOIN_SAMPLES if window.kept.start else _END_SAMPLES)
-        carried_on = np.pad(earlier[start:][:joined], (0, joined))[:joined]
+        carried_on = np.pad(heard_earlier[start:][:joined], (0, joined))[:joined]
         samples[:joined] = carried_on + (samples[:joined] - carried_on) * np.linspace(0, 1, joined)
         if window.is_last:
             samples[-_END_SAMPLES:] *= np.linspace(1, 0, _END_SAMPLES)[-len(samples) :]
-        return Sound(_limited(samples), self._start_s + window.kept.start / SAMPLE_RATE_HZ)
-
-
-def _limited(samples: Floats) -> Floats:
-    """Peaks are rounded off, not clipped. Having no memory, it cannot make a step at a join."""
-    within = np.clip(samples, -_KNEE, _KNEE)
-    return (within + 0.95 * (1 - _KNEE) * np.tanh((samples - within) / (1 - _KNEE))).astype(np.float32)
+        return Sound(samples, self._start_s + window.kept.start / SAMPLE_RATE_HZ)
