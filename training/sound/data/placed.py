@@ -18,9 +18,11 @@ _ROOM_BELOW_DB = (28.0, 45.0)
 
 
 def event_frames(video: Crop) -> NDArray[np.int64]:
-    """The mel frames of the crop at which something happens: those labelled, or else those heard."""
-    times_s = np.array([time_s for time_s, _ in video.clip.file.events] or video.clip.onsets_s)
-    frames = np.unique(np.round((times_s - video.start_s) * MEL_FPS).astype(np.int64))
+    """The mel frames of the crop at which its own sound has onsets.
+
+    Labels would be worse. They leave out blows that look like the rest, so the UNet would learn them by heart.
+    """
+    frames = np.round((video.clip.onsets_s - video.start_s) * MEL_FPS).astype(np.int64)
     return frames[(frames >= 0) & (frames < len(video.mel))]
 
 
