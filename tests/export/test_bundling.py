@@ -1,6 +1,4 @@
 import itertools
-import json
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -24,25 +22,8 @@ from semlink.engines.parts.link import EDGE_STAGES, ENTROPY_TABLES
 from semlink.export.bundling import export_parts
 from semlink.export.parity import check_parity
 from semlink.models.checkpoint import Checkpoint, read_checkpoints
-from semlink.runtime import Box, open_source
-from semlink.runtime.detection.key_areas import KeyAreaFinder
+from semlink.runtime import open_source
 from support import KITTI, needs_data, semlink_here, semlink_json
-
-
-@pytest.fixture
-def stored_key_areas(monkeypatch):
-    """The codec's ranges follow the key areas, and its graphs stay as they are when the detector is trained again.
-
-    So it is given the model-labelled boxes that it was calibrated with. The detector still runs, for its own ranges.
-    """
-    stored = iter(json.loads((Path(__file__).parents[1] / "stored" / "calibration-key-areas.json").read_text()))
-    start = KeyAreaFinder.start
-
-    def with_stored_boxes(finder, left, right, time_s, *_, **__):
-        start(finder, left, right, time_s)()
-        return start(finder, left, right, time_s, [[Box(*corners) for corners in view] for view in next(stored)])
-
-    monkeypatch.setattr(KeyAreaFinder, "start", with_stored_boxes)
 
 
 @pytest.fixture(scope="module")
@@ -74,7 +55,7 @@ def test_the_shipped_graphs_are_what_export_makes(exported):
 
 @needs_data
 @pytest.mark.long
-def test_the_shipped_ranges_are_those_of_the_training_frames(stored_key_areas):
+def test_the_shipped_ranges_are_those_of_the_training_frames():
     """Another test derives the graphs from these ranges, and the slow one below repeats the gate's search too."""
     bundle, source = Bundle.open(), open_source(KITTI / "train")
     report = CalibrationReport.model_validate_json(bundle.read(CALIBRATION_REPORT))
@@ -91,7 +72,7 @@ def test_the_shipped_ranges_are_those_of_the_training_frames(stored_key_areas):
 
 @needs_data
 @pytest.mark.slow
-def test_the_shipped_int8_graphs_are_what_calibrate_and_build_make(exported, stored_key_areas):
+def test_the_shipped_int8_graphs_are_what_calibrate_and_build_make(exported):
     semlink_here("calibrate", exported, "--data", KITTI / "train")
     assert Bundle.open(exported).manifest.files.keys() == Bundle.open().manifest.files.keys()
     for kind in ("int8", "fp16", "int8-tensorrt"):

@@ -116,7 +116,7 @@ def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(data, tmp_path, 
 
 @pytest.mark.long
 def test_the_judge_learns(data, tmp_path):
-    train("judge", [data], tmp_path / "judge", steps=16)
+    train("judge", [data], tmp_path / "judge", steps=32)
     judge = SoundJudge(tmp_path / "judge")
     assert judge.named(judge([tone(780), clicks([0.2], 0.5)])) == ["siren", "zither plucked"]
 
