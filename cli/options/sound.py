@@ -36,7 +36,7 @@ _SETTINGS: dict[str, tuple[Any, str, str]] = {
     "guidance": (str, "--guidance", "double or compositional."),
     "weight": (float, "--weight", "How hard the video and the prompt steer."),
     "negative_weight": (float, "--negative-weight", "How hard the negative prompt does."),
-    "video_weight": (float, "--video-weight", "How hard the video does, in compositional guidance."),
+    "video_weight": (float, "--video-weight", "How hard the video does. It chooses compositional guidance."),
     "alignment_weight": (float, "--alignment-weight", "How hard the alignment classifier does."),
     "vocoder": (str, "--vocoder", "mel-inverter, griffin-lim or gla-grad."),
     "unconditional": (str, "--unconditional", "For diff-foley: zeros (default) or embedded."),

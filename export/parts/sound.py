@@ -8,11 +8,11 @@ import torch
 from torch import nn
 
 from ...common.errors import SemlinkError, needs_extra
-from ...engines.bundle.bundle import Bundle, array_bytes
+from ...engines.bundle.bundle import array_bytes
 from ...engines.parts.sound import SOUND, SOUND_PRESETS, TOKENIZER, VOCABULARY, SoundManifest, SoundPreset
 from ...models.checkpoint import DIFF_FOLEY, PAPER, SOUND_PREFIXES, Checkpoint, CheckpointError
 from ...models.loading import DEFAULT_TEXT_MODEL, load_weights, sound_networks, sound_recipe, unfilled_sound_networks
-from ...models.sound.lineage import check_lineage, fingerprints
+from ...models.sound.lineage import check_lineage
 from ...models.sound.networks import SoundNetworks
 from ..exporter import Exporter, PartSource, Request, shipped_checkpoint, weights_id
 from ..samples import sound_sample_tensors
@@ -46,14 +46,8 @@ def _edge_source(given: Checkpoint, request: Request) -> PartSource:
     words = rows[np.linspace(0, rows.size - 1, _SAMPLE_WORDS, dtype=int)].tolist()
     files = {VOCABULARY: array_bytes({"keys": keys})}
     source = _source(SOUND_PRESETS["edge"], networks, Checkpoint(used, merged.recipes), request, files, words)
-    return replace(source, manifest=source.manifest.model_copy(update={"sounds": _known_sounds(merged, shipped)}))
-
-
-def _known_sounds(checkpoint: Checkpoint, shipped: Checkpoint) -> dict[str, list[str]]:
-    """Those that its UNet was last trained on. The shipped one's are in its manifest alone."""
-    if fingerprints(checkpoint.tensors, "sound", ["unet"]) == fingerprints(shipped.tensors, "sound", ["unet"]):
-        return Bundle.open(part=SOUND).manifest.model_dump()["sounds"]
-    return sound_recipe(checkpoint, "edge", "unet").get("sounds", {})
+    sounds = sound_recipe(merged, "edge", "unet").get("sounds", {})
+    return replace(source, manifest=source.manifest.model_copy(update={"sounds": sounds}))
 
 
 def _paper_source(given: Checkpoint, request: Request) -> PartSource:

@@ -34,7 +34,7 @@ class SoundSettings:
     """Of the mixed condition, or of the prompt."""
     negative_weight: float | None = None
     video_weight: float | None = None
-    """For compositional guidance."""
+    """For compositional guidance, which giving it chooses."""
     alignment_weight: float | None = None
     """Of the alignment classifier's gradient."""
     window_s: float | None = None
@@ -75,7 +75,9 @@ class SoundSettings:
         # Whoever exports a vocoder of their own means it to be heard.
         own = [name for name in vocoders if set(VOCODERS[name].stages) & set(user_stages)]
         usual = replace(usual, vocoder=next(name for name in (*own, usual.vocoder, *vocoders) if name in vocoders))
-        if (preset.name, self.guidance) == ("paper", "compositional"):
+        if self.video_weight is not None and preset.has_text:
+            usual = replace(usual, guidance="compositional")
+        if (preset.name, self.guidance or usual.guidance) == ("paper", "compositional"):
             usual = replace(usual, weight=_PUBLISHED.video_weight)
         chosen = {field.name: value for field in fields(self) if (value := getattr(self, field.name)) is not None}
         chosen["window_s"] = self.window_steps(preset) * preset.step_samples / SAMPLE_RATE_HZ
@@ -97,8 +99,8 @@ _PUBLISHED = SoundSettings(
 _USUAL = {
     "edge": SoundSettings(
         steps=16,
-        guidance="compositional",
-        weight=4.0,
+        guidance="double",
+        weight=3.0,
         negative_weight=2.0,
         video_weight=1.0,
         alignment_weight=0.0,

@@ -36,7 +36,8 @@ def test_one_seed_gives_one_sound_and_another_gives_another(backend):
     "settings",
     [
         {"sampler": "ddim"},
-        {"guidance": "double"},
+        {"guidance": "compositional"},
+        {"video_weight": 3},
         {"negative": "rain"},
         {"alignment_weight": 60},
         {"vocoder": "griffin-lim"},

@@ -78,9 +78,11 @@ def test_a_jetsons_bundle_keeps_the_video_encoder_alone(tmp_path):
 
 
 def test_cpu_engines_are_timed_in_the_precision_that_they_have(with_sound):
-    (built,) = build(Bundle.open(with_sound, SOUND), "cpu", side="transmitter").stages.values()
-    assert (built.precision, list(built.run_ms)) == ("fp32", ["fp32"])
-    assert built.engine.is_relative_to(with_sound / "sound")
+    stages = build(Bundle.open(with_sound, SOUND), "cpu").stages
+    assert (stages["mixer"].precision, list(stages["mixer"].run_ms)) == ("fp32", ["fp32"])
+    assert stages["video_encoder"].precision == "int8"
+    assert "int8" in stages["video_encoder"].run_ms
+    assert stages["mixer"].engine.is_relative_to(with_sound / "sound")
 
 
 def test_an_engine_takes_every_window_and_branch_and_no_more(gpu):

@@ -88,3 +88,11 @@ def test_the_usual_vocoder_is_the_users_own_or_the_best_that_the_bundle_has(has_
     preset = replace(EDGE_SOUND, has_mel_inverter=has_mel_inverter)
     assert SoundSettings().completed(preset, user_stages).vocoder == vocoder
     assert SoundSettings(vocoder="griffin-lim").completed(preset, user_stages).vocoder == "griffin-lim"
+
+
+@pytest.mark.parametrize(
+    ("settings", "guidance"),
+    [({}, "double"), ({"video_weight": 2}, "compositional"), ({"video_weight": 2, "guidance": "double"}, "double")],
+)
+def test_a_video_weight_chooses_the_guidance_that_has_one(settings, guidance):
+    assert SoundSettings(**settings).completed(EDGE_SOUND).guidance == guidance
