@@ -27,6 +27,9 @@ _ERROR_SHARE = 0.4
 """Concealment errs by about this share of what it changed since the frame before. So a still scene loses nothing."""
 _MOST_MADE_UP = 0.5
 """Of the left view. A picture that is mostly guesses with nothing to go by is not shown."""
+_MOST_STALE, _STILL_ERROR = 0.1, 4
+"""After a gap that motion cannot bridge, concealment passes off an old scene as the present one. So that one frame is
+not shown if more than this share of it is likely to be out by more than these grey levels."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,11 +62,18 @@ class Mender:
 
     def decode(self, units: Sequence[Unit], time_s: float, lost_frames: int = 0) -> list[DecodedView] | None:
         """`lost_frames` came just before this one. None means that too little is known to be worth showing."""
+        follows_gap = self._intervals(time_s) > _MOST_INTERVALS
         if lost_frames and self.decoder.has_picture and not any(unit.kind == REFRESH_SLICE for unit in units):
             self._mended([], time_s - (time_s - self._past[-1].time_s) / (lost_frames + 1))
         views = self._mended(units, time_s)
         made_up = np.mean(self.damage[0].error > 0.75 * MOST_ERROR)
-        return views if views and made_up <= _MOST_MADE_UP else None
+        is_stale = follows_gap and np.mean([own.error > _STILL_ERROR for own in self.damage]) > _MOST_STALE
+        return views if views and made_up <= _MOST_MADE_UP and not is_stale else None
+
+    def _intervals(self, time_s: float) -> float:
+        """How long ago the last picture was, in units of the time between the last two. Unknown counts as 0."""
+        watched_s = self._past[-1].time_s - self._past[0].time_s if self._past else 0.0
+        return max(0.0, time_s - self._past[-1].time_s) / watched_s if watched_s > 0 else 0.0
 
     def _mended(self, units: Sequence[Unit], time_s: float) -> list[DecodedView]:
         views, errors = list[DecodedView](), list[Plane | None]()
@@ -93,8 +103,7 @@ class Mender:
         if self._past:
             first, last = self._past[0], self._past[-1]
             pixels = self._pixels(last, side)
-            if last.time_s > first.time_s:
-                intervals = min(max((time_s - last.time_s) / (last.time_s - first.time_s), 0), _MOST_INTERVALS)
+            if intervals := min(self._intervals(time_s), _MOST_INTERVALS):
                 motion = carried_on(intervals * flow_between(pixels, self._pixels(first, side)))
             if left:
                 disparity = sampled(flow_between(pixels, self._pixels(last, 0)), motion)

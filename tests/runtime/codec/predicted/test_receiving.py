@@ -83,6 +83,16 @@ def test_a_gap_that_the_pictures_own_numbers_hide_is_noticed_and_a_still_scene_s
     assert min(map(luma_db, frames[0], decoded.views)) > 30
 
 
+@pytest.mark.parametrize(("resumed", "is_whole", "is_shown"), [(5, False, True), (20, False, False), (20, True, True)])
+def test_the_first_frame_after_an_outage_is_not_filled_with_the_scene_before_it(resumed, is_whole, is_shown):
+    stream, decoder = coded(clip(resumed + 2), refreshes={resumed}), PredictedDecoder({})
+    for number in range(3):
+        decoder.decode(frame(number, stream[number]))
+    units = stream[resumed] if is_whole else without_slices(stream[resumed], 0, -1, -2)
+    assert (decoder.decode(frame(resumed, units)) is not None) == is_shown
+    assert decoder.decode(frame(resumed + 1, stream[resumed + 1])), "the viewer must not be left blind"
+
+
 def test_a_late_receiver_shows_nothing_until_most_of_a_refresh_has_come_and_then_no_grey():
     frames, decoder = clip(6), PredictedDecoder({})
     stream = coded(frames, refreshes={2, 4})
