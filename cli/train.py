@@ -7,6 +7,7 @@ import typer
 
 from ..common.errors import needs_extra
 from .console import Status, say, show, show_json
+from .options.outputs import OverwriteOption
 from .options.shared import JsonOption, PaperRatioOption
 
 _NETWORKS = (
@@ -44,6 +45,7 @@ def train(
     vae: Annotated[
         str | None, typer.Option(help="The paper preset's frozen VAE: a diffusers hub name or folder.")
     ] = None,
+    overwrite: OverwriteOption = False,
     json: JsonOption = False,
 ) -> None:
     """Train a network. The same command resumes a run that was stopped."""
@@ -58,7 +60,7 @@ def train(
             status.update(f"{phase}: loss {smoothed[0]:.3f}" if done < total else "Finishing", done, total)
 
         try:
-            run(
+            out = run(
                 network,
                 data,
                 out,
@@ -69,6 +71,7 @@ def train(
                 preset=preset,
                 ratio=ratio,
                 quantisation_aware=quantisation_aware,
+                overwrite=overwrite,
                 progress=progress,
                 sound=SoundOptions(mixer, text_model, vae),
                 preparing=status.update,

@@ -69,7 +69,7 @@ class Claim:
     """One output. Enter it, and write at `place`."""
 
     def __init__(self, rule: OutputRule, path: Path, parts: Names, leftovers: Names, is_folder: bool) -> None:
-        self._rule, self._path, self._parts, self._leftovers, self._is_folder = rule, path, parts, leftovers, is_folder
+        self._rule, self.path, self._parts, self._leftovers, self._is_folder = rule, path, parts, leftovers, is_folder
         self._held = ExitStack()
         check_writable(path)
         for part in () if is_folder else parts(path):
@@ -84,7 +84,7 @@ class Claim:
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         with self._held:
             kept = self._settle(is_whole=error is None) if "place" in vars(self) else None
-        failure = error and (_as_full_disk(error, self._path) or error)
+        failure = error and (_as_full_disk(error, self.path) or error)
         if kept and isinstance(failure, SemlinkError):
             failure.args = (f"{failure} What was written so far can be read from {kept}.",)
         elif kept and failure:
@@ -98,7 +98,7 @@ class Claim:
 
         Once the claim is left, it is where the output has ended up.
         """
-        rule, path = self._rule, self._path
+        rule, path = self._rule, self.path
         if rule.live and rule.overwrite and not self._refusal():
             self._remove_earlier()
         stamp = f"{datetime.now(timezone.utc):%Y%m%dT%H%M%SZ}"
@@ -115,7 +115,7 @@ class Claim:
         return place
 
     def _beside(self, word: str) -> Path:
-        path = self._path
+        path = self.path
         if not self._is_folder:
             return path.with_name(f"{path.stem}.{word}{path.suffix}")
         whole = path.resolve()
@@ -127,7 +127,7 @@ class Claim:
     def _take(self, place: Path) -> bool:
         """The lock keeps two runs from both taking a name that is still empty."""
         names = [*self._parts(place), *(self._leftovers(place) if self._rule.live else ())]
-        if any(map(files_of, names)) or (place != self._path and place.exists()):
+        if any(map(files_of, names)) or (place != self.path and place.exists()):
             return False
         if place.exists() and not (place.is_file() or place.is_dir()):
             return True  # A pipe or a device keeps nothing.
@@ -145,7 +145,7 @@ class Claim:
         if rule.live and not rule.overwrite:
             return None
         inputs = [Path(each).resolve() for each in rule.inputs if each and os.path.exists(each)]  # noqa: PTH110
-        for part in filter(files_of, self._parts(self._path)):
+        for part in filter(files_of, self._parts(self.path)):
             if any(part.samefile(each) or part.resolve() in each.parents for each in inputs):
                 return f"{part} is being read, and an output never replaces its own input. Choose another name."
             is_among_inputs = any(each in part.resolve().parents for each in inputs)
@@ -160,7 +160,7 @@ class Claim:
 
     def _settle(self, *, is_whole: bool) -> Path | None:
         """Return where the output is, if anything was written."""
-        rule, path, place = self._rule, self._path, self.place
+        rule, path, place = self._rule, self.path, self.place
         if not any(map(files_of, self._parts(place))):
             self._tidy(place)
             rule.written.pop(path, None)
@@ -179,7 +179,7 @@ class Claim:
         return place
 
     def _move_in(self, place: Path) -> None:
-        for new, old in zip(self._parts(place), self._parts(self._path), strict=True):
+        for new, old in zip(self._parts(place), self._parts(self.path), strict=True):
             if new.is_file():
                 shutil.move(new, old.resolve())
                 continue
@@ -190,17 +190,17 @@ class Claim:
                 shutil.move(file, old / file.name)
         self._remove_leftovers()
         self._tidy(place)
-        self._tidy(self._path)
+        self._tidy(self.path)
 
     def _remove_earlier(self) -> None:
-        for part in self._parts(self._path):
+        for part in self._parts(self.path):
             for file in files_of(part):
                 file.unlink()
         self._remove_leftovers()
 
     def _remove_leftovers(self) -> None:
         """They would pass for this run's. But they may hold someone's corrections."""
-        for leftover in filter(files_of, self._leftovers(self._path)):
+        for leftover in filter(files_of, self._leftovers(self.path)):
             if is_remakeable(leftover):
                 for file in files_of(leftover):
                     file.unlink()
@@ -209,7 +209,7 @@ class Claim:
 
     def _tidy(self, place: Path) -> None:
         """Remove empty files and folders."""
-        for part in (*self._parts(place), *self._leftovers(place), *([place] if place != self._path else [])):
+        for part in (*self._parts(place), *self._leftovers(place), *([place] if place != self.path else [])):
             with suppress(OSError):
                 if part.is_file() and not files_of(part):
                     part.unlink()

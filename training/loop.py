@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from ..common.errors import SemlinkError
 from ..common.files import staged
+from ..common.output_rule import Claim
 from ..models.checkpoint import Checkpoint
 from .muon import Muon, suits_muon
 
@@ -42,7 +43,7 @@ class Phase:
 @dataclass(frozen=True)
 class Run:
     seed: int
-    out: Path
+    out: Claim
     """The checkpoint to write."""
     recipe: dict[str, Any]
     """Everything that shapes the result. A run resumes only from a state with the same recipe."""
@@ -50,11 +51,11 @@ class Run:
 
     @property
     def resume_file(self) -> Path:
-        return self.out.with_name(self.out.name + ".resume")
+        return self.out.path.with_name(self.out.path.name + ".resume")
 
     def finish(self, checkpoint: Checkpoint) -> None:
         """Write the result, and only then give up the state from which the run could be resumed."""
-        with staged(self.out) as scratch:
+        with self.out, staged(self.out.place) as scratch:
             checkpoint.save(scratch)
         self.resume_file.unlink()
 

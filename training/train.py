@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ..common.errors import SemlinkError
+from ..common.output_rule import OutputRule
 from ..engines.bundle.bundle import CHECKPOINT, SHIPPED_BUNDLE
 from ..engines.parts.link import CONCEALER, PAPER_SHRINK, checked_ratio
 from ..engines.parts.objects import OBJECT_STAGES
@@ -94,30 +95,35 @@ def train(
     preset: str = "edge",
     ratio: int | None = None,
     quantisation_aware: bool = False,
+    overwrite: bool = False,
     progress: Progress = lambda phase, done, total, loss: None,
     sound: SoundOptions = SoundOptions(),  # noqa: B008 - it is frozen.
     preparing: Callable[[str, int, int], None] = lambda work, done, total: None,
-) -> None:
-    """Train from scratch, or from the networks in `init`. A run that was stopped carries on from `out`.resume."""
+) -> Path:
+    """Train from scratch, or from the networks in `init`, and return where the checkpoint is.
+
+    A run that was stopped carries on from `out`.resume.
+    """
     if network not in (known := [*DEFAULT_STEPS, *SOUND_NETWORKS, JUDGE]):
         raise SemlinkError(f"There is no network {network!r} to train. Choose from {', '.join(known)}.")
     if out.is_dir():
         raise SemlinkError(f"{out} is a folder. Give --out a file, such as {network}.safetensors.")
     if out.suffix.lower() in (".pth", ".pt"):
         raise SemlinkError(f"A checkpoint is a safetensors file. Name it {out.with_suffix('.safetensors').name}.")
+    claim = OutputRule(overwrite=overwrite, inputs=init).claim(out)
     if network not in DEFAULT_STEPS and (quantisation_aware or ratio is not None):
         raise SemlinkError("--quantisation-aware and --ratio are for the networks of the stereo link.")
     if network in SOUND_NETWORKS:
         settings = {"steps": steps, "init": init, "seed": seed, "device": _device(device), "preset": preset}
-        train_sound(network, folders, out, **settings, options=sound, progress=progress, preparing=preparing)  # type: ignore[arg-type]
-        return
+        train_sound(network, folders, claim, **settings, options=sound, progress=progress, preparing=preparing)  # type: ignore[arg-type]
+        return claim.place
     if sound != SoundOptions() or (network == JUDGE and (init or preset != "edge")):
         raise SemlinkError(
             f"Some of these options are for other networks than the {network}. See `semlink train --help`."
         )
     if network == JUDGE:
-        train_judge(folders, out, steps, seed, _device(device), progress, preparing)
-        return
+        train_judge(folders, claim, steps, seed, _device(device), progress, preparing)
+        return claim.place
     if checked_ratio(preset, ratio) and network not in ("codec", "channel"):
         raise SemlinkError("The paper preset trains as `codec`, and then `channel`. It shares the detector of `edge`.")
     if quantisation_aware and network == "channel":
@@ -150,13 +156,14 @@ def train(
         recipe["quantisation_aware"] = True
         round_like_int8(job.model)
         phases = [*phases[:-1], fine_tuning(phases[-1], max(1, steps - sum(phase.steps for phase in phases[:-1])))]
-    run = Run(seed, out, {"network": network, **recipe}, progress)
+    run = Run(seed, claim, {"network": network, **recipe}, progress)
     optimise(job.model, phases, run)
     if init:
         recipe["init"] = request.start.recipes
     # The paper's step 5 changes its codec too, so that goes along, with the recipe that holds its ratio.
     kept = {PAPER: request.start.recipes[PAPER]} if network == RADIO_PREFIXES[PAPER] else {}
     run.finish(Checkpoint(job.result(), {**kept, network: recipe}))
+    return claim.place
 
 
 def _device(name: str) -> torch.device:

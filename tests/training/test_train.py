@@ -41,6 +41,19 @@ def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(data, tmp_path, 
     assert sorted(path.name for path in tmp_path.iterdir()) == ["parts", "whole"]
 
 
+def test_training_replaces_its_own_checkpoint_but_no_other_file_and_never_its_start(data, tmp_path):
+    out, others = tmp_path / "flow.safetensors", b"weights from elsewhere"
+    command = "train", "flow", "--data", data, "--out", out, "--steps", 1
+    out.write_bytes(others)
+    assert "--overwrite" in refusal(*command)
+    assert out.read_bytes() == others
+    semlink_here(*command, "--overwrite")
+    assert "never replaces its own input" in refusal(*command, "--init", out, "--overwrite")
+    semlink_here(*command, "--seed", 7)
+    assert read_checkpoints([out]).recipes["flow"]["seed"] == 7
+    assert list(tmp_path.iterdir()) == [out]
+
+
 @pytest.mark.long
 def test_the_detector_learns(data, tmp_path):
     losses = []

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ...common.errors import SemlinkError
+from ...common.output_rule import Claim
 from ...models.checkpoint import Checkpoint
 from ...models.sound.judge import JUDGE, Judge, judged_spectrogram
 from ...runtime.inputs.audio import read_audio
@@ -22,7 +23,7 @@ _MAX_CLASSES = 1_000
 
 def train_judge(
     folders: Sequence[Path],
-    out: Path,
+    out: Claim,
     steps: int | None,
     seed: int,
     device: torch.device,

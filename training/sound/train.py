@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from ...common.errors import SemlinkError
+from ...common.output_rule import Claim
 from ...engines.parts.sound import SOUND_PRESETS
 from ...models.checkpoint import SOUND_PREFIXES, Checkpoint, CheckpointError
 from ...models.loading import DEFAULT_TEXT_MODEL
@@ -44,7 +45,7 @@ class SoundOptions:
 def train_sound(
     network: str,
     folders: Sequence[Path],
-    out: Path,
+    out: Claim,
     *,
     steps: int | None,
     init: Sequence[Path],
