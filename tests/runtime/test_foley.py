@@ -37,7 +37,6 @@ def test_one_seed_gives_one_sound_and_another_gives_another(backend):
     [
         {"sampler": "ddim"},
         {"guidance": "compositional"},
-        {"video_weight": 3},
         {"negative": "rain"},
         {"alignment_weight": 60},
         {"vocoder": "griffin-lim"},
@@ -49,6 +48,14 @@ def test_each_setting_has_an_effect(backend, foley, settings):
     sound = Foley(SoundSettings(steps=4, **settings), backend=backend).generate(PICTURES, 25, "a siren")
     assert 0.001 < rms(sound) < 0.8
     assert not np.allclose(sound, foley.generate(PICTURES, 25, "a siren"), atol=1e-3)
+
+
+def test_the_video_weight_pulls_a_steady_prompt_towards_the_quiet_of_a_video_with_no_blows(backend):
+    free, some, much = (
+        rms(Foley(SoundSettings(steps=4, video_weight=weight), backend=backend).generate(PICTURES, 25, "a siren"))
+        for weight in (0, 1, 3)
+    )
+    assert free > 2 * some > 4 * much > 0
 
 
 @pytest.mark.parametrize("vocoder", ["mel-inverter", "griffin-lim", "gla-grad"])
