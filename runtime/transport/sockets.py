@@ -6,6 +6,7 @@ import socket
 import struct
 import sys
 import time
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -48,6 +49,14 @@ def resolve(link: str, *, lowest_port: int) -> tuple[socket.AddressFamily, Any]:
 def is_loopback(address: Any) -> bool:
     host = ipaddress.ip_address(address[0])
     return (getattr(host, "ipv4_mapped", None) or host).is_loopback
+
+
+def is_vacant(address: Any) -> bool:
+    """Whether it is on loopback, and Linux lists sockets but none on its port. Sending would disturb a listener."""
+    tables = Path("/proc/net").glob("udp*") if is_loopback(address) else ()
+    rows = (row for table in tables for row in table.read_text().splitlines()[1:])
+    ports = {int(row.split()[1].rpartition(":")[2], 16) for row in rows}
+    return bool(ports) and address[1] not in ports
 
 
 def listening_socket(link: str) -> socket.socket:

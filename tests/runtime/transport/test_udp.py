@@ -3,7 +3,7 @@ import math
 import queue
 import socket
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from urllib.parse import urlsplit
 
@@ -15,17 +15,18 @@ from semlink.runtime.transport import links
 from semlink.runtime.transport.impairment import Impairments
 from semlink.runtime.transport.keys import write_key
 from semlink.runtime.transport.relay import relay_udp
+from semlink.runtime.transport.sockets import listening_socket, socket_link
 from semlink.runtime.wire.outbound import Allowance
 from support import pushed, stereo_pairs
 
 
 @contextmanager
-def listening(receiver, **options):
+def listening(receiver, link="udp://127.0.0.1:0", **options):
     """Yield the address and the list that frames go into. Leaving waits for the receiver to end by itself."""
     addresses, frames, stop = queue.SimpleQueue(), [], threading.Event()
     with ThreadPoolExecutor(1) as pool:
         options |= {"stop": stop, "on_listening": addresses.put, "on_frame": frames.append}
-        receiving = pool.submit(receive, receiver, "udp://127.0.0.1:0", **options)
+        receiving = pool.submit(receive, receiver, link, **options)
         try:
             yield addresses.get(timeout=60), frames
             receiving.result(60)
@@ -37,6 +38,31 @@ def send(address, packets):
     with socket.socket(type=socket.SOCK_DGRAM) as sender:
         for packet in packets:
             sender.sendto(packet, ("127.0.0.1", urlsplit(address).port))
+
+
+def vacant_link():
+    with listening_socket("udp://127.0.0.1:0") as spare:
+        return socket_link(spare)
+
+
+def test_a_file_waits_for_a_receiver_that_is_still_starting_on_this_machine(int8, caplog):
+    link, receiver = vacant_link(), Receiver(backend=int8)
+    with ThreadPoolExecutor(1) as pool:
+        sending = pool.submit(transmit, Transmitter(backend=int8), stereo_pairs(2), link)
+        while "Waiting" not in caplog.text and not sending.done():
+            wait([sending], 0.01)
+        wait([sending], 0.5)
+        with listening(receiver, link) as (_, frames):
+            sending.result()
+    assert [frame.number for frame in frames] == [0, 1]
+
+
+@pytest.mark.parametrize(("source", "waits"), [(list, True), (iter, False)])
+def test_with_no_receiver_a_file_is_sent_in_the_end_and_a_camera_at_once(int8, caplog, monkeypatch, source, waits):
+    monkeypatch.setattr(links, "_LONGEST_START_S", 0.1)
+    sent = []
+    transmit(Transmitter(backend=int8), source(stereo_pairs(1)), vacant_link(), on_frame=sent.append)
+    assert (len(sent), "Waiting" in caplog.text) == (1, waits)
 
 
 def test_udp_carries_the_same_pictures_as_memory(int8):
