@@ -178,7 +178,7 @@ def _single_job(request: _Request, network: str) -> _Job:
     schedule = request.folders, request.steps, request.device
     if network == "detector":
         detector = Detector()
-        phases = detector_phases(detector, *schedule, pretrained=bool(request.start.tensors))
+        phases = detector_phases(detector, *schedule)
         model = nn.ModuleDict({"detector": detector})
     elif network == CONCEALER:
         concealer = Concealer()

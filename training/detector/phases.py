@@ -31,12 +31,10 @@ Objects = NDArray[np.float64]
 """One row an object: x0, y0, x1, y1 and the index of its label."""
 
 
-def detector_phases(
-    detector: Detector, folders: Sequence[Path], steps: int, device: torch.device, *, pretrained: bool = False
-) -> list[Phase]:
+def detector_phases(detector: Detector, folders: Sequence[Path], steps: int, device: torch.device) -> list[Phase]:
     # Large objects are rare and hold most of the pixels, so they are shown more often.
     loss = _batch_loss(detector, folders, device, size_power=1, background_share=0.3)
-    return [Phase("detector", steps, [(detector, 1e-3 if pretrained else 4e-3)], loss, weight_decay=0.08)]
+    return [Phase("detector", steps, [(detector, 2.5e-3)], loss, 0.1, by_muon=[detector])]
 
 
 def proposer_phases(proposer: Detector, folders: Sequence[Path], steps: int, device: torch.device) -> list[Phase]:
