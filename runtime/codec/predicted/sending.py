@@ -11,7 +11,7 @@ from ...wire.packets import Slices, packed_slices, sent_bytes
 from ..protocol import FrameBudget, Picture, Shot, Size
 from .h264.encoder import Encoder
 from .shrinking import shrink
-from .sizing import Sizer
+from .sizing import Sizer, detail_of
 
 _DETECTOR_RUNS_PER_S = 5
 """Key areas are followed in between. On a road that keeps their cover, and 3 does not."""
@@ -60,7 +60,7 @@ class PredictedEncoder:
             refresh=refresh,
             max_bytes=max(1, budget.most_bytes - fixed_bytes) * _SMALL_UNIT_BYTES / (_SMALL_UNIT_BYTES + extra_bytes),
         )
-        sizer.coded(frame)
+        sizer.coded(frame, detail_of(shot.left))
         empty = Slices(round(2 * scale.factor), self._views, frame.is_refresh)
         bodies = packed_slices(empty, [(unit.view, unit.macroblocks, unit.data) for unit in frame.units], companions)
         parameters = tuple((unit.view, 0, unit.data) for unit in frame.units if not unit.macroblocks)

@@ -1,17 +1,19 @@
+import cv2
 import numpy as np
 import pytest
+import skimage.data
 from semlink.runtime.codec.predicted.h264.encoder import CodedFrame
 from semlink.runtime.codec.predicted.pictures import Scale
-from semlink.runtime.codec.predicted.sizing import Sizer, is_codable
+from semlink.runtime.codec.predicted.sizing import Sizer, detail_of, is_codable
 
 
-def played(sizer, budgets, bytes_at_qp_40, fps=10, novelty=0.7, weight_qps=0):
+def played(sizer, budgets, bytes_at_qp_40, fps=10, novelty=0.7, weight_qps=0, key_share=0.2, detail=0):
     """The factors chosen for a scene that takes these bytes unshrunk."""
     factors = []
     for budget in budgets:
         factors.append(sizer.scale(budget, fps).factor)
         qp = 40 + 5.7 * np.log2(bytes_at_qp_40 / budget) - 8 * np.log2(factors[-1])
-        sizer.coded(CodedFrame([], qp, 0.2, budget, novelty, weight_qps))
+        sizer.coded(CodedFrame([], qp, key_share, budget, novelty, weight_qps), detail)
     return factors
 
 
@@ -37,6 +39,18 @@ def test_a_still_scene_gets_a_larger_refresh_up_to_a_limit():
 
 def test_heavy_key_areas_keep_the_picture_large():
     assert [played(Sizer(1242, 375, 2), [17000] * 40, 30000, weight_qps=qps)[-1] for qps in (0, 9)] == [1.5, 1]
+
+
+def test_a_sharp_scene_is_shrunk_less_than_the_same_one_blurred():
+    sharp, factors = skimage.data.stereo_motorcycle()[0], []
+    for view in (sharp, cv2.GaussianBlur(sharp, (0, 0), 1.5)):
+        factors.append(played(Sizer(741, 500, 2), [20000] * 60, 15000, key_share=0, detail=detail_of(view))[-1])
+    assert factors == [1, 1.5]
+
+
+def test_detail_that_is_well_predicted_gets_a_larger_size_at_the_start_and_keeps_it():
+    sharp, soft = (played(Sizer(1242, 375, 2), [4500] * 60, 4500, novelty=0.15, detail=each) for each in (40, 0))
+    assert (set(sharp[3:]), set(soft[3:])) == ({1}, {1.5})
 
 
 def test_views_are_coded_apart_while_the_scene_is_still():
