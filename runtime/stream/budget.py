@@ -23,9 +23,9 @@ _CREDIT_BYTES = 512
 """What the link may spend between frames before one is made smaller for it. Frames mostly leave that much unused."""
 _INTERVALS, _LONGEST_REGULAR = 15, 1.8
 """A longer interval than this, beside the usual one, is a gap."""
-_PATH_MARGIN = 2
+_PATH_MARGIN = 1.85
 """A thin path costs frames before it brings one within this factor of useless. Only a thin budget goes further."""
-_SKIPPING_COST = 1.5
+_SKIPPING_COST = 1.7
 """A frame that follows skipped ones is predicted from further back, and needs this many times the bytes."""
 LEAST_BITRATE = 16e3
 _END_BYTES = 3 * 120

@@ -47,7 +47,7 @@ def test_a_budget_too_thin_for_every_frame_goes_to_evenly_spaced_ones():
     assert min(filter(None, sizes)) >= 1000
 
 
-@pytest.mark.parametrize(("path_bps", "stride", "frame_bytes"), [(168e3, 1, 2100), (152e3, 2, 3800), (84e3, 3, 3150)])
+@pytest.mark.parametrize(("path_bps", "stride", "frame_bytes"), [(168e3, 1, 2100), (144e3, 2, 3600), (88e3, 3, 3300)])
 def test_a_thin_path_skips_frames_and_gives_more_to_those_that_follow_a_skip(path_bps, stride, frame_bytes):
     budget = Budget(None, 1e6, 10, 0)
     budget.follow(Allowance(path_bps))
