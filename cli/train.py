@@ -27,7 +27,7 @@ def train(
     network: Annotated[str, typer.Argument(metavar="NETWORK", help=_NETWORKS)],
     data: Annotated[list[Path], typer.Option(help=_DATA)],
     out: Annotated[Path, typer.Option(help="The checkpoint to write.")],
-    steps: Annotated[int | None, typer.Option(min=1, help="Default: as many as the shipped weights had.")] = None,
+    steps: Annotated[int | None, typer.Option(min=1, help="Default: as in the shipped weights' first run.")] = None,
     init: Annotated[
         list[Path] | None, typer.Option(help="A checkpoint, BasicSR's SpyNet or a ResNet-18 to start from. Repeatable.")
     ] = None,

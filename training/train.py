@@ -62,7 +62,7 @@ DEFAULT_STEPS = {
     "proposer": 2_000,
     "describer": 2_000,
 }
-"""As the shipped weights were trained."""
+"""As in the first run of the shipped weights."""
 _FINE_TUNING_STEPS = 2_000
 _log = logging.getLogger(__name__)
 
