@@ -23,10 +23,8 @@ _CREDIT_BYTES = 512
 """What the link may spend between frames before one is made smaller for it. Frames mostly leave that much unused."""
 _INTERVALS, _LONGEST_REGULAR = 15, 1.8
 """A longer interval than this, beside the usual one, is a gap."""
-_PATH_MARGIN = 1.85
+_PATH_MARGIN = 2
 """A thin path costs frames before it brings one within this factor of useless. Only a thin budget goes further."""
-_SKIPPING_COST = 1.7
-"""A frame that follows skipped ones is predicted from further back, and needs this many times the bytes."""
 LEAST_BITRATE = 16e3
 _END_BYTES = 3 * 120
 """For the packets that end a stream, with their seals and the network's headers."""
@@ -83,8 +81,6 @@ class Budget:
         loss, parity, resending = self._repair(min(self._second_bytes, allowance.rate_bps / 8) / FULL_PACKET_BYTES)
         path_bytes = allowance.rate_bps / 8 * self._cadence.interval_s
         own_bytes, fair_bytes = self._second_bytes * interval_s, _PATH_MARGIN * least_bytes
-        if path_bytes < min(fair_bytes, own_bytes):
-            fair_bytes *= _SKIPPING_COST
         stride = max(
             1, math.ceil(least_bytes / own_bytes), math.ceil(min(fair_bytes, own_bytes) / max(1.0, path_bytes))
         )

@@ -5,7 +5,6 @@ from hypothesis import strategies as st
 from semlink.runtime import Box, Receiver, Transmitter
 from semlink.runtime.stream.budget import Budget
 from semlink.runtime.support.psnr import psnr_db
-from semlink.runtime.wire.outbound import Allowance
 from support import pushed, stereo_pair
 
 CODINGS = ["independent", "predicted"]
@@ -45,15 +44,6 @@ def test_a_budget_too_thin_for_every_frame_goes_to_evenly_spaced_ones():
     sizes = spent((np.arange(90) / 30).tolist(), least_bytes=1000, bitrate=1e5)[30:]
     assert set(np.diff(np.flatnonzero(sizes))) == {3}
     assert min(filter(None, sizes)) >= 1000
-
-
-@pytest.mark.parametrize(("path_bps", "stride", "frame_bytes"), [(168e3, 1, 2100), (144e3, 2, 3600), (88e3, 3, 3300)])
-def test_a_thin_path_skips_frames_and_gives_more_to_those_that_follow_a_skip(path_bps, stride, frame_bytes):
-    budget = Budget(None, 1e6, 10, 0)
-    budget.follow(Allowance(path_bps))
-    allowed = [budget.for_frame(number / 10, 10**7, 1000) for number in range(30)]
-    assert set(np.diff([number for number, each in enumerate(allowed) if each])) == {stride}
-    assert [each.share_bytes for each in allowed if each][-1] == pytest.approx(frame_bytes, abs=2)
 
 
 @pytest.mark.parametrize("coding", CODINGS)
