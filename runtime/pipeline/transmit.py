@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from ...common.output_rule import OutputRule
 from ..transmitter import Transmitter
 from ..transport.keys import KeyFile, read_key
-from ..transport.links import Link, open_outlet, wait_for_local_receiver
+from ..transport.links import Link, open_outlet
 from ..values.frames import StereoPair
 from .pacing import Pacer
 from .transmit_loop import is_live, run_transmit_loop
@@ -35,8 +35,8 @@ def transmit(
     stop, budget, frames_before = stop or threading.Event(), transmitter.budget, transmitter.networks.frames
     rule = OutputRule(live=is_live(pairs), overwrite=overwrite, inputs=[key_file], stop=stop)
     with open_outlet(link, 1 / transmitter.fps, budget.bitrate, read_key(key_file), rule, insecure=insecure) as outlet:
-        if outlet.live and not rule.live:
-            wait_for_local_receiver(str(link), stop)
+        if not rule.live:
+            outlet.wait_for_receiver(stop)
         pacer = Pacer(transmitter.fps, outlet.set_origin) if outlet.live else None
 
         def code(pair: StereoPair, time_s: float) -> list[bytes]:

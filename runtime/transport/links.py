@@ -1,6 +1,5 @@
 """What the loops need of a link, and choosing one from its name."""
 
-import logging
 import os
 import threading
 from collections.abc import Sequence
@@ -11,21 +10,20 @@ from typing import Protocol
 from ...common.addresses import printable_address
 from ...common.errors import SemlinkError
 from ...common.output_rule import OutputRule
-from ..support.clock import steady_time_s
 from ..wire.outbound import Allowance
 from .recording import RecordingReader, RecordingWriter
-from .sockets import is_loopback, is_vacant, resolve
+from .sockets import is_loopback, resolve
 from .udp import UdpListener, UdpSender
 
 Link = str | os.PathLike[str]
 _USE_A_KEY = "Give both ends --key-file (see `semlink keygen`), or add --insecure."
-_LONGEST_START_S, _POLL_S = 10.0, 0.05
-_log = logging.getLogger(__name__)
 
 
 class Outlet(Protocol):
     live: bool
     """Whether frames must leave at the camera's pace."""
+
+    def wait_for_receiver(self, stop: threading.Event) -> None: ...
 
     def send(self, packets: Sequence[bytes]) -> None: ...
 
@@ -51,15 +49,6 @@ def open_outlet(
     if not (key or insecure):
         require_loopback(str(link), f"Anyone on the way to {link} could watch the video. {_USE_A_KEY}")
     return UdpSender(str(link), frame_interval_s, key, bitrate)
-
-
-def wait_for_local_receiver(link: str, stop: threading.Event) -> None:
-    """One that was started along with the transmitter has more networks to load, and would miss the first frames."""
-    address, deadline_s = resolve(link, lowest_port=1)[1], steady_time_s() + _LONGEST_START_S
-    if is_vacant(address):
-        _log.warning("Nothing listens on %s yet. Waiting up to %g s for a receiver.", link, _LONGEST_START_S)
-    while is_vacant(address) and steady_time_s() < deadline_s and not stop.is_set():
-        stop.wait(_POLL_S)
 
 
 def open_inlet(

@@ -4,6 +4,7 @@ import io
 import logging
 import mmap
 import secrets
+import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -42,6 +43,9 @@ class RecordingWriter:
         if self._file:
             self._file.close()
         self._claim.__exit__(kind, error, traceback)
+
+    def wait_for_receiver(self, stop: threading.Event) -> None:
+        """A recording is read later."""
 
     def allowance(self) -> Allowance:
         return Allowance(seal_bytes=SEAL_BYTES if self._sealer else 0)

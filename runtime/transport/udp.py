@@ -17,13 +17,13 @@ from ..wire.inbound import Inbound
 from ..wire.outbound import BLIND_INTERVAL_S, Allowance, Outbound
 from ..wire.sealing import SESSION_BYTES
 from .seen_runs import SeenRuns
-from .sockets import calling_socket, listening_socket, read_datagram, socket_link
+from .sockets import calling_socket, is_vacant, listening_socket, read_datagram, socket_link
 
 HEADER_BYTES = {socket.AF_INET: 28, socket.AF_INET6: 48}
 """Of IP and UDP."""
 _POLL_S = 0.05
 _CLOSING_S, _WARNING_GAP_S = 3.0, 5.0
-_FIRST_ANSWER_S = 0.5
+_FIRST_ANSWER_S, _LONGEST_START_S = 0.5, 10.0
 _log = logging.getLogger(__name__)
 
 
@@ -63,6 +63,14 @@ class UdpSender:
         self._serving.join()
         self._bell.close()
         self._socket.close()
+
+    def wait_for_receiver(self, stop: threading.Event) -> None:
+        """One that was started here along with the transmitter has more to load, and would miss the first frames."""
+        deadline_s = steady_time_s() + _LONGEST_START_S
+        if is_vacant(self._address):
+            _log.warning("Nothing listens on %s yet. Waiting up to %g s for a receiver.", self._link, _LONGEST_START_S)
+        while is_vacant(self._address) and steady_time_s() < deadline_s and not stop.is_set():
+            stop.wait(_POLL_S)
 
     def allowance(self) -> Allowance:
         with self._lock:

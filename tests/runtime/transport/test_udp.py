@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from semlink.runtime import Receiver, SemlinkError, StereoPair, Transmitter, receive, transmit
 from semlink.runtime.inputs.sources import Source
-from semlink.runtime.transport import links
+from semlink.runtime.transport import links, udp
 from semlink.runtime.transport.impairment import Impairments
 from semlink.runtime.transport.keys import write_key
 from semlink.runtime.transport.relay import relay_udp
@@ -59,7 +59,7 @@ def test_a_file_waits_for_a_receiver_that_is_still_starting_on_this_machine(int8
 
 @pytest.mark.parametrize(("source", "waits"), [(list, True), (iter, False)])
 def test_with_no_receiver_a_file_is_sent_in_the_end_and_a_camera_at_once(int8, caplog, monkeypatch, source, waits):
-    monkeypatch.setattr(links, "_LONGEST_START_S", 0.1)
+    monkeypatch.setattr(udp, "_LONGEST_START_S", 0.1)
     sent = []
     transmit(Transmitter(backend=int8), source(stereo_pairs(1)), vacant_link(), on_frame=sent.append)
     assert (len(sent), "Waiting" in caplog.text) == (1, waits)
