@@ -6,18 +6,21 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
 
+from aiohttp import web
+from prometheus_client.aiohttp import make_aiohttp_handler
+
 from ...common.errors import SemlinkError
 from ...common.plurals import counted
 from ...engines.backend import Backend
 from ..transport.keys import read_key
 from ..transport.recorder import frame_recorder
-from ..transport.sockets import is_loopback, resolve
+from ..transport.sockets import is_loopback, resolve, with_port
+from ..web.server import served
 from .batching import BatchingBackend
 from .limits import Places
 from .logs import log_event
 from .metrics import Metrics
 from .outputs import picture_writer
-from .routes import served_routes, with_port
 from .settings import ServerOptions, StreamSettings, check_distinct
 from .stream import Stream
 
@@ -42,7 +45,9 @@ class Server:
                 self.streams.append(Stream(settings, link, keys[settings.name], self._backend, self._places))
                 stack.enter_context(self.streams[-1].listener)
             self._metrics = Metrics(self.streams, self._backend, self._places)
-            self.url = stack.enter_context(served_routes(options, self._metrics.registry, self.health))
+            probes = {"/metrics": make_aiohttp_handler(self._metrics.registry), "/health": self._answer_health}
+            site = stack.enter_context(served(options.http, web.Application(), probes, insecure=options.insecure))
+            self.url, self.page = site.url, site.page
             self._opened = stack.pop_all()
         self._backend.on_batch = self._metrics.saw_batch
         self._backend.live_streams = lambda: self._places.taken(time.monotonic())
@@ -93,6 +98,10 @@ class Server:
             "untrained": self._backend.bundle.manifest.untrained,
             "streams": {stream.name: stream.report() for stream in self.streams},
         }
+
+    async def _answer_health(self, _: web.Request) -> web.Response:
+        found = self.health()
+        return web.json_response(found, status=200 if found["status"] == "ok" else 503)
 
     def _wait_for_streams(self, wait_s: float) -> None:
         deadline_s = time.monotonic() + wait_s

@@ -82,8 +82,11 @@ def calling_socket(link: str) -> tuple[socket.socket, Any]:
 
 
 def socket_link(opened: socket.socket) -> str:
-    host, port = opened.getsockname()[:2]
-    return f"udp://[{host}]:{port}" if opened.family == socket.AF_INET6 else f"udp://{host}:{port}"
+    return f"udp://{with_port(*opened.getsockname()[:2])}"
+
+
+def with_port(host: str, port: int) -> str:
+    return f"[{host.strip('[]')}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def read_datagram(opened: socket.socket, timeout_s: float) -> tuple[bytes, Any, float] | None:
