@@ -2,7 +2,7 @@
 
 - A live run replaces nothing. It writes in place, under a dated name if its own is taken.
 - A run from a file replaces only what semlink made from a file and nobody has edited, once the new output is whole.
-- `overwrite` lets either replace anything but the run's own input.
+- `overwrite` lets either replace anything but the run's own input, and what a running process writes.
 - What was written before an error stays, and the message says where.
 """
 
@@ -75,6 +75,10 @@ class Claim:
         for part in () if is_folder else parts(path):
             if part.is_dir():
                 raise SemlinkError(f"Cannot write to {part}: it exists, and is not a file. Choose another name.")
+        if not rule.live:
+            with self._locked() as is_idle:
+                if not is_idle:
+                    raise SemlinkError(f"{path} is being written by a running process. Choose another name.")
         if refusal := self._refusal():
             raise SemlinkError(refusal)
 
@@ -99,8 +103,10 @@ class Claim:
         Once the claim is left, it is where the output has ended up.
         """
         rule, path = self._rule, self.path
-        if rule.live and rule.overwrite and not self._refusal():
-            self._remove_earlier()
+        if rule.live and rule.overwrite:
+            with self._locked() as is_idle:
+                if is_idle and not self._refusal():
+                    self._remove_earlier()
         stamp = f"{datetime.now(timezone.utc):%Y%m%dT%H%M%SZ}"
         word = stamp if rule.live else _PARTIAL
         others = (self._beside(f"{word}-{count}" if count > 1 else word) for count in itertools.count(1))
@@ -108,7 +114,7 @@ class Claim:
             place = next(filter(self._take, itertools.chain([path], others)))
         if rule.live:
             if place != path:
-                _log.warning("%s is taken, and a live run replaces nothing. Writing to %s.", path, place)
+                _log.warning("%s is taken, and is left as it is. Writing to %s.", path, place)
             for part in self._parts(place):
                 note_live(part)
         rule.written[path] = place
@@ -132,13 +138,20 @@ class Claim:
         if place.exists() and not (place.is_file() or place.is_dir()):
             return True  # A pipe or a device keeps nothing.
         (place if self._is_folder else place.parent).mkdir(parents=True, exist_ok=True)
-        lock = os.open(place, os.O_RDONLY if self._is_folder else os.O_WRONLY | os.O_CREAT, 0o666)
-        self._held.callback(os.close, lock)
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError as error:
-            return not isinstance(error, BlockingIOError)  # Some network file systems have no locks.
+        files = [part for part in self._parts(place) if part.suffix and not part.is_dir()]
+        with ExitStack() as locks:
+            for name in dict.fromkeys([place, *files]):
+                if not _lock(name, locks, os.O_RDONLY if name.is_dir() else os.O_WRONLY | os.O_CREAT):
+                    return False
+            self._held.enter_context(locks.pop_all())
         return True
+
+    @contextmanager
+    def _locked(self) -> Iterator[bool]:
+        """Yield whether no other run writes under this name. If so, none can start to meanwhile."""
+        with ExitStack() as locks:
+            names = {name.resolve() for name in (self.path, *self._parts(self.path))}
+            yield all(_lock(name, locks, os.O_RDONLY) for name in names if name.is_file() or name.is_dir())
 
     def _refusal(self) -> str | None:
         rule = self._rule
@@ -165,15 +178,19 @@ class Claim:
             self._tidy(place)
             rule.written.pop(path, None)
             return None
+        for part in self._parts(place):
+            if part.is_file() and not files_of(part):
+                part.unlink()  # It was made only to be locked.
         if not rule.live and place == path:
             self._remove_leftovers()
         elif not rule.live and is_whole:
-            # The earlier one may have been edited while this one was being made.
-            if rule.stop.is_set() or self._refusal():
-                _log.warning("%s was left as it was. What this run wrote is in %s.", path, place)
-            else:
-                self._move_in(place)
-                place = self.place = rule.written[path] = path
+            # The earlier one may have been edited, or taken by another run, while this one was being made.
+            with self._locked() as is_idle:
+                if rule.stop.is_set() or not is_idle or self._refusal():
+                    _log.warning("%s was left as it was. What this run wrote is in %s.", path, place)
+                else:
+                    self._move_in(place)
+                    place = self.place = rule.written[path] = path
         for part in filter(files_of, self._parts(place)):
             (note_live if rule.live else note_remakeable)(part)
         return place
@@ -215,6 +232,17 @@ class Claim:
                     part.unlink()
                 else:
                     part.rmdir()
+
+
+def _lock(name: Path, held: ExitStack, flags: int) -> bool:
+    """False if another run has it."""
+    descriptor = os.open(name, flags, 0o666)
+    held.callback(os.close, descriptor)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return not isinstance(error, BlockingIOError)  # Some network file systems have no locks.
+    return True
 
 
 def check_writable(path: Path) -> None:

@@ -123,3 +123,24 @@ def test_a_full_disk_is_named_and_costs_no_earlier_output(out):
     with pytest.raises(SemlinkError, match=r"Cannot write .*a\.txt: File too large"), disk_with_room(100):
         write(out, "second" * 100)
     assert out.read_text() == "first"
+
+
+@pytest.mark.parametrize("is_folder", [False, True])
+@pytest.mark.parametrize("name", ["a.txt", "a.beside.txt"])
+def test_nothing_replaces_what_a_running_process_writes(out, name, is_folder):
+    target = out.with_name(name)
+    if is_folder:
+        first = OutputRule(live=True).claim(out.parent, lambda place: [place / name], folder=True)
+    else:
+        first = OutputRule(live=True).claim(out, lambda place: [place, place.with_suffix(".beside.txt")])
+    begun_before = OutputRule(overwrite=True).claim(target)
+    with first:
+        assert first.place in (out, out.parent)
+        target.write_text("first")
+        with begun_before:
+            begun_before.place.write_text("from a file")
+        assert write(target, "second", live=True, overwrite=True) != target
+        with pytest.raises(SemlinkError, match="is being written by a running process"):
+            write(target, "third", overwrite=True)
+        assert target.read_text() == "first"
+    assert write(target, "fourth", live=True, overwrite=True) == target
