@@ -2,11 +2,13 @@
 
 import io
 import logging
-import mmap
+import math
+import re
 import secrets
 import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import BinaryIO
 
 from ...common.errors import SemlinkError
 from ...common.output_rule import OutputRule, full_disk_named
@@ -20,6 +22,10 @@ _SEALED_FLAG = 0x80
 # The first byte and the line ends show up a file that was copied as text.
 _SIGNATURE = b"\x89semlink\r\n"
 _LENGTH_BYTES = 2
+_READ_BYTES, _SEARCHED_BYTES = 2**20, 2**24
+"""A file with no signature is a damaged recording if a packet lies this near its start."""
+_MOST_FALSE_STARTS = 10_000
+"""In a row. Noise has one in 3 MB."""
 _log = logging.getLogger(__name__)
 
 
@@ -59,10 +65,20 @@ class RecordingWriter:
     def send(self, packets: Sequence[bytes]) -> None:
         stored = map(self._sealer.seal, packets) if self._sealer else packets
         data = b"".join(len(packet).to_bytes(_LENGTH_BYTES, "little") + packet for packet in stored)
-        if not self._whole_bytes:
-            data = _SIGNATURE + bytes([RECORDING_VERSION | _SEALED_FLAG * bool(self._sealer)]) + data
         with full_disk_named(self._path):
-            self._write(data)
+            self._write(data if self._whole_bytes else _header(bool(self._sealer)) + data)
+
+    def has_room(self, size_bytes: int) -> bool:
+        """Only a write tells, since a quota or a limit may come before the disk's end."""
+        whole_bytes = self._whole_bytes
+        try:
+            with full_disk_named(self._path):
+                self._write(bytes(size_bytes))
+        except (OSError, SemlinkError):
+            return False
+        assert self._file
+        self._whole_bytes = self._file.seek(self._file.truncate(whole_bytes))
+        return True
 
     def _write(self, data: bytes) -> None:
         if self._file is None:
@@ -78,25 +94,23 @@ class RecordingWriter:
 
 
 class RecordingReader:
+    """Damage costs only the packets that it touches, even at the file's start."""
+
     def __init__(self, path: Path, key: bytes | None = None) -> None:
-        self.name = str(path)
+        self.name, self._key = str(path), key
         self.overhead_bytes = 0
         """Of the seals read so far."""
         if not path.is_file():
             raise SemlinkError(f"There is no recording at {path}.")
         with path.open("rb") as file:
-            start = file.read(len(_SIGNATURE) + 1)
-        if start[:-1] != _SIGNATURE:
-            raise SemlinkError(f"{path} is not a semlink recording. `semlink transmit --to FILE.sem` writes one.")
-        if (version := start[-1] & ~_SEALED_FLAG) > RECORDING_VERSION:
-            raise SemlinkError(f"{path} has recording format {version}, newer than this release. Upgrade semlink.")
-        if start[-1] & _SEALED_FLAG and not key:
-            raise SemlinkError(f"{path} is encrypted. Only `semlink receive` with its --key-file opens it.")
-        if key and not start[-1] & _SEALED_FLAG:
-            raise SemlinkError(f"{path} is not encrypted, so no key vouches for it. Leave out --key-file to read it.")
-        self._opener = Opener(key, Direction.STORED) if key else None
+            start = file.read(len(_header(False)))
+            self._has_header = start == _header(bool(key))
+            version = start[-1] & ~_SEALED_FLAG if start[:-1] == _SIGNATURE else RECORDING_VERSION
+            # A version that is one bit from ours may be damage.
+            is_newer = (version ^ RECORDING_VERSION).bit_count() > 1
+            if not self._has_header and (is_newer or not any(self._scanned(file, _SEARCHED_BYTES))):
+                raise SemlinkError(f"{path} {_why_unreadable(start)}")
         self._file = path.open("rb")
-        self._file.seek(len(start))
 
     def __enter__(self) -> "RecordingReader":
         return self
@@ -105,33 +119,58 @@ class RecordingReader:
         self._file.close()
 
     def packets(self) -> Iterator[bytes]:
-        """Yield every intact packet. After damage, which may have hit a length, look for the next one."""
-        damage_at: int | None = None
-        warned = False
-        while prefix := self._file.read(_LENGTH_BYTES):
-            start = self._file.tell()
-            stored = self._file.read(min(int.from_bytes(prefix, "little"), MAX_PACKET_BYTES))
-            if packet := self._opened(stored):
-                if damage_at and not warned:
-                    warned = True
-                    _log.warning("%s is damaged at byte %d. The packets there count as lost.", self.name, damage_at)
-                yield packet
-                continue
-            damage_at = damage_at or start
-            with mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ) as whole:
-                found = whole.find(SEALED_MAGIC if self._opener else MAGIC, start + 1)
-            if found < 0:
-                break
-            self._file.seek(found - _LENGTH_BYTES)
-        if self._opener and not self.overhead_bytes:
+        """Yield every intact packet."""
+        expected_at, has_warned = len(_header(False)) * self._has_header, False
+        for at, end, packet in self._scanned(self._file):
+            if at != expected_at and not has_warned:
+                has_warned = True
+                _log.warning("%s is damaged at byte %d. The packets there count as lost.", self.name, expected_at)
+            expected_at = end
+            self.overhead_bytes += SEAL_BYTES * bool(self._key)
+            yield packet
+        if self._key and not self.overhead_bytes:
             raise SemlinkError(f"This key opens nothing in {self.name}. Give --key-file the key that it was made with.")
 
-    def _opened(self, stored: bytes) -> bytes | None:
-        if not self._opener:
-            return stored if is_intact(stored) else None
-        try:
-            _, packet = self._opener.open(stored)
-        except (BadPacketError, ReplayedError):
-            return None
-        self.overhead_bytes += SEAL_BYTES
-        return packet
+    def _scanned(self, file: BinaryIO, most_bytes: float = math.inf) -> Iterator[tuple[int, int, bytes]]:
+        """Each packet, after where its record starts and ends. Damage may have hit a length, so none is relied on."""
+        opener = Opener(self._key, Direction.STORED) if self._key else None
+        starts = re.compile(b"(?s).[\0-%c]%s" % (MAX_PACKET_BYTES >> 8, SEALED_MAGIC if opener else MAGIC))
+        data, data_at, at, false_starts = b"", file.seek(0), 0, 0
+        while data_at < most_bytes and false_starts < _MOST_FALSE_STARTS:
+            more = file.read(_READ_BYTES)
+            data, data_at, at = data[at:] + more, data_at + at, 0
+            last = len(data) - (_LENGTH_BYTES + MAX_PACKET_BYTES if more else 0)
+            while (found := starts.search(data, at)) and found.start() < last and false_starts < _MOST_FALSE_STARTS:
+                body = found.start() + _LENGTH_BYTES
+                end = body + int.from_bytes(data[found.start() : body], "little")
+                if packet := _opened(data[body:end], opener):
+                    at, false_starts = end, 0
+                    yield data_at + found.start(), data_at + end, packet
+                else:
+                    at, false_starts = found.start() + 1, false_starts + 1
+            at = max(at, last)
+            if not more:
+                return
+
+
+def _header(is_sealed: bool) -> bytes:
+    return _SIGNATURE + bytes([RECORDING_VERSION | _SEALED_FLAG * is_sealed])
+
+
+def _why_unreadable(start: bytes) -> str:
+    if start[:-1] != _SIGNATURE:
+        return "is not a semlink recording. `semlink transmit --to FILE.sem` writes one."
+    if (version := start[-1] & ~_SEALED_FLAG) > RECORDING_VERSION:
+        return f"has recording format {version}, newer than this release. Upgrade semlink."
+    if start[-1] & _SEALED_FLAG:
+        return "is encrypted. Only `semlink receive` with its --key-file opens it."
+    return "is not encrypted, so no key vouches for it. Leave out --key-file to read it."
+
+
+def _opened(stored: bytes, opener: Opener | None) -> bytes | None:
+    if not opener:
+        return stored if is_intact(stored) else None
+    try:
+        return opener.open(stored)[1]
+    except (BadPacketError, ReplayedError):
+        return None

@@ -3,7 +3,7 @@ import pytest
 from full_disk import disk_with_room
 from semlink.runtime import Receiver, SemlinkError, StereoPair, Transmitter, receive, transmit
 from semlink.runtime.transport.keys import write_key
-from semlink.runtime.transport.recording import RecordingReader
+from semlink.runtime.transport.recording import RecordingReader, RecordingWriter
 from semlink.runtime.wire.packets import parse_packet
 from support import stereo_pair, stereo_pairs
 
@@ -52,7 +52,7 @@ def test_damage_in_the_middle_costs_only_its_packets(recording, int8, caplog):
     [
         (lambda data: b"", "not a semlink recording"),
         (lambda data: b"GIF89a" * 99, "not a semlink recording"),
-        (lambda data: data.replace(b"\r\n", b"\n"), "not a semlink recording"),
+        (lambda data: data.decode(errors="replace").encode(), "not a semlink recording"),
         (lambda data: data[:10] + b"\x02" + data[11:], "Upgrade"),
         (lambda data: data[:11], "No frame came"),
         (lambda data: data[:900], "No frame came"),
@@ -121,3 +121,38 @@ def test_a_sealed_recording_opens_only_with_its_key_and_survives_damage(recordin
     assert caplog.records == []
     sealed.write_bytes(data[:8000] + bytes(1500) + data[9500:])
     assert [frame.lost_fraction > 0 for frame in frames_of(sealed, int8, key_file=key)] == [False, True, False, False]
+
+
+def packets_of(path, key=None):
+    with RecordingReader(path, key) as reader:
+        return list(reader.packets())
+
+
+@pytest.mark.parametrize("key", [None, bytes(32)])
+def test_damage_to_the_signature_costs_only_the_packets_that_it_touches(recording, tmp_path, caplog, key):
+    packets, path = packets_of(recording), tmp_path / "damaged.sem"
+    with RecordingWriter(path, key) as writer:
+        writer.send(packets)
+    whole = path.read_bytes()
+    for bit in range(8 * 11):
+        path.write_bytes((int.from_bytes(whole, "little") ^ 1 << bit).to_bytes(len(whole), "little"))
+        assert packets_of(path, key) == packets
+    assert caplog.text.count("is damaged at byte 0") == 8 * 11
+    path.write_bytes(bytes(4096) + whole[4096:])
+    assert packets_of(path, key)[6 - len(packets) :] == packets[6:]
+
+
+def test_packets_are_found_across_the_blocks_that_are_read(recording, monkeypatch):
+    packets = packets_of(recording)
+    monkeypatch.setattr("semlink.runtime.transport.recording._READ_BYTES", 777)
+    assert packets_of(recording) == packets
+
+
+@pytest.mark.parametrize(("filling", "most_checks"), [(b"SL", 1), (b"\4\4SL", 10_000)])
+def test_a_file_of_false_starts_is_refused_after_few_checks(recording, int8, monkeypatch, filling, most_checks):
+    recording.write_bytes(recording.read_bytes()[:11] + filling * 2**19)
+    checked = []
+    monkeypatch.setattr("semlink.runtime.transport.recording.is_intact", checked.append)
+    with pytest.raises(SemlinkError, match="No frame came"):
+        frames_of(recording, int8)
+    assert len(checked) == most_checks
