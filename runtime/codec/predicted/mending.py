@@ -14,6 +14,7 @@ from ....engines.parts.predicted import MACROBLOCK_PX
 from ...values.frames import Image
 from ...values.grid import BLOCK_PX
 from ..concealment.guided import Guide, carried_on, conceal_guided, flow_between
+from ..concealment.trust import MOST_MADE_UP, MOST_STALE, OUTAGE_S, is_same_scene
 from ..concealment.warping import Plane, grey_of, sampled, shrunk
 from .damage import MOST_ERROR, Damage, DamageTracker
 from .h264.decoder import DecodedView, Decoder
@@ -25,11 +26,6 @@ _MOST_INTERVALS = 4.0
 """Motion is carried on for at most this many times as long as it was watched."""
 _ERROR_SHARE = 0.4
 """Concealment errs by about this share of what it changed since the frame before. So a still scene loses nothing."""
-_MOST_MADE_UP = 0.5
-"""Of the left view. A picture that is mostly guesses with nothing to go by is not shown."""
-_MOST_STALE, _STILL_ERROR = 0.1, 4
-"""After a gap that motion cannot bridge, concealment passes off an old scene as the present one. So that one frame is
-not shown if more than this share of it is likely to be out by more than these grey levels."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +34,8 @@ class _Moment:
     scale: Scale
     views: Sequence[DecodedView]
     damage: Sequence[Damage]
+    is_stale: bool
+    """Whether too much of it goes back to a scene from before an outage."""
 
 
 class Mender:
@@ -62,20 +60,21 @@ class Mender:
 
     def decode(self, units: Sequence[Unit], time_s: float, lost_frames: int = 0) -> list[DecodedView] | None:
         """`lost_frames` came just before this one. None means that too little is known to be worth showing."""
-        follows_gap = self._intervals(time_s) > _MOST_INTERVALS
+        is_long = bool(lost_frames and self._past) and time_s - self._past[-1].time_s > OUTAGE_S
+        follows_outage = is_long or self._intervals(time_s) > _MOST_INTERVALS
         if lost_frames and self.decoder.has_picture and not any(unit.kind == REFRESH_SLICE for unit in units):
-            self._mended([], time_s - (time_s - self._past[-1].time_s) / (lost_frames + 1))
-        views = self._mended(units, time_s)
+            self._mended([], time_s - (time_s - self._past[-1].time_s) / (lost_frames + 1), follows_outage)
+            follows_outage = False
+        views = self._mended(units, time_s, follows_outage)
         made_up = np.mean(self.damage[0].error > 0.75 * MOST_ERROR)
-        is_stale = follows_gap and np.mean([own.error > _STILL_ERROR for own in self.damage]) > _MOST_STALE
-        return views if views and made_up <= _MOST_MADE_UP and not is_stale else None
+        return views if views and made_up <= MOST_MADE_UP and not self._past[-1].is_stale else None
 
     def _intervals(self, time_s: float) -> float:
         """How long ago the last picture was, in units of the time between the last two. Unknown counts as 0."""
         watched_s = self._past[-1].time_s - self._past[0].time_s if self._past else 0.0
         return max(0.0, time_s - self._past[-1].time_s) / watched_s if watched_s > 0 else 0.0
 
-    def _mended(self, units: Sequence[Unit], time_s: float) -> list[DecodedView]:
+    def _mended(self, units: Sequence[Unit], time_s: float, follows_outage: bool) -> list[DecodedView]:
         views, errors = list[DecodedView](), list[Plane | None]()
         for side, view in enumerate(self.decoder.in_turn(units)):
             if not self.decoder.has_picture:
@@ -86,12 +85,19 @@ class Mender:
             if view.lost.any():
                 left = views[0] if side and not (views[0].lost.all() and self._past) else None
                 view, error = self._concealed(side, view, left, time_s)
+                if follows_outage and not self._is_as_before(side, view):
+                    error = np.full_like(error, MOST_ERROR)
                 self.decoder.replace_reference(side, view.planes)
             views.append(view)
             errors.append(error)
         self._tracker.follow(units, views, errors)
-        self._past.append(_Moment(time_s, self.scale, views, self.damage))
+        may_be_stale = follows_outage or (bool(self._past) and self._past[-1].is_stale)
+        is_stale = may_be_stale and max(np.mean(own.error > MOST_ERROR / 4) for own in self.damage) > MOST_STALE
+        self._past.append(_Moment(time_s, self.scale, views, self.damage, bool(is_stale)))
         return views
+
+    def _is_as_before(self, side: int, view: DecodedView) -> bool:
+        return is_same_scene(plainly_enlarged(view.planes, 1), self._pixels(self._past[-1], side), ~view.lost)
 
     def _concealed(
         self, side: int, view: DecodedView, left: DecodedView | None, time_s: float

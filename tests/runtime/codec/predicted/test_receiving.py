@@ -74,23 +74,32 @@ def test_damage_is_reported_where_it_spreads_until_a_refresh(view):
         assert decoder.finish(decoded, hurried=True).lost_fraction == pytest.approx((errors > 0).mean(), abs=0.06)
 
 
-def test_a_gap_that_the_pictures_own_numbers_hide_is_noticed_and_a_still_scene_survives_it():
-    frames, decoder = clip(1) * 11, PredictedDecoder({})
-    for number, units in enumerate(coded(frames)):
-        if number in (0, 1, 10):
-            decoded = decoder.decode(frame(number, units))
-    assert decoder.wants_refresh
-    assert min(map(luma_db, frames[0], decoded.views)) > 30
+@pytest.mark.parametrize("views", [1, 2])
+@pytest.mark.parametrize("resumed", [8, 11])
+def test_nothing_that_goes_back_to_the_scene_before_an_outage_is_shown(views, resumed):
+    """The pictures' own numbers hide a gap of 8 pairs."""
+    frames, decoder = clip(1, views) * 5 + clip(1, views, name="astronaut") * 11, PredictedDecoder({})
+    shown = {}
+    for number, units in enumerate(coded(frames, refreshes={14})):
+        if not 3 <= number < resumed and (decoded := decoder.decode(frame(number, units, views))):
+            shown[number] = min(map(luma_db, frames[number], decoded.views))
+    assert list(shown) == [0, 1, 2, 14, 15]
+    assert min(shown.values()) > 28
 
 
-@pytest.mark.parametrize(("resumed", "is_whole", "is_shown"), [(5, False, True), (20, False, False), (20, True, True)])
-def test_the_first_frame_after_an_outage_is_not_filled_with_the_scene_before_it(resumed, is_whole, is_shown):
-    stream, decoder = coded(clip(resumed + 2), refreshes={resumed}), PredictedDecoder({})
+@pytest.mark.parametrize(
+    ("zoom", "resumed", "is_whole", "is_shown"),
+    [(0.02, 5, False, True), (0.02, 20, False, False), (0.02, 20, True, True), (0, 20, False, True)],
+)
+def test_a_refresh_after_an_outage_is_filled_only_from_a_scene_that_has_stayed(zoom, resumed, is_whole, is_shown):
+    stream, decoder = coded(clip(resumed + 3, zoom=zoom), refreshes={resumed, resumed + 2}), PredictedDecoder({})
     for number in range(3):
         decoder.decode(frame(number, stream[number]))
     units = stream[resumed] if is_whole else without_slices(stream[resumed], 0, -1, -2)
     assert (decoder.decode(frame(resumed, units)) is not None) == is_shown
-    assert decoder.decode(frame(resumed + 1, stream[resumed + 1])), "the viewer must not be left blind"
+    assert (decoder.decode(frame(resumed + 1, stream[resumed + 1])) is not None) == is_shown
+    damaged = without_slices(stream[resumed + 2], 0, 0)
+    assert decoder.decode(frame(resumed + 2, damaged)), "the viewer must not be left blind"
 
 
 def test_a_late_receiver_shows_nothing_until_most_of_a_refresh_has_come_and_then_no_grey():
