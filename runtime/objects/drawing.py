@@ -24,20 +24,27 @@ def drawn(view: Image, objects: Sequence[Object3D], calibration: Calibration | N
     """A copy of the left view or the `right` one. A 3D box has a cross on its front."""
     canvas = view.copy()
     for found in sorted((each for each in objects if each.score >= DRAWN_SCORE), key=lambda each: each.score):
-        box, colour = found.right_box if right else found.left_box, _COLOURS.get(found.kind, _VEHICLE_COLOUR)
-        if calibration and found.centre_m:
-            lines = projected(_edges_ahead(found.corners_m()), calibration.right if right else calibration.left)
-        else:
-            lines = _outline(box) if box else np.zeros((0, 2, 2))
-        cv2.polylines(canvas, list(_whole(lines)), False, colour, 1, cv2.LINE_AA)
+        colour = _COLOURS.get(found.kind, _VEHICLE_COLOUR)
+        cv2.polylines(canvas, list(_whole(edges_px(found, calibration, right=right))), False, colour, 1, cv2.LINE_AA)
         if not right:
-            name = found.kind if found.id is None else f"{found.kind} #{found.id}"
-            text = f"{name} {found.centre_m[2]:.1f} m" if found.centre_m else name
-            x, y = _whole(np.array(found.left_box[:2])).tolist()
+            text, (x, y) = title_of(found), _whole(np.array(found.left_box[:2])).tolist()
             for ink, thickness in (((0, 0, 0), 3), (colour, 1)):
                 place = max(x, 0), max(y - 5, 10)
                 cv2.putText(canvas, text, place, cv2.FONT_HERSHEY_SIMPLEX, _LETTER_SCALE, ink, thickness, cv2.LINE_AA)
     return canvas
+
+
+def title_of(found: Object3D) -> str:
+    name = found.kind if found.id is None else f"{found.kind} #{found.id}"
+    return f"{name} {found.centre_m[2]:.1f} m" if found.centre_m else name
+
+
+def edges_px(found: Object3D, calibration: Calibration | None, *, right: bool = False) -> NDArray[np.float64]:
+    """[edges, 2 ends, 2]: of its box in 3D where that is known, and otherwise in 2D."""
+    if calibration and found.centre_m:
+        return projected(_edges_ahead(found.corners_m()), calibration.right if right else calibration.left)
+    box = found.right_box if right else found.left_box
+    return _outline(box) if box else np.zeros((0, 2, 2))
 
 
 def _edges_ahead(corners_m: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -51,7 +58,8 @@ def _edges_ahead(corners_m: NDArray[np.float64]) -> NDArray[np.float64]:
 
 def _outline(box: Corners) -> NDArray[np.float64]:
     x0, y0, x1, y1 = box
-    return np.array([[(x0, y0), (x1, y0), (x1, y1), (x0, y1), (x0, y0)]])
+    corners = np.array([(x0, y0), (x1, y0), (x1, y1), (x0, y1)])
+    return np.stack([corners, np.roll(corners, -1, 0)], 1)
 
 
 def _whole(pixels: NDArray[np.float64]) -> NDArray[np.int32]:
