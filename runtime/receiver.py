@@ -1,7 +1,7 @@
 """The receiver: packets in, rebuilt pairs out."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -20,8 +20,8 @@ from .stream.reception import Reception
 from .stream.watching import Watcher
 from .values.calibration import Calibration
 from .values.frames import ReceivedFrame
-from .wire.assembly import Assembler, CodedFrame
-from .wire.packets import NO_WEIGHTS
+from .wire.assembly import CodedFrame
+from .wire.packets import FrameHeader
 
 
 class Receiver(Endpoint):
@@ -29,6 +29,7 @@ class Receiver(Endpoint):
 
     With `sound`, True or settings, it also generates a soundtrack in the background. With `objects`, True or a
     finder, it finds those in each frame. `calib`, a calibration or its files, takes the place of the stream's.
+    `admits` may refuse any packet by its header.
     """
 
     def __init__(
@@ -40,24 +41,23 @@ class Receiver(Endpoint):
         bundle: str | os.PathLike[str] | None = None,
         backend: str | Backend = DEFAULT_BACKEND,
         precision: str = "auto",
+        admits: Callable[[FrameHeader], bool] | None = None,
     ) -> None:
         self.networks = networks = Networks(open_backend(backend, bundle, precision), "receiver")
         watcher = Watcher(objects, calib, lambda: networks.load(networks.backend.sibling(OBJECTS)))
         settings = sound if isinstance(sound, SoundSettings) else SoundSettings()
         listener = SoundListener(networks.backend.sibling(SOUND), settings) if sound else None
-        self.rebuilder = rebuilder = Rebuilder(networks, watcher, listener)
-        self.assembler = Assembler(self.rebuilder.weights_ids)
-        self.assembler.decoder_wants_refresh = lambda: (
-            NO_WEIGHTS in rebuilder.decoders and rebuilder.decoders[NO_WEIGHTS].wants_refresh
-        )
+        self.rebuilder = Rebuilder(networks, watcher, listener, admits)
+        self.assembler = self.rebuilder.assembler
         self.reception = Reception(self.assembler.counts)
-        self.rebuilder.on_rejected = self.reception.note_rejected
 
     def push(self, packet: bytes) -> list[ReceivedFrame]:
         """Take one packet, in any order, and return the frames that it finishes. Damaged packets are only counted."""
         if not isinstance(packet, bytes | bytearray | memoryview | np.ndarray):
             raise SemlinkError(f"push takes one packet, as bytes; got {type(packet).__name__}.")
-        return self._rebuilt(self.assembler.push(bytes(packet)))
+        frames = self.assembler.push(bytes(packet))
+        self.assembler.raise_if_foreign()
+        return self._rebuilt(frames)
 
     def flush(self) -> list[ReceivedFrame]:
         """Stop waiting for lost packets, and return the frames that lack them."""

@@ -9,6 +9,7 @@ from semlink.runtime.codec.protocol import Picture
 from semlink.runtime.stream.budget import Budget
 from semlink.runtime.stream.controller import PREDICTED, Controller
 from semlink.runtime.transport.impairment import Impairments
+from semlink.runtime.wire import header
 from semlink.runtime.wire.assembly import Assembler
 from semlink.runtime.wire.packets import NO_WEIGHTS, FrameHeader, Patch, Slices, frame_packets
 from semlink.runtime.wire.repair.spans import SpanProtector
@@ -18,14 +19,14 @@ _LEAST_BYTES = 1250
 
 
 def patch_packets(number, size_bytes, stream=1, time_s=0.0):
-    count = math.ceil(size_bytes / 1150)
-    bodies = [Patch(800, 400, 6, 0, 0, bytes(max(0, size_bytes // count - 47)))] * count
-    return frame_packets(FrameHeader(stream, WEIGHTS, number, round(time_s * 1e6), 64, 64), bodies)
+    count = math.ceil(size_bytes / 1120)
+    bodies = [Patch(800, 400, 6, 0, 0, bytes(max(0, size_bytes // count - 43)))] * count
+    return frame_packets(FrameHeader(stream, WEIGHTS, number, round(time_s * 1e9), 64, 64), bodies)
 
 
 def slices(size_bytes, is_refresh=False, extra_bytes=0, seed=0):
-    count, draw = math.ceil(size_bytes / (1120 + extra_bytes)), random.Random(seed)
-    unit_bytes = max(1, int(size_bytes) // count - 43 - extra_bytes)
+    count, draw = math.ceil(size_bytes / (1090 + extra_bytes)), random.Random(seed)
+    unit_bytes = max(1, int(size_bytes) // count - 39 - extra_bytes)
     return [Slices(2, 1, is_refresh, ((0, 1, draw.randbytes(unit_bytes)),)) for _ in range(count)]
 
 
@@ -43,13 +44,13 @@ class FillerCoder:
     def __init__(self, stream, bitrate, fps, expected_loss, fill):
         self.budget, self._fps, self._spans = Budget(None, bitrate, fps, expected_loss), fps, SpanProtector()
         self._controller = Controller({PREDICTED: FillerEncoder(fill)}, 1, None)
-        self._header = FrameHeader(stream, NO_WEIGHTS, 0, 0, 64, 64)
+        self._header = FrameHeader(stream, NO_WEIGHTS, 0, 0, 64, 64, header.PREDICTED)
 
     def __call__(self, number, allowance):
         self.budget.follow(allowance)
         if not (budget := self.budget.for_frame(number / self._fps, 10**8, _LEAST_BYTES * 10 // self._fps)):
             return []
-        header = replace(self._header, time_us=round(1e6 * number / self._fps))
+        header = replace(self._header, time_ns=round(1e9 * number / self._fps))
         limits = budget.parity_share, budget.most_bytes, budget.packet_extra_bytes
         packets = self._spans.packets(header, self._controller.encode(None, budget).key, *limits)
         self.budget.spend(packets)

@@ -27,7 +27,18 @@ from semlink.runtime.wire.assembly import Assembler
 from semlink.runtime.wire.feedback.control import Answer, Report, Request, Wants, control_bytes
 from semlink.runtime.wire.inbound import Inbound
 from semlink.runtime.wire.outbound import Outbound
-from semlink.runtime.wire.packets import End, FrameHeader, KeyAreas, Patch, Slices, SoundCues, Tile, frame_packets
+from semlink.runtime.wire.packets import (
+    PREDICTED,
+    End,
+    FrameHeader,
+    FrameIds,
+    KeyAreas,
+    Patch,
+    Slices,
+    SoundCues,
+    Tile,
+    frame_packets,
+)
 from semlink.runtime.wire.parity import Protection, protected_packets
 from semlink.runtime.wire.repair.spans import SpanProtector
 
@@ -85,6 +96,7 @@ def real_frame(tables, number, draw):
     others = [
         KeyAreas(((0, Box(1, 2, 30, 40)),)),
         Calibration(np.eye(3, 4), np.eye(3, 4)),
+        FrameIds(("left", "right")),
         SoundCues(1, 0, 0, "rain", 4, bytes(8)),
         Tile(0, 0, 0, 0, 2, 0, bytes(6)),
     ]
@@ -94,7 +106,7 @@ def real_frame(tables, number, draw):
 
 def spanned_frames(draw):
     protector, bodies = SpanProtector(), [Slices(2, 1, False, ((0, 1, draw.randbytes(99)),))] * 3
-    headers = [FrameHeader(1, _WEIGHTS, number, 1000 * number, 64, 64) for number in range(2, 5)]
+    headers = [FrameHeader(1, _WEIGHTS, number, 10**6 * number, 64, 64, PREDICTED, "rear") for number in range(2, 5)]
     return [packet for header in headers for packet in protector.packets(header, bodies, 0.5, 1e6, 0)]
 
 
@@ -108,8 +120,6 @@ def fuzz(rounds, seed=0):
         inbound, outbound, assembler, frames = Inbound(bytes(12)), Outbound(bytes(12)), Assembler([_WEIGHTS]), []
         inbound.wants, assembler.round_trip_s = assembler.wants, draw.choice([None, 0.01])
         packets = [packet for number in range(2) for packet in real_frame(tables, number, draw)] + spanned_frames(draw)
-        # Only a stream's first packet may be refused with an error, for its weights or its version.
-        assembler.push(packets[0], 0.0)
         for place, packet in enumerate(packets):
             now_s = place / 100
             outbound.queue([packet], now_s)

@@ -28,7 +28,7 @@ class Camera:
     def frames(self, fps: float) -> Iterator[list[bytes]]:
         """Without end, and numbered on."""
         for number, packets in enumerate(itertools.cycle(self.coded)):
-            header = replace(packets[0].header, number=number, time_us=round(1e6 * number / fps))
+            header = replace(packets[0].header, number=number, time_ns=round(1e9 * number / fps))
             yield [packet_bytes(header, packet.index, packet.count, packet.row) for packet in packets]
 
 

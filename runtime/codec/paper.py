@@ -13,7 +13,7 @@ from ...engines.parts.link import REBUILD
 from ...engines.runner import Runner
 from ..values.frames import Image, ReceivedFrame, StereoBoxes, box_mask, check_codable, padded_views
 from ..wire.assembly import CodedFrame
-from ..wire.packets import MAX_TILE_CELLS, PictureBody, Tile
+from ..wire.packets import INDEPENDENT, MAX_TILE_CELLS, PictureBody, Tile
 from ..wire.parity import Protection
 from .protocol import FrameBudget, Picture, Shot, Size
 
@@ -109,6 +109,7 @@ class PaperDecoder:
 
 
 class PaperCodec:
+    coding = INDEPENDENT
     picture_type: type[PictureBody] = Tile
 
     def __init__(self, weights_id: int, factors: tuple[int, int]) -> None:

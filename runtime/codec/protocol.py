@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeVar
 from ...engines.chains import Runners
 from ..values.frames import DEFAULT_FPS, Image, ReceivedFrame, StereoBoxes
 from ..wire.assembly import CodedFrame
-from ..wire.packets import Body, Companion, PictureBody
+from ..wire.packets import Body, Coding, Companion, PictureBody
 from ..wire.parity import Protection
 
 Decoded = TypeVar("Decoded")
@@ -98,6 +98,7 @@ class Decoder(Protocol[Decoded]):
 
 
 class Codec(Protocol):
+    coding: Coding
     picture_type: type[PictureBody]
     """The packet body that carries its pictures."""
     weights_id: int

@@ -20,8 +20,9 @@ def recorded_frames(inlet: RecordingReader, assembler: Assembler) -> Iterator[Co
         assembler.counts.bytes += inlet.overhead_bytes - counted_bytes
         counted_bytes = inlet.overhead_bytes
         for frame in assembler.push(packet):
-            count += 1
+            count += bool(frame.picture)
             yield frame
+        assembler.raise_if_foreign()
     # The last frame of a cut-off file stays behind in the assembler, unless it is whole.
     if count and not assembler.ended:
         warn_cut_off(inlet.name, count)
@@ -34,6 +35,7 @@ def warn_cut_off(name: str, count: int) -> None:
 def live_frames(
     inlet: UdpListener, assembler: Assembler, idle_timeout_s: float | None, wanted: Callable[[], bool]
 ) -> Iterator[CodedFrame]:
+    """`wanted` is asked after every read. A foreign stream is an error, unless that takes the refusals."""
     gatherer, heard_s, told = Gatherer(inlet.inbound, assembler), steady_time_s(), set[str]()
     is_over = False
     while not is_over:
@@ -41,6 +43,7 @@ def live_frames(
         frames = gatherer.push(packets, now_s)
         heard_s = steady_time_s() if gatherer.is_heard else heard_s
         is_over = not wanted() or (assembler.ended if idle_timeout_s is None else now_s - heard_s > idle_timeout_s)
+        assembler.raise_if_foreign()
         frames += gatherer.flush() if is_over else []
         for cause in set(refusal_causes(inlet.inbound)) - told:
             told.add(cause)

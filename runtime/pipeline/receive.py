@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -16,7 +16,7 @@ from ..stream.rebuilder import Unfinished
 from ..support.clock import steady_time_s
 from ..transport.keys import KeyFile, read_key
 from ..transport.links import Link, check_idle_timeout, open_inlet
-from ..transport.recorder import recorded_to
+from ..transport.recorder import frame_recorder
 from ..transport.udp import UdpListener
 from ..values.frames import ReceivedFrame
 from .gathering import live_frames, recorded_frames, refusal_causes
@@ -63,15 +63,20 @@ def receive(
         rule = OutputRule(live=udp is not None, overwrite=overwrite, inputs=[link, key_file], stop=stop)
         sound, objects = rebuilder.sound is not None, rebuilder.watcher.finds_objects
         sink = stack.enter_context(open_sink(out or (), sound=sound, objects=objects, chroma=chroma, rule=rule))
-        if record is not None:
-            stack.enter_context(recorded_to(Path(record), assembler, rule))
+        write = stack.enter_context(frame_recorder(Path(record), rule)) if record is not None else None
         if rebuilder.sound:
             rebuilder.sound.live = udp is not None
 
-        def decode(wanted: Wanted) -> Iterable[Unfinished]:
+        def decode(wanted: Wanted) -> Iterator[Unfinished]:
             if isinstance(inlet, UdpListener):
-                return filter(None, map(rebuilder.decode, live_frames(inlet, assembler, idle_timeout_s, wanted)))
-            return filter(None, map(rebuilder.decode, recorded_frames(inlet, assembler)))
+                gathered = live_frames(inlet, assembler, idle_timeout_s, wanted)
+            else:
+                gathered = recorded_frames(inlet, assembler)
+            for coded in gathered:
+                if write:
+                    write(coded)
+                if finish := rebuilder.decode(coded):
+                    yield finish
 
         def hand_on_sound(*, finish: bool) -> None:
             for sound in receiver.take_sound(finish=finish) if rebuilder.sound else ():

@@ -41,7 +41,15 @@ def transmit(
 
         def code(pair: StereoPair, time_s: float) -> list[bytes]:
             budget.follow(outlet.allowance())
-            return transmitter.encode(pair.left, pair.right, time_s=time_s, calibration=pair.calibration)
+            return transmitter.encode(
+                pair.left,
+                pair.right,
+                time_s=time_s,
+                calibration=pair.calibration,
+                number=pair.number,
+                time_ns=pair.time_ns,
+                frame_ids=pair.frame_ids,
+            )
 
         def send(packets: list[bytes]) -> None:
             if packets:

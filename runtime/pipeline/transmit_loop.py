@@ -4,6 +4,7 @@ import itertools
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from ...common.errors import SemlinkError
 from ..inputs.sources import Source
 from ..support.read_ahead import Ahead
-from ..values.frames import StereoPair, check_time
+from ..values.frames import StereoPair, exact_time_ns
 from .pacing import Pacer, Timed
 
 _POLL_S = 0.05
@@ -60,12 +61,13 @@ def _timed(pairs: Iterable[StereoPair], fps: float, *, copies: bool) -> Iterator
             pair = StereoPair(*pair)
         if not isinstance(pair, StereoPair):
             raise SemlinkError(f"Each pair must be a StereoPair, or (left, right); got {type(pair).__name__}.")
-        check_time(time_s := number / fps if pair.time_s is None else pair.time_s)
+        time_s = exact_time_ns(number / fps if pair.time_s is None else pair.time_s, pair.time_ns) / 10**9
+        pair = replace(pair, number=number if pair.number is None else pair.number)
         if copies:
             left = np.copy(pair.left, "C") if isinstance(pair.left, np.ndarray) else pair.left
             is_own = isinstance(pair.right, np.ndarray) and pair.right is not pair.left
             right = np.copy(pair.right, "C") if is_own else left if pair.right is pair.left else pair.right
-            pair = StereoPair(left, right, time_s, pair.calibration)
+            pair = replace(pair, left=left, right=right)
         yield pair, time_s
 
 

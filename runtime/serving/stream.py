@@ -71,10 +71,8 @@ class Stream:
         self.frames = 0
         self.refused: Counter[str] = Counter()
         self._dropped: Counter[str] = Counter()
-        self._places, self._receiver = places, Receiver(objects=settings.boxes, backend=backend)
-        assembler = self._receiver.assembler
-        assembler.admits, assembler.on_foreign = self._admits, lambda error: self._refuse("foreign", str(error))
-        self.counts = assembler.counts
+        self._places, self._receiver = places, Receiver(objects=settings.boxes, backend=backend, admits=self._admits)
+        self.counts = self._receiver.assembler.counts
         self._frame_limit = RateLimit(settings.max_fps)
         self._decoding_limit = RateLimit(_DECODED_FPS_FACTOR * settings.max_fps)
         self._warned_s: dict[str, float] = {}
@@ -86,8 +84,6 @@ class Stream:
         self._pictures = [Output(out, writer, *told) for out in sorted(settings.out, key=is_stream)]
         self._recording = Output(record, frame_recorder, *told) if record else None
         self._is_decoding = True
-        if self._recording:
-            assembler.on_release = self._record
         self.listener = _PacedListener(link, key, settings, self._flooded)
 
     @property
@@ -175,11 +171,15 @@ class Stream:
             if was_live and not self.is_live:
                 log_event(logging.INFO, "idle", "Its packets have stopped.", frames=self.frames)
             was_live = self.is_live
+            for refusal in self._receiver.assembler.take_refusals():
+                self._refuse("foreign", str(refusal))
             return wanted()
 
         try:
             for frame in live_frames(self.listener, self._receiver.assembler, math.inf, still_wanted):
-                if not self._pictures:
+                if self._recording:
+                    self._record(frame)
+                if not (self._pictures and frame.picture):
                     continue
                 # By its arrival, so that frames which queued while this process was held up still pass.
                 is_decoded = self._decoding_limit.allows(frame.first_s)
@@ -200,8 +200,8 @@ class Stream:
     def _record(self, frame: CodedFrame) -> None:
         assert self._recording
         is_written = self._recording.write(frame)
-        if frame.picture_type and not self._pictures:
-            self._count(is_written, frame.header.stream_id, frame.header.time_us / 1e6, frame.last_s)
+        if frame.picture and not self._pictures:
+            self._count(is_written, frame.header.stream_id, frame.header.time_s, frame.last_s)
 
     def _finished(self, finish: Unfinished, hurried: bool) -> ReceivedFrame | None:
         try:

@@ -1,6 +1,7 @@
 """Coded frames to finished ones, in two steps: decoding, which every frame needs, and finishing, for those shown."""
 
 import time
+from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -12,8 +13,9 @@ from ...engines.bundle.bundle import shipped_bundles
 from ..codec.choice import codec_of
 from ..codec.protocol import Decoded, Decoder
 from ..sound.listening import SoundListener
-from ..values.frames import LinkFigures, ReceivedFrame
-from ..wire.assembly import CodedFrame
+from ..values.frames import MAX_CAMERAS, LinkFigures, ReceivedFrame
+from ..wire.assembly import Assembler, CodedFrame
+from ..wire.packets import INDEPENDENT, Coding, FrameHeader
 from .networks import Networks
 from .watching import Watcher
 
@@ -21,38 +23,50 @@ Unfinished = Callable[[bool], ReceivedFrame]
 """Finishes a decoded frame. It is told whether to hurry."""
 
 
+_Codec = tuple[Coding, int]
+"""With the id of its weights."""
+
+
 class Rebuilder:
-    def __init__(self, networks: Networks, watcher: Watcher, sound: SoundListener | None = None) -> None:
+    """It owns the assembler whose frames it is given, and tells that what its decoders lack."""
+
+    def __init__(
+        self,
+        networks: Networks,
+        watcher: Watcher,
+        sound: SoundListener | None = None,
+        admits: Callable[[FrameHeader], bool] | None = None,
+    ) -> None:
         self.watcher, self.sound = watcher, sound
         self.keeps_flow = False
         """Whether frames bring their optical flow, which a GPU must first copy."""
-        self.on_rejected: Callable[[int], None] = lambda count: None
-        """It is told how many pieces of each frame were damaged or forged."""
-        self._networks = networks
-        self._shipped = shipped_bundles()
-        self._loaded = {codec.weights_id: (codec, runners) for codec, runners in networks.load_codecs().values()}
-        self.weights_ids = [*self._loaded, *filter(None, self._shipped)]
-        """Those of the streams that it can decode, with its own bundle's first."""
-        self.decoders: dict[int, Decoder[Any]] = {}
-        self.start_afresh()
+        self._networks, self._shipped = networks, shipped_bundles()
+        self._loaded = {(each[0].coding, each[0].weights_id): each for each in networks.load_codecs().values()}
+        self.assembler = Assembler(
+            [*(weights_id for _, weights_id in self._loaded), *filter(None, self._shipped)], admits
+        )
+        self._decoders: OrderedDict[str, dict[_Codec, Decoder[Any]]] = OrderedDict()
+        """By camera."""
 
     @property
     def decoder(self) -> Decoder[Any]:
-        """For the streams of its own bundle's weights."""
-        return self.decoders[self.weights_ids[0]]
+        """For an unnamed camera's streams of its own bundle's weights."""
+        return self._decoder("", next(iter(self._loaded)))
 
     def start_afresh(self) -> None:
-        self.decoders = {weights_id: codec.decoder(runners) for weights_id, (codec, runners) in self._loaded.items()}
+        self._decoders.clear()
 
     def decode(self, coded: CodedFrame) -> Unfinished | None:
         """None for a frame with nothing to show."""
-        if (weights_id := coded.header.weights_id) not in self._loaded:
-            self._load_shipped(weights_id)
-        if coded.picture_type is not self._loaded[weights_id][0].picture_type:
+        codec = coded.header.coding, coded.header.weights_id
+        if codec not in self._loaded and codec[0] == INDEPENDENT and codec[1] in self._shipped:
+            self._load_shipped(codec[1])
+        if codec not in self._loaded or type(coded.picture) is not self._loaded[codec][0].picture_type:
             return None
-        started_s, decoder = time.perf_counter(), self.decoders[weights_id]
+        started_s, decoder = time.perf_counter(), self._decoder(coded.header.camera, codec)
         rejected, decoded = decoder.rejected, decoder.decode(coded)
-        self.on_rejected(decoder.rejected - rejected)
+        self.assembler.counts.rejected += decoder.rejected - rejected
+        self.assembler.note_decoded(coded, wants_refresh=decoder.wants_refresh)
         if decoded is None:
             return None
         return partial(self.finish, coded, decoder, decoded, time.perf_counter() - started_s)
@@ -63,14 +77,24 @@ class Rebuilder:
         done = self._networks.start_frame(decoding_s)
         frame = self.watcher(decoder.finish(decoded, hurried=hurried))
         missing_share = 1 - len(coded.bodies) / coded.packet_count
-        link = LinkFigures(coded.header.stream_id, coded.received_bytes, missing_share, coded.last_s, done())
+        figures = coded.header.stream_id, coded.received_bytes, missing_share, coded.last_s, done()
+        link = LinkFigures(*figures, sequence=coded.header.number)
         if self.keeps_flow and decoder.flow_px is not None:
             link = replace(link, flow_px=np.array(decoder.flow_px, np.float32))
-        if self.sound:
+        if self.sound and (coded.cues or not frame.camera):
             self.sound.saw(frame.time_s, coded.cues)
         return replace(frame, link=link)
+
+    def _decoder(self, camera: str, codec: _Codec) -> Decoder[Any]:
+        own = self._decoders.setdefault(camera, {})
+        self._decoders.move_to_end(camera)
+        if len(self._decoders) > MAX_CAMERAS:
+            self._decoders.popitem(last=False)
+        if codec not in own:
+            own[codec] = self._loaded[codec][0].decoder(self._loaded[codec][1])
+        return own[codec]
 
     def _load_shipped(self, weights_id: int) -> None:
         backend = self._networks.backend.for_bundle(self._shipped[weights_id])
         codec, runners = codec_of(backend.bundle), self._networks.load(backend, f"{weights_id:08x}/")
-        self._loaded[weights_id], self.decoders[weights_id] = (codec, runners), codec.decoder(runners)
+        self._loaded[codec.coding, weights_id] = codec, runners

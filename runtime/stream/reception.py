@@ -17,9 +17,6 @@ class Reception:
         self._offset = offset
         self._latencies_s.add(latency_s)
 
-    def note_rejected(self, count: int) -> None:
-        self._counts.rejected += count
-
     def report(self) -> dict[str, object]:
         counts, offset = self._counts, self._offset
         return {

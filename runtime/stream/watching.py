@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 
 from ...common.errors import SemlinkError
@@ -17,7 +17,7 @@ from ..objects.following import Follower
 from ..objects.user_finders import checked_call
 from ..support.statistics import Recent
 from ..values.calibration import Calibration
-from ..values.frames import ReceivedFrame
+from ..values.frames import MAX_CAMERAS, ReceivedFrame
 from ..values.object3d import Finder
 
 _log = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ class Watcher:
         self.runners = load() if objects is True else {}
         self.finds_objects = objects is not False
         self._find = partial(checked_call, objects) if callable(objects) else partial(find_objects, self.runners)
-        self._follow = Follower()
+        self._follower_of = lru_cache(MAX_CAMERAS)(lambda camera: Follower())
         self._times_s = Recent()
         self._found = 0
         self._only_2d: str | None = None
@@ -50,11 +50,12 @@ class Watcher:
         if not self.finds_objects:
             return frame
         started_s = time.perf_counter()
-        objects = self._follow(self._find(frame.left, frame.right, frame.calibration), frame.left, frame.time_s)
+        found = self._find(frame.left, frame.right, frame.calibration)
+        objects = self._follower_of(frame.camera)(found, frame.left, frame.time_s)
         self._times_s.add(time.perf_counter() - started_s)
         self._found += len(objects)
         # A user's finder may well do without a second view or a calibration.
-        is_flat = bool(self.runners) or any(found.centre_m is None for found in objects)
+        is_flat = bool(self.runners) or any(each.centre_m is None for each in objects)
         if is_flat and (reason := why_only_2d(frame.left, frame.right, frame.calibration)) not in (None, self._only_2d):
             self._only_2d = reason
             advice = "" if frame.right is frame.left else " Give --calib to either end."

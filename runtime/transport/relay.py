@@ -82,7 +82,7 @@ def relay_recording(
 ) -> ChannelCounts:
     """A frame's packets all leave at its capture time. The stream's end is spared, so that the result is whole."""
     rule = OutputRule(overwrite=overwrite, inputs=[source])
-    channel, now_s, last_us = Channel(impairments, seed), 0.0, None
+    channel, now_s, last_ns = Channel(impairments, seed), 0.0, None
     with RecordingReader(source) as reader, RecordingWriter(destination, rule=rule) as writer:
         for data in reader.packets():
             with suppress(BadPacketError):
@@ -90,8 +90,8 @@ def relay_recording(
                 if isinstance(packet.body, End):
                     writer.send([*channel.arrived(math.inf), data])
                     continue
-                now_s += 0 if last_us is None else max(0, packet.header.time_us - last_us) / 1e6
-                last_us = packet.header.time_us
+                now_s += 0 if last_ns is None else max(0, packet.header.time_ns - last_ns) / 1e9
+                last_ns = packet.header.time_ns
             _push(channel, data, now_s, capacities, now_s)
             writer.send(channel.arrived(now_s))
             on_counts(channel.counts)

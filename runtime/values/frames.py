@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from numbers import Real
+from numbers import Integral, Real
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,7 +26,10 @@ MAX_CODED_SIDE_PX, MAX_CODED_PIXELS = 1920, 1920 * 1200
 """Larger views are shrunk before they are coded."""
 DEFAULT_FPS = 10.0
 MIN_FPS, MAX_FPS = 0.01, 1000.0
-_LONGEST_TIME_S = 1e12
+MAX_TIME_NS = 10**21
+MAX_FRAME_NUMBER = 2**40 - 1
+MAX_CAMERAS, MAX_CAMERA_BYTES = 8, 24
+MAX_FRAME_ID_BYTES = 255
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,12 @@ class StereoPair:
     time_s: float | None = None
     """Since the start of their source. Without it, the pair's place and the frame rate give its time."""
     calibration: Calibration | None = None
+    number: int | None = None
+    """Its place in its source, where that is not its place among the pairs given."""
+    time_ns: int | None = None
+    """Its exact stamp on its source's own clock. With it, this is the time that is sent."""
+    frame_ids: tuple[str, str] | None = None
+    """The names of the views' coordinate frames, as in ROS."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,6 +104,8 @@ class LinkFigures:
     """Since its capture, where the link has a way back."""
     flow_px: NDArray[np.float32] | None = None
     """Between the views, where the codec has one and it was asked for."""
+    sequence: int = 0
+    """Its place among the frames that its camera sent. A gap means that a whole frame was lost."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,7 +115,7 @@ class ReceivedFrame:
     left: Image
     right: Image
     number: int
-    """Counts from 0 in its stream; a gap means that a whole frame was lost."""
+    """Its number in its source. A gap means that frames were skipped or lost."""
     time_s: float
     """The capture time that the transmitter was given."""
     boxes: StereoBoxes
@@ -117,6 +128,12 @@ class ReceivedFrame:
     """What the receiver found in these pixels, or None if it was not asked to look."""
     link: LinkFigures | None = None
     """None for a radio's symbols."""
+    camera: str = ""
+    """Its camera's name in a rig."""
+    time_ns: int | None = None
+    """`time_s` exactly, or None for a radio's symbols."""
+    frame_ids: tuple[str, str] | None = None
+    """The latest that the stream has carried."""
 
 
 def size_is_supported(width: int, height: int) -> bool:
@@ -169,8 +186,47 @@ def check_fps(fps: float) -> None:
 
 
 def check_time(time_s: float) -> None:
-    if not (isinstance(time_s, Real) and abs(time_s) <= _LONGEST_TIME_S):
-        raise SemlinkError(f"time_s must be a time in seconds, within {_LONGEST_TIME_S:g} of zero; got {time_s!r}.")
+    if not (isinstance(time_s, Real) and abs(time_s) <= MAX_TIME_NS / 1e9):
+        raise SemlinkError(f"time_s must be a time in seconds, within {MAX_TIME_NS / 1e9:g} of zero; got {time_s!r}.")
+
+
+def exact_time_ns(time_s: float, time_ns: int | None) -> int:
+    """`time_ns` if there is one. A time in seconds is kept to the microsecond."""
+    if time_ns is None:
+        check_time(time_s)
+        return 1000 * round(float(time_s) * 1e6)
+    if not (isinstance(time_ns, Integral) and abs(int(time_ns)) <= MAX_TIME_NS):
+        raise SemlinkError(f"time_ns must be whole nanoseconds, within {MAX_TIME_NS:g} of zero; got {time_ns!r}.")
+    return int(time_ns)
+
+
+def check_number(number: int) -> int:
+    if not (isinstance(number, Integral) and 0 <= number <= MAX_FRAME_NUMBER):
+        raise SemlinkError(f"A frame's number must be a whole number from 0 to {MAX_FRAME_NUMBER}; got {number!r}.")
+    return int(number)
+
+
+def is_camera_name(name: object) -> bool:
+    """Such a name is safe in a path, an address and a page."""
+    return (
+        isinstance(name, str) and len(name) <= MAX_CAMERA_BYTES and bool(re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]*", name))
+    )
+
+
+def check_camera_name(name: str) -> str:
+    if not is_camera_name(name):
+        raise SemlinkError(
+            f"A camera's name must be a letter and then letters, digits, _ or -, {MAX_CAMERA_BYTES} at most; "
+            f"got {name!r}."
+        )
+    return name
+
+
+def check_frame_ids(ids: tuple[str, str]) -> tuple[str, str]:
+    is_two = isinstance(ids, tuple | list) and len(ids) == 2
+    if not (is_two and all(isinstance(each, str) and len(each.encode()) <= MAX_FRAME_ID_BYTES for each in ids)):
+        raise SemlinkError(f"frame_ids must be two names of up to {MAX_FRAME_ID_BYTES} bytes; got {ids!r}.")
+    return ids[0], ids[1]
 
 
 def check_calibration(calibration: object) -> None:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -11,10 +11,10 @@ import numpy as np
 
 from ...common.errors import SemlinkError
 from ..values.calibration import Calibration
-from ..values.frames import Image, ReceivedFrame, StereoBoxes
-from ..values.grid import grid_shape, shrunk_size
+from ..values.frames import MAX_CAMERAS, Image, ReceivedFrame, StereoBoxes
 from .erasure import MAX_PARITY_ROWS
 from .feedback.control import MAX_RUNS, Wants
+from .header import RUN_SHIFT
 from .packets import (
     MAX_FRAME_PACKETS,
     MAX_SPAN_FRAMES,
@@ -23,13 +23,13 @@ from .packets import (
     Body,
     End,
     FrameHeader,
+    FrameIds,
     KeyAreas,
     NewerStreamError,
     Packet,
     Parity,
     Patch,
     PictureBody,
-    Slices,
     SoundCues,
     SpanParity,
     contents,
@@ -52,7 +52,7 @@ MAX_WAITING_PACKETS = 2 * MAX_FRAME_PACKETS
 _UNTIMED_WAITING_FRAMES = 2
 _COMEBACK_FRAMES = 3
 _REMEMBERED_STREAMS = 16
-_REMEMBERED_CUES = 128
+_REMEMBERED_CUES = _REMEMBERED_REFUSALS = 128
 _Kind = TypeVar("_Kind")
 
 
@@ -75,6 +75,9 @@ class _Stream:
     """Whether its latest picture is."""
     is_clean: bool = False
     """Whether every frame since a refresh has left whole."""
+    decoder_wants_refresh: bool = False
+    """A decoder may refuse a frame that came whole."""
+    is_refresh_asked: bool = False
     unheeded: set[int] = field(default_factory=set)
     """The new frames that it has begun since the current stream was last heard."""
 
@@ -84,20 +87,21 @@ class CodedFrame:
     header: FrameHeader
     packet_count: int
     bodies: dict[int, Body | None] = field(default_factory=dict)
-    blocks: int = 0
+    share: float = 0.0
+    """Of the picture, that its bodies claim."""
     box_count: int = 0
-    patch_layout: tuple[int, int] | None = None
-    """The side of its patches' squares, and their shrink."""
     first_s: float = 0.0
     last_s: float = 0.0
     """When its first and its latest packet came."""
     rows: dict[int, bytes] = field(default_factory=dict)
-    """The bodies as parity sees them, until it leaves."""
+    """The bodies as parity sees them."""
     groups: dict[int, _Group] = field(default_factory=dict)
     """For each index that parity covers, its group."""
     parity_count: int = 0
     calibration: Calibration | None = None
     """The stream's latest when it left."""
+    frame_ids: tuple[str, str] | None = None
+    """Likewise."""
     cues: tuple[SoundCues, ...] = ()
     """The stream's latest when it left, so that a frame which is dropped takes none with it."""
     received_bytes: int = 0
@@ -108,14 +112,13 @@ class CodedFrame:
         return len(self.bodies) == self.packet_count
 
     @property
-    def picture_type(self) -> type[PictureBody] | None:
-        """None if none of its picture came."""
-        return next((type(body) for body in self.bodies.values() if isinstance(body, PictureBody)), None)
+    def picture(self) -> PictureBody | None:
+        """The first part of its picture that came, if any did."""
+        return next((body for body in self.bodies.values() if isinstance(body, PictureBody)), None)
 
     @property
     def is_predicted_refresh(self) -> bool:
-        picture = next((body for body in self.bodies.values() if isinstance(body, PictureBody)), None)
-        return isinstance(picture, Slices) and picture.is_refresh
+        return self.header.coding.is_predicted and (picture := self.picture) is not None and picture.is_refresh
 
     @property
     def patches(self) -> list[Patch]:
@@ -123,7 +126,7 @@ class CodedFrame:
 
     @property
     def is_mono(self) -> bool:
-        return any(isinstance(body, Patch | Slices) and body.views == 1 for body in self.bodies.values())
+        return any(isinstance(body, PictureBody) and body.views == 1 for body in self.bodies.values())
 
     @property
     def boxes(self) -> StereoBoxes:
@@ -143,9 +146,18 @@ class CodedFrame:
         header = self.header
         wanted = padded_views[: 1 if self.is_mono else 2]
         views = [np.ascontiguousarray(view[: header.height, : header.width]) for view in wanted]
-        left, right = views[0], views[-1]
-        time_s = header.time_us / 1e6
-        return ReceivedFrame(left, right, header.number, time_s, self.boxes, lost_fraction, self.calibration)
+        return ReceivedFrame(
+            views[0],
+            views[-1],
+            header.source_number,
+            header.time_s,
+            self.boxes,
+            lost_fraction,
+            self.calibration,
+            camera=header.camera,
+            time_ns=header.time_ns,
+            frame_ids=self.frame_ids,
+        )
 
 
 @dataclass
@@ -170,49 +182,142 @@ class PacketCounts:
 
 
 class Assembler:
-    """Frames come out in order.
+    """Each camera's frames come out in order, even those of which no picture came.
 
     Given the time, one that is not whole leaves at its deadline. Without it, when a later one is whole, or when two
     later ones have begun, unless parity may still come for it. `weights_ids` are those that can be decoded, with the
-    bundle's own first.
+    bundle's own first. Nothing is kept of a packet that `admits` refuses.
     """
 
-    def __init__(self, weights_ids: Sequence[int]) -> None:
+    def __init__(self, weights_ids: Sequence[int], admits: Callable[[FrameHeader], bool] | None = None) -> None:
         self.counts = PacketCounts()
-        self.ended = False
-        """Whether the current transmitter has said that it is finished."""
-        self.cues: deque[SoundCues] = deque(maxlen=_REMEMBERED_CUES)
-        self.on_release: Callable[[CodedFrame], None] | None = None
-        """It is shown every frame that leaves, even one with no picture, while that still has its packets."""
-        self.admits: Callable[[FrameHeader], bool] = lambda header: True
-        """Nothing is kept of a packet that it refuses."""
-        self.on_foreign: Callable[[SemlinkError], None] = self._fail_at_start
-        """It is told why each whole packet that cannot be decoded is refused."""
         self.round_trip_s: float | None = None
         """To the current transmitter, if that resends on request."""
-        self.decoder_wants_refresh: Callable[[], bool] = lambda: False
-        """A decoder may refuse a frame that came whole."""
-        self._weights_ids, self._spans = weights_ids, SpanRepairer()
-        self._streams: deque[_Stream] = deque(maxlen=_REMEMBERED_STREAMS)
-        self._waiting: dict[int, CodedFrame] = {}
-        self._end: tuple[int, float] | None = None
-        """The count of frames in an end packet that may have overtaken some, and when it came."""
-        self._calibration: Calibration | None = None
+        self._weights_ids, self._admits = weights_ids, admits
+        self._cameras: OrderedDict[str, _Camera] = OrderedDict()
+        """The one that was heard last comes last."""
+        self._refusals: deque[SemlinkError] = deque(maxlen=_REMEMBERED_REFUSALS)
 
     @property
     def stream_id(self) -> int | None:
-        return self._streams[-1].id if self._streams else None
+        """Of the camera that was heard last."""
+        return next((camera.stream_id for camera in reversed(self._cameras.values())), None)
+
+    @property
+    def ended(self) -> bool:
+        """Whether the current transmitter has said of every camera that it is finished."""
+        if (stream_id := self.stream_id) is None:
+            return False
+        run = stream_id >> RUN_SHIFT
+        return all(camera.ended for camera in self._cameras.values() if camera.stream_id >> RUN_SHIFT == run)
+
+    @property
+    def cues(self) -> list[SoundCues]:
+        return [cue for camera in self._cameras.values() for cue in camera.cues]
 
     @property
     def deadline_s(self) -> float:
         """When to call `expire`, if no packet comes before."""
+        return min((camera.deadline_s for camera in self._cameras.values()), default=math.inf)
+
+    def push(self, data: bytes, now_s: float | None = None) -> list[CodedFrame]:
+        ready = [] if now_s is None else self.expire(now_s)
+        if (packet := self._usable(data)) is None:
+            self.counts.rejected += 1
+            return ready
+        if (name := packet.header.camera) not in self._cameras:
+            if len(self._cameras) == MAX_CAMERAS:
+                ready += self._cameras.popitem(last=False)[1].flush()
+            self._cameras[name] = _Camera(self, packet.header.stream_id)
+        self._cameras.move_to_end(name)
+        return ready + self._cameras[name].push(packet, len(data), now_s)
+
+    def expire(self, now_s: float) -> list[CodedFrame]:
+        """Return the frames whose wait is over."""
+        return [frame for camera in self._cameras.values() for frame in camera.expire(now_s)]
+
+    def flush(self) -> list[CodedFrame]:
+        """Stop waiting for missing packets."""
+        return [frame for camera in self._cameras.values() for frame in camera.flush()]
+
+    def wants(self, stream_id: int, now_s: float) -> Wants | None:
+        """What to ask that stream's transmitter for, if anything."""
+        return next((camera.wants(now_s) for camera in self._cameras.values() if camera.stream_id == stream_id), None)
+
+    def note_decoded(self, frame: CodedFrame, *, wants_refresh: bool) -> None:
+        """Take what a decoder says of its pictures, after that frame."""
+        if (camera := self._cameras.get(frame.header.camera)) and camera.stream_id == frame.header.stream_id:
+            camera.stream.decoder_wants_refresh = wants_refresh
+
+    def ask_for_refresh(self, camera: str | None = None) -> None:
+        """Of one camera or all, until it comes. Any thread may call it."""
+        for name, each in self._cameras.copy().items():
+            if camera in (None, name):
+                each.stream.is_refresh_asked = True
+
+    def take_refusals(self) -> list[SemlinkError]:
+        """Why each whole packet that cannot be decoded was refused, since the last call."""
+        return [self._refusals.popleft() for _ in range(len(self._refusals))]
+
+    def raise_if_foreign(self) -> None:
+        """A stream that cannot be decoded is an error at the start. It never stops one that is already playing."""
+        if (refusals := self.take_refusals()) and not self._cameras:
+            raise refusals[0]
+
+    def start_afresh(self) -> None:
+        """Forget every stream, so that one which has been heard can be heard again. The counts go on."""
+        self._cameras.clear()
+
+    def _usable(self, data: bytes) -> Packet | None:
+        try:
+            packet = parse_packet(data)
+        except BadPacketError:
+            return None
+        except NewerStreamError as error:
+            self._refusals.append(error)
+            return None
+        if packet.header.weights_id in self._weights_ids:
+            return packet if self._admits is None or self._admits(packet.header) else None
+        self._refusals.append(
+            SemlinkError(
+                f"The stream was made with other weights ({packet.header.weights_id:08x}) than this bundle's "
+                f"({self._weights_ids[0]:08x}). Give --bundle the transmitter's bundle."
+            )
+        )
+        return None
+
+
+class _Camera:
+    """The frames of one camera, from whichever of its transmitters is current."""
+
+    def __init__(self, link: Assembler, stream_id: int) -> None:
+        self.counts, self.ended = link.counts, False
+        self.cues: deque[SoundCues] = deque(maxlen=_REMEMBERED_CUES)
+        self._link, self._spans = link, SpanRepairer()
+        self._streams = deque([_Stream(stream_id)], maxlen=_REMEMBERED_STREAMS)
+        self._waiting: dict[int, CodedFrame] = {}
+        self._end: tuple[int, float] | None = None
+        """The count of frames in an end packet that may have overtaken some, and when it came."""
+        self._calibration: Calibration | None = None
+        self._frame_ids: tuple[str, str] | None = None
+
+    @property
+    def stream(self) -> _Stream:
+        return self._streams[-1]
+
+    @property
+    def stream_id(self) -> int:
+        return self.stream.id
+
+    @property
+    def deadline_s(self) -> float:
+        if not (self._waiting or self._end):
+            return math.inf
         frames = [frame for _, frame in sorted(self._waiting.items())]
         begun_s = [frame.first_s for frame in frames] + ([self._end[1]] if self._end else [])
-        if not begun_s:
-            return math.inf
         wait_s = SPAN_S if self._spans.is_active else 0.0
-        if self.round_trip_s is not None:
-            wait_s = max(wait_s, resending_wait_s(self.round_trip_s, is_predicted=self._streams[-1].is_predicted))
+        if (round_trip_s := self._link.round_trip_s) is not None:
+            wait_s = max(wait_s, resending_wait_s(round_trip_s, is_predicted=self.stream.is_predicted))
         if self._is_refreshable and any(frame.is_whole and frame.is_predicted_refresh for frame in frames):
             return -math.inf
         if frames and not frames[0].is_whole:
@@ -222,47 +327,40 @@ class Assembler:
         # A frame before this one may have been overtaken whole.
         return -math.inf if self._oldest_number == self._next_number else min(begun_s) + REORDER_WAIT_S + wait_s
 
-    def push(self, data: bytes, now_s: float | None = None) -> list[CodedFrame]:
-        ready = [] if now_s is None else self.expire(now_s)
-        packet = self._usable(data)
-        if packet is None:
-            self.counts.rejected += 1
-            return ready
-        ready += self._choose_stream(packet.header)
-        header, stream = packet.header, self._streams[-1]
+    def push(self, packet: Packet, size_bytes: int, now_s: float | None) -> list[CodedFrame]:
+        ready = self._choose_stream(packet.header)
+        header, stream = packet.header, self.stream
         if header.stream_id != stream.id:
             self.counts.late += 1
         elif isinstance(packet.body, SpanParity) or (
             # Its frame was whole without it, as is usual.
             isinstance(packet.body, Parity) and header.number == stream.next_number - 1
         ):
-            self.counts.bytes += len(data)
+            self.counts.bytes += size_bytes
         elif header.number < stream.next_number:
             self.counts.late += 1
         elif isinstance(packet.body, End):
-            self.counts.bytes += len(data)
+            self.counts.bytes += size_bytes
             self._end = self._end or (header.number, now_s or 0.0)
         elif self._take(packet, now_s or 0.0):
-            self.counts.bytes += len(data)
+            self.counts.bytes += size_bytes
             self.counts.resent += packet.is_resent
         if header.stream_id == stream.id and not isinstance(packet.body, Parity | End):
             self._take_recovered(self._spans.push(packet), now_s or 0.0)
         return ready + (self._untimed_release(header) if now_s is None else self.expire(now_s))
 
     def expire(self, now_s: float) -> list[CodedFrame]:
-        """Return the frames whose wait is over."""
         ready = []
         while self._is_crowded(MAX_WAITING_FRAMES) or ((self._waiting or self._end) and self.deadline_s <= now_s):
             if not self._drop_superseded():
                 ready += self._release(min(self._waiting)) if self._waiting else self.flush()
         return ready
 
-    def wants(self, stream_id: int, now_s: float) -> Wants | None:
-        """What to ask that stream's transmitter for, if anything."""
-        if stream_id != self.stream_id:
-            return None
-        stream, first = self._streams[-1], self._next_number
-        refresh = stream.is_predicted and (not stream.is_clean or self.decoder_wants_refresh())
+    def wants(self, now_s: float) -> Wants | None:
+        stream, first = self.stream, self._next_number
+        refresh = stream.is_predicted and (
+            not stream.is_clean or stream.decoder_wants_refresh or stream.is_refresh_asked
+        )
         refresh = refresh and not (self.ended or any(frame.is_predicted_refresh for frame in self._waiting.values()))
         end = self._end[0] if self._end else max(self._waiting, default=-1) + 1
         runs: list[tuple[int, int, int]] = []
@@ -274,19 +372,12 @@ class Assembler:
         return Wants(first, refresh, tuple(runs[:MAX_RUNS])) if refresh or runs else None
 
     def flush(self) -> list[CodedFrame]:
-        """Stop waiting for missing packets."""
         self.ended, self._end = self.ended or self._end is not None, None
         return self._release(max(self._waiting)) if self._waiting else []
 
-    def start_afresh(self) -> None:
-        """Forget every stream, so that one which has been heard can be heard again. The counts go on."""
-        self.ended, self._end = False, None
-        self._streams.clear()
-        self._waiting.clear()
-
     @property
     def _is_refreshable(self) -> bool:
-        return self.round_trip_s is not None and self._streams[-1].is_predicted
+        return self._link.round_trip_s is not None and self.stream.is_predicted
 
     @property
     def _oldest_number(self) -> int:
@@ -295,7 +386,7 @@ class Assembler:
     @property
     def _next_number(self) -> int:
         """A receiver that joins late begins with what it gets."""
-        stream = self._streams[-1]
+        stream = self.stream
         return stream.next_number if stream.has_begun or self._oldest_number == 1 else self._oldest_number
 
     def _lacking(self, frame: CodedFrame) -> list[int]:
@@ -328,7 +419,7 @@ class Assembler:
         for packet in map(_recovered_packet, packets):
             if packet is None:
                 self.counts.rejected += 1
-            elif packet.header.number >= self._streams[-1].next_number:
+            elif packet.header.number >= self.stream.next_number:
                 self.counts.recovered += self._take(packet, now_s)
 
     def _untimed_release(self, header: FrameHeader) -> list[CodedFrame]:
@@ -338,7 +429,7 @@ class Assembler:
             ready = []
             while (oldest := self._waiting.get(self._oldest_number)) and (
                 (oldest.is_whole and oldest.header.number == self._next_number)
-                or header.time_us - oldest.header.time_us >= 1e6 * SPAN_S
+                or header.time_ns - oldest.header.time_ns >= 1e9 * SPAN_S
                 or self._is_crowded(MAX_SPAN_FRAMES)
             ):
                 ready += self._release(oldest.header.number)
@@ -354,7 +445,7 @@ class Assembler:
     def _choose_stream(self, header: FrameHeader) -> list[CodedFrame]:
         """A restarted transmitter takes over at once. The one before comes back only if it goes on alone."""
         stream = next((known for known in reversed(self._streams) if known.id == header.stream_id), None)
-        if stream and stream is self._streams[-1]:
+        if stream and stream is self.stream:
             for known in self._streams:
                 known.unheeded.clear()
             return []
@@ -367,32 +458,10 @@ class Assembler:
             self._streams.remove(stream)
             stream.unheeded.clear()
         self._streams.append(stream or _Stream(header.stream_id))
-        self.ended, self._calibration, self._spans, self.round_trip_s = False, None, SpanRepairer(), None
+        self.ended, self._calibration, self._frame_ids, self._spans = False, None, None, SpanRepairer()
+        self._link.round_trip_s = None
         self.cues.clear()
         return ready
-
-    def _usable(self, data: bytes) -> Packet | None:
-        try:
-            packet = parse_packet(data)
-        except BadPacketError:
-            return None
-        except NewerStreamError as error:
-            self.on_foreign(error)
-            return None
-        if packet.header.weights_id in self._weights_ids:
-            return packet if self.admits(packet.header) else None
-        self.on_foreign(
-            SemlinkError(
-                f"The stream was made with other weights ({packet.header.weights_id:08x}) than this bundle's "
-                f"({self._weights_ids[0]:08x}). Give --bundle the transmitter's bundle."
-            )
-        )
-        return None
-
-    def _fail_at_start(self, error: SemlinkError) -> None:
-        """A stream that cannot be decoded never stops one that is already playing."""
-        if not self._streams:
-            raise error
 
     def _take(self, packet: Packet, now_s: float) -> bool:
         frame = self._waiting.get(packet.header.number) or CodedFrame(packet.header, packet.count, first_s=now_s)
@@ -406,7 +475,7 @@ class Assembler:
         if is_stored:
             self._waiting[packet.header.number], frame.last_s = frame, now_s
             if isinstance(packet.body, PictureBody):
-                self._streams[-1].is_predicted = isinstance(packet.body, Slices)
+                self.stream.is_predicted = packet.header.coding.is_predicted
             if group := frame.groups.get(packet.index):
                 self._recover(frame, group)
         return is_stored
@@ -415,17 +484,16 @@ class Assembler:
         if packet.index in frame.bodies:
             self.counts.late += 1
             return False
-        body, blocks, layout, most_blocks = packet.body, frame.blocks, frame.patch_layout, math.inf
-        if isinstance(body, Patch):
-            # Each size of square would cost the decoder a coding order of its own.
-            blocks, layout = blocks + body.block_count, (body.patch_blocks, body.shrink)
-            most_blocks = 2 * math.prod(grid_shape(*shrunk_size(frame.header.width, frame.header.height, body.shrink)))
+        body, share, fits = packet.body, frame.share, True
+        if isinstance(body, PictureBody):
+            share, first = share + body.share(frame.header), frame.picture or body
+            fits = share < 1 + 1e-9 and (type(body), body.layout) == (type(first), first.layout)
         box_count = frame.box_count + sum(len(each.boxes) for each in contents(body) if isinstance(each, KeyAreas))
-        if blocks > most_blocks or box_count > 2 * MAX_VIEW_BOXES or frame.patch_layout not in (None, layout):
+        if not fits or box_count > 2 * MAX_VIEW_BOXES:
             self.counts.rejected += 1
             return False
         frame.bodies[packet.index], frame.rows[packet.index] = body, packet.row
-        frame.blocks, frame.box_count, frame.patch_layout = blocks, box_count, layout
+        frame.share, frame.box_count = share, box_count
         if group := frame.groups.get(packet.index):
             group.missing -= 1
         self.cues += [each for each in contents(body) if isinstance(each, SoundCues)]
@@ -460,23 +528,21 @@ class Assembler:
             self.counts.recovered += self._store(frame, packet)
 
     def _release(self, last_number: int) -> list[CodedFrame]:
-        stream, pictures = self._streams[-1], []
+        stream, frames = self.stream, []
         for number in sorted(number for number in self._waiting if number <= last_number):
             frame = self._waiting.pop(number)
-            has_picture = frame.picture_type is not None
             self.counts.lost += frame.packet_count - len(frame.bodies)
             self.counts.lost_frames += stream.has_begun * (number - stream.next_number)
-            self.counts.lost_frames += not (has_picture or frame.is_whole)
+            self.counts.lost_frames += not (frame.picture or frame.is_whole)
             follows = frame.is_predicted_refresh or (stream.is_clean and number == stream.next_number)
             stream.next_number, stream.has_begun, stream.is_clean = number + 1, True, follows and frame.is_whole
             frame.calibration = self._calibration = next(iter(frame.all_of(Calibration)), self._calibration)
+            frame.frame_ids = self._frame_ids = next((ids.names for ids in frame.all_of(FrameIds)), self._frame_ids)
+            stream.is_refresh_asked &= not frame.is_predicted_refresh
             frame.cues, frame.received_bytes = tuple(self.cues), self.counts.bytes
-            if self.on_release:
-                self.on_release(frame)
-            frame.rows.clear()
             frame.groups.clear()
-            pictures += [frame] if has_picture else []
-        return pictures
+            frames.append(frame)
+        return frames
 
 
 def _recovered_packet(data: bytes) -> Packet | None:
@@ -490,7 +556,7 @@ def _recovered_packet(data: bytes) -> Packet | None:
 
 def _is_overdue(frame: CodedFrame, now_s: float) -> bool:
     """Only a predicted frame's packets leave in the order of their indices."""
-    has_hole = frame.picture_type is Slices and max(frame.bodies) >= len(frame.bodies)
+    has_hole = frame.header.coding.is_predicted and max(frame.bodies, default=-1) >= len(frame.bodies)
     return has_hole or now_s - frame.last_s >= _PAUSE_S
 
 

@@ -1,5 +1,6 @@
 """Packets to bytes and back. docs/format.md gives the layout."""
 
+import math
 import struct
 import zlib
 from collections.abc import Iterable, Sequence
@@ -9,12 +10,25 @@ import numpy as np
 
 from ...common.errors import SemlinkError
 from ..values.calibration import Calibration
-from ..values.frames import LABELS, MAX_LABEL_BYTES, Box, StereoBoxes, size_is_codable, size_is_supported
+from ..values.frames import LABELS, MAX_LABEL_BYTES, Box, StereoBoxes, size_is_codable
 from ..values.grid import grid_shape, shrunk_size
 from .erasure import MAX_DATA_ROWS, MAX_PARITY_ROWS
+from .header import (
+    INDEPENDENT,
+    MAX_HEADER_BYTES,
+    NO_WEIGHTS,
+    PREDICTED,
+    Coding,
+    FrameHeader,
+    UnknownCodingError,
+    header_bytes,
+    parse_header,
+    parse_old_header,
+)
 from .labels import label_bytes, numbered_labels, parse_labels
 
-STREAM_VERSION = 3
+__all__ = ["INDEPENDENT", "NO_WEIGHTS", "PREDICTED", "Coding", "FrameHeader"]
+STREAM_VERSION = 4
 MAX_PACKET_BYTES = 1200
 MAX_FRAME_PACKETS = 16384
 MAX_VIEW_BOXES = 256
@@ -27,15 +41,13 @@ SMALLEST_STEP, LARGEST_STEP = STEP_UNIT, 2**16 - 1
 MAGIC = b"SL"
 _TAG_ROOM_BYTES = 36
 _PATCH, _BOXES, _END, _TILE, _SOUND, _PICKED_PATCH, _CALIBRATION, _PARITY, _NAMED_BOXES, _SLICES = range(1, 11)
-_SPAN_PARITY = 11
+_SPAN_PARITY, _FRAME_IDS = 11, 12
 _TRY_SHIFT = 14
 """From stream 3 on, an index's two highest bits tell a packet's resendings from it, and from each other."""
 _UNIT_FLAG = _REFRESH_FLAG = 0x80
 _MOST_BOX_SHARE = 1 / 3
 _NO_TEXT = 2**16 - 1
 _LARGEST_PATCH_BLOCKS = 16
-_PREFIX = struct.Struct("<2sBB")
-_HEADER = struct.Struct("<IIIqHH")
 _ROW = struct.Struct("<BH")
 _PARITY_FIELDS = struct.Struct("<BB")
 _PICK_FIELDS = struct.Struct("<BB")
@@ -48,17 +60,19 @@ _SLICES_FIELDS = struct.Struct("<BB")
 _UNIT = struct.Struct("<BHH")
 _BOX = struct.Struct("<BBHHHH")
 CHECKSUM_BYTES = 4
-_START = struct.Struct(f"{_PREFIX.format}{_HEADER.size}s{_PLACE.format[1:]}")
-_BODY_START = _START.size
+_START = struct.Struct("<2sBBIHHB")
+"""The magic, version, type, stream id, index, count, and the length of the rest of the header."""
+_PLACE_AT, _OLD_PLACE_AT, _OLD_BODY_AT = 8, 28, 32
+_USUAL_START_BYTES = 28
 FULL_PACKET_BYTES = MAX_PACKET_BYTES - _TAG_ROOM_BYTES
-_MAX_BODY_BYTES = FULL_PACKET_BYTES - _BODY_START - CHECKSUM_BYTES - _PARITY_FIELDS.size - _ROW.size
+_MAX_BODY_BYTES = FULL_PACKET_BYTES - _START.size - MAX_HEADER_BYTES - CHECKSUM_BYTES - _PARITY_FIELDS.size - _ROW.size
 """So that a parity packet can hold any other."""
+LONGEST_USUAL_BYTES = FULL_PACKET_BYTES - _START.size - MAX_HEADER_BYTES + _USUAL_START_BYTES
+"""The longest packet, by `sent_bytes`."""
 MAX_CODED_BYTES = _MAX_BODY_BYTES - _PATCH_FIELDS.size - _PICK_FIELDS.size - MAX_PATCH_SQUARES // 8
 MAX_SLICES_BYTES = _MAX_BODY_BYTES - 19
 """So that parity over several frames can hold one too, with its frame's time."""
 MAX_SPAN_FRAMES = 12
-NO_WEIGHTS = 0
-"""The weights id of a frame that any receiver can decode."""
 MAX_CUE_BYTES = _MAX_BODY_BYTES - _SOUND_FIELDS.size
 MAX_TILE_CELLS = (_MAX_BODY_BYTES - _TILE_FIELDS.size) // 3
 
@@ -71,20 +85,25 @@ class NewerStreamError(SemlinkError):
     """The packet is whole, but from a later format."""
 
 
+class PictureBody:
+    """Part of a frame's picture. This is all that the wire knows of any codec's."""
+
+    views: int = 2
+    is_refresh: bool = True
+    """Whether its frame needs no earlier one."""
+
+    @property
+    def layout(self) -> tuple[int, ...]:
+        """What all the parts of one picture must agree on."""
+        return ()
+
+    def share(self, header: FrameHeader) -> float:
+        """How much of the picture it claims. A frame's shares add up to 1 at most, which bounds a decoder's work."""
+        return 0
+
+
 @dataclass(frozen=True)
-class FrameHeader:
-    """What every packet of a frame repeats, so that each is useful alone."""
-
-    stream_id: int
-    weights_id: int
-    number: int
-    time_us: int
-    width: int
-    height: int
-
-
-@dataclass(frozen=True)
-class Patch:
+class Patch(PictureBody):
     """A run of blocks in the coding order."""
 
     step: int
@@ -101,9 +120,17 @@ class Patch:
     shrink: int = 0
     """How much the views were shrunk before they were cut into blocks. `shrunk_size` gives the result."""
 
+    @property
+    def layout(self) -> tuple[int, ...]:
+        # Each size of square would cost the decoder a coding order of its own.
+        return self.patch_blocks, self.shrink
+
+    def share(self, header: FrameHeader) -> float:
+        return self.block_count / 2 / math.prod(grid_shape(*shrunk_size(header.width, header.height, self.shrink)))
+
 
 @dataclass(frozen=True)
-class Tile:
+class Tile(PictureBody):
     """A run of the `paper` preset's raw latents, row by row through a rectangle."""
 
     plane: int
@@ -141,6 +168,13 @@ class SoundCues:
 
 
 @dataclass(frozen=True)
+class FrameIds:
+    """The names of the left and the right view's coordinate frames."""
+
+    names: tuple[str, str]
+
+
+@dataclass(frozen=True)
 class End:
     """The transmitter has finished. The header's number is its count of frames."""
 
@@ -164,12 +198,14 @@ class SpanParity:
     data: bytes
 
 
-Companion = KeyAreas | SoundCues | Calibration
+Standing = Calibration | FrameIds
+"""Each holds until the next of its kind."""
+Companion = KeyAreas | SoundCues | Standing
 """What travels with a picture."""
 
 
 @dataclass(frozen=True)
-class Slices:
+class Slices(PictureBody):
     """Part of a predicted frame: H.264's units, and small bodies that share their packet to spare its header."""
 
     halves: int
@@ -182,8 +218,7 @@ class Slices:
     companions: tuple[Companion, ...] = ()
 
 
-PictureBody = Patch | Tile | Slices
-Body = PictureBody | Companion | End | Parity | SpanParity
+Body = Patch | Tile | Slices | Companion | End | Parity | SpanParity
 
 
 @dataclass(frozen=True)
@@ -197,6 +232,7 @@ class Packet:
     row: bytes
     """The body as parity sees it."""
     is_resent: bool = False
+    version: int = STREAM_VERSION
 
 
 def key_area_bodies(boxes: StereoBoxes, frame_bytes: int = 2**20) -> list[KeyAreas]:
@@ -239,7 +275,13 @@ def contents(body: Body | None) -> tuple[Body | None, ...]:
 
 
 def sent_bytes(bodies: Sequence[Body]) -> int:
-    return len(bodies) * (_BODY_START + CHECKSUM_BYTES) + sum(map(_body_size_bytes, bodies))
+    """With headers of the usual length."""
+    return len(bodies) * (_USUAL_START_BYTES + CHECKSUM_BYTES) + sum(map(_body_size_bytes, bodies))
+
+
+def header_extra_bytes(header: FrameHeader) -> int:
+    """What each packet with this header takes beyond `sent_bytes`."""
+    return _START.size + len(header_bytes(header)) - _USUAL_START_BYTES
 
 
 def _body_size_bytes(body: Body) -> int:
@@ -278,14 +320,17 @@ def packet_bytes(header: FrameHeader, index: int, count: int, row: bytes) -> byt
 
 def row_packets(header: FrameHeader, count: int, rows: Iterable[tuple[int, bytes]]) -> list[bytes]:
     """Each row comes with its index, and has no padding."""
-    fields, start, body = _HEADER.pack(*vars(header).values()), _START.pack, slice(_ROW.size, None)
-    packets = [start(MAGIC, STREAM_VERSION, row[0], fields, index, count) + row[body] for index, row in rows]
+    fields, stream_id, start, body = header_bytes(header), header.stream_id, _START.pack, slice(_ROW.size, None)
+    packets = [
+        start(MAGIC, STREAM_VERSION, row[0], stream_id, index, count, len(fields)) + fields + row[body]
+        for index, row in rows
+    ]
     return [packet + checksum(packet) for packet in packets]
 
 
 def is_intact(data: bytes) -> bool:
     return (
-        _BODY_START + CHECKSUM_BYTES <= len(data) <= MAX_PACKET_BYTES
+        _START.size + CHECKSUM_BYTES <= len(data) <= MAX_PACKET_BYTES
         and data.startswith(MAGIC)
         and checksum(data[:-CHECKSUM_BYTES]) == data[-CHECKSUM_BYTES:]
     )
@@ -302,49 +347,55 @@ def can_be_resent(packet: bytes) -> bool:
 
 def packet_place(packet: bytes) -> tuple[FrameHeader, int | None]:
     """The header and the index of one of our own packets, with no look at its body. Parity has no index."""
-    _, _, kind, fields, index, _ = _START.unpack_from(packet)
-    return FrameHeader(*_HEADER.unpack(fields)), None if kind in (_PARITY, _SPAN_PARITY) else index
+    _, _, kind, stream_id, index, _, length = _START.unpack_from(packet)
+    header = parse_header(stream_id, packet[_START.size : _START.size + length])
+    return header, None if kind in (_PARITY, _SPAN_PARITY) else index
 
 
 def is_refresh(packet: bytes) -> bool:
-    """Whether it holds part of a picture that needs no earlier one."""
-    if packet[3] == _SLICES:
-        return bool(packet[_BODY_START + 1] & _REFRESH_FLAG)
-    return packet[3] in (_PATCH, _PICKED_PATCH, _TILE)
+    """Whether one of our own packets holds part of a picture that needs no earlier one."""
+    return isinstance(body := parse_packet(packet).body, PictureBody) and body.is_refresh
 
 
 def resent(packet: bytes, resendings: int) -> bytes:
     """The packet with a checksum of its own, so that a report says which of its sendings came."""
-    *start, index, count = _START.unpack_from(packet)
-    index |= (1 + (resendings - 1) % 3) << _TRY_SHIFT
-    data = _START.pack(*start, index, count) + packet[_BODY_START:-CHECKSUM_BYTES]
-    return data + checksum(data)
+    data = bytearray(packet[:-CHECKSUM_BYTES])
+    index, count = _PLACE.unpack_from(data, _PLACE_AT)
+    _PLACE.pack_into(data, _PLACE_AT, index | (1 + (resendings - 1) % 3) << _TRY_SHIFT, count)
+    return bytes(data) + checksum(bytes(data))
 
 
 def parse_packet(data: bytes) -> Packet:
     """Every field of the result is within its limits, whatever the bytes were."""
     if not is_intact(data):
         raise BadPacketError("This is not a semlink packet, or it is damaged.")
-    _, version, kind = _PREFIX.unpack_from(data)
+    _, version, kind, stream_id, index, count, length = _START.unpack_from(data)
     if version > STREAM_VERSION:
         raise NewerStreamError(
             f"The stream has format {version}, and this release reads {STREAM_VERSION}. Upgrade semlink."
         )
-    header = FrameHeader(*_HEADER.unpack_from(data, _PREFIX.size))
-    index, count = _PLACE.unpack_from(data, _PREFIX.size + _HEADER.size)
-    tries, index = divmod(index, 1 << _TRY_SHIFT) if can_be_resent(data) else (0, index)
-    if not (index < count <= MAX_FRAME_PACKETS and size_is_supported(header.width, header.height)):
-        raise BadPacketError("The packet's header is out of range.")
-    payload = data[_BODY_START:-CHECKSUM_BYTES]
+    body_at = _START.size + length if version >= 4 else _OLD_BODY_AT
+    if body_at > len(data) - CHECKSUM_BYTES:
+        raise BadPacketError("The packet's header is cut off.")
+    payload = data[body_at:-CHECKSUM_BYTES]
     try:
+        if version >= 4:
+            header = parse_header(stream_id, data[_START.size : body_at])
+        else:
+            header, (index, count) = parse_old_header(data[4:_OLD_PLACE_AT]), _PLACE.unpack_from(data, _OLD_PLACE_AT)
         body = _parse_body(kind, payload, header)
+    except UnknownCodingError as error:
+        raise NewerStreamError("The stream has a coding that this release does not know. Upgrade semlink.") from error
     except (struct.error, IndexError, ValueError, SemlinkError) as error:
-        raise BadPacketError("The packet's body is malformed.") from error
+        raise BadPacketError("The packet is malformed.") from error
+    tries, index = divmod(index, 1 << _TRY_SHIFT) if can_be_resent(data) else (0, index)
+    if not index < count <= MAX_FRAME_PACKETS:
+        raise BadPacketError("The packet's place is out of range.")
     if isinstance(body, Parity) and index + body.count > count:
         raise BadPacketError("The parity covers more packets than the frame has.")
     if isinstance(body, SpanParity) and count + sum(body.earlier_counts) > MAX_DATA_ROWS:
         raise BadPacketError("The parity covers more packets than its code can.")
-    return Packet(header, index, count, body, _ROW.pack(kind, len(payload)) + payload, tries > 0)
+    return Packet(header, index, count, body, _ROW.pack(kind, len(payload)) + payload, tries > 0, version)
 
 
 def checksum(data: bytes) -> bytes:
@@ -361,6 +412,9 @@ def _body_bytes(body: Body) -> tuple[int, bytes]:
         return _SPAN_PARITY, bytes([len(body.earlier_counts), body.row, *body.earlier_counts]) + body.data
     if isinstance(body, Calibration):
         return _CALIBRATION, np.array([body.left, body.right], "<f4").tobytes()
+    if isinstance(body, FrameIds):
+        left, right = (name.encode() for name in body.names)
+        return _FRAME_IDS, bytes([len(left)]) + left + right
     if isinstance(body, Slices):
         fields = _SLICES_FIELDS.pack(body.halves, body.views | _REFRESH_FLAG * body.is_refresh)
         units = (_UNIT.pack(_UNIT_FLAG | view, len(data), count) + data for view, count, data in body.units)
@@ -398,6 +452,8 @@ def _parse_body(kind: int, body: bytes, header: FrameHeader) -> Body | None:
         return SpanParity(tuple(rest[:earlier]), row, rest[earlier:])
     if kind == _CALIBRATION:
         return Calibration(*np.frombuffer(body, "<f4").reshape(2, 3, 4).tolist())
+    if kind == _FRAME_IDS:
+        return FrameIds((body[1 : 1 + body[0]].decode(), body[1 + body[0] :].decode()))
     if kind == _TILE:
         tile = Tile(*_TILE_FIELDS.unpack_from(body), cells=body[_TILE_FIELDS.size :])  # type: ignore[misc]
         is_whole = tile.width and tile.cells and not len(tile.cells) % 3

@@ -1,6 +1,7 @@
 """A transmitter and a receiver, joined in memory."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -180,3 +181,40 @@ def test_any_class_name_travels_with_its_box(int8):
 def test_a_label_is_short_printable_text(label):
     with pytest.raises(SemlinkError, match="label"):
         Box(0, 0, 9, 9, label)
+
+
+def test_a_frame_keeps_its_sources_number_stamp_and_names(int8):
+    transmitter = Transmitter(bitrate="200k", camera="rear", mono=True, detector="none", backend=int8)
+    receiver, stamps_ns, box = (
+        Receiver(backend=int8),
+        [1_767_225_600_123_456_789 + 10**8 * n for n in range(3)],
+        Box(8, 8, 40, 40),
+    )
+    frames = [
+        frame
+        for number, time_ns, pair in zip((7, 9, 2**35), stamps_ns, stereo_pairs(3, 128, 96), strict=True)
+        for packet in transmitter.encode(
+            pair.left, pair.right, boxes=[box], number=number, time_ns=time_ns, frame_ids=("l", "r")
+        )
+        for frame in receiver.push(packet)
+    ]
+    assert [(frame.number, frame.link.sequence) for frame in frames] == [(7, 0), (9, 1), (2**35, 2)]
+    assert [frame.time_ns for frame in frames] == stamps_ns
+    assert {(frame.camera, frame.frame_ids, frame.boxes) for frame in frames} == {("rear", ("l", "r"), ((box,), ()))}
+
+
+def test_a_stream_goes_on_past_its_last_sequence_number(int8):
+    transmitter, receiver = Transmitter(bitrate="200k", coding="predicted", backend=int8), Receiver(backend=int8)
+    transmitter._header = replace(transmitter._header, number=2**32 - 2)
+    packets = [packet for pair in stereo_pairs(3, 128, 96) for packet in transmitter.encode(pair.left, pair.right)]
+    frames = [frame for packet in packets for frame in receiver.push(packet)]
+    assert [(frame.number, frame.lost_fraction) for frame in frames] == [(0, 0), (1, 0), (2, 0)]
+
+
+def test_the_bitrate_can_be_set_between_frames(int8):
+    transmitter, (pair,) = Transmitter(bitrate="1M", coding="independent", backend=int8), stereo_pairs(1, 256, 128)
+    before = sum(map(len, transmitter.encode(pair.left, pair.right)))
+    transmitter.bitrate = 400e3
+    assert sum(map(len, transmitter.encode(pair.left, pair.right))) == pytest.approx(0.4 * before, rel=0.15)
+    with pytest.raises(SemlinkError, match="bitrate"):
+        transmitter.bitrate = 5

@@ -3,7 +3,7 @@
 from ....engines.bundle.bundle import Bundle
 from ....engines.chains import Runners
 from ....engines.parts.link import ENTROPY_TABLES
-from ...wire.packets import Patch, PictureBody
+from ...wire.packets import INDEPENDENT, Patch, PictureBody
 from ..protocol import Size
 from .decoder import BlockDecoder
 from .encoder import BlockEncoder
@@ -11,6 +11,7 @@ from .tables import EntropyTables
 
 
 class IndependentCodec:
+    coding = INDEPENDENT
     picture_type: type[PictureBody] = Patch
 
     def __init__(self, bundle: Bundle) -> None:

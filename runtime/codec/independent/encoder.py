@@ -13,7 +13,7 @@ from ....engines.runner import Runner, borrowed
 from ...support.spare_threads import Aside
 from ...values.frames import Image, StereoBoxes, padded_views
 from ...values.grid import BLOCK_PX, shrunk_size
-from ...wire.packets import FULL_PACKET_BYTES, STEP_UNIT, Patch, sent_bytes
+from ...wire.packets import LONGEST_USUAL_BYTES, STEP_UNIT, Patch, sent_bytes
 from ...wire.parity import Protection
 from ..protocol import FrameBudget, Picture, Shot, Size
 from . import rate, sizes
@@ -27,7 +27,7 @@ _STALE_STEP_RATIO = 1.3
 """The encoders' thresholds are in steps, and hold for steps this near the one that they were shown."""
 _LANE_COUNTS, _LANE_BYTES = (1, 2, 4, 8), 10_000
 """A lane costs about 40 bytes. Their count follows the budget and not the cores, so every machine sends alike."""
-_USUAL_PACKET_BYTES = 1080
+_USUAL_PACKET_BYTES = 1040
 """On the low side, so that counting a frame's seals beforehand errs upwards."""
 _LEAST_BYTES = 300
 _TELLING_LATENTS, _SENT_STEPS, _USUAL_BYTES_PER_COUNT = slice(3, 48), 0.66, 1.03
@@ -175,10 +175,10 @@ class BlockEncoder:
         if loss is not None:
             extra = (_KEY_COST - 1) * pair.key_count
             key_share = (first_blocks + extra) / (blocks + extra)
-            packets = (budget_bytes - rate.minimum_budget_bytes(blocks)) / FULL_PACKET_BYTES
+            packets = (budget_bytes - rate.minimum_budget_bytes(blocks)) / LONGEST_USUAL_BYTES
             protection = Protection.against(loss, key_share * packets, (1 - key_share) * packets)
         patches = self._patches(
-            pair, blocks, budget_bytes - FULL_PACKET_BYTES * (protection.key + protection.background)
+            pair, blocks, budget_bytes - LONGEST_USUAL_BYTES * (protection.key + protection.background)
         )
         starts = itertools.accumulate((patch.block_count for patch in patches), initial=0)
         key_count = sum(start < first_blocks for start in starts)

@@ -1,13 +1,14 @@
 """Predicted coding: shrunk views in H.264, restored and enlarged by networks that the stream does not depend on."""
 
 from ....engines.chains import Runners
-from ...wire.packets import NO_WEIGHTS, PictureBody, Slices
+from ...wire.packets import NO_WEIGHTS, PREDICTED, PictureBody, Slices
 from ..protocol import Size
 from .receiving import PredictedDecoder
 from .sending import PredictedEncoder
 
 
 class PredictedCodec:
+    coding = PREDICTED
     picture_type: type[PictureBody] = Slices
     weights_id = NO_WEIGHTS
 

@@ -55,7 +55,7 @@ class PredictedDecoder:
         stream = header.stream_id, header.width, header.height, view_count
         mender = self._mender.at_scale(scale) if self._mender and stream == self._stream else Mender(scale, view_count)
         units = [Unit(view, data, count) for body in bodies for view, count, data in body.units]
-        views = mender.decode(units, header.time_us / 1e6, max(0, header.number - self._number - 1))
+        views = mender.decode(units, header.time_s, max(0, header.number - self._number - 1))
         self._stream, self._mender, self._number = stream, mender, header.number
         self.rejected, mender.decoder.rejected_units = self.rejected + mender.decoder.rejected_units, 0
         self.wants_refresh = not mender.is_clean

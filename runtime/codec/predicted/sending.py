@@ -6,8 +6,7 @@ from dataclasses import replace
 
 from ....engines.runner import Runner
 from ...support.spare_threads import Aside
-from ...values.calibration import Calibration
-from ...wire.packets import Slices, packed_slices, sent_bytes
+from ...wire.packets import Companion, Slices, Standing, packed_slices, sent_bytes
 from ..protocol import FrameBudget, Picture, Shot, Size
 from .h264.encoder import Encoder
 from .shrinking import shrink
@@ -15,7 +14,7 @@ from .sizing import Sizer, detail_of
 
 _DETECTOR_RUNS_PER_S = 5
 """Key areas are followed in between. On a road that keeps their cover, and 3 does not."""
-_PACKET_BYTES, _USUAL_UNIT_BYTES, _SMALL_UNIT_BYTES = 43, 1040, 800
+_PACKET_BYTES, _USUAL_UNIT_BYTES, _SMALL_UNIT_BYTES = 39, 1010, 800
 """What a slice costs besides its own bytes; and its size, as it usually is and on the safe side."""
 _LEAST_BYTES, _FEW_PACKETS = 400, 3
 _FILL, _SLACK_FRAMES = 0.98, 0.5
@@ -27,7 +26,7 @@ class PredictedEncoder:
         self._runners, self._views, self._largest = runners, views, largest
         self._sizer: tuple[Size, Sizer] | None = None
         self._encoder: Encoder | None = None
-        self._calibration: Calibration | None = None
+        self._standing: list[Companion] = []
 
     def least_bytes(self, width: int, height: int) -> int:
         return _LEAST_BYTES + round(self._sizer_for(width, height).fewest_frame_bytes())
@@ -44,11 +43,9 @@ class PredictedEncoder:
         finding = Aside(shot.find_boxes(runs_per_s=_DETECTOR_RUNS_PER_S))
         planes = shrink(self._runners, (shot.left, shot.right)[: self._views], scale)
         companions = shot.companions(boxes := finding.result())
-        calibration = next((each for each in companions if isinstance(each, Calibration)), None)
-        # It holds until the next, and whoever joins late waits for a refresh anyway.
-        if not refresh and calibration == self._calibration:
-            companions = [each for each in companions if each is not calibration]
-        self._calibration = calibration
+        told, self._standing = self._standing, [each for each in companions if isinstance(each, Standing)]
+        # Each holds until the next, and whoever joins late waits for a refresh anyway.
+        companions = [each for each in companions if refresh or each not in told]
 
         fixed_bytes = sent_bytes(companions) + self._views * extra_bytes
         slack = 0 if refresh else _SLACK_FRAMES * budget.interval_s

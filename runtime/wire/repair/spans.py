@@ -14,6 +14,7 @@ from ..packets import (
     MAX_PACKET_BYTES,
     MAX_SLICES_BYTES,
     MAX_SPAN_FRAMES,
+    STREAM_VERSION,
     Body,
     FrameHeader,
     Packet,
@@ -25,10 +26,26 @@ from ..packets import (
 from ..parity import Protection, protected_packets
 
 SPAN_S = 0.25
-_TIME = struct.Struct("<q")
-_LONGEST_ROW_BYTES = _TIME.size + 3 + MAX_SLICES_BYTES
+_STAMP, _OLD_STAMP = struct.Struct("<II"), struct.Struct("<q")
+"""A row starts with the low bits of what its frame's header has of its own. The parity's header gives the rest."""
+_LONGEST_ROW_BYTES = _STAMP.size + 3 + MAX_SLICES_BYTES
 _QUIET_FRAMES = 64
 """After so many frames with no parity, none is waited for."""
+
+
+def _stamp(header: FrameHeader, version: int = STREAM_VERSION) -> bytes:
+    if version < 4:
+        return _OLD_STAMP.pack(header.time_ns // 1000)
+    return _STAMP.pack(header.time_ns % 2**32, header.skipped % 2**32)
+
+
+def _stamped(near: FrameHeader, number: int, row: bytes, version: int = STREAM_VERSION) -> FrameHeader:
+    """The header of the frame that a row belongs to, from that of another in its span."""
+    if version < 4:
+        return replace(near, number=number, time_ns=1000 * _OLD_STAMP.unpack_from(row)[0])
+    known = zip(_STAMP.unpack_from(row), (near.time_ns, near.skipped), strict=True)
+    time_ns, skipped = (whole + (low - whole + 2**31) % 2**32 - 2**31 for low, whole in known)
+    return replace(near, number=number, time_ns=time_ns, skipped=skipped)
 
 
 class SpanProtector:
@@ -47,10 +64,10 @@ class SpanProtector:
         packets = row_packets(header, len(rows), enumerate(rows))
         sizes_bytes = [len(packet) + extra_bytes for packet in packets]
         owed_bytes = self._owed_bytes + sum(sizes_bytes) * share / (1 - share)
-        self._add(header, [_TIME.pack(header.time_us) + row for row in rows])
+        self._add(header, [_stamp(header) + row for row in rows])
         span = [row for _, own in self._frames for row in own]
         # No parity packet is longer than the longest row by more than this.
-        parity_bytes = sizes_bytes[0] - len(rows[0]) + max(map(len, span or rows)) + _TIME.size + MAX_SPAN_FRAMES
+        parity_bytes = sizes_bytes[0] - len(rows[0]) + max(map(len, span or rows)) + _STAMP.size + MAX_SPAN_FRAMES
         count = int(max(0, min(owed_bytes, room_bytes - sum(sizes_bytes))) / parity_bytes)
         self._owed_bytes = owed_bytes % parity_bytes
         if not (span and count):
@@ -64,11 +81,13 @@ class SpanProtector:
     def _add(self, header: FrameHeader, rows: list[bytes]) -> None:
         """A frame that no span can hold leaves it empty."""
         frames = self._frames
-        if frames and replace(frames[-1][0], number=frames[-1][0].number + 1, time_us=header.time_us) != header:
+        last = frames[-1][0] if frames else header
+        if _stamped(header, header.number - 1, _stamp(last)) != last:
             frames.clear()
         frames.append((header, rows))
         while frames and (
-            not 0 <= header.time_us - frames[0][0].time_us < 1e6 * SPAN_S
+            not 0 <= header.time_ns - frames[0][0].time_ns < 1e9 * SPAN_S
+            or abs(header.skipped - frames[0][0].skipped) >= 2**30
             or sum(len(own) for _, own in frames) > MAX_DATA_ROWS
             or max(map(len, rows)) > _LONGEST_ROW_BYTES
         ):
@@ -103,16 +122,11 @@ class SpanRepairer:
             group = [(number, index) for number, count in counts.items() for index in range(count)]
             solved = self.equations.add_parity(body.row, body.data, group, self._rows)
         else:
-            self._rows[header.number, packet.index] = row = _TIME.pack(header.time_us) + packet.row
+            self._rows[header.number, packet.index] = row = _stamp(header, packet.version) + packet.row
             solved = self.equations.add_data((header.number, packet.index), row)
         self._rows |= solved
         return [
-            packet_bytes(
-                replace(header, number=number, time_us=_TIME.unpack_from(row)[0]),
-                index,
-                self._counts[number],
-                row[_TIME.size :],
-            )
+            packet_bytes(_stamped(header, number, row, packet.version), index, self._counts[number], row[_STAMP.size :])
             for (number, index), row in solved.items()
         ]
 

@@ -30,7 +30,7 @@ def frame(int8):
 
 
 def packets(frame, number, **changes):
-    header = replace(frame[0].header, number=number, time_us=100_000 * number, **changes)
+    header = replace(frame[0].header, number=number, time_ns=10**8 * number, **changes)
     return [packet_bytes(header, packet.index, packet.count, packet.row) for packet in frame]
 
 

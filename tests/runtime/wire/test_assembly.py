@@ -73,10 +73,28 @@ def test_a_restarted_transmitter_takes_over_and_stragglers_cannot_undo_that(asse
 
 def test_other_weights_are_an_error_at_first_but_cannot_stop_a_stream(assembler):
     foreign = packets(0, stream=7, weights=0x1234)
+    assembler.push(foreign[0])
     with pytest.raises(SemlinkError, match=r"other weights \(00001234\).*0000abcd"):
-        assembler.push(foreign[0])
+        assembler.raise_if_foreign()
     assert summary(pushed(assembler, [*packets(0), *foreign, b"noise", *packets(1)])) == [(0, 4), (1, 4)]
-    assert assembler.counts.rejected == 5
+    assembler.raise_if_foreign()
+    assert assembler.counts.rejected == 6
+
+
+def test_cameras_are_gathered_apart_and_the_link_ends_with_the_last(assembler):
+    def sent(camera, number, bodies):
+        return frame_packets(FrameHeader(0x100 + len(camera), WEIGHTS, number, 0, 64, 64, camera=camera), bodies)
+
+    bodies = [Patch(800, 400, 6, 0, 1, b"")] * 2
+    mixed = [each for pair in zip(sent("front", 0, bodies), sent("rear", 0, bodies), strict=True) for each in pair]
+    frames = pushed(assembler, mixed + sent("front", 1, [End()]))
+    assert [(frame.header.camera, frame.is_whole) for frame in frames] == [("front", True), ("rear", True)]
+    assert not assembler.ended
+    pushed(assembler, sent("rear", 1, [End()]))
+    assert assembler.ended
+    for count in range(20):
+        assembler.push(sent(f"c{count}", 0, bodies)[0])
+    assert len(assembler.flush()) == 8
 
 
 def test_a_frame_cannot_claim_more_blocks_than_it_has(assembler):
@@ -147,7 +165,7 @@ def test_neither_broken_nor_refused_frames_pile_up(assembler, now_s):
     too_many_blocks = Patch(800, 400, 6, 0, 999, b"", b"\1")
     for number in range(100):
         assembler.push(packets(number, bodies=[too_many_blocks] if number % 2 else None)[0], now_s)
-        assert len(assembler._waiting) <= MAX_WAITING_FRAMES
+        assert len(assembler._cameras[""]._waiting) <= MAX_WAITING_FRAMES
     assert assembler.counts.rejected == 50
 
 

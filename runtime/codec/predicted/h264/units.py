@@ -4,7 +4,9 @@ import re
 from dataclasses import dataclass
 
 SLICE, REFRESH_SLICE, SEI, SEQUENCE_PARAMETERS, PICTURE_PARAMETERS = 1, 5, 6, 7, 8
-MAX_UNIT_BYTES = 1090
+MAX_UNIT_BYTES = 1060
+_LONGEST_STORED_BYTES = 1090
+"""Streams of version 3 have longer units."""
 START_CODE = b"\0\0\1"
 _NUMBER_BITS = 4
 PICTURE_NUMBERS = 2**_NUMBER_BITS
@@ -117,7 +119,7 @@ def _unit(kind: int, fields: str) -> bytes:
 class _Reader:
     def __init__(self, data: bytes) -> None:
         # A start code inside a unit would bring in a second one, unchecked.
-        if not 1 < len(data) <= MAX_UNIT_BYTES or not 0x20 <= data[0] < 0x80 or _FORBIDDEN_BYTES.search(data):
+        if not 1 < len(data) <= _LONGEST_STORED_BYTES or not 0x20 <= data[0] < 0x80 or _FORBIDDEN_BYTES.search(data):
             raise UnitError("This is no NAL unit of a reference picture.")
         self._bits = "".join(f"{byte:08b}" for byte in data[1:_HEADER_BYTES].replace(b"\0\0\3", b"\0\0"))
         self._length = len(self._bits)

@@ -97,8 +97,12 @@ def test_a_flood_of_requests_neither_passes_the_bitrate_nor_causes_a_storm_of_re
 def test_a_frame_that_the_decoder_refuses_brings_one_refresh():
     link = FillerLink(delay_s=0.075)
     link.play(1)
-    link.assembler.decoder_wants_refresh = lambda: not any(each.frame.is_predicted_refresh for each in link.clean[1:])
-    assert sum(each.frame.is_predicted_refresh for each in link.play(2)) == 1
+    link.assembler.note_decoded(link.clean[-1].frame, wants_refresh=True)
+    while not any(each.frame.is_predicted_refresh for each in link.play(0.1)) and link.now_s < 2:
+        pass
+    link.assembler.note_decoded(link.clean[-1].frame, wants_refresh=False)
+    link.play(2)
+    assert sum(each.frame.is_predicted_refresh for each in link.clean[1:]) == 1
 
 
 @pytest.mark.parametrize("outage_s", [0.25, 1.0, 9.0])
