@@ -73,7 +73,7 @@ def transmit(
     """Send or record stereo video, with more bits for its objects."""
     with Status() as status:
         status.update("Opening the source")
-        pairs = runtime.open_source(source, fps, calib=calib, mono=mono, insecure=insecure)
+        pairs = runtime.open_source(source, fps, calib=calib, mono=mono)
     with pairs:
         shared: dict[str, Any] = {"bundle": bundle, "backend": backend, "precision": precision}
         shared |= {"ratio": ratio, "fps": pairs.fps, "regions": parse_regions(region)}

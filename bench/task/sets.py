@@ -11,6 +11,7 @@ from ...common.errors import SemlinkError
 from ...runtime.inputs.datasets.folders import stereo_folders
 from ...runtime.inputs.datasets.frames import stored_frames
 from ...runtime.inputs.datasets.labels import LabelledObject, labels_for
+from ...runtime.inputs.names import split_settings
 from ...runtime.inputs.sources import Source, open_source
 from ...runtime.values.calibration import Calibration
 from ...runtime.values.frames import StereoPair
@@ -42,13 +43,14 @@ class LabelledSet:
 def open_sets(folders: Sequence[Path], frames: int | None = None) -> list[LabelledSet]:
     """Every label is read now, so that a bad one is named before the long work starts."""
     sets: list[LabelledSet] = []
-    for folder in folders:
+    for given in folders:
+        folder = split_settings(given)[0]
         left_images = [frame.files[0] for frame in stored_frames(stereo_folders(folder))[0][:frames]]
         if any(folder.samefile(earlier.folder) for earlier in sets):
             raise SemlinkError(f"{folder} is given twice, which would count its cars twice.")
         if (labels := labels_for(folder, left_images)) is None:
             raise SemlinkError(f"{folder} has no label_2. Add it, with a KITTI label file for each left view.")
-        sets.append(LabelledSet(folder, open_source(folder), [image.stem for image in left_images], labels))
+        sets.append(LabelledSet(folder, open_source(given), [image.stem for image in left_images], labels))
     if not any(label.kind == "car" for each in sets for labels in each.labels for label in labels):
         raise SemlinkError(f"No frame of {', '.join(map(str, folders))} has a labelled Car, so there is no score.")
     return sets

@@ -23,6 +23,11 @@ _MATROSKA_SEGMENT = 0x18538067
 def opened_container(path: Path) -> Iterator[InputContainer]:
     if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises for a long URL, and its error would print it.)
         raise SemlinkError(f"There is no video at {printable_address(path)}.")
+    if path.suffix.lower() in (".svo", ".svo2"):
+        raise SemlinkError(
+            f"{path} is an SVO recording, which only the ZED SDK reads. Export it as a side-by-side video, or as left "
+            "and right images, with the SDK's ZED_SVO_Export, and give that."
+        )
     if not path.stat().st_size:
         raise SemlinkError(f"{path} is empty, and holds no video.")
     try:

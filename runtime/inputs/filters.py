@@ -7,12 +7,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cache
 from typing import Literal, cast
 
 import av
+import cv2
+import numpy as np
 from av.filter import Graph
 from av.sidedata.sidedata import Type as SideDataType
 from av.stream import Disposition
+from numpy.typing import NDArray
 
 from ..values.frames import Image
 from .images import SampleDepth, Samples
@@ -23,17 +27,9 @@ _PADDED = re.compile(r"Padded by semlink from (\d+)x(\d+)")
 _SQUARE_ENOUGH = 0.005
 _MOST_STRETCH = 8
 
-# FFmpeg's expressions for the light of a signal S from 0 to 1, by transfer characteristic (BT.2100). Reference white,
-# which BT.2408 puts at 203 cd/m2 in PQ and at a signal of 0.75 in HLG, is 1.
-_HDR_LIGHT = {
-    16: "10000/203*pow(max(pow(S,1/78.84375)-0.8359375,0)/(18.8515625-18.6875*pow(S,1/78.84375)),1/0.1593017578125)",
-    18: "if(lte(S,0.5),S*S/3,(exp((S-0.55991073)/0.17883277)+0.28466892)/12)/0.26496256",
-}
-_SHOULDER = "if(lte(S,0.75),S,1-0.25*exp(3-4*S))"
-"""Highlights roll off above three quarters of reference white, where they would otherwise clip."""
-_SRGB = "if(lte(S,0.0031308),12.92*S,1.055*pow(S,1/2.4)-0.055)"
-_BT2020_PRIMARIES = 9
-_BT2020_TO_BT709 = "rr=1.6605:rg=-0.5876:rb=-0.0728:gr=-0.1246:gg=1.1329:gb=-0.0083:br=-0.0182:bg=-0.1006:bb=1.1187"
+_PQ, _HLG, _BT2020_PRIMARIES = 16, 18, 9
+_BT2020_TO_BT709 = np.array([[1.6605, -0.5876, -0.0728], [-0.1246, 1.1329, -0.0083], [-0.0182, -0.1006, 1.1187]])
+_LEVELS = np.linspace(0, 1, 2**16)
 
 
 @dataclass(frozen=True)
@@ -61,7 +57,8 @@ class Converter:
         if self._latest is None or self._latest[0] != kind:
             self._latest = kind, _graph(frame, [*_to_rgb(frame), *self._to_shape(frame)])
         self._latest[1].vpush(frame)
-        return self._depth.to_8_bits([cast(Samples, self._latest[1].vpull().to_ndarray())])[0]
+        samples = cast(Samples, self._latest[1].vpull().to_ndarray())
+        return _from_hdr(samples, frame) if frame.color_trc in (_PQ, _HLG) else self._depth.to_8_bits([samples])[0]
 
     def _to_shape(self, frame: av.VideoFrame) -> Iterator[str]:
         # A copy that was scaled keeps the tag, though it is no longer true.
@@ -110,23 +107,41 @@ def packing_of(stream: av.VideoStream, frame: av.VideoFrame) -> Packing | None:
 
 
 def _to_rgb(frame: av.VideoFrame) -> list[str]:
-    light = _HDR_LIGHT.get(frame.color_trc)
-    scale = "scale=flags=bicubic"
-    if frame.colorspace == _UNSPECIFIED and (light or frame.height > _MOST_SD_ROWS):
-        scale += ":in_color_matrix=" + ("bt2020" if light else "bt709")
-    if not light:
-        # Raw 16-bit samples may use only their low bits.
-        is_raw = frame.format.name.startswith(("gray16", "rgb48", "bgr48", "gbrp16"))
-        return [scale, "format=rgb48le" if is_raw else "format=rgb24"]
-    # swscale can map tones too, but takes seconds to make its table.
-    gamut = [f"colorchannelmixer={_BT2020_TO_BT709}"] * (frame.color_primaries in (_BT2020_PRIMARIES, _UNSPECIFIED))
-    return [scale, "format=gbrp16le", _curve(light, _SHOULDER), *gamut, _curve(_SRGB), "scale", "format=rgb24"]
+    is_hdr, scale = frame.color_trc in (_PQ, _HLG), "scale=flags=bicubic"
+    if frame.colorspace == _UNSPECIFIED and (is_hdr or frame.height > _MOST_SD_ROWS):
+        scale += ":in_color_matrix=" + ("bt2020" if is_hdr else "bt709")
+    # Raw 16-bit samples may use only their low bits.
+    is_raw = frame.format.name.startswith(("gray16", "rgb48", "bgr48", "gbrp16"))
+    return [scale, "format=rgb48le" if is_raw or is_hdr else "format=rgb24"]
 
 
-def _curve(*steps: str) -> str:
-    """Each step's S is the result of the one before."""
-    stored = "".join(f"st(0,{step.replace('S', 'ld(0)')});" for step in ("val/maxval", *steps))
-    return "lutrgb=" + ":".join(f"{channel}='{stored}maxval*ld(0)'" for channel in "rgb")
+def _from_hdr(signal: Samples, frame: av.VideoFrame) -> Image:
+    """swscale can map tones too, but takes seconds to make its table."""
+    light = _hdr_light(frame.color_trc)[signal]
+    if frame.color_primaries in (_BT2020_PRIMARIES, _UNSPECIFIED):
+        light = np.maximum(cv2.transform(light, _BT2020_TO_BT709), 0)
+    # Reinhard's curve, on the brightest channel so that hues stay. Phones put white far above reference white.
+    brightest = np.maximum(np.maximum(light[..., 0], light[..., 1]), light[..., 2])
+    light *= ((len(_LEVELS) - 1) / (1 + brightest))[..., None]
+    return _srgb()[light.astype(np.uint16)]
+
+
+@cache
+def _hdr_light(transfer: int) -> NDArray[np.float32]:
+    """For each 16-bit signal, by BT.2100. Reference white is 1: 203 cd/m2 in PQ, and a signal of 0.75 in HLG."""
+    if transfer == _PQ:
+        root = _LEVELS ** (1 / 78.84375)
+        light = 10000 / 203 * (np.maximum(root - 0.8359375, 0) / (18.8515625 - 18.6875 * root)) ** (1 / 0.159301758)
+    else:
+        bright = (np.exp((_LEVELS - 0.55991073) / 0.17883277) + 0.28466892) / 12
+        light = np.where(_LEVELS <= 0.5, _LEVELS**2 / 3, bright) / 0.26496256
+    return np.asarray(light, np.float32)
+
+
+@cache
+def _srgb() -> Image:
+    signal = np.where(_LEVELS <= 0.0031308, 12.92 * _LEVELS, 1.055 * _LEVELS ** (1 / 2.4) - 0.055)
+    return np.asarray(np.rint(255 * signal), np.uint8)
 
 
 def _side_data(frame: av.VideoFrame, kind: SideDataType) -> bytes | None:

@@ -38,8 +38,9 @@ class SampleDepth:
 
     def learn(self, samples: Samples) -> None:
         if samples.dtype == np.uint16 and self._bits < 16 and (highest := int(samples.max())):
-            # Samples that were scaled up to 16 bits end in zeros, or repeat their first byte.
-            is_scaled = not (samples & 3).any() or not (samples % 257).any()
+            # Samples that were scaled up to 16 bits end in zeros, or repeat their first byte. But so do 8 bits that
+            # were scaled to 10 or 12, and read as 16 those would be black.
+            is_scaled = not (samples & (63 if highest < 2**12 else 3)).any() or not (samples % 257).any()
             fitting = 16 if is_scaled and highest > samples.min() else min(n for n in _DEPTHS if highest < 2**n)
             self._bits = max(self._bits, fitting)
 

@@ -36,6 +36,14 @@ def split_settings(name: str | Path) -> tuple[Path, dict[str, str]]:
     return Path(path), {key.strip().lower(): value.strip() for key, _, value in parts}
 
 
+def without_setting(name: str, key: str) -> tuple[str, str | None]:
+    """Take one setting out of a name, which may be a URL whose other settings are the camera's own."""
+    if exists(name) or not (found := re.search(rf"(?:\?|\?.*?[&,]){key}=([^&,]*)[&,]?", name, re.IGNORECASE)):
+        return name, None
+    before, after = name[: found.start(1) - len(key) - 1], name[found.end() :]
+    return before + after if after else before[:-1], found[1]
+
+
 def check_settings(path: Path, settings: Collection[str], *known: str) -> None:
     if unknown := [name for name in settings if name not in known]:
-        raise SemlinkError(f"{path} has no setting {unknown[0]!r}. It takes {' and '.join(known) or 'none'}.")
+        raise SemlinkError(f"{path} has no setting {unknown[0]!r}. It takes {', '.join(known) or 'none'}.")

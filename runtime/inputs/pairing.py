@@ -29,8 +29,9 @@ _log = logging.getLogger(__name__)
 class Tally:
     """What became of a source's frames."""
 
-    def __init__(self) -> None:
-        self.reconnections = 0
+    def __init__(self, *, runs_free: bool = False) -> None:
+        """Cameras that run free have another skew at each start, so theirs is always told."""
+        self.reconnections, self._notable_s = 0, -1.0 if runs_free else _NOTABLE_SKEW_S
         self.restart()
 
     def restart(self) -> None:
@@ -39,11 +40,12 @@ class Tally:
 
     def paired(self, skew_s: float) -> None:
         self._skews_s.append(abs(skew_s))
-        if len(self._skews_s) == _PAIRS_TO_JUDGE and (usual_s := np.median(self._skews_s)) > _NOTABLE_SKEW_S:
+        if len(self._skews_s) == _PAIRS_TO_JUDGE and (usual_s := np.median(self._skews_s)) > self._notable_s:
             _log.warning(
-                "The two views are taken about %.0f ms apart, so whatever moves gets the wrong depth. "
-                "Trigger the cameras together, or raise their frame rate.",
+                "The two views are taken about %.0f ms apart. Whatever crosses at 1 m/s gets a depth that is %.0f%% "
+                "wrong with a baseline of 10 cm. Trigger the cameras together, or raise their frame rate.",
                 1e3 * usual_s,
+                100 * usual_s / 0.1,
             )
 
     def report(self) -> dict[str, object]:
@@ -94,8 +96,8 @@ def partners(
     interval_s: float,
     names: Sequence[str],
     tally: Tally,
-) -> Iterator[tuple[list[Frame], float]]:
-    """Yield the pairs of two recorded views, with the left one's time. A view that ends far too early is an error."""
+) -> Iterator[tuple[int, list[Frame], float]]:
+    """Yield two recorded views' pairs, with the left one's number and time. One that ends far too early raises."""
     tally.restart()
     pairs, counts, since_last_pair = 0, [0, 0], [0, 0]
     for frames in by_time(left, right, interval_s):
@@ -105,7 +107,7 @@ def partners(
         if frames[0] and frames[1]:
             pairs, since_last_pair = pairs + 1, [0, 0]
             tally.paired(frames[1][1] - frames[0][1])
-            yield [frames[0][0], frames[1][0]], frames[0][1]
+            yield counts[0] - 1, [frames[0][0], frames[1][0]], frames[0][1]
             continue
         if not tally.unpaired:
             side = frames[0] is None

@@ -12,18 +12,19 @@ from ..values.frames import DEFAULT_FPS
 from .bags.bag import Bag, is_bag
 from .bags.pictures import topic_fps, topic_pictures
 from .bags.topics import camera_rig, chosen_topics
-from .calibration.files import RigFiles
-from .datasets.folders import one_view_folder, stereo_folders, stereo_root
+from .calibration.files import CALIBRATION_SETTINGS, KITTI_COLOUR, RigFiles
+from .datasets.folders import file_in, one_view_folder, scene_images, stereo_folders, stereo_root
 from .datasets.frames import StoredFrame, calibration_beside, camera_numbers, stored_frames
 from .datasets.timestamps import usual_interval_s
 from .finishing import RigFinder, Taken
 from .images import IMAGE_SUFFIXES, SampleDepth, read_samples
 from .names import check_settings
 from .pairing import Tally, partners
-from .video import Track, probe_track, read_video, stereo_tracks, timed_pictures, video_duration_s
+from .video import Track, numbered_pictures, probe_track, stereo_tracks, timed_pictures, video_duration_s
 
 Settings = Mapping[str, str]
 _DEPTH_SAMPLES = 8
+_SETTINGS = {"video": ["tracks"], "bag": ["topics", *CALIBRATION_SETTINGS]}
 
 
 @dataclass(frozen=True)
@@ -31,11 +32,14 @@ class Stored:
     read: Callable[[], Iterator[Taken]]
     fps: float
     frames: int | None
+    pictures: int
+    """How many each frame has."""
     tally: Tally = field(default_factory=Tally)
     find_rig: RigFinder | None = None
     """For the calibration that came with it."""
     numbers: Sequence[int] | None = None
     """Its cameras as KITTI counts them, where its names tell."""
+    with_sound: Path | None = None
 
 
 def open_stored(files: Sequence[tuple[Path, Settings]], mono: bool) -> Stored:
@@ -45,19 +49,26 @@ def open_stored(files: Sequence[tuple[Path, Settings]], mono: bool) -> Stored:
     if len(paths) == 2 and (kinds[0] != kinds[1] or kinds[0] == "bag"):
         raise SemlinkError(f"{paths[0]} and {paths[1]} must be two folders, two videos or two images.")
     for path, settings in files:
-        check_settings(path, settings, *{"video": ["tracks"], "bag": ["topics"]}.get(kinds[0], []))
+        check_settings(path, settings, *_SETTINGS.get(kinds[0], CALIBRATION_SETTINGS))
+    of_rig = {name: value for _, settings in files for name, value in settings.items() if name != "topics"}
     if kinds[0] == "bag":
-        return _bag(Bag(paths[0]), files[0][1].get("topics"), mono)
+        return _bag(Bag(paths[0]), files[0][1].get("topics"), mono, of_rig)
     if kinds[0] == "video":
         most = 1 if mono or len(files) == 2 else 2
         return _videos([track for path, settings in files for track in _tracks(path, settings.get("tracks"), most)])
+    scene = scene_images(paths[0] if kinds[0] == "folder" else paths[0].parent)
+    if kinds == ["folder"] and scene:
+        paths, kinds = scene[: 1 if mono else 2], ["image"]
     if kinds[0] == "image":
-        return _images([StoredFrame([path.parent for path in paths], [path.name for path in paths])], 0)
+        stored = _images([StoredFrame([path.parent for path in paths], [path.name for path in paths])], 0)
+        if paths == scene[: len(paths)] and (calib := file_in(paths[0].parent, "calib.txt")):
+            return replace(stored, find_rig=RigFiles([calib], KITTI_COLOUR[: len(paths)], settings=of_rig))
+        return stored
     folders = (
         [one_view_folder(paths[0])] if mono else paths if len(paths) == 2 else stereo_folders(stereo_root(paths[0]))
     )
     numbers, calibs = camera_numbers(folders), calibration_beside(folders)
-    find_rig = RigFiles(calibs, numbers, in_view_order=True) if calibs else None
+    find_rig = RigFiles(calibs, numbers, in_view_order=True, settings=of_rig) if calibs else None
     return replace(_images(*stored_frames(folders)), find_rig=find_rig, numbers=numbers)
 
 
@@ -82,10 +93,12 @@ def _images(frames: Sequence[StoredFrame], unpaired: int) -> Stored:
                 for later in frames[:: -max(1, len(frames) // _DEPTH_SAMPLES)]:
                     with suppress(SemlinkError):  # A damaged one is named when its turn comes.
                         depth.learn(read_samples(later.files[0]))
-            yield Taken(depth.to_8_bits(samples), frame.files, frame.time_s)
+            yield Taken(depth.to_8_bits(samples), frame.files, frame.time_s, None, frame.number, frame.time_ns)
 
     interval_s = usual_interval_s([frame.time_s for frame in frames if frame.time_s is not None])
-    return Stored(read, round(1 / interval_s, 2) if interval_s else DEFAULT_FPS, len(frames), tally)
+    return Stored(
+        read, round(1 / interval_s, 2) if interval_s else DEFAULT_FPS, len(frames), len(frames[0].names), tally
+    )
 
 
 def _tracks(path: Path, chosen: str | None, most: int) -> list[Track]:
@@ -108,7 +121,8 @@ def _videos(tracks: Sequence[Track]) -> Stored:
     names = [f"track {track.number} of {track.path}" if is_one_file else str(track.path) for track in tracks]
 
     def read_one() -> Iterator[Taken]:
-        return (Taken([image], names, time_s, first.packing) for image, time_s in read_video(first.path, first.number))
+        for number, image, time_s, _ in numbered_pictures(first.path, first.number):
+            yield Taken([image], names, time_s, first.packing, number)
 
     def read_two() -> Iterator[Taken]:
         """Pair on the files' own clock where they overlap on it, and otherwise from the first frame of each."""
@@ -117,24 +131,27 @@ def _videos(tracks: Sequence[Track]) -> Stored:
             delay_s = 0.0
         left, right = (timed_pictures(track.path, track.number, depth) for track in tracks)
         views = ((image, s) for image, s, _ in left), ((image, s + delay_s) for image, s, _ in right)
-        for images, time_s in partners(*views, 1 / max(track.fps for track in tracks), names, tally):
-            yield Taken(images, names, time_s)
+        for number, images, time_s in partners(*views, 1 / max(track.fps for track in tracks), names, tally):
+            yield Taken(images, names, time_s, None, number)
 
     frames = min(filter(None, (track.frames for track in tracks)), default=None)
-    return Stored(read_two if len(tracks) == 2 else read_one, min(track.fps for track in tracks), frames, tally)
+    read, fps = read_two if len(tracks) == 2 else read_one, min(track.fps for track in tracks)
+    with_sound = next((track.path for track in tracks if track.has_sound), None)
+    return Stored(read, fps, frames, len(tracks), tally, with_sound=with_sound)
 
 
-def _bag(bag: Bag, chosen: str | None, mono: bool) -> Stored:
+def _bag(bag: Bag, chosen: str | None, mono: bool, of_rig: Settings) -> Stored:
     topics, tally, depth = chosen_topics(bag, chosen, mono), Tally(), SampleDepth()
     rates, names = [topic_fps(bag, topic) for topic in topics], [f"{topic} of {bag.path}" for topic in topics]
 
     def read() -> Iterator[Taken]:
-        views = [topic_pictures(bag, topic) for topic in topics]
-        frames = (([samples], time_s) for samples, time_s in views[0])
-        for pictures, time_s in (
-            frames if len(views) == 1 else partners(views[0], views[1], 1 / max(rates), names, tally)
+        views = [((each, each.stamp_ns / 1e9) for each in topic_pictures(bag, topic)) for topic in topics]
+        alone = ((number, [picture], time_s) for number, (picture, time_s) in enumerate(views[0]))
+        for number, pictures, time_s in (
+            alone if len(views) == 1 else partners(views[0], views[1], 1 / max(rates), names, tally)
         ):
-            yield Taken(depth.to_8_bits(pictures), names, time_s)
+            images, ids = depth.to_8_bits([each.samples() for each in pictures]), [each.frame_id for each in pictures]
+            yield Taken(images, names, time_s, None, number, pictures[0].stamp_ns, ids)
 
     count = min(bag.topics[topic].messages or 0 for topic in topics) or None
-    return Stored(read, min(rates), count, tally, camera_rig(bag, topics, mono))
+    return Stored(read, min(rates), count, len(topics), tally, camera_rig(bag, topics, mono, of_rig))

@@ -36,6 +36,7 @@ class Track:
     first_s: float
     """On the file's own clock."""
     packing: Packing | None
+    has_sound: bool
 
 
 def probe_track(path: Path, number: int = 0) -> Track:
@@ -45,8 +46,10 @@ def probe_track(path: Path, number: int = 0) -> Track:
         for frame in itertools.islice(filter(None, _frames_or_faults(stream)), RATE_FRAMES):
             packing = packing if times_s else packing_of(stream, frame)
             times_s.append(frame.time or 0.0)
-        fps = real_fps(times_s, float(stream.average_rate or stream.guessed_rate or DEFAULT_FPS))
-        return Track(path, number, fps, stream.frames or None, times_s[0] if times_s else 0.0, packing)
+        # A bare stream, such as an .h264 file, has no times, and FFmpeg's average for it is always 25.
+        stated_fps = (any(times_s) and stream.average_rate) or stream.guessed_rate or DEFAULT_FPS
+        fps, has_sound = real_fps(times_s, float(stated_fps)), bool(stream.container.streams.audio)
+        return Track(path, number, fps, stream.frames or None, times_s[0] if times_s else 0.0, packing, has_sound)
 
 
 def video_rate_and_length(path: Path) -> tuple[float, int | None]:
@@ -81,7 +84,7 @@ def read_video(path: Path, track: int = 0) -> Iterator[tuple[Image, float | None
 
     A file that is cut off raises after its last whole picture.
     """
-    for image, time_s, _ in _decoded(path, track):
+    for _, image, time_s, _ in numbered_pictures(path, track):
         yield image, time_s
 
 
@@ -91,7 +94,7 @@ def timed_pictures(
     """Like `read_video`, but each picture has a start and an end in seconds, and time never runs backwards."""
     start_s = end_s = 0.0
     usual_s = 1 / probe_track(path, track).fps
-    for image, time_s, duration_s in _decoded(path, track, depth):
+    for _, image, time_s, duration_s in numbered_pictures(path, track, depth):
         start_s = end_s if time_s is None or time_s < start_s else time_s
         end_s = start_s + (duration_s or usual_s)
         yield image, start_s, end_s
@@ -107,13 +110,16 @@ def _opened(path: Path, track: int = 0) -> Iterator[av.VideoStream]:
         yield tracks[track]
 
 
-def _decoded(path: Path, track: int, depth: SampleDepth | None = None) -> Iterator[tuple[Image, float | None, float]]:
+def numbered_pictures(
+    path: Path, track: int, depth: SampleDepth | None = None
+) -> Iterator[tuple[int, Image, float | None, float]]:
+    """Yield each picture's number, the picture, its time and its duration. A damaged one leaves a gap."""
     with _opened(path, track) as stream:
         convert, first_s, faults = Converter(stream, depth=depth), None, _Faults(path)
-        for frame in deinterlaced(faults.sound_frames(stream)):
+        for count, frame in enumerate(deinterlaced(faults.sound_frames(stream))):
             first_s = frame.time if first_s is None else first_s
             time_s = None if frame.time is None else frame.time - first_s
-            yield convert(frame), time_s, float(frame.duration * (frame.time_base or 0))
+            yield count + faults.damaged, convert(frame), time_s, float(frame.duration * (frame.time_base or 0))
         if faults.at_end(stream) or is_cut_off(path, stream):
             raise SemlinkError(
                 f"{path} is cut off after {counted(faults.frames, 'frame')}. Copy it again or, to use what is left, "
@@ -139,13 +145,13 @@ class _Faults:
 
     def __init__(self, path: Path) -> None:
         self._path, self._warned = path, False
-        self.frames = 0
+        self.frames = self.damaged = 0
         self._after: int | None = None
 
     def sound_frames(self, stream: av.VideoStream) -> Iterator[av.VideoFrame]:
         for frame in _frames_or_faults(stream):
             if frame is None:
-                self._after = self.frames
+                self._after, self.damaged = self.frames, self.damaged + 1
                 continue
             self.frames += 1
             if self._after is not None and not self._warned and not self.at_end(stream):

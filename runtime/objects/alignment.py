@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..detection.overlap import Boxes
-from ..values.calibration import Calibration
 from ..values.frames import Image
 from .solids import Floats, Solids, disparities_px
 
@@ -36,11 +35,6 @@ _NEAREST_M = 0.5
 _SLOPE_KERNEL, _ROW_KERNEL = np.array([-1, -3.2, 0, 3.2, 1]) / 15, np.array([1, 4, 6, 4, 1]) / 16
 _MARGIN_PX = 4
 
-_KITTI_RIG_M = (0.063, 0.534)
-"""The left colour camera's offset from KITTI's origin, and the baseline, on any of its days to within 5 mm."""
-_KITTI_SHORTFALL_RAD = 7.6e-4
-"""KITTI's colour pairs show about 0.55 pixels less disparity than its laser's depths imply, near and far alike."""
-
 
 def aligned_depths_m(left: Image, right: Image, boxes: Boxes, scores: Floats, solids: Solids) -> Floats:
     """`solids` stand at the depths that their apparent sizes suggest."""
@@ -60,7 +54,7 @@ def aligned_depths_m(left: Image, right: Image, boxes: Boxes, scores: Floats, so
     )
     calibration = solids.calibration
     depths_m = (solids.depths_m[:, None] * np.exp(_LOG_RATIOS)).astype(np.float32)[..., None] + offsets_m
-    right_xs = xs + _shortfall_px(calibration) - disparities_px(calibration, np.maximum(depths_m, _NEAREST_M))
+    right_xs = xs - disparities_px(calibration, np.maximum(depths_m, _NEAREST_M))
     seen, tried = _sampled(left[first:last], xs, ys), _sampled(right[first:last], right_xs, ys)
     merits = _agreement(seen, tried, weights) + _PRIOR
     # A mean over the peak lies between the tried depths, and moves smoothly where two peaks compete.
@@ -69,11 +63,6 @@ def aligned_depths_m(left: Image, right: Image, boxes: Boxes, scores: Floats, so
     # Far enough away, apparent size says more than disparity.
     deviations = _DISPARITY_DEVIATION_PX * solids.depths_m / (calibration.focal_px * calibration.baseline_m)
     return np.asarray(solids.depths_m * np.exp(log_ratios / (1 + (deviations / _GUESS_DEVIATION) ** 2)))
-
-
-def _shortfall_px(calibration: Calibration) -> float:
-    rig_m = calibration.left[0, 3] / calibration.focal_px, calibration.baseline_m
-    return _KITTI_SHORTFALL_RAD * calibration.focal_px if np.allclose(rig_m, _KITTI_RIG_M, 0, 5e-3) else 0.0
 
 
 def _sampled(view: Image, xs: Singles, ys: Singles) -> Singles:

@@ -11,6 +11,16 @@ from typing import Any
 from ....common.errors import SemlinkError, needs_extra
 
 _SUFFIXES = (".bag", ".db3", ".mcap")
+_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+_FOXGLOVE_FIELDS = {
+    "CompressedVideo": "uint8[] data, string format",
+    "CompressedImage": "uint8[] data, string format",
+    "RawImage": "uint32 width, uint32 height, string encoding, uint32 step, uint8[] data",
+    "CameraCalibration": "uint32 width, uint32 height, string distortion_model, float64[] d, float64[9] k, "
+    "float64[9] r, float64[12] p",
+}
+"""Of foxglove_msgs, after the time and the frame's id."""
+_MOST_MESSAGE_BYTES = 200_000_000
 _REPAIRS = {".bag": "rosbag reindex", ".mcap": "mcap recover"}
 
 
@@ -24,6 +34,8 @@ class Topic:
 def is_bag(path: Path) -> bool:
     if path.is_dir():
         return (path / "metadata.yaml").is_file() and any([*path.glob("*.db3*"), *path.glob("*.mcap*")])
+    if path.suffix.lower() in (".zstd", ".zst") and path.with_suffix("").suffix.lower() in _SUFFIXES:
+        raise SemlinkError(f"{path} is a compressed part of a bag. Give the bag's folder, or decompress it: zstd -d")
     return path.suffix.lower() in _SUFFIXES
 
 
@@ -48,7 +60,7 @@ class Bag:
             else:
                 encoding = "ros1" if self.path.suffix.lower() == ".bag" else "cdr"
                 for connection, time_ns, data in reader.messages(reader.topics[topic].connections):
-                    yield _ros_decoder(encoding, connection.msgtype)(data), time_ns
+                    yield _ros_message(encoding, connection.msgtype, data), time_ns
 
     @contextmanager
     def _opened(self) -> Iterator[Any]:
@@ -75,7 +87,7 @@ class Bag:
 
 
 def _ros_topics(reader: Any) -> dict[str, Topic]:
-    return {name: Topic(_kind(each.msgtype or ""), each.msgcount) for name, each in reader.topics.items()}
+    return {name: Topic(message_kind(each.msgtype or ""), each.msgcount) for name, each in reader.topics.items()}
 
 
 def _mcap_topics(reader: Any) -> dict[str, Topic]:
@@ -87,17 +99,17 @@ def _mcap_topics(reader: Any) -> dict[str, Topic]:
         if count and channel.topic in topics:
             count += topics[channel.topic].messages
         if channel.schema_id and (count or channel.topic not in topics):
-            topics[channel.topic] = Topic(_kind(summary.schemas[channel.schema_id].name), count)
+            topics[channel.topic] = Topic(message_kind(summary.schemas[channel.schema_id].name), count)
     return topics
 
 
-def _kind(type_name: str) -> str:
-    return re.sub(r"^(sensor_msgs/(msg/)?|foxglove\.)", "", type_name)
+def message_kind(type_name: str) -> str:
+    return re.sub(r"^((sensor|foxglove)_msgs/(msg/)?|foxglove\.)", "", type_name)
 
 
 def _mcap_decoder(encoding: str, schema: Any) -> Callable[[bytes], Any]:
     if encoding in ("ros1", "cdr"):
-        return _ros_decoder(encoding, f"sensor_msgs/msg/{_kind(schema.name)}")
+        return partial(_ros_message, encoding, re.sub("/(msg/)?", "/msg/", schema.name))
     with needs_extra("ros", "Reading an MCAP file"):
         from mcap_protobuf.decoder import DecoderFactory
     if (decoder := DecoderFactory().decoder_for(encoding, schema)) is None:
@@ -107,11 +119,27 @@ def _mcap_decoder(encoding: str, schema: Any) -> Callable[[bytes], Any]:
     return decoder
 
 
-@cache
-def _ros_decoder(encoding: str, type_name: str) -> Callable[[bytes], Any]:
-    """A camera's messages are the same in every release, so a bag needs no definitions of its own."""
-    from rosbags.typesys import Stores, get_typestore
+def _ros_message(encoding: str, type_name: str, data: bytes) -> Any:
+    import zstandard
+    from rosbags.serde import SerdeError
 
-    if encoding == "ros1":
-        return partial(get_typestore(Stores.ROS1_NOETIC).deserialize_ros1, typename=type_name)
-    return partial(get_typestore(Stores.ROS2_HUMBLE).deserialize_cdr, typename=type_name)
+    if encoding == "cdr":
+        if data[:4] == _ZSTD_MAGIC:  # Only the bag's metadata.yaml says that its messages are compressed one by one.
+            data = zstandard.ZstdDecompressor().stream_reader(data).read(_MOST_MESSAGE_BYTES)
+        return _types(encoding).deserialize_cdr(data, type_name)
+    try:
+        return _types(encoding).deserialize_ros1(data, type_name)
+    except SerdeError:  # Intel's RealSense recorder adds a float, the unit of depth, to each Image.
+        return _types(encoding).deserialize_ros1(data[:-4], type_name)
+
+
+@cache
+def _types(encoding: str) -> Any:
+    """A camera's messages are the same in every release, so a bag needs no definitions of its own."""
+    from rosbags.typesys import Stores, get_types_from_msg, get_typestore
+
+    store = get_typestore(Stores.ROS1_NOETIC if encoding == "ros1" else Stores.ROS2_HUMBLE)
+    for kind, fields in _FOXGLOVE_FIELDS.items():
+        text = f"builtin_interfaces/Time timestamp, string frame_id, {fields}".replace(", ", "\n")
+        store.register(get_types_from_msg(text, f"foxglove_msgs/msg/{kind}"))
+    return store

@@ -1,11 +1,14 @@
 """Which of a bag's topics are the views, and which hold their calibration."""
 
 import itertools
+import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any
+
+import numpy as np
 
 from ....common.errors import SemlinkError
 from ..calibration.entries import Entries
@@ -16,9 +19,11 @@ from ..finishing import RigFinder
 from .bag import Bag
 from .pictures import PICTURE_KINDS
 
-_CALIBRATION_KINDS = ("CameraInfo", "CameraCalibration")
+CALIBRATION_KINDS = ("CameraInfo", "CameraCalibration")
 _NOT_A_VIEW = re.compile(r"depth|disparity|confidence", re.IGNORECASE)
 _SIDE = re.compile(r"left|right|(?<![a-z])[lr](?![a-z])|\d+")
+_OFF_CENTRE, _MOSTLY_SEEN = 0.05, 0.9
+_log = logging.getLogger(__name__)
 
 
 def chosen_topics(bag: Bag, chosen: str | None, mono: bool) -> list[str]:
@@ -48,41 +53,67 @@ def _are_partners(first: str, second: str) -> bool:
     return _SIDE.sub("", first.lower()) == _SIDE.sub("", second.lower())
 
 
-def camera_rig(bag: Bag, topics: Sequence[str], mono: bool) -> RigFinder | None:
+def camera_rig(bag: Bag, topics: Sequence[str], mono: bool, settings: Mapping[str, str]) -> RigFinder | None:
     """From the first message of each view's camera_info, if each has one."""
-    infos = [info for topic in topics if (info := _info_topic(bag, topic))]
-    if len(set(infos)) != (1 if mono else 2):
+    candidates = [name for name, each in bag.topics.items() if each.kind in CALIBRATION_KINDS]
+    names = {info: None for topic in topics if (info := info_topic(candidates, topic))}
+    infos = {f"{name} of {bag.path}": info for name in names for info, _ in itertools.islice(bag.messages(name), 1)}
+    if len(infos) != (1 if mono else 2):
         return None
-    files = [
-        _entries(f"{info} of {bag.path}", message)
-        for info in infos
-        for message, _ in itertools.islice(bag.messages(info), 1)
-    ]
-
-    @cache
-    def rig() -> Rig:
-        found = rig_of(files, Views(KITTI_COLOUR[: len(topics)], None), in_view_order=True)
-        if re.search(r"(?<![a-z])rect", topics[0].lower()):
-            # ROS gives the raw lens with rectified pictures too.
-            return replace(found, cameras=[replace(camera, matrix=None, size=None) for camera in found.cameras])
-        return found
-
-    return (lambda name, size: rig()) if len(files) == len(topics) else None
+    rig = cache(lambda: info_rig(infos, topics[0], settings))
+    return lambda name, size: rig()
 
 
-def _info_topic(bag: Bag, topic: str) -> str | None:
-    """The one in the nearest namespace above the pictures."""
-    above = [
-        name
-        for name, each in bag.topics.items()
-        if each.kind in _CALIBRATION_KINDS and f"{topic}/".startswith(name[: name.rfind("/") + 1])
-    ]
-    nearest = [name for name in above if name.rfind("/") == max(each.rfind("/") for each in above)]
+def info_topic(candidates: Iterable[str], topic: str) -> str | None:
+    """The one in the nearest namespace above the pictures. RealSense's recorder keeps it in `info`, beside `image`."""
+    spaces = {name: name[: name.rfind("/") + 1].removesuffix("info/") for name in candidates}
+    above = {name: len(space) for name, space in spaces.items() if f"{topic}/".startswith(space)}
+    nearest = [name for name, length in above.items() if length == max(above.values())]
     return nearest[0] if len(nearest) == 1 else None
+
+
+def info_rig(infos: Mapping[str, Any], topic: str, settings: Mapping[str, str]) -> Rig:
+    """`infos` are the views' camera_info messages by name, and `topic` is that of the first view's pictures."""
+    files = [_entries(name, info).joined(Entries.of(name, dict(settings))) for name, info in infos.items()]
+    rig = rig_of(files, Views(KITTI_COLOUR[: len(files)], None), in_view_order=True)
+    # ROS gives the raw lens with rectified pictures too.
+    if not re.search(r"(?<![a-z])rect", topic.lower()):
+        if not _is_lens_of_other_pictures(rig):
+            return rig
+        _log.warning("The lens in %s is not that of these pictures, so they are taken as rectified already.", rig.name)
+    return rig.with_cameras(lambda camera: replace(camera, matrix=None, size=None))
+
+
+def _is_lens_of_other_pictures(rig: Rig) -> bool:
+    """Converters label rectified pictures as raw, and give their size with the lens of the larger, raw ones.
+
+    Then that lens looks past their middle, where the projection does not, and rectifying would leave much black.
+    """
+    first = rig.cameras[0]
+    if first.size is None or first.matrix is None or first.projection is None:
+        return False
+    lens, projection = (np.hypot(*(each[:2, 2] / first.size - 0.5)) for each in (first.matrix, first.projection))
+    if lens < max(_OFF_CENTRE, 2 * projection):
+        return False
+    white = np.ones((first.size[1], first.size[0], 3), np.uint8)
+    return bool(rig.for_raw(first.size).views([white] * len(rig.cameras))[0].mean() < _MOSTLY_SEEN)
 
 
 def _entries(name: str, info: Any) -> Entries:
     """ROS 2 names the matrices in lower case, and ROS 1 and Foxglove in capitals."""
-    values = {key: " ".join(map(str, getattr(info, key if hasattr(info, key) else key.lower()))) for key in "DKRP"}
-    model = info.distortion_model if values["D"] else "none"
-    return Entries.of(name, values | {"width": str(info.width), "height": str(info.height), "distortion_model": model})
+    values = {key: np.array(getattr(info, key if hasattr(info, key) else key.lower()), float) for key in "DKRP"}
+    size = np.array([info.width, info.height])
+    if not values["R"].any():  # A driver with one camera may leave it out.
+        values["R"] = np.eye(3).ravel()
+    if hasattr(info, "roi"):
+        # The matrices are those of the whole sensor. The pictures are a part of it, with its pixels then merged.
+        is_cropped = 0 < info.roi.width * info.roi.height < size.prod()
+        corner = np.array([info.roi.x_offset, info.roi.y_offset]) * is_cropped
+        binning = np.maximum([info.binning_x, info.binning_y], 1)
+        size = np.array([info.roi.width, info.roi.height] if is_cropped else size) // binning
+        for key in "KP":
+            rows = values[key].reshape(3, -1)
+            rows[:2] = (rows[:2] - np.outer(corner + (binning - 1) / 2, rows[2])) / binning[:, None]
+    model = info.distortion_model if len(values["D"]) else "none"
+    texts = {key: " ".join(map(str, numbers)) for key, numbers in (values | {"size": size}).items()}
+    return Entries.of(name, texts | {"distortion_model": model})

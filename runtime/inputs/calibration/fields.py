@@ -10,7 +10,7 @@ from ....common.errors import SemlinkError
 from .entries import Entries, Matrix
 from .rigs import Camera, Size
 
-_PINHOLE_MODELS = ("plumbbob", "rationalpolynomial", "radialtangential", "radtan", "none")
+_PINHOLE_MODELS = ("plumbbob", "rationalpolynomial", "radialtangential", "radtan", "brownconrady", "none")
 _FISHEYE_MODELS = ("equidistant", "equi", "fisheye", "kannalabrandt", "kannalabrandt8")
 
 

@@ -1,7 +1,9 @@
 """Rigs from calibration files: one file or two, or a folder with a file for each frame."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +15,8 @@ from .formats import FORMATS, ONE_CAMERA, Views
 from .rigs import Camera, Rig, Size, relative_pose
 
 KITTI_COLOUR = (2, 3)
-_SETTINGS = ("baseline_m", "image_width", "image_height", "distortion_model")
+CALIBRATION_SETTINGS = ("baseline_m", "disparity_offset_px", "image_width", "image_height", "distortion_model")
+"""They follow the name of a calibration file, or of a source that brings its own."""
 _BASELINES_M = (0.005, 2.5)
 _UNSTATED_METRES, _UNSTATED_MILLIMETRES = (0.005, 1.0), (20, 2500)
 """The baselines that only one unit explains. Those between may be centimetres, or squares of a chessboard."""
@@ -23,10 +26,18 @@ class RigFiles:
     """Gives the rig for a left picture's name and its view's size. The other arguments are those of `read_rig`."""
 
     def __init__(
-        self, paths: Sequence[Path], numbers: Sequence[int] = KITTI_COLOUR, *, in_view_order: bool = False
+        self,
+        paths: Sequence[Path],
+        numbers: Sequence[int] = KITTI_COLOUR,
+        *,
+        in_view_order: bool = False,
+        settings: Mapping[str, str] | None = None,
     ) -> None:
-        self._paths, self._numbers, self._in_view_order = paths, numbers, in_view_order
-        self._per_frame = len(paths) == 1 and exists(paths[0]) and paths[0].is_dir()
+        self._paths, (self._folder, own) = paths, split_settings(paths[0])
+        self._per_frame = len(paths) == 1 and exists(self._folder) and self._folder.is_dir()
+        settings = {**(settings or {}), **(own if self._per_frame else {})}
+        check_settings(self._folder, settings, *CALIBRATION_SETTINGS)
+        self._read = partial(read_rig, numbers=numbers, in_view_order=in_view_order, settings=settings)
         self._latest: tuple[Size | None, Rig | SemlinkError] | None = None
 
     def checked(self) -> "RigFiles":
@@ -37,10 +48,10 @@ class RigFiles:
 
     def __call__(self, picture: str | Path, size: Size | None) -> Rig:
         if self._per_frame:
-            return read_rig([frame_calibration(self._paths[0], Path(picture))], self._numbers, size)
+            return self._read([frame_calibration(self._folder, Path(picture))], size=size)
         if self._latest is None or self._latest[0] != size:
             try:
-                self._latest = size, read_rig(self._paths, self._numbers, size, in_view_order=self._in_view_order)
+                self._latest = size, self._read(self._paths, size=size)
             except SemlinkError as error:
                 self._latest = size, error
         if isinstance(self._latest[1], SemlinkError):
@@ -52,6 +63,8 @@ def frame_calibration(folder: Path, image: Path) -> Path:
     """The file for one image in a folder like KITTI's `calib`. It is named for the frame, scene or sequence."""
     stems = [image.stem, f"{int(image.stem):06d}" if image.stem.isdecimal() else image.stem.partition("_")[0]]
     names = [stem + suffix for stem in (*stems, image.parent.name) for suffix in (".txt", ".TXT")]
+    if (cityscapes := re.sub("(left|right)Img8bit$", "camera.json", image.stem)) != image.stem:
+        names = [cityscapes, "/".join([*image.absolute().parent.parts[-2:], cityscapes])]
     if found := next((folder / name for name in names if (folder / name).is_file()), None):
         return found
     raise SemlinkError(f"{folder} has no {names[0]}, for {image.name}.")
@@ -63,6 +76,7 @@ def read_rig(
     size: Size | None = None,
     *,
     in_view_order: bool = False,
+    settings: Mapping[str, str] | None = None,
 ) -> Rig:
     """`numbers` are the views' cameras as KITTI counts them, one or two. In other formats, an odd one is the right.
 
@@ -70,9 +84,9 @@ def read_rig(
     `in_view_order` says that two files belong to the two views in turn, whichever side they turn out to be on.
     """
     files = []
-    for path, settings in map(split_settings, paths):
-        check_settings(path, settings, *_SETTINGS)
-        files.append(read_entries(path).joined(Entries.of(str(path), settings)))
+    for path, own in map(split_settings, paths):
+        check_settings(path, own, *CALIBRATION_SETTINGS)
+        files.append(read_entries(path).joined(Entries.of(str(path), {**(settings or {}), **own})))
     return rig_of(files, Views(numbers, size), in_view_order=in_view_order)
 
 
@@ -97,10 +111,18 @@ def rig_of(files: Sequence[Entries], views: Views, *, in_view_order: bool = Fals
         )
     if len(cameras) == 1:
         return Rig(joined.file, cameras)
+    either_order = found is ONE_CAMERA and _second_is_left(cameras)
+    if either_order:  # ROS has Tx = -fx * baseline, and many drivers drop the sign.
+        cameras = [cameras[0], replace(cameras[1], projection=_lengths_times(cameras[1].projection, -1))]
     rig = _stereo_rig(joined, cameras, found.unit_m, in_view_order)
     if len(views.numbers) == 1:
         return replace(rig, cameras=[rig.cameras[(views.numbers[0] + rig.right_first) % 2]], right_first=False)
-    return rig
+    return replace(rig, either_order=either_order, disparity_offset_px=joined.number("disparity_offset_px", default=0))
+
+
+def _second_is_left(cameras: Sequence[Camera]) -> bool:
+    first, second = (0 if camera.projection is None else camera.projection[0, 3] for camera in cameras)
+    return bool(first == 0 < second)
 
 
 def _stereo_rig(entries: Entries, cameras: list[Camera], unit_m: float | None, in_view_order: bool) -> Rig:
@@ -113,10 +135,14 @@ def _stereo_rig(entries: Entries, cameras: list[Camera], unit_m: float | None, i
         shift = -relative_pose(cameras)[:3, 3]
     else:
         shift = np.zeros(3)
+    if not shift.any() and len(projections) == 2 and entries.has("baseline_m"):
+        shift, lens = np.array([1.0, 0, 0]), projections[1][:, :3]
+        cameras = [cameras[0], replace(cameras[1], projection=np.c_[lens, -lens @ shift])]
     if not shift.any():
-        raise SemlinkError(
-            f"{name} does not say how far apart the cameras are. Calibrate them as a pair, and give each one's file."
-        )
+        advice = "Calibrate them as a pair, and give each one's file."
+        if len(projections) == 2:
+            advice += " If their views are rectified, put ?baseline_m=METRES after the name instead."
+        raise SemlinkError(f"{name} does not say how far apart the cameras are. {advice}")
     if abs(shift[0]) <= np.abs(shift[1:]).max():
         raise SemlinkError(f"In {name}, one camera is above or behind the other. They must be side by side.")
     if projections and not np.allclose(projections[0][1, 1:3], projections[1][1, 1:3], atol=0.5):

@@ -69,6 +69,13 @@ def _kitti_360(entries: Entries, views: Views) -> list[Camera]:
     return _kitti_raw(entries, replace(views, numbers=[number % 2 for number in views.numbers]))
 
 
+def _driving_stereo(entries: Entries, views: Views) -> list[Camera]:
+    """Its files for half-size pictures leave Tx as at full size, so the baseline is taken from the cameras' places."""
+    matrices = [read_intrinsic(entries, 4, f"P_rect_{number}")[:, :3] for number in (101, 103)]
+    baseline = np.linalg.norm(entries.numbers((3,), "T_103") - entries.numbers((3,), "T_101"))
+    return _rectified(entries, matrices, float(baseline), "S_rect_101")
+
+
 def _kitti(entries: Entries, views: Views) -> list[Camera]:
     projections = [read_intrinsic(entries, 4, f"P{number}") for number in views.numbers]
     size = read_size(entries)
@@ -194,9 +201,10 @@ def _cityscapes(entries: Entries, views: Views) -> list[Camera]:
     return _rectified(entries, [matrix, matrix], entries.section("extrinsic").number("baseline"))
 
 
-def _rectified(entries: Entries, matrices: Sequence[Matrix], baseline: float) -> list[Camera]:
+def _rectified(entries: Entries, matrices: Sequence[Matrix], baseline: float, *size_names: str) -> list[Camera]:
+    size = read_size(entries, *size_names)
     return [
-        Camera(projection=matrix @ np.c_[np.eye(3), [-side * baseline, 0, 0]], rectified_size=read_size(entries))
+        Camera(projection=matrix @ np.c_[np.eye(3), [-side * baseline, 0, 0]], rectified_size=size)
         for side, matrix in enumerate(matrices)
     ]
 
@@ -206,6 +214,7 @@ FORMATS = (
     ONE_CAMERA,
     Format("KITTI raw", lambda file: file.has("P_rect_02", "P_rect_03"), _kitti_raw, 1),
     Format("KITTI-360", lambda file: file.has("P_rect_00"), _kitti_360, 1),
+    Format("DrivingStereo", lambda file: file.has("P_rect_101"), _driving_stereo, 1),
     Format("KITTI object", lambda file: file.has("P0", "P3") or (file.has("P2") and not file.has("P1")), _kitti, 1),
     Format("Middlebury", lambda file: file.has("cam0") and file.has("baseline", "doffs"), _middlebury, 1e-3),
     Format("Kalibr", lambda file: file.has("cam0"), _chain, 1),

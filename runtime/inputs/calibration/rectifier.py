@@ -29,14 +29,17 @@ class _Trial:
 
 
 class Rectifier:
-    """For one source. Where the calibration was `found` and not asked for, a fault in it is only a warning."""
+    """For one source. Where the calibration was `found` and not asked for, a fault in it is only a warning.
 
-    def __init__(self, *, found: bool) -> None:
-        self._found = found
+    `why_not_scaled` refuses a calibration of another size, and says why.
+    """
+
+    def __init__(self, *, found: bool, why_not_scaled: str = "") -> None:
+        self._found, self._why_not_scaled = found, why_not_scaled
         self._frames = 0
-        self._checked = self._rectified_already = self._misfits = False
+        self._checked = self._rectified_already = self._misfits = self._reversed = False
         self._swapped: bool | None = None
-        self._latest: tuple[tuple[Rig, Size, bool], Rectification] | None = None
+        self._latest: tuple[tuple[Rig, Size, bool, bool], Rectification] | None = None
         self._said: set[str] = set()
 
     def apply(self, views: Sequence[Image], read_rig: Callable[[], Rig]) -> tuple[Sequence[Image], Calibration | None]:
@@ -55,6 +58,11 @@ class Rectifier:
         finally:
             self._frames += 1
         if stated := rectification.scaled_from:
+            if self._why_not_scaled:
+                raise SemlinkError(
+                    f"{rig.name} was made at {stated[0]}x{stated[1]}, and the views are {size[0]}x{size[1]}. "
+                    f"{self._why_not_scaled}"
+                )
             self._say(
                 "scaling",
                 f"{rig.name} was made at {stated[0]}x{stated[1]}, and is scaled to the views. "
@@ -66,8 +74,9 @@ class Rectifier:
         ), None if self._misfits else rectification.calibration
 
     def _rectification(self, rig: Rig, size: Size) -> Rectification:
-        key = rig, size, rig.takes_raw(size) and not self._rectified_already
+        key = rig, size, rig.takes_raw(size) and not self._rectified_already, self._reversed
         if self._latest is None or self._latest[0] != key:
+            rig = rig.reversed() if self._reversed else rig
             self._latest = key, rig.for_raw(size) if key[2] else rig.for_rectified(size)
         return self._latest[1]
 
@@ -82,6 +91,9 @@ class Rectifier:
             self._rectified_already = True
             trial = _best_order(self._rectification(rig, size), points, rig.right_first, tolerance_px)
             _log.warning("The views are rectified already, so only the projections in %s are used.", rig.name)
+        if rig.either_order and not self._reversed and (trial.swapped or trial.disparity_px < -tolerance_px):
+            self._reversed = True
+            trial = _best_order(self._rectification(rig, size), points, True, tolerance_px)
         self._swapped = trial.swapped
         if trial.swapped and not rig.right_first:
             self._say("order", "By what they show, the right view came first, so the two are swapped.")

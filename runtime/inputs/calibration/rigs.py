@@ -1,6 +1,6 @@
 """Cameras as their calibration files describe them, and how their views become rectified ones."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -83,6 +83,22 @@ class Rig:
     """Whether the views are expected in the other order."""
     notes: Sequence[str] = ()
     """What was assumed in reading it, which its user should hear."""
+    either_order: bool = False
+    """The file put its second camera on the left. That was taken for a wrong sign, until the pictures say otherwise."""
+    disparity_offset_px: float = 0.0
+    """How much less disparity the rectified views show than the projections imply."""
+
+    def with_cameras(self, change: Callable[[Camera], Camera]) -> "Rig":
+        return replace(self, cameras=list(map(change, self.cameras)))
+
+    def reversed(self) -> "Rig":
+        """The other reading of `either_order`: each lens stays with its view, and the two change sides."""
+        left, right = (np.asarray(camera.projection) for camera in self.cameras)
+        cameras = [
+            replace(camera, projection=np.c_[own[:, :3], other[:, 3]])
+            for camera, own, other in zip(self.cameras[::-1], (right, left), (left, right), strict=True)
+        ]
+        return replace(self, cameras=cameras, right_first=True, either_order=False)
 
     def takes_raw(self, size: Size) -> bool:
         """Whether views of this size are taken for raw. In KITTI's raw files, the two kinds differ in shape."""
@@ -100,7 +116,7 @@ class Rig:
                 "Give the raw views, or a file with the rectified projections (P1 and P2)."
             )
         scaling = self._scaling(stated, size)
-        calibration = Calibration(scaling @ projections[0], scaling @ projections[-1])
+        calibration = self._calibration(scaling @ projections[0], scaling @ projections[-1], scaling)
         return Rectification(calibration, size, scaled_from=None if stated == size else stated)
 
     def for_raw(self, size: Size) -> Rectification:
@@ -116,9 +132,14 @@ class Rig:
             if first.rectified_size:
                 width, height = np.rint(scaling.diagonal()[:2] * first.rectified_size)
                 out_size = int(width), int(height)
-        calibration = Calibration(np.asarray(cameras[0].projection), np.asarray(cameras[-1].projection))
+        calibration = self._calibration(np.asarray(cameras[0].projection), np.asarray(cameras[-1].projection), scaling)
         moving = () if out_size == size and all(map(_is_ideal, cameras)) else cameras
         return Rectification(calibration, out_size, moving, None if first.size == size else first.size)
+
+    def _calibration(self, left: Matrix, right: Matrix, scaling: Matrix) -> Calibration:
+        """An offset of disparity is a shift of the right view's principal point, and travels as one."""
+        shift_px = self.disparity_offset_px * scaling[0, 0]
+        return Calibration(left, right + np.outer([shift_px, 0, 0], right[2]))
 
     def _scaling(self, stated: Size | None, size: Size) -> Matrix:
         """The 3x3 matrix from the file's pixels to those of views of `size`."""

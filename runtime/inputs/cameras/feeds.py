@@ -6,9 +6,9 @@ import itertools
 import os
 import ssl
 import struct
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from threading import Event
@@ -46,6 +46,7 @@ class Mode:
     format: str | None = None
     turns: int = 0
     """Quarter turns, clockwise."""
+    controls: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -117,15 +118,14 @@ def _from_bgr(bgr: cv2.typing.MatLike, turns: int) -> Image:
     return np.asarray(np.rot90(cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB), -turns), np.uint8)
 
 
-def network_shots(url: str, insecure: bool, closed: Event) -> Generator[Shot, None, None]:
-    """RTSP, or Motion JPEG over HTTP, which has no times."""
+def network_shots(url: str, certificate: str | None, closed: Event) -> Generator[Shot, None, None]:
+    """RTSP, or Motion JPEG over HTTP, which has no times. `certificate` is a PEM file to trust, or "any"."""
+    insecure = certificate == "any"
     is_rtsp, is_tls = url.startswith("rtsp"), url.startswith(("rtsps", "https"))
     # For plain addresses too, which may redirect.
-    trust = {"tls_verify": "0"} if insecure else {"tls_verify": "1", "ca_file": _trusted_certificates()}
+    trust = {"tls_verify": "0"} if insecure else {"tls_verify": "1", "ca_file": certificate or _trusted_certificates()}
     if is_tls and not insecure and not Path(trust["ca_file"]).is_file():
-        raise SemlinkError(
-            f"there are no certificates to trust at {trust['ca_file']}. Set SSL_CERT_FILE to a PEM file."
-        )
+        raise SemlinkError(f"there are no certificates to trust at {trust['ca_file']}. Name a PEM file.")
     try:
         with av.open(
             url,
@@ -146,8 +146,8 @@ def network_shots(url: str, insecure: bool, closed: Event) -> Generator[Shot, No
         cause = f"{error.strerror}. Check the address, and that it serves {'RTSP' if is_rtsp else 'Motion JPEG'}."
         if is_tls and not insecure and error.errno == errno.EIO:
             cause = (
-                "it showed no trusted certificate for its host name. To trust its own, set SSL_CERT_FILE to that "
-                "certificate's PEM file. To skip the check, add --insecure."
+                "it showed no trusted certificate for its host name. To trust its own, put ?certificate=FILE.pem "
+                "after its address. To skip the check, put ?certificate=any."
             )
     # Outside the handlers, since FFmpeg's error holds the whole URL.
     raise SemlinkError(cause)

@@ -8,7 +8,8 @@ import shutil
 import signal
 import subprocess
 import tempfile
-from collections.abc import Generator, Sequence
+import time
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import suppress
 from threading import Event
 
@@ -26,18 +27,40 @@ _TO_PIPE = (
 )
 _CSI_SIZE, _CSI_FPS = (1280, 720), 30
 _POLL_S, _EXIT_S = 0.1, 2.0
+WHITE_BALANCES = "off|auto|incandescent|fluorescent|warm-fluorescent|daylight|cloudy-daylight|twilight|shade"
+"""In the order of NVIDIA's wbmode."""
 
 
 def csi_shots(sensor: int, mode: Mode, closed: Event) -> Generator[Shot, None, None]:
-    if mode.format:
-        raise SemlinkError("format is a setting of V4L2 cameras. Leave it out.")
     width, height = mode.size or _CSI_SIZE
     caps = f"video/x-raw(memory:NVMM),width={width},height={height},framerate={mode.fps or _CSI_FPS}/1,format=NV12"
     # NVIDIA's converter gives BT.601 at every size, and GStreamer would assume BT.709 above 576 rows.
     planes = "video/x-raw,format=I420,colorimetry=bt601"
-    elements = ["nvarguscamerasrc", f"sensor-id={sensor}", "!", caps, "!", "nvvidconv", "!", planes]
+    elements = [
+        "nvarguscamerasrc",
+        f"sensor-id={sensor}",
+        *_controls(mode.controls),
+        "!",
+        caps,
+        "!",
+        "nvvidconv",
+        "!",
+        planes,
+    ]
     yield from _shots(elements, closed, mode.turns)
     raise SemlinkError("its stream ended. Check the cable, or run: sudo systemctl restart nvargus-daemon")
+
+
+def _controls(controls: Mapping[str, str]) -> Iterator[str]:
+    """A range with equal ends fixes a value, so that two sensors do not each choose their own."""
+    if "mode" in controls:
+        yield f"sensor-mode={controls['mode']}"
+    if "exposure_ms" in controls:
+        yield "exposuretimerange={0} {0}".format(round(1e6 * float(controls["exposure_ms"])))
+    if "gain" in controls:
+        yield from ("gainrange={0} {0}".format(controls["gain"]), "ispdigitalgainrange=1 1")
+    if "white_balance" in controls:
+        yield f"wbmode={WHITE_BALANCES.split('|').index(controls['white_balance'])}"
 
 
 def pipeline_shots(pipeline: str, closed: Event) -> Generator[Shot, None, None]:
@@ -71,7 +94,7 @@ def _shots(elements: Sequence[str], closed: Event, turns: int = 0) -> Generator[
                     count += 1
                     yield shot
         finally:
-            _end(process, interrupt=not pipe.ended)
+            _end(process, reading, interrupt=not pipe.ended)
         complaints.seek(0)
         cause = _cause(complaints.read(1 << 16).decode(errors="replace"), elements)
         if pipe.silent:
@@ -99,15 +122,18 @@ class _Pipe:
         return b""
 
 
-def _end(process: subprocess.Popen[bytes], *, interrupt: bool) -> None:
-    """Gently at first: after a kill, NVIDIA's daemon may keep the sensor."""
+def _end(process: subprocess.Popen[bytes], pipe: int, *, interrupt: bool) -> None:
+    """Gently at first: after a kill, NVIDIA's daemon may keep the sensor. It cannot stop while its pipe is full."""
     if interrupt:
         process.send_signal(signal.SIGINT)
-    try:
-        process.wait(_EXIT_S)
-    except subprocess.TimeoutExpired:
-        process.kill()
-        process.wait()
+    deadline_s = time.monotonic() + _EXIT_S
+    while (left_s := deadline_s - time.monotonic()) > 0 and select.select([pipe], [], [], left_s)[0]:
+        if not os.read(pipe, 1 << 20):
+            break
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(max(0, deadline_s - time.monotonic()))
+    process.kill()
+    process.wait()
 
 
 def _cause(printed: str, elements: Sequence[str]) -> str:

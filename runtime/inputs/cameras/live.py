@@ -11,8 +11,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 
 from ....common.errors import SemlinkError
-from ...values.frames import DEFAULT_FPS, MAX_FPS, MIN_FPS, Image
-from ..filters import Packing
+from ...values.frames import DEFAULT_FPS, MAX_FPS, MIN_FPS
+from ..finishing import Taken
 from ..pairing import MOST_SKEW_FRAMES, Tally
 from .addresses import Feed
 from .feeds import Shot
@@ -20,7 +20,9 @@ from .feeds import Shot
 MOST_LAG_S = 2.0
 _START_S = 30.0
 _RETRY_S = (0.1, 2.0)
-_JOIN_S = 1.0
+_JOIN_S = 2.5
+"""Longer than GStreamer is given to stop."""
+_GLIMPSES, _GLIMPSE_S = 15, 0.2
 _CLOCK_DRIFT = 1e-3
 _WAITING_FRAMES = 8
 _STEPS_TO_START, _RECENT_STEPS = 5, 30
@@ -57,15 +59,15 @@ class Cameras:
     """
 
     def __init__(self, feeds: Sequence[Feed], most_fps: float | None = None) -> None:
-        self.tally = Tally()
-        self.packing: Packing | None = None
-        """That of the latest pictures that were read."""
+        self.tally = Tally(runs_free=all(feed.runs_free for feed in feeds))
+        self._names = [feed.name for feed in feeds]
         self._most_fps = most_fps or MAX_FPS
         self._changed, self._closed = threading.Condition(), threading.Event()
         self._waiting: list[deque[tuple[Shot, float]]] = [deque() for _ in feeds]
         self._steps_s: list[deque[float]] = [deque(maxlen=_RECENT_STEPS) for _ in feeds]
         self._newest: tuple[list[Shot], float] | None = None
         self._first_s: float | None = None
+        self._number = self._epoch_ns = 0
         self._latest_s = self._due_s = -math.inf
         self._started = self._ended = False
         self._error: BaseException | None = None
@@ -75,12 +77,12 @@ class Cameras:
         for thread in self._threads:
             thread.start()
         try:
-            self._start(feeds)
+            self._start()
         except BaseException:
             self.close()
             raise
 
-    def __iter__(self) -> Iterator[tuple[list[Image], float]]:
+    def __iter__(self) -> Iterator[Taken]:
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._newest or self._ended or self._closed.is_set())
@@ -89,11 +91,23 @@ class Cameras:
                 if self._closed.is_set() or self._newest is None:
                     return
                 (shots, time_s), self._newest = self._newest, None
-                self.packing = shots[0].packing
                 if self._first_s is None:
-                    self._first_s = time_s
-                    self.tally.dropped = self.tally.unpaired = 0  # Nobody was reading yet.
-            yield [shot.picture() for shot in shots], time_s - self._first_s
+                    self._first_s, self._epoch_ns = time_s, time.time_ns() - round(1e9 * (time.monotonic() - time_s))
+                    self._number = self.tally.dropped = self.tally.unpaired = 0  # Nobody was reading yet.
+                number = self._number
+            yield self._taken(shots, time_s - self._first_s, number)
+
+    def glimpses(self) -> Iterator[Taken]:
+        """Some frames of the first few seconds, which are not taken from the reader."""
+        for _ in range(_GLIMPSES):
+            if newest := self._newest:
+                yield self._taken(newest[0], 0.0, 0)
+            if self._ended or self._closed.wait(_GLIMPSE_S):
+                return
+
+    def _taken(self, shots: list[Shot], time_s: float, number: int) -> Taken:
+        time_ns = self._epoch_ns + round(1e9 * time_s)
+        return Taken([shot.picture() for shot in shots], self._names, time_s, shots[0].packing, number, time_ns)
 
     def close(self) -> None:
         self._closed.set()
@@ -106,7 +120,7 @@ class Cameras:
                 thread.join(max(0, deadline_s - time.monotonic()))
         atexit.unregister(self.close)
 
-    def _start(self, feeds: Sequence[Feed]) -> None:
+    def _start(self) -> None:
         with self._changed:
             self._changed.wait_for(
                 lambda: self._ended or (self._newest and min(map(len, self._steps_s)) >= _STEPS_TO_START), _START_S
@@ -114,7 +128,7 @@ class Cameras:
             if self._error:
                 raise self._error
             if self._newest is None:
-                names = " and ".join(feed.name for feed in feeds)
+                names = " and ".join(self._names)
                 raise SemlinkError(f"{names} gave no whole frame in {_START_S:g} s. Lower the key frame interval.")
             self._started = True
             self.fps = round(max(MIN_FPS, min(self._most_fps, 1 / max(self._intervals_s()))), 2)
@@ -185,4 +199,4 @@ class Cameras:
             return
         self._latest_s, self._due_s = time_s, max(self._due_s, time_s - slack_s) + 1 / self._most_fps
         self.tally.dropped += self._newest is not None
-        self._newest = shots, time_s
+        self._newest, self._number = (shots, time_s), self._number + 1

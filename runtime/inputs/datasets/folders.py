@@ -4,10 +4,9 @@ import os
 import re
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ....common.errors import SemlinkError
 from ..images import IMAGE_SUFFIXES
@@ -19,6 +18,13 @@ VIEW_FOLDERS = (
     ("cam0", "cam1"),
     ("image_0", "image_1"),
     ("image_00", "image_01"),
+    ("image_left", "image_right"),
+    ("image_lcam_front", "image_rcam_front"),
+    ("leftimg8bit", "rightimg8bit"),
+    ("leftimg8bit_sequence", "rightimg8bit_sequence"),
+    ("left-image-half-size", "right-image-half-size"),
+    ("left-image-full-size", "right-image-full-size"),
+    ("train-left-image", "train-right-image"),
 )
 VIEW_NAMES = frozenset(name for names in VIEW_FOLDERS for name in names)
 _IMAGE_FOLDERS = ("data", "data_rect")
@@ -26,13 +32,12 @@ _DEEPEST_DRIVE, _MOST_SEARCHED, _MOST_LISTED = 2, 200, 8
 _SECONDS, _NUMBERS = re.compile(r"([^0-9]*)([0-9]+\.[0-9]+)([^0-9]*)"), re.compile(r"([0-9]+)")
 _CAMERA_NUMBER = re.compile(r"(?<![a-z])cam(?:era)?[-_]?[0-9]{1,2}(?![0-9])", re.IGNORECASE)
 _MONO_ADVICE = "To transmit one camera alone, add --mono."
-_VIEW_WORDS = re.compile(r"left|right|(?<![a-z])[lr](?![a-z])")
+_VIEW_WORDS = re.compile(r"left|right|(?<![a-z])[lr](?:cam)?(?![a-z])")
 
 NameKey = tuple[str | int | Decimal, ...]
 
 
-@dataclass(frozen=True)
-class View:
+class View(NamedTuple):
     """One camera's images. They are listed once, and as text, since a folder may hold hundreds of thousands."""
 
     folder: Path
@@ -55,13 +60,16 @@ def file_in(folder: Path, name: str) -> Path | None:
 
 
 def camera_folder(folder: Path) -> Path:
-    """The folder that has the camera's name, which is one level up from `data` or from a sequence's own.
+    """The folder that has the camera's name, which may be above `data`, a sequence, or a split and a town.
 
     By its full path, so that `.` has a name and a parent. Links are not followed: its neighbours are the link's.
     """
     folder = Path(os.path.normpath(folder.absolute()))
-    is_sequence = folder.name.isdecimal() and folder.parent.name.lower() in VIEW_NAMES
-    return folder.parent if is_sequence or folder.name.lower() in _IMAGE_FOLDERS else folder
+    if folder.name.lower() in _IMAGE_FOLDERS:
+        return folder.parent
+    above = (each for each in folder.parents[:2] if each.name.lower() in VIEW_NAMES)
+    named = next((each for each in above if folder.name.isdecimal() or "left" != each.name.lower() != "right"), folder)
+    return folder if folder.name.lower() in VIEW_NAMES else named
 
 
 def name_key(path: Path | str) -> NameKey:
@@ -83,21 +91,23 @@ def files_by_frame(folder: Path, suffixes: Collection[str]) -> dict[NameKey, Pat
 
 
 def read_view(folder: Path) -> View:
-    """KITTI raw and EuRoC keep the images one level down in `data`, and KITTI tracking in a folder a sequence."""
+    """KITTI raw and EuRoC keep the images one level down in `data`, others in a folder a sequence or a town."""
     listed = _names(folder)
     images = _of_kind(listed, IMAGE_SUFFIXES)
     others = {name.lower(): folder / name for name in sorted(set(listed).difference(images))}
     inner = [others[name] for name in _IMAGE_FOLDERS if name in others and others[name].is_dir()][:1]
     if not inner and not images:
-        inner = [path for name, path in others.items() if name.isdecimal() and path.is_dir()]
+        inner = [path for name, path in others.items() if name[0] != "." and path.is_dir()]
+        if camera_folder(folder).name.lower() not in VIEW_NAMES:
+            inner = [path for path in inner if path.name.isdecimal()]
     if len(inner) > 1:
         raise SemlinkError(
             f"{folder} holds {len(inner)} sequences, from {inner[0].name} to {inner[-1].name}. "
             f"Give one as a folder for each view, such as {inner[0]} and its partner."
         )
     if inner:
-        folder, images = inner[0], _of_kind(_names(inner[0]), IMAGE_SUFFIXES)
-    elif not (camera := camera_folder(folder)).samefile(folder):
+        return View(*(within := read_view(inner[0]))[:2], others | within.beside)
+    if not (camera := camera_folder(folder)).samefile(folder):
         others = {name.lower(): camera / name for name in _names(camera)}
     if not images:
         raise SemlinkError(f"{folder} holds no images ({', '.join(sorted(IMAGE_SUFFIXES))}).")
@@ -143,8 +153,10 @@ def view_folders(folder: Path) -> tuple[Path, Path | None]:
             return left, right
         if right:
             raise SemlinkError(f"{folder} has {right.name} but no left view. Add the folder {left_name}.")
-    layouts = ", or ".join(" and ".join(names) for names in VIEW_FOLDERS)
-    raise SemlinkError(f"{folder} is not a stereo folder. It needs the subfolders {layouts}. {_MONO_ADVICE}")
+    raise SemlinkError(
+        f"{folder} is not a stereo folder. It needs the subfolders left and right, or the layout of a data set such "
+        f"as KITTI. Otherwise give the left and the right folder as two sources. {_MONO_ADVICE}"
+    )
 
 
 def paired_names(left: View, right: View) -> list[tuple[str, str]]:
@@ -172,6 +184,12 @@ def one_view_folder(folder: Path) -> Path:
     root = stereo_root(folder)
     inner = subfolder(root, "mav0") or root
     return next(filter(None, (subfolder(inner, pair[side]) for side in (0, 1) for pair in _layouts(inner))), folder)
+
+
+def scene_images(folder: Path) -> list[Path]:
+    """The two views of a scene as Middlebury and ETH3D keep it, or nothing."""
+    views = [path for name in ("im0.png", "im1.png") if (path := file_in(folder, name))]
+    return views if len(views) == 2 and not file_in(folder, "im2.png") else []
 
 
 def stereo_folders(folder: Path) -> list[Path]:

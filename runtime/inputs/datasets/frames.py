@@ -30,6 +30,9 @@ class StoredFrame(NamedTuple):
     names: Sequence[str]
     time_s: float | None = None
     skew_s: float | None = None
+    number: int = 0
+    """Its place among the left view's images."""
+    time_ns: int | None = None
 
     @property
     def files(self) -> list[Path]:
@@ -50,21 +53,26 @@ def stored_frames(folders: Sequence[Path]) -> tuple[list[StoredFrame], int]:
             return frames, len(alone)
         _log.warning("The times of %s and %s do not match, so their images are paired by name.", *folders)
     names: Iterable[Sequence[str]] = paired_names(*views) if len(views) == 2 else zip(views[0].names.values())
-    own = times[0]
-    return [StoredFrame(places, each, float(own[n] - own[0]) if own else None) for n, each in enumerate(names)], 0
+    return [_frame(places, each, number, times[0]) for number, each in enumerate(names)], 0
+
+
+def _frame(
+    places: Sequence[Path], names: Sequence[str], number: int, times: list[Decimal] | None, skew_s: float | None = None
+) -> StoredFrame:
+    if not times:
+        return StoredFrame(places, names, number=number)
+    return StoredFrame(places, names, float(times[number] - times[0]), skew_s, number, int(times[number].scaleb(9)))
 
 
 def _by_time(views: Sequence[View], times: Sequence[list[Decimal]]) -> tuple[list[StoredFrame], list[Path]]:
-    left, right = (
-        [(name, float(time - times[0][0])) for name, time in zip(view.names.values(), own, strict=True)]
-        for view, own in zip(views, times, strict=True)
-    )
+    left, right = ([(number, float(time - times[0][0])) for number, time in enumerate(own)] for own in times)
     frames, alone, places = [], [], [view.folder for view in views]
+    names = [list(view.names.values()) for view in views]
     for one, other in by_time(left, right, min(filter(None, map(usual_interval_s, times)), default=0.1)):
         if one and other:
-            frames.append(StoredFrame(places, (one[0], other[0]), one[1], other[1] - one[1]))
+            frames.append(_frame(places, (names[0][one[0]], names[1][other[0]]), one[0], times[0], other[1] - one[1]))
         else:
-            alone += [place / each[0] for place, each in zip(places, (one, other), strict=True) if each]
+            alone += [places[side] / names[side][each[0]] for side, each in enumerate((one, other)) if each]
     return frames, alone
 
 
@@ -88,6 +96,8 @@ def calibration_beside(folders: Sequence[Path]) -> list[Path]:
     for names in _RIG_FILES:
         if len(files := [path for name in names if (path := file_in(root, name))]) == len(names):
             return files
+    if "img8bit" in views[0].name.lower():
+        return [cameras] if (cameras := subfolder(root, "camera")) else []
     if not views[0].name.lower().startswith("image_"):
         return []
     # KITTI's raw drives share the calibration of their day, one level up, and those of KITTI-360 share one for all.

@@ -1,6 +1,7 @@
 """Finding the clips in a folder, and what is said about each."""
 
 import csv
+import itertools
 import math
 import os
 import unicodedata
@@ -14,6 +15,7 @@ from ....common.errors import SemlinkError
 CLIP_SUFFIXES = frozenset(
     ".wav .flac .opus .ogg .oga .mp3 .m4a .aac .aif .aiff .mp4 .m4v .mov .mkv .webm .avi .mpg .mpeg .ts".split()  # noqa: SIM905
 )
+_MOST_TITLE_ROWS = 10
 _SPLITS = ("train", "val", "valid", "validation", "test")
 
 
@@ -94,15 +96,19 @@ def _rows(folder: Path, name: str, column: str, clips: Sequence[Path]) -> Iterat
     if not (table := _entry(folder, name) or _entry(folder.parent, name)):
         return
     lines, keys = _text(table).splitlines(keepends=True), set(map(_key, clips))
-    heading = next((line for line in lines if line.strip(",;\t \r\n")), "")
-    reader = csv.reader(lines, delimiter=max(",;\t", key=heading.count), skipinitialspace=True)
-    rows = ([cell.strip() for cell in row] for row in reader if any(map(str.strip, row)))
-    names = [cell.lower() for cell in next(rows, [])]
-    if not {"file", column} <= set(names):
+    wanted = {"file", column}
+    # The heading is the first row that names both columns, below any titles and Excel's `sep=` line.
+    for delimiter in ",;\t|":
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+        rows = ([cell.strip() for cell in row] for row in reader if any(map(str.strip, row)))
+        headings = ([cell.lower() for cell in row] for row in itertools.islice(rows, _MOST_TITLE_ROWS + 1))
+        if names := next(filter(wanted.issubset, headings), None):
+            break
+    else:
         raise SemlinkError(f"{table} needs a first row that names the columns file and {column}.")
     for cells in rows:
         place, row = f"{table}, line {reader.line_num}", dict(zip(names, cells, strict=False))
-        if any(cells[len(names) :]) or not {"file", column} <= row.keys():
+        if any(cells[len(names) :]) or not wanted <= row.keys():
             raise SemlinkError(
                 f"{place} has {len(cells)} cells, and not {len(names)}. Quote any that hold a separator."
             )

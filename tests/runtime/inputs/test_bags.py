@@ -7,7 +7,7 @@ import av
 import cv2
 import numpy as np
 import pytest
-from semlink.runtime import SemlinkError, open_source
+from semlink.runtime import SemlinkError, StereoPair, open_source
 from semlink.runtime.inputs.images import encode_png
 from semlink.runtime.support.psnr import psnr_db
 from support import stereo_pairs
@@ -80,9 +80,9 @@ def camera_info(side, distortion=(0.0,) * 5):
     return {"width": 160, "height": 96, "distortion_model": "plumb_bob"} | matrices
 
 
-def stereo_bag(path, topics=(LEFT, RIGHT), dropped=None, info=camera_info):
+def stereo_bag(path, topics=(LEFT, RIGHT), dropped=None, info=camera_info, pairs=PAIRS):
     with recorder(path) as record:
-        for number, (pair, time_s) in enumerate(zip(PAIRS, TIMES_S, strict=True)):
+        for number, (pair, time_s) in enumerate(zip(pairs, TIMES_S, strict=True)):
             for side, topic in reversed(list(enumerate(topics))):
                 if (number, side) != dropped:
                     record(topic, "Image", time_s, **raw(pair.right if side % 2 else pair.left))
@@ -99,6 +99,8 @@ def test_a_bag_gives_its_views_stamps_and_calibration(tmp_path, caplog, name):
     assert_plays(source := open_source(path := stereo_bag(tmp_path / name)))
     assert (source.frames, source.fps, caplog.text) == (4, pytest.approx(20), "")
     assert [pair.time_s for pair in source] == pytest.approx(TIMES_S, abs=1e-6)
+    assert [pair.time_ns for pair in source] == [START_NS + number * 50_000_000 for number in range(4)]
+    assert {pair.frame_ids for pair in source} == {("camera", "camera")}
     assert {(pair.calibration.baseline_m, pair.calibration.focal_px) for pair in source} == {(0.1, 150)}
     np.testing.assert_array_equal(next(iter(open_source(path, mono=True))).right, PAIRS[0].left)
     for inner in path.glob("*_0.*") if path.is_dir() else []:
@@ -107,7 +109,34 @@ def test_a_bag_gives_its_views_stamps_and_calibration(tmp_path, caplog, name):
 
 def test_views_pair_by_their_stamps(tmp_path):
     assert_plays(source := open_source(stereo_bag(tmp_path / "ros1.bag", dropped=(1, 1))), PAIRS[:1] + PAIRS[2:])
-    assert source.report()["unpaired"] == 1
+    assert (source.report()["unpaired"], [pair.number for pair in source]) == (1, [0, 2, 3])
+
+
+@pytest.mark.parametrize("is_swapped", [False, True])
+def test_the_pictures_say_whether_a_positive_tx_is_a_wrong_sign_or_swapped_cameras(tmp_path, caplog, is_swapped):
+    wall = cv2.GaussianBlur(np.random.default_rng(0).integers(0, 256, (96, 166, 3), np.uint8), (0, 0), 1)
+    pairs, topics = [StereoPair(wall[:, :-6], wall[:, 6:])] * 4, (RIGHT, LEFT) if is_swapped else (LEFT, RIGHT)
+
+    def info(side):
+        return camera_info(-(side != is_swapped))
+
+    (pair, *_) = open_source(stereo_bag(tmp_path / "a.mcap", topics, info=info, pairs=pairs))
+    np.testing.assert_array_equal(pair.left, pairs[0].left)
+    assert (pair.calibration.left[0, 3], pair.calibration.right[0, 3]) == (0, -15)
+    assert ("swapped" in caplog.text) == is_swapped
+
+
+def test_an_offset_of_disparity_moves_the_right_principal_point_and_no_pixel(tmp_path):
+    assert_plays(source := open_source(f"{stereo_bag(tmp_path / 'a.mcap')}?disparity_offset_px=0.5"))
+    calibration = next(iter(source)).calibration
+    assert (calibration.left[0, 2], calibration.right[0, 2], calibration.baseline_m) == (80, 80.5, 0.1)
+
+
+def test_a_topic_of_distances_is_not_called_damaged(tmp_path):
+    with recorder(tmp_path / "a.mcap") as record:
+        record("/depth", "CompressedImage", 0, **compressed(bytes(12) + encode_png(RGB), "16UC1; compressedDepth png"))
+    with pytest.raises(SemlinkError, match="holds distances"):
+        list(open_source(f"{tmp_path / 'a.mcap'}?topics=/depth", mono=True))
 
 
 def test_raw_topics_are_rectified_and_rectified_ones_are_not(tmp_path):
@@ -145,6 +174,11 @@ def mosaic(pattern):
     return np.take_along_axis(SMOOTH, channels[..., None], 2)[..., 0]
 
 
+def semi_planar(rgb):
+    planes = cv2.cvtColor(rgb, cv2.COLOR_RGB2YUV_YV12)
+    return np.vstack([planes[:96], planes[96:].reshape(2, -1).T.reshape(48, -1)])
+
+
 def compressed(data, name):
     return {"format": name, "data": np.frombuffer(data, np.uint8)}
 
@@ -157,6 +191,8 @@ ENCODINGS = {
     "12 bits, big-endian": (raw((GREY[..., 0].astype(int) * 16 + 1).astype(">u2"), "mono16"), GREY),
     "yuv422": (raw(cv2.cvtColor(SMOOTH, cv2.COLOR_RGB2YUV_UYVY), "yuv422"), SMOOTH),
     "png": (compressed(encode_png(RGB), "bgr8; png compressed bgr8"), RGB),
+    "jpeg of rgb8": (compressed(cv2.imencode(".jpg", SMOOTH)[1], "rgb8; jpeg compressed rgb8"), SMOOTH),
+    "nv21": (raw(semi_planar(SMOOTH), "nv21", padding=32) | {"height": 96}, SMOOTH),
     "jpeg": (compressed(cv2.imencode(".jpg", SMOOTH[..., ::-1])[1], "jpeg"), SMOOTH),
     "compressed mosaic": (compressed(cv2.imencode(".png", mosaic("rggb"))[1], "bayer_rggb8; png compressed"), SMOOTH),
 } | {pattern: (raw(mosaic(pattern), f"bayer_{pattern}8"), SMOOTH) for pattern in ("rggb", "bggr", "gbrg", "grbg")}

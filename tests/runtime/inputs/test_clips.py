@@ -38,6 +38,8 @@ def test_only_the_split_is_read_and_captions_come_from_subfolders_and_text_files
         'file,caption\nTrain/b.mp4,"rain, heavy"\nval/e.wav,other\n',
         "\ufeff\r\n Caption ; FILE \r\n;\r\nrain, heavy;train\\B.MP4\r\n\r\n",
         "file\tcaption\r./Train/b.mp4\train, heavy\t\r",
+        "sep=;\r\nfile;caption\r\nTrain/b.mp4;rain, heavy\r\n",
+        'Clips; recorded, 2024;;\n\nfile,caption\nTrain/b.mp4,"rain, heavy"\n',
     ],
 )
 def test_a_table_is_read_however_it_was_saved(folder, text):

@@ -90,6 +90,12 @@ def test_a_cameras_bits_at_the_low_end_of_16_are_not_black(tmp_path, name, pictu
     np.testing.assert_array_equal(read_image(tmp_path / name), RGB if picture.ndim == 3 else np.dstack([GREY] * 3))
 
 
+@pytest.mark.parametrize("factor", [4, 16])
+def test_8_bits_that_were_scaled_to_10_or_12_are_not_black(tmp_path, factor):
+    cv2.imwrite(str(tmp_path / "a.png"), GREY.astype(np.uint16) * factor)
+    np.testing.assert_array_equal(read_image(tmp_path / "a.png")[..., 0], GREY)
+
+
 @pytest.mark.parametrize("factor", [256, 257])
 def test_a_dark_picture_of_16_bits_stays_dark(tmp_path, factor):
     cv2.imwrite(str(tmp_path / "a.png"), (GREY // 20).astype(np.uint16) * factor)

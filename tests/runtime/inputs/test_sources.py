@@ -84,7 +84,14 @@ def test_still_images_are_one_pair(tmp_path):
 
 def test_a_loop_keeps_its_clock_running(source):
     looped = itertools.islice(open_source(source, fps=4).looped(), 6)
-    assert [pair.time_s for pair in looped] == [0, 0.25, 0.5, 0.75, 1, 1.25]
+    assert [(pair.number, pair.time_s) for pair in looped] == [(number, number / 4) for number in range(6)]
+
+
+def test_times_in_names_stay_exact(tmp_path):
+    stamps_ns = [1403715273262142976 + number * 50_000_128 for number in range(3)]
+    for path in list(write_folder(tmp_path, PAIRS).rglob("*.png")):
+        path.rename(path.with_stem(str(stamps_ns[int(path.stem)])))
+    assert [pair.time_ns for pair in open_source(tmp_path)] == stamps_ns
 
 
 @pytest.mark.parametrize("turns", range(4))
@@ -157,6 +164,7 @@ def test_two_videos_pair_by_time(tmp_path, left_ms, right_ms, matched):
     right = write_video(tmp_path / "r.mkv", [pairs[number].right for number in matched], times_ms=right_ms, **LOSSLESS)
     assert_plays(source := open_source([left, right]), [pairs[number] for number in matched])
     assert source.report()["unpaired"] == len(left_ms) - len(matched)
+    assert [pair.number for pair in source] == matched
 
 
 @pytest.mark.parametrize("pixels", ["rgba", "rgb48be", "gray", "gray16be"])

@@ -140,8 +140,9 @@ def test_hdr_keeps_its_colours_and_its_white(tmp_path, transfer, signal):
         frame.colorspace, frame.color_range = 9, 1
     path = write(tmp_path / "a.mkv", frames, pixels="yuv420p10le", prepare=tag)
     shown, white, highlight = (picture[9, 9] for picture, _ in read_video(path))
-    np.testing.assert_allclose(shown, GREEN, atol=4)
-    assert 235 <= white.min() <= white.max() < highlight.min()
+    light = ((shown / 255 + 0.055) / 1.055) ** 2.4
+    np.testing.assert_allclose(light / (1 - light.max()), np.linalg.solve(to_2020, green), atol=0.01)
+    assert 185 <= white.min() <= white.max() < highlight.min() - 30 < 220
 
 
 @pytest.mark.parametrize("mirrored", [False, True])
@@ -233,3 +234,14 @@ def test_a_trailer_after_a_whole_video_is_no_fault(tmp_path):
         path = write(tmp_path / name, LEFTS, codec="mpeg4", pixels="yuv420p")
         path.write_bytes(path.read_bytes() + struct.pack(">I", 2**30) + b"A camera's own notes")
         assert len(list(read_video(path))) == 3
+
+
+def test_a_sound_track_is_not_dropped_without_a_word(tmp_path, caplog):
+    def with_sound(stream):
+        sound = stream.container.add_stream("pcm_s16le", 8000)
+        assert sound.type == "audio"
+
+    open_source(write(tmp_path / "silent.mkv", LEFTS), mono=True)
+    assert not caplog.text
+    open_source(write(tmp_path / "a.mkv", LEFTS, prepare=with_sound), mono=True)
+    assert "sound track is left out" in caplog.text

@@ -10,7 +10,7 @@ from semlink.runtime.inputs.cameras import live
 from semlink.runtime.inputs.cameras.addresses import Feed
 from semlink.runtime.inputs.cameras.feeds import Shot
 
-STEP_S = 0.04
+STEP_S, EPOCH_NS = 0.04, 1_700_000_000 * 10**9
 
 
 class Bench:
@@ -45,7 +45,8 @@ class Bench:
         self._lines[side].join()
 
     def read(self):
-        return next(self._frames)
+        self.taken = next(self._frames)
+        return self.taken.pictures, self.taken.time_s
 
     def stop(self):
         for line in self._lines:
@@ -69,7 +70,7 @@ class Bench:
 @pytest.fixture
 def bench(monkeypatch):
     bench = Bench()
-    monkeypatch.setattr(live, "time", SimpleNamespace(monotonic=lambda: bench.now_s))
+    monkeypatch.setattr(live, "time", SimpleNamespace(monotonic=lambda: bench.now_s, time_ns=lambda: EPOCH_NS))
     monkeypatch.setattr(live, "_RETRY_S", (0, 0))
     yield bench
     bench.stop()
@@ -80,6 +81,7 @@ def test_a_slow_reader_gets_the_newest_frame_and_the_rest_are_counted(bench):
     bench.film(range(6, 106))
     assert bench.read() == ([105], pytest.approx(100 * STEP_S))
     assert bench.cameras.tally.dropped == 99
+    assert (bench.taken.number, (bench.taken.time_ns - EPOCH_NS) / 1e9) == (100, pytest.approx(4, abs=0.01))
 
 
 def test_a_frame_held_up_on_its_way_keeps_its_time(bench):

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 import time
 
 import cv2
@@ -9,7 +10,7 @@ import numpy as np
 import PIL.Image
 import pytest
 from semlink.runtime import SemlinkError, open_source
-from semlink.runtime.inputs.cameras import feeds
+from semlink.runtime.inputs.cameras import feeds, gstreamer
 from support import stereo_pair
 
 LAUNCHER = shutil.which("gst-launch-1.0")
@@ -148,11 +149,56 @@ def test_a_csi_cameras_error_on_standard_output_is_passed_on(tmp_path, monkeypat
         open_source("csi://0")
 
 
-@needs_gstreamer
-def test_two_csi_cameras_get_their_sensors_and_mode(tmp_path, monkeypatch):
-    swaps = "s/nvarguscamerasrc/videotestsrc is-live=true/; s/(memory:NVMM)//; s/nvvidconv/videoconvert/"
+@pytest.fixture
+def csi_doubles(tmp_path, monkeypatch):
+    swaps = (
+        "s/sensor-mode=2//; s/nvarguscamerasrc/videotestsrc is-live=true/; s/(memory:NVMM)//; s/nvvidconv/videoconvert/"
+    )
     colours = "s/sensor-id=0/pattern=red/; s/sensor-id=1/pattern=blue/"
     launch_with(f'exec {LAUNCHER} $(echo "$@" | sed "{swaps}; {colours}")', tmp_path, monkeypatch)
+
+
+@needs_gstreamer
+def test_two_csi_cameras_get_their_sensors_and_mode(csi_doubles):
     views = first_views([f"csi://{sensor}?size=160x96,fps=50" for sensor in (0, 1)])
     assert views.shape == (96, 320, 3)
     np.testing.assert_allclose(views[0, [0, -1]], [[255, 0, 0], [0, 0, 255]], atol=4)
+
+
+@needs_gstreamer
+def test_a_csi_calibration_is_scaled_only_within_a_fixed_sensor_mode(csi_doubles, tmp_path):
+    (calib := tmp_path / "a.yaml").write_text(
+        "size: [320, 192]\nK: [200, 0, 160, 0, 200, 96, 0, 0, 1]\nD: [0, 0, 0, 0, 0]"
+    )
+    source = open_source("csi://0?size=160x96", mono=True, calib=calib)
+    with source, pytest.raises(SemlinkError, match=r"made at 320x192.*mode=2"):
+        next(source)
+    with open_source("csi://0?size=160x96,mode=2", mono=True, calib=calib) as source:
+        assert next(source).calibration.focal_px == 100
+
+
+def test_a_csi_cameras_exposure_gain_and_white_balance_can_be_fixed(tmp_path, monkeypatch):
+    launch_with(f'printf "%s\\n" "$@" > {tmp_path}/asked', tmp_path, monkeypatch)
+    with pytest.raises(SemlinkError):
+        open_source("csi://1?mode=4,exposure_ms=2.5,gain=2,white_balance=daylight")
+    assert (tmp_path / "asked").read_text().splitlines()[2:8] == [
+        "sensor-id=1",
+        "sensor-mode=4",
+        "exposuretimerange=2500000 2500000",
+        "gainrange=2 2",
+        "ispdigitalgainrange=1 1",
+        "wbmode=5",
+    ]
+
+
+@needs_gstreamer
+def test_a_full_size_pipeline_is_stopped_and_not_killed(monkeypatch):
+    """One frame is far more than a pipe holds."""
+    processes, start = [], subprocess.Popen
+    monkeypatch.setattr(
+        subprocess, "Popen", lambda *given, **more: processes.append(start(*given, **more)) or processes[-1]
+    )
+    monkeypatch.setattr(gstreamer, "_EXIT_S", 30)
+    for _ in range(3):
+        open_source("gst:videotestsrc is-live=true ! video/x-raw,width=1280,height=720", mono=True).close()
+    assert [process.wait() for process in processes] == [0] * 3

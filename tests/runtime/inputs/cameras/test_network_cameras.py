@@ -21,6 +21,7 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from media_server import LOGIN, free_port, media_server, needs_server
+from semlink.cli.main import app
 from semlink.runtime import SemlinkError, open_source
 from semlink.runtime.support.psnr import psnr_db
 from support import stereo_pair, wait_until
@@ -203,7 +204,11 @@ def test_a_camera_must_show_a_trusted_certificate_for_its_name(tmp_path, port, m
         monkeypatch.delenv("SSL_CERT_FILE", raising=False)
         with pytest.raises(SemlinkError, match="no trusted certificate"):
             first_pair(url)
+        with pytest.raises(SemlinkError, match="no trusted certificate"):
+            app(["transmit", url, "--mono", "--insecure", "--to", str(tmp_path / "a.sem")], standalone_mode=False)
         assert psnr_db(PAIRS[0].left, first_pair(url, insecure=True).left) > 25
+        for setting in ("any", certificate):
+            assert psnr_db(PAIRS[0].left, first_pair(f"{url}?certificate={setting}").left) > 25
         monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
         assert psnr_db(PAIRS[0].left, first_pair(url).left) > 25
         with pytest.raises(SemlinkError, match="no trusted certificate"):
