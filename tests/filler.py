@@ -4,6 +4,7 @@ import math
 import random
 from dataclasses import dataclass, replace
 
+import numpy as np
 from semlink.bench.loss.simulation import SimulatedLink
 from semlink.runtime.codec.protocol import Picture
 from semlink.runtime.stream.budget import Budget
@@ -41,6 +42,8 @@ class FillerEncoder:
 
 
 class FillerCoder:
+    is_paused = False
+
     def __init__(self, stream, bitrate, fps, expected_loss, fill):
         self.budget, self._fps, self._spans = Budget(None, bitrate, fps, expected_loss), fps, SpanProtector()
         self._controller = Controller({PREDICTED: FillerEncoder(fill)}, 1, None)
@@ -48,7 +51,9 @@ class FillerCoder:
 
     def __call__(self, number, allowance):
         self.budget.follow(allowance)
-        if not (budget := self.budget.for_frame(number / self._fps, 10**8, _LEAST_BYTES * 10 // self._fps)):
+        if self.is_paused or not (
+            budget := self.budget.for_frame(number / self._fps, 10**8, _LEAST_BYTES * 10 // self._fps)
+        ):
             return []
         header = replace(self._header, time_ns=round(1e9 * number / self._fps))
         limits = budget.parity_share, budget.most_bytes, budget.packet_extra_bytes
@@ -95,6 +100,12 @@ class FillerLink(SimulatedLink):
         if frame.is_whole and (frame.is_predicted_refresh or self._follows == (header.stream_id, header.number)):
             self._follows = header.stream_id, header.number + 1
             self.clean.append(delivery)
+
+
+def fullest_second_bits(link):
+    times_s, bits = np.transpose([(time_s, 8 * (len(datagram) + 28)) for time_s, datagram in link.sent])
+    totals = np.concatenate([[0], np.cumsum(bits)])
+    return (totals[np.searchsorted(times_s, times_s + 1)] - totals[:-1]).max()
 
 
 def picture_bps(link, deliveries):

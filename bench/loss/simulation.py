@@ -6,11 +6,11 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ...runtime.pipeline.transmit import END_REPEATS
 from ...runtime.transport.impairment import Channel, Impairments
 from ...runtime.transport.udp import HEADER_BYTES
 from ...runtime.wire.assembly import Assembler, CodedFrame
 from ...runtime.wire.inbound import Inbound
+from ...runtime.wire.messages import Messenger
 from ...runtime.wire.outbound import Allowance, Outbound
 from ...runtime.wire.repair.gatherer import Gatherer
 from ...runtime.wire.sealing import SESSION_BYTES
@@ -68,6 +68,7 @@ class SimulatedLink:
             header_bytes=HEADER_BYTES[socket.AF_INET],
             interval_s=1 / self.fps,
             bitrate=self._bitrate,
+            messages=Messenger(lambda: self.far_s(self.now_s)),
         )
         self.outbound.origin_s = self.far_s(self.now_s)
         self._code, self._pairs, self._number, self._start_s = code, pairs, 0, self.now_s
@@ -75,7 +76,8 @@ class SimulatedLink:
         self._coding: deque[tuple[float, list[bytes]]] = deque()
 
     def start_receiver(self, assembler: Assembler) -> None:
-        self.inbound, self.assembler = Inbound(self._session_id(), self._key, one_way=self._one_way), assembler
+        messages, self.assembler = Messenger(lambda: self.now_s), assembler
+        self.inbound = Inbound(self._session_id(), self._key, one_way=self._one_way, messages=messages)
         self._gatherer = Gatherer(self.inbound, assembler)
 
     def far_s(self, time_s: float) -> float:
@@ -87,8 +89,9 @@ class SimulatedLink:
             self._transmit()
             for frame in self._receive():
                 self._shown_s = max(self._shown_s, self.now_s) + min(DECODING_S, 0.5 / self.fps)
-                deliver(Delivery(frame, self._start_s + frame.header.time_us / 1e6, self._shown_s))
-            for datagram, _ in self.inbound.reports(self.now_s) + self.inbound.requests(self.now_s):
+                deliver(Delivery(frame, self._start_s + frame.header.time_s, self._shown_s))
+            inbound, now_s = self.inbound, self.now_s
+            for datagram, _ in inbound.reports(now_s) + inbound.requests(now_s) + inbound.parcels(now_s):
                 self.on_returned(datagram)
                 self.back.push(datagram, self.now_s)
             # A clock far from 0 is coarse, so its deadlines are overshot a little.
@@ -119,7 +122,7 @@ class SimulatedLink:
                 self._coding.append((coded_s, packets))
             self._number += 1
             if self._finish and self._number == self._pairs:
-                self._coding.append((coded_s, [self._finish() for _ in range(END_REPEATS)]))
+                self._coding.append((coded_s, [self._finish()]))
 
     def _receive(self) -> list[CodedFrame]:
         arrived = self.forward.arrived(self.now_s)

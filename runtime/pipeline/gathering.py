@@ -42,7 +42,8 @@ def live_frames(
         packets, now_s = inlet.read(assembler.deadline_s)
         frames = gatherer.push(packets, now_s)
         heard_s = steady_time_s() if gatherer.is_heard else heard_s
-        is_over = not wanted() or (assembler.ended if idle_timeout_s is None else now_s - heard_s > idle_timeout_s)
+        have_ended = assembler.ended and not inlet.inbound.is_anyone_sending(now_s)
+        is_over = not wanted() or (have_ended if idle_timeout_s is None else now_s - heard_s > idle_timeout_s)
         assembler.raise_if_foreign()
         frames += gatherer.flush() if is_over else []
         for cause in set(refusal_causes(inlet.inbound)) - told:
@@ -60,7 +61,7 @@ def refusal_causes(inbound: Inbound) -> Iterator[str]:
         yield "Encrypted packets came. Give --key-file the transmitter's key."
     if refusals.unsealed:
         yield "Packets came that are not encrypted. Give the transmitter the same --key-file."
-    if refusals.unanswered:
+    if refusals.unanswered and not inbound.is_one_way:
         yield (
             "Packets came from a transmitter that answers no report, so they may be a replay. If the link is one-way, "
             "start this receiver again, with --one-way."

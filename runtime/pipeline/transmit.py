@@ -11,9 +11,6 @@ from ..values.frames import StereoPair
 from .pacing import Pacer
 from .transmit_loop import is_live, run_transmit_loop
 
-END_REPEATS = 3
-"""On a live link, where any one may be lost."""
-
 
 def transmit(
     transmitter: Transmitter,
@@ -61,6 +58,5 @@ def transmit(
         budget.follow(outlet.allowance())
         # An interrupted live stream is not over: its receiver waits for the transmitter to come back.
         if transmitter.networks.frames > frames_before and not (outlet.live and stop.is_set()):
-            ends = END_REPEATS if outlet.live else 1
-            outlet.send([*transmitter.flush(), *(transmitter.finish() for _ in range(ends))])
+            outlet.send([*transmitter.flush(), transmitter.finish()])
     transmitter.link_report |= outlet.report() | {"outputs": list(map(str, rule.written.values()))}

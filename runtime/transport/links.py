@@ -10,6 +10,7 @@ from typing import Protocol
 from ...common.addresses import printable_address
 from ...common.errors import SemlinkError
 from ...common.output_rule import OutputRule
+from ..wire.messages import Messenger
 from ..wire.outbound import Allowance
 from .recording import RecordingReader, RecordingWriter
 from .sockets import is_loopback, resolve
@@ -43,16 +44,23 @@ def open_outlet(
     rule: OutputRule,
     *,
     insecure: bool = False,
+    messages: Messenger | None = None,
 ) -> AbstractContextManager[Outlet]:
     if not is_udp(link):
         return RecordingWriter(Path(link), key, rule=rule)
     if not (key or insecure):
         require_loopback(str(link), f"Anyone on the way to {link} could watch the video. {_USE_A_KEY}")
-    return UdpSender(str(link), frame_interval_s, key, bitrate)
+    return UdpSender(str(link), frame_interval_s, key, bitrate, messages)
 
 
 def open_inlet(
-    link: Link, key: bytes | None, *, one_way: bool = False, two_way: bool = False, insecure: bool = False
+    link: Link,
+    key: bytes | None,
+    *,
+    one_way: bool = False,
+    two_way: bool = False,
+    insecure: bool = False,
+    messages: Messenger | None = None,
 ) -> UdpListener | RecordingReader:
     if one_way and two_way:
         raise SemlinkError("A link is --one-way or --two-way, and not both.")
@@ -62,7 +70,7 @@ def open_inlet(
         return RecordingReader(Path(link), key)
     if not (key or insecure):
         require_loopback(str(link), f"Other machines could send anything to {link}. {_USE_A_KEY}")
-    return UdpListener(str(link), key, one_way=one_way)
+    return UdpListener(str(link), key, one_way=one_way, messages=messages)
 
 
 def check_idle_timeout(idle_timeout_s: float | None) -> None:

@@ -14,7 +14,8 @@ from typing import Any
 from ...common.errors import SemlinkError
 from ..support.clock import steady_time_s
 from ..wire.inbound import Inbound
-from ..wire.outbound import BLIND_INTERVAL_S, Allowance, Outbound
+from ..wire.messages import Messenger
+from ..wire.outbound import BLIND_INTERVAL_S, ONE_WAY_S, Allowance, Outbound
 from ..wire.sealing import SESSION_BYTES
 from .seen_runs import SeenRuns
 from .sockets import calling_socket, is_vacant, listening_socket, read_datagram, socket_link
@@ -27,14 +28,43 @@ _FIRST_ANSWER_S, _LONGEST_START_S = 0.5, 10.0
 _log = logging.getLogger(__name__)
 
 
+class _Bell:
+    """Lets any thread wake the one that waits for a datagram."""
+
+    def __init__(self) -> None:
+        self._ear, self._ringer = socket.socketpair()
+
+    def ring(self) -> None:
+        with suppress(OSError):  # It is ringing already, or closed.
+            self._ringer.send(b"\0", socket.MSG_DONTWAIT)
+
+    def read(self, opened: socket.socket, timeout_s: float) -> tuple[bytes, Any, float] | None:
+        waiting = select.poll()
+        for each in (opened, self._ear):
+            waiting.register(each, select.POLLIN)
+        if self._ear.fileno() in dict(waiting.poll(1e3 * min(max(timeout_s, 0), _POLL_S))):
+            self._ear.recv(4096)
+        return read_datagram(opened, 0)
+
+    def close(self) -> None:
+        self._ringer.close()
+        self._ear.close()
+
+
 class UdpSender:
     """A thread of its own sends what is due, and takes what comes back."""
 
     live = True
 
     def __init__(
-        self, link: str, frame_interval_s: float, key: bytes | None = None, bitrate: float | None = None
+        self,
+        link: str,
+        frame_interval_s: float,
+        key: bytes | None = None,
+        bitrate: float | None = None,
+        messages: Messenger | None = None,
     ) -> None:
+        self.messages = messages or Messenger(steady_time_s)
         self._socket, self._address = calling_socket(link)
         self._link, self._is_sealed = link, key is not None
         self._outbound = Outbound(
@@ -43,12 +73,14 @@ class UdpSender:
             interval_s=frame_interval_s,
             bitrate=bitrate,
             header_bytes=HEADER_BYTES[self._socket.family],
+            messages=self.messages,
         )
         self._lock, self._closing = threading.Lock(), threading.Event()
-        self._bell, self._ringer = socket.socketpair()
+        self._bell = _Bell()
+        self.messages.wake = self._bell.ring
         self._serving = threading.Thread(target=self._serve, daemon=True)
         self._first_sent_s: float | None = None
-        self._is_silent, self._failed_s = False, -math.inf
+        self._is_silent, self._is_unheard, self._failed_s = False, False, -math.inf
 
     def __enter__(self) -> "UdpSender":
         self._serving.start()
@@ -59,8 +91,10 @@ class UdpSender:
         while kind is None and steady_time_s() < deadline_s and not self._is_settled():
             time.sleep(_POLL_S / 5)
         self._closing.set()
-        self._ringer.close()
+        self._bell.ring()
         self._serving.join()
+        if kind is None and self._first_sent_s:
+            self._note_unheard()
         self._bell.close()
         self._socket.close()
 
@@ -77,11 +111,25 @@ class UdpSender:
             now_s = steady_time_s()
             was_silent, self._is_silent = self._is_silent, now_s - self._outbound.path.silent_since_s > BLIND_INTERVAL_S
             if self._is_silent and not was_silent:
-                _log.warning("%s has stopped reporting. Until it does, it gets one small picture in 2 s.", self._link)
+                _log.warning(
+                    "%s has stopped reporting. It gets one small picture in 2 s, and after %g s the video of a one-way "
+                    "link, until it reports again.",
+                    self._link,
+                    ONE_WAY_S,
+                )
+            if now_s - (self._first_sent_s or now_s) > _WARNING_GAP_S:
+                self._note_unheard()
             return self._outbound.allowance(now_s)
 
-    def set_origin(self, origin_s: float) -> None:
-        self._outbound.origin_s = origin_s
+    def set_origin(self, origin_s: float, stream_id: int | None = None) -> None:
+        if stream_id is None:
+            self._outbound.origin_s = origin_s
+        else:
+            self._outbound.origins_s[stream_id] = origin_s
+
+    def set_bitrate(self, bitrate: float) -> None:
+        with self._lock:
+            self._outbound.set_bitrate(bitrate)
 
     def report(self) -> dict[str, object]:
         with self._lock:
@@ -91,8 +139,17 @@ class UdpSender:
         with self._lock:
             self._outbound.queue(packets, steady_time_s())
             self._send_due()
-        with suppress(BlockingIOError):
-            self._ringer.send(b"\0", socket.MSG_DONTWAIT)
+        self._bell.ring()
+
+    def _note_unheard(self) -> None:
+        """A receiver tells nothing to those without its key, so the causes cannot be told apart here."""
+        if not (self._outbound.path.reports or self._is_unheard):
+            self._is_unheard = True
+            _log.warning(
+                "No receiver has reported from %s. Unless the link is one-way, check that one listens there, and that "
+                "both ends have the same --key-file.",
+                self._link,
+            )
 
     def _is_settled(self) -> bool:
         with self._lock:
@@ -121,13 +178,9 @@ class UdpSender:
             self._first_sent_s = self._first_sent_s or steady_time_s()
 
     def _serve(self) -> None:
-        waiting, wait_s = select.poll(), _POLL_S
-        for each in (self._socket, self._bell):
-            waiting.register(each, select.POLLIN)
+        wait_s = 0.0
         while not self._closing.is_set():
-            if self._bell.fileno() in dict(waiting.poll(1e3 * min(max(wait_s, 0), _POLL_S))):
-                self._bell.recv(4096)
-            arrival = read_datagram(self._socket, 0)
+            arrival = self._bell.read(self._socket, wait_s)
             with self._lock:
                 if arrival and (answer := self._outbound.push(arrival[0], arrival[2], steady_time_s())):
                     self._send(answer)
@@ -136,7 +189,11 @@ class UdpSender:
 
 
 class UdpListener:
-    def __init__(self, link: str, key: bytes | None = None, *, one_way: bool = False) -> None:
+    """It sends and takes messages while `read` is being called."""
+
+    def __init__(
+        self, link: str, key: bytes | None = None, *, one_way: bool = False, messages: Messenger | None = None
+    ) -> None:
         self._memory = None
         # Only a one-way link depends on it. Any other keeps it in case the next receiver is one-way.
         with suppress(*(() if one_way else (SemlinkError,))):
@@ -145,13 +202,16 @@ class UdpListener:
         self.name, self.datagrams = socket_link(self._socket), 0
         self.buffer_bytes = self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF)
         """What the system granted."""
-        self.inbound = Inbound(secrets.token_bytes(SESSION_BYTES), key, one_way=one_way, memory=self._memory)
+        self.messages, self._bell = messages or Messenger(steady_time_s), _Bell()
+        self.messages.wake, session_id = self._bell.ring, secrets.token_bytes(SESSION_BYTES)
+        self.inbound = Inbound(session_id, key, one_way=one_way, memory=self._memory, messages=self.messages)
         self._read_s = -math.inf
 
     def __enter__(self) -> "UdpListener":
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._bell.close()
         self._socket.close()
         if self._memory:
             self._memory.close()
@@ -163,11 +223,11 @@ class UdpListener:
         # Taken first, so that whatever arrived before this time has been read.
         now_s = steady_time_s()
         packets = []
-        if arrival := read_datagram(self._socket, min(min(deadline_s, self.inbound.deadline_s) - now_s, _POLL_S)):
+        if arrival := self._bell.read(self._socket, min(deadline_s, self.inbound.deadline_s) - now_s):
             datagram, source, now_s = arrival
             self.datagrams += 1
             packets = self.inbound.push(datagram, source, now_s)
-        self._send(self.inbound.reports(steady_time_s()))
+        self._send(self.inbound.reports(steady_time_s()) + self.inbound.parcels(steady_time_s()))
         self._read_s = now_s
         return packets, now_s
 

@@ -1,19 +1,21 @@
 """The receiver's end of a live link: opening datagrams, reporting, and asking for more. It owns no socket or clock."""
 
+import itertools
 import math
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from .feedback.clock_offset import ClockOffset, OffsetEstimator
 from .feedback.control import (
     CONTROL_MAGIC,
     MAX_ARRIVALS,
+    MAX_STREAMS,
     REPORT_INTERVAL_S,
     TOKEN_BYTES,
     Answer,
-    Control,
+    Parcel,
     Probe,
     Report,
     Request,
@@ -24,7 +26,9 @@ from .feedback.control import (
     parse_control,
     report_size_bytes,
 )
+from .messages import MESSAGE_BPS, Messenger
 from .packets import BadPacketError, can_be_resent, is_end, is_intact
+from .recent import put_last
 from .sealing import LAST_COUNTER, SEAL_BYTES, SEALED_MAGIC, Direction, Opener, ReplayedError, Sealer, Session
 
 REPORT_SHARE = 0.5
@@ -32,10 +36,14 @@ REPORT_SHARE = 0.5
 _MOST_CREDIT_BYTES = 4096
 _REQUEST_INTERVAL_S, _ASKING_S = 0.012, 0.6
 """Requests are repeated, since they are lost too, for this long after the latest arrival."""
+_UNHURRIED_S = 0.2
+"""Between requests that only ask for a refresh soon."""
 MAX_PEERS = 16
 MAX_HELD_PACKETS = 1024
 _ANSWER_INTERVAL_S = 1.0
 _HOLD_S = 1.0
+_GONE_S, _ANSWERING_S = 2.0, 9.0
+"""A transmitter is gone after so long with no datagram, and one-way after so long with no answer."""
 
 
 class RunMemory(Protocol):
@@ -46,8 +54,32 @@ class RunMemory(Protocol):
     def note(self, session_id: bytes, counter: int) -> None: ...
 
 
+@dataclass(frozen=True)
+class LinkState:
+    round_trip_s: float
+    limit_bps: float
+    """The transmitter's bitrate, or what it finds that the path can take if that is less."""
+    loss: float
+    """The share of packets that the path loses, before any repair."""
+
+
+@dataclass
+class _Stream:
+    heard_s: float = -math.inf
+    asked_s: float = -math.inf
+    is_let_in: bool = False
+    has_ended: bool = False
+
+
 @dataclass
 class _Peer:
+    sender: bytes = b""
+    """The token of its run, once it has answered."""
+    streams: dict[int, _Stream] = field(default_factory=dict)
+    stream_id: int = 0
+    """The latest."""
+    has_news: bool = False
+    is_gone: bool = False
     arrivals: deque[tuple[bytes, float]] = field(default_factory=lambda: deque(maxlen=MAX_ARRIVALS))
     credit_bytes: float = 0.0
     heeds_requests: bool = False
@@ -82,39 +114,64 @@ class Refusals:
 
 
 class Inbound:
-    """`session_id` must be fresh random bytes.
+    """`session_id` must be fresh random bytes. The clock of `messages` must be the one whose times are given here.
 
     With a key, packets pass only from a transmitter that has answered a report, which a recording cannot do. A
-    `one_way` link asks for that only once any has answered. Until then it refuses what `memory` has seen.
+    `one_way` link asks for that only while another is answering. Otherwise it refuses what `memory` has seen.
     """
 
     def __init__(
-        self, session_id: bytes, key: bytes | None = None, *, one_way: bool = False, memory: RunMemory | None = None
+        self,
+        session_id: bytes,
+        key: bytes | None = None,
+        *,
+        one_way: bool = False,
+        memory: RunMemory | None = None,
+        messages: Messenger | None = None,
     ) -> None:
-        self.refusals = Refusals()
+        self.refusals, self.messages = Refusals(), messages or Messenger(lambda: 0.0)
         self.overhead_bytes = 0
-        """Of seals, answers and probes."""
+        """Of seals, answers, probes and messages."""
         self.wants: Callable[[int, float], Wants | None] = lambda stream_id, now_s: None
         """What a stream lacks at that time, if anything."""
         self.offsets: dict[int, ClockOffset] = {}
         """By stream id. It is replaced whole, so any thread may read it."""
-        self._token, self._needs_answer = session_id[:TOKEN_BYTES], not one_way
-        self.has_key, self._memory = key is not None, memory
+        self.has_key, self.is_one_way, self._memory = key is not None, one_way, memory
+        self._token, self._parcels = session_id[:TOKEN_BYTES], itertools.count()
         self._opener = Opener(key, Direction.FORWARD) if key else None
         self._sealer = Sealer(key, Direction.BACK, session_id) if key else None
         self._seal_bytes = SEAL_BYTES if key else 0
-        self._peers: OrderedDict[tuple[Hashable, Session | None, int], _Peer] = OrderedDict()
+        self._peers: dict[tuple[Hashable, Session | None], _Peer] = {}
+        self._senders: dict[bytes, None] = {}
+        """The runs that have been met."""
+        self._states: dict[int, LinkState] = {}
         self._held: deque[tuple[float, Session, bytes]] = deque()
+        self._answered_s = -math.inf
 
     @property
     def deadline_s(self) -> float:
-        """When to call `reports` and `requests`, if no datagram comes before."""
-        return min((min(self._due_s(peer), _asking_s(peer)) for peer in self._peers.values()), default=math.inf)
+        """When to call `reports`, `requests` and `parcels`, if no datagram comes before."""
+        peers_s = (min(self._due_s(peer), _asking_s(peer)) for peer in self._peers.values())
+        return min((self._parcel_s, *peers_s))
 
     def round_trip_s(self, stream_id: int | None) -> float | None:
-        """None unless its transmitter has answered, and can resend."""
-        peers = (peer for name, peer in reversed(self._peers.items()) if name[2] == stream_id and peer.heeds_requests)
-        return next((peer.clock.round_trip_s for peer in peers), None)
+        """None unless its transmitter is answering, and can resend."""
+        peer = self._sender_of(stream_id)
+        is_heeding = peer and peer.heeds_requests and peer.latest[1] - peer.answered_s < _ANSWERING_S
+        return peer.clock.round_trip_s if peer and is_heeding else None
+
+    def state(self, stream_id: int | None) -> LinkState | None:
+        """Of that stream's link, once its transmitter has answered. Any thread may ask."""
+        return None if stream_id is None else self._states.get(stream_id)
+
+    def stream_ids(self, stream_id: int) -> list[int]:
+        """Those that share its link."""
+        return list(peer.streams) if (peer := self._sender_of(stream_id)) else []
+
+    def is_anyone_sending(self, now_s: float) -> bool:
+        """Whether a stream that has not ended is still coming."""
+        streams = (stream for peer in self._peers.values() for stream in peer.streams.values())
+        return any(stream.is_let_in and not stream.has_ended and now_s - stream.heard_s < _GONE_S for stream in streams)
 
     def push(self, datagram: bytes, source: Hashable, now_s: float) -> list[bytes]:
         """Return the packets that this datagram brings, or frees."""
@@ -122,11 +179,7 @@ class Inbound:
         try:
             session, data = self._opener.open(datagram) if self._opener else (None, datagram)
             if data.startswith(CONTROL_MAGIC):
-                if not isinstance(message := parse_control(data), Probe):
-                    return self._take_answer(message, source, session, len(datagram), now_s)
-                self._note((source, session, message.stream_id), data, len(datagram), now_s).heeds_requests = True
-                self.overhead_bytes += len(datagram)
-                return []
+                return self._take_control(data, (source, session), now_s)
             if not is_intact(data):
                 raise BadPacketError("This is not a packet.")
         except ReplayedError:
@@ -135,24 +188,32 @@ class Inbound:
         except BadPacketError:
             self._refuse(datagram)
             return []
-        peer = self._note((source, session, packet_stream_id(data)), data, len(datagram), now_s)
-        peer.heeds_requests = can_be_resent(data)
-        if session and self._needs_answer and not session.has_answered:
+        peer, stream_id = self._note((source, session), data, now_s), packet_stream_id(data)
+        if stream_id not in peer.streams:
+            # Its origin is not known yet, and it may be another run at the same address.
+            peer.has_news = True
+        stream = put_last(peer.streams, stream_id, peer.streams.get(stream_id) or _Stream(), MAX_STREAMS)
+        stream.heard_s, stream.has_ended = now_s, stream.has_ended or is_end(data)
+        peer.stream_id, peer.heeds_requests = stream_id, can_be_resent(data)
+        if is_end(data):
+            peer.reported_s = -math.inf
+        if session and not session.has_answered and (not self.is_one_way or now_s - self._answered_s < _GONE_S):
             self._held.append((now_s, session, data))
             return []
         if session and not self._is_new(session, data):
             self.refusals.seen_before += 1
             return []
         self.overhead_bytes += self._seal_bytes
+        stream.is_let_in = True
         return [data]
 
     def reports(self, now_s: float) -> list[tuple[bytes, Hashable]]:
         """Return the datagrams that are due, each with where to send it."""
         due = []
-        for (source, _, stream_id), peer in self._peers.items():
+        for (source, _), peer in self._peers.items():
             if self._due_s(peer) <= now_s:
-                wants_answer = now_s - peer.answered_s >= _ANSWER_INTERVAL_S
-                report = Report(self._token, stream_id, peer.reports, now_s, wants_answer, tuple(peer.arrivals))
+                wants_answer = peer.has_news or now_s - peer.answered_s >= _ANSWER_INTERVAL_S
+                report = Report(self._token, peer.stream_id, peer.reports, now_s, wants_answer, tuple(peer.arrivals))
                 due.append((self._paid(peer, control_bytes(report)), source))
                 peer.arrivals.clear()
                 peer.reports, peer.reported_s = peer.reports + 1, now_s
@@ -161,14 +222,33 @@ class Inbound:
     def requests(self, as_of_s: float) -> list[tuple[bytes, Hashable]]:
         """As `reports`. Every packet that came before `as_of_s` must have reached whatever answers `wants`."""
         due = []
-        for (source, _, stream_id), peer in self._peers.items():
-            if _asking_s(peer) <= as_of_s:
-                peer.asked_s = as_of_s
-                if wants := self.wants(stream_id, as_of_s):
+        for (source, _), peer in self._peers.items():
+            if _asking_s(peer) > as_of_s:
+                continue
+            peer.asked_s = as_of_s
+            for stream_id, stream in peer.streams.items():
+                wants = self.wants(stream_id, as_of_s) if as_of_s - stream.heard_s < _GONE_S else None
+                if wants and (wants.refresh or wants.runs or as_of_s - stream.asked_s >= _UNHURRIED_S):
                     data = control_bytes(Request(self._token, stream_id, as_of_s, peer.latest[0], wants))
                     # Reports come first.
                     if len(data) + report_size_bytes(len(peer.arrivals)) + 2 * self._seal_bytes <= peer.credit_bytes:
                         due.append((self._paid(peer, data), source))
+                        stream.asked_s = as_of_s
+        return due
+
+    def parcels(self, now_s: float) -> list[tuple[bytes, Hashable]]:
+        """As `reports`, for messages."""
+        due: list[tuple[bytes, Hashable]] = []
+        while self._parcel_s <= now_s and (addressee := self._addressee):
+            source, peer = addressee
+            if now_s - peer.latest[1] > _GONE_S:
+                peer.is_gone = True
+            elif pieces := self.messages.pieces(now_s, peer.clock.round_trip_s or 0):
+                data = control_bytes(Parcel(peer.sender, next(self._parcels), self._token, pieces))
+                due.append((self._sealer.seal(data) if self._sealer else data, source))
+                self.messages.pay(len(due[-1][0]), MESSAGE_BPS, now_s)
+            else:
+                break
         return due
 
     def drop_held(self, before_s: float = math.inf) -> None:
@@ -197,36 +277,72 @@ class Inbound:
         peer.credit_bytes -= len(data) + self._seal_bytes
         return self._sealer.seal(data) if self._sealer else data
 
-    def _note(self, name: tuple[Hashable, Session | None, int], data: bytes, size_bytes: int, now_s: float) -> _Peer:
-        if name not in self._peers:
-            self._peers[name] = _Peer()
-        self._peers.move_to_end(name)
-        if len(self._peers) > MAX_PEERS:
-            self._peers.popitem(last=False)
-        peer = self._peers[name]
-        peer.latest = packet_mark(data), now_s
+    @property
+    def _addressee(self) -> tuple[Hashable, _Peer] | None:
+        """Where the run that messages go to was last heard."""
+        peers = ((name[0], peer) for name, peer in reversed(self._peers.items()) if peer.sender == self.messages.peer)
+        return next(peers, None)
+
+    @property
+    def _parcel_s(self) -> float:
+        addressee = self._addressee
+        return self.messages.deadline_s if addressee and not addressee[1].is_gone else math.inf
+
+    def _sender_of(self, stream_id: int | None) -> _Peer | None:
+        return next((peer for peer in reversed(self._peers.values()) if stream_id in peer.streams), None)
+
+    def _note(self, name: tuple[Hashable, Session | None], data: bytes, now_s: float) -> _Peer:
+        peer = put_last(self._peers, name, self._peers.get(name) or _Peer(), MAX_PEERS)
+        peer.latest, peer.is_gone = (packet_mark(data), now_s), False
         peer.arrivals.append(peer.latest)
-        peer.credit_bytes = min(peer.credit_bytes + REPORT_SHARE * size_bytes, _MOST_CREDIT_BYTES)
+        peer.credit_bytes = min(peer.credit_bytes + REPORT_SHARE * (len(data) + self._seal_bytes), _MOST_CREDIT_BYTES)
         return peer
 
-    def _take_answer(
-        self, answer: Control, source: Hashable, session: Session | None, size_bytes: int, now_s: float
-    ) -> list[bytes]:
-        peer = self._peers.get((source, session, answer.stream_id))
-        if not (isinstance(answer, Answer) and answer.token == self._token and peer):
+    def _take_control(self, data: bytes, name: tuple[Hashable, Session | None], now_s: float) -> list[bytes]:
+        message, peer = parse_control(data), self._peers.get(name)
+        if isinstance(message, Probe):
+            peer = self._note(name, data, now_s)
+            peer.stream_id, peer.heeds_requests = message.stream_id, True
+        elif not (isinstance(message, Answer | Parcel) and message.token == self._token):
+            peer = None
+        elif isinstance(message, Parcel):
+            is_ours = message.sender == self.messages.peer and self.messages.push(message.pieces)
+            peer = self._note(name, data, now_s) if is_ours else None
+        if peer is None:
             self.refusals.malformed += 1
             return []
-        peer.answered_s = now_s
-        peer.clock.push(answer, now_s)
-        self.offsets = {name[2]: each.clock.offset for name, each in self._peers.items() if each.clock.offset}
-        if session:
-            session.has_answered = self._needs_answer = True
-        freed = [packet for _, sender, packet in self._held if sender is session]
-        if session:
-            freed = [packet for packet in freed if self._is_new(session, packet)]
+        self.overhead_bytes += len(data) + self._seal_bytes
+        return self._take_answer(message, peer, name[1], now_s) if isinstance(message, Answer) else []
+
+    def _take_answer(self, answer: Answer, peer: _Peer, session: Session | None, now_s: float) -> list[bytes]:
+        if answer.sender != peer.sender:
+            peer.sender, peer.clock = answer.sender, OffsetEstimator()
+        peer.answered_s = self._answered_s = now_s
+        offset, peer.has_news = peer.clock.push(answer, now_s), False
+        offsets, states = dict(self.offsets), dict(self._states)
+        for stream_id, origin_s in answer.origins_s[:MAX_STREAMS] or [(answer.stream_id, answer.origin_s)]:
+            state = LinkState(peer.clock.round_trip_s or 0.0, answer.limit_bps, answer.loss)
+            put_last(states, stream_id, state, MAX_PEERS * MAX_STREAMS)
+            put_last(offsets, stream_id, replace(offset, origin_s=origin_s - offset.ahead_s), MAX_PEERS * MAX_STREAMS)
+        self.offsets, self._states = offsets, states
+        self._meet(peer, now_s)
+        if self.messages.peer == peer.sender:
+            self.messages.ahead_s = offset.ahead_s
+        if session is None:
+            return []
+        session.has_answered = True
+        freed = [packet for _, sender, packet in self._held if sender is session and self._is_new(session, packet)]
         self._held = deque(held for held in self._held if held[1] is not session)
-        self.overhead_bytes += size_bytes + self._seal_bytes * len(freed)
+        self.overhead_bytes += self._seal_bytes * len(freed)
         return freed
+
+    def _meet(self, peer: _Peer, now_s: float) -> None:
+        """Messages go to a new run at once, and back to an earlier one only when that goes on alone."""
+        addressee = self._addressee
+        is_alone = addressee is None or now_s - addressee[1].latest[1] > _GONE_S
+        if peer.sender and (is_alone or peer.sender not in self._senders):
+            put_last(self._senders, peer.sender, None, MAX_PEERS)
+            self.messages.meet(peer.sender)
 
     def _refuse(self, datagram: bytes) -> None:
         if datagram.startswith(SEALED_MAGIC) and len(datagram) >= SEAL_BYTES:

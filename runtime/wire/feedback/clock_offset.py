@@ -35,7 +35,7 @@ class OffsetEstimator:
         halves_s = [half_s for *_, half_s in self._samples][-_ROUND_TRIP_SAMPLES:]
         return 2 * statistics.median_low(halves_s) if halves_s else None
 
-    def push(self, answer: Answer, now_s: float) -> None:
+    def push(self, answer: Answer, now_s: float) -> ClockOffset:
         """The quickest recent exchange counts, since a queue in one direction skews the others."""
         out_s, back_s = answer.heard_s - answer.asked_s, now_s - answer.sent_s
         self._samples.append((now_s, (out_s - back_s) / 2, abs(out_s + back_s) / 2))
@@ -43,3 +43,4 @@ class OffsetEstimator:
             (half_trip_s + _DRIFT * (now_s - then_s), ahead_s) for then_s, ahead_s, half_trip_s in self._samples
         )
         self.offset = ClockOffset(ahead_s, uncertainty_s, answer.origin_s - ahead_s)
+        return self.offset

@@ -40,6 +40,8 @@ class Sent:
     has_arrived: bool = False
     arrived_s: float = 0.0
     """On the receiver's clock."""
+    is_timed: bool = True
+    """False if a report of it may be of an earlier sending of the same bytes."""
     is_accounted: bool = True
     """False if a report that may have named it was itself lost."""
 
@@ -100,7 +102,8 @@ class PathEstimator:
         return min(limits_bps)
 
     def sent(self, mark: bytes, size_bytes: int, frame: int | None, now_s: float) -> Sent:
-        self._by_mark[mark] = packet = Sent(mark, size_bytes, next(self._numbers), frame, now_s)
+        packet = Sent(mark, size_bytes, next(self._numbers), frame, now_s, is_timed=mark not in self._by_mark)
+        self._by_mark[mark] = packet
         self._log.append(packet)
         self._flying.append(packet)
         self._flying_bytes += size_bytes
@@ -118,8 +121,9 @@ class PathEstimator:
         for mark, time_s in report.arrivals:
             if (packet := self._by_mark.get(mark)) and not packet.has_arrived:
                 packet.has_arrived, packet.arrived_s = True, time_s
-                arrived.append(packet)
-                self._note_delay(packet.delay_s, now_s)
+                if packet.is_timed:
+                    arrived.append(packet)
+                    self._note_delay(packet.delay_s, now_s)
         if not arrived:
             return
         latest = max(arrived, key=lambda packet: packet.number)

@@ -1,28 +1,39 @@
 """The messages that keep a link's ends in step, to bytes and back. docs/format.md gives the layout."""
 
+import math
 import struct
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ..packets import CHECKSUM_BYTES, MAX_PACKET_BYTES, BadPacketError, checksum
+from ..packets import CHECKSUM_BYTES, FULL_PACKET_BYTES, MAX_PACKET_BYTES, BadPacketError, checksum
 
 CONTROL_MAGIC = b"SC"
 TOKEN_BYTES = 8
 MARK_BYTES = 4
 MAX_ARRIVALS = 128
 REPORT_INTERVAL_S = 0.025
+HEARTBEAT_S = 0.5
+"""A transmitter that has no frame for this long sends a probe."""
 MAX_RUNS = 64
+MAX_STREAMS = 16
 PROBE_BYTES = 160
 """Enough to earn a report, with a seal or without."""
 _VERSION = 1
-_REPORT, _ASKING_REPORT, _ANSWER, _REQUEST, _PROBE = _KINDS = range(1, 6)
+_REPORT, _ASKING_REPORT, _ANSWER, _REQUEST, _PROBE, _PARCEL = _KINDS = range(1, 7)
 _PREFIX = struct.Struct("<2sBB8sI")
 _REPORT_FIELDS = struct.Struct("<Iq")
 _ARRIVAL = struct.Struct("<4sI")
 _ANSWER_FIELDS = struct.Struct("<qqqq")
-_REQUEST_FIELDS = struct.Struct("<q4sI?")
+_PATH_FIELDS = struct.Struct("<8sdf")
+_ORIGIN = struct.Struct("<Iq")
+_PIECE = struct.Struct("<BIHqBH")
+_REQUEST_FIELDS = struct.Struct("<q4sIB")
 _RUN = struct.Struct("<BHH")
 _PROBE_FIELDS = struct.Struct(f"<I{PROBE_BYTES - _PREFIX.size - 4 - CHECKSUM_BYTES}x")
 _LARGEST_FIELD = 2**32 - 1
+PARCEL_HEAD_BYTES = _PREFIX.size + TOKEN_BYTES + CHECKSUM_BYTES
+MAX_PARCEL_BYTES = FULL_PACKET_BYTES - PARCEL_HEAD_BYTES
+"""Of its pieces."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +60,12 @@ class Answer:
     sent_s: float
     origin_s: float
     """When the stream's capture times were 0."""
+    sender: bytes = b""
+    """Random for each run of a transmitter. Releases before 0.4 send neither this nor what follows."""
+    limit_bps: float = math.inf
+    loss: float = 0.0
+    origins_s: tuple[tuple[int, float], ...] = ()
+    """The id and the origin of each of its streams."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +78,8 @@ class Wants:
     """Whether those left it without a clean picture."""
     runs: tuple[tuple[int, int, int], ...]
     """Of missing packets: how many frames after the next, the first index, and the count."""
+    refresh_soon: bool = False
+    """Whether a recording would like a refresh, with no hurry."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +102,35 @@ class Probe:
     token: bytes = bytes(TOKEN_BYTES)
 
 
-Control = Report | Answer | Request | Probe
+@dataclass(frozen=True)
+class Piece:
+    """Part of a named message, or a receipt for such parts."""
+
+    kind: int
+    number: int
+    behind: int
+    """How far back the oldest message begins that its sender still holds."""
+    sent_s: float
+    name: str
+    data: bytes
+
+    @property
+    def size_bytes(self) -> int:
+        return _PIECE.size + len(self.name.encode()) + len(self.data)
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """It names the runs of both ends, so that no other run takes a recording of it."""
+
+    token: bytes
+    """The addressee's."""
+    number: int
+    sender: bytes
+    pieces: tuple[Piece, ...]
+
+
+Control = Report | Answer | Request | Probe | Parcel
 
 
 def packet_mark(packet: bytes) -> bytes:
@@ -100,21 +147,28 @@ def report_size_bytes(arrivals: int) -> int:
 
 
 def control_bytes(message: Control) -> bytes:
-    if isinstance(message, Answer):
+    if isinstance(message, Parcel):
+        kind, body = _PARCEL, message.sender + b"".join(map(_piece_bytes, message.pieces))
+    elif isinstance(message, Answer):
         times_s = message.asked_s, message.heard_s, message.sent_s, message.origin_s
         kind, body = _ANSWER, _ANSWER_FIELDS.pack(*map(_microseconds, times_s))
+        if message.sender:
+            body += _PATH_FIELDS.pack(message.sender, message.limit_bps, message.loss)
+            body += b"".join(_ORIGIN.pack(stream, _microseconds(time_s)) for stream, time_s in message.origins_s)
     elif isinstance(message, Probe):
         kind, body = _PROBE, _PROBE_FIELDS.pack(message.number & _LARGEST_FIELD)
     elif isinstance(message, Request):
         wants = message.wants
-        fields = _microseconds(message.as_of_s), message.latest_mark, wants.next_number & _LARGEST_FIELD, wants.refresh
+        refresh = wants.refresh or 2 * wants.refresh_soon
+        fields = _microseconds(message.as_of_s), message.latest_mark, wants.next_number & _LARGEST_FIELD, refresh
         kind, body = _REQUEST, _REQUEST_FIELDS.pack(*fields) + b"".join(_RUN.pack(*run) for run in wants.runs)
     else:
         kind = _ASKING_REPORT if message.wants_answer else _REPORT
         body = _REPORT_FIELDS.pack(message.number & _LARGEST_FIELD, _microseconds(message.sent_s))
         for mark, time_s in message.arrivals:
             body += _ARRIVAL.pack(mark, min(max(_microseconds(message.sent_s - time_s), 0), _LARGEST_FIELD))
-    data = _PREFIX.pack(CONTROL_MAGIC, _VERSION, kind, message.token, message.stream_id) + body
+    subject = message.number & _LARGEST_FIELD if isinstance(message, Parcel) else message.stream_id
+    data = _PREFIX.pack(CONTROL_MAGIC, _VERSION, kind, message.token, subject) + body
     return data + checksum(data)
 
 
@@ -127,19 +181,46 @@ def parse_control(data: bytes) -> Control:
         raise BadPacketError("The control message is of an unknown kind.")
     try:
         if kind == _ANSWER:
-            return Answer(token, stream_id, *(time_us / 1e6 for time_us in _ANSWER_FIELDS.unpack(body)))
+            return _parse_answer(token, stream_id, body)
+        if kind == _PARCEL:
+            return Parcel(token, stream_id, body[:TOKEN_BYTES], tuple(_parse_pieces(body[TOKEN_BYTES:])))
         if kind == _PROBE:
             return Probe(stream_id, *_PROBE_FIELDS.unpack(body))
         if kind == _REQUEST:
             as_of_us, mark, next_number, refresh = _REQUEST_FIELDS.unpack_from(body)
             runs = tuple(_RUN.iter_unpack(body[_REQUEST_FIELDS.size :]))[:MAX_RUNS]
-            return Request(token, stream_id, as_of_us / 1e6, mark, Wants(next_number, refresh, runs))
+            return Request(token, stream_id, as_of_us / 1e6, mark, Wants(next_number, refresh == 1, runs, refresh == 2))
         number, sent_us = _REPORT_FIELDS.unpack_from(body)
         ages = _ARRIVAL.iter_unpack(body[_REPORT_FIELDS.size :])
         arrivals = tuple((mark, (sent_us - age_us) / 1e6) for mark, age_us in ages)
-    except struct.error as error:
-        raise BadPacketError("The control message is cut off.") from error
+    except (struct.error, ValueError) as error:
+        raise BadPacketError("The control message is cut off or malformed.") from error
     return Report(token, stream_id, number, sent_us / 1e6, kind == _ASKING_REPORT, arrivals)
+
+
+def _parse_answer(token: bytes, stream_id: int, body: bytes) -> Answer:
+    asked_s, heard_s, sent_s, origin_s = (time_us / 1e6 for time_us in _ANSWER_FIELDS.unpack_from(body))
+    if not (rest := body[_ANSWER_FIELDS.size :]):
+        return Answer(token, stream_id, asked_s, heard_s, sent_s, origin_s)
+    sender, limit_bps, loss = _PATH_FIELDS.unpack_from(rest)
+    if not (limit_bps >= 0 and 0 <= loss <= 1):
+        raise ValueError
+    origins_s = tuple((stream, time_us / 1e6) for stream, time_us in _ORIGIN.iter_unpack(rest[_PATH_FIELDS.size :]))
+    return Answer(token, stream_id, asked_s, heard_s, sent_s, origin_s, sender, limit_bps, loss, origins_s)
+
+
+def _piece_bytes(piece: Piece) -> bytes:
+    name, number = piece.name.encode(), piece.number & _LARGEST_FIELD
+    head = _PIECE.pack(piece.kind, number, piece.behind, _microseconds(piece.sent_s), len(name), len(piece.data))
+    return head + name + piece.data
+
+
+def _parse_pieces(data: bytes) -> Iterator[Piece]:
+    while data:
+        kind, number, behind, sent_us, name_bytes, data_bytes = _PIECE.unpack_from(data)
+        name, own = struct.unpack_from(f"{name_bytes}s{data_bytes}s", data, _PIECE.size)
+        yield Piece(kind, number, behind, sent_us / 1e6, name.decode(), own)
+        data = data[_PIECE.size + name_bytes + data_bytes :]
 
 
 def _microseconds(time_s: float) -> int:

@@ -1,6 +1,7 @@
 import itertools
 import math
 import queue
+import select
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -13,10 +14,12 @@ from semlink.runtime import Receiver, SemlinkError, StereoPair, Transmitter, rec
 from semlink.runtime.inputs.sources import Source
 from semlink.runtime.transport import links, udp
 from semlink.runtime.transport.impairment import Impairments
-from semlink.runtime.transport.keys import write_key
+from semlink.runtime.transport.keys import read_key, write_key
 from semlink.runtime.transport.relay import relay_udp
 from semlink.runtime.transport.sockets import listening_socket, socket_link
 from semlink.runtime.wire.outbound import Allowance
+from semlink.runtime.wire.packets import is_end, packet_place
+from semlink.runtime.wire.sealing import Direction, Opener
 from support import pushed, stereo_pairs
 
 
@@ -135,8 +138,7 @@ def captured(backend, **options):
         tap.bind(("127.0.0.1", 0))
         transmitter, datagrams = Transmitter(backend=backend), []
         transmit(transmitter, stereo_pairs(2), f"udp://127.0.0.1:{tap.getsockname()[1]}", **options)
-        tap.settimeout(60)
-        while sum(map(len, datagrams)) < transmitter.report()["bytes"]:
+        while select.select([tap], [], [], 0.1)[0]:
             datagrams.append(tap.recv(2000))
     return datagrams
 
@@ -160,8 +162,11 @@ def test_a_sealed_stream_crosses_the_relay_within_its_budget(int8, key_file, one
 
 def test_replayed_forged_and_plain_datagrams_show_nothing(int8, key_file, caplog):
     sealed, plain, receiver = captured(int8, key_file=key_file), captured(int8), Receiver(backend=int8)
+    assert "No receiver has reported" in caplog.text
+    caplog.clear()
     forged = [datagram[:-1] + bytes([datagram[-1] ^ 1]) for datagram in sealed]
-    pictures = sealed[:-3]
+    opener = Opener(read_key(key_file), Direction.FORWARD)
+    pictures = [each for each in sealed if (data := opener.open(each)[1]).startswith(b"SL") and not is_end(data)]
     with listening(receiver, key_file=key_file, one_way=True) as (address, frames):
         send(address, [*plain, *forged, *pictures, *pictures, sealed[-1]])
     assert [frame.number for frame in frames] == [0, 1]
@@ -247,7 +252,7 @@ def test_a_record_replays_the_very_pictures_that_were_shown(int8, tmp_path, capl
 def test_a_network_that_goes_down_costs_frames_and_not_the_stream(int8, caplog, monkeypatch):
     class Unplugged(socket.socket):
         def sendto(self, data, *rest):
-            if data[:2] == b"SL" and data[12] == 1:
+            if data[:2] == b"SL" and packet_place(data)[0].number == 1:
                 raise OSError(101, "Network is unreachable")
             return super().sendto(data, *rest)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from filler import WEIGHTS, FillerLink, patch_packets, picture_bps
+from filler import WEIGHTS, FillerLink, fullest_second_bits, patch_packets, picture_bps
 from semlink.bench.loss.simulation import SimulatedLink
 from semlink.runtime.transport.impairment import Channel, Impairments, Trace
 from semlink.runtime.wire.assembly import Assembler
@@ -15,12 +15,6 @@ from support import DATA
 KEY = bytes(range(32))
 CUT, OPEN = Impairments(loss=1), Impairments(delay_s=0.02)
 LTE = DATA / "traces" / "ATT-LTE-driving-2016.up"
-
-
-def fullest_second_bits(link):
-    times_s, bits = np.transpose([(time_s, 8 * (len(datagram) + 28)) for time_s, datagram in link.sent])
-    totals = np.concatenate([[0], np.cumsum(bits)])
-    return (totals[np.searchsorted(times_s, times_s + 1)] - totals[:-1]).max()
 
 
 def sent_bytes(link, start_s):
