@@ -4,6 +4,7 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,13 @@ class Runner(ABC):
         """What this stage really runs in."""
         self.busy_s = 0.0
         """The time spent inside the network, over all calls."""
-        self._turn = threading.RLock()
+        self._turn: AbstractContextManager[object] = threading.RLock()
+        self._counting, self._calls, self._counted_s = threading.Lock(), 0, 0.0
+
+    @property
+    def on_cpu(self) -> "Runner | None":
+        """The stage on this CPU, where time goes by size, any shape is ready at once and calls may overlap."""
+        return None
 
     def __call__(self, tensors: Tensors) -> dict[str, NDArray[Any]]:
         """Take the stage's inputs from `tensors` by name, and return its outputs, which belong to the caller."""
@@ -37,9 +44,11 @@ class Runner(ABC):
         """
         inputs = self._checked_inputs(tensors)
         with self._turn:
-            start_s = time.perf_counter()
-            outputs = self._run(inputs)
-            self.busy_s += time.perf_counter() - start_s
+            self._count(1)
+            try:
+                outputs = self._run(inputs)
+            finally:
+                self._count(-1)
         return dict(zip(self.stage.output_names, outputs, strict=True))
 
     def close(self) -> None:  # noqa: B027 - a runner on the CPU holds nothing that needs it.
@@ -48,6 +57,13 @@ class Runner(ABC):
     @abstractmethod
     def _run(self, inputs: Tensors) -> list[Any]:
         """Return the outputs in their declared order: arrays, or objects with `shape`, `dtype` and `__array__`."""
+
+    def _count(self, calls: int) -> None:
+        """Time that calls share counts once."""
+        with self._counting:
+            now_s = time.perf_counter()
+            self.busy_s += (now_s - self._counted_s) * bool(self._calls)
+            self._calls, self._counted_s = self._calls + calls, now_s
 
     def _checked_inputs(self, tensors: Tensors) -> Tensors:
         lengths: dict[str, int] = {}

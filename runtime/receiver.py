@@ -9,6 +9,7 @@ from ..common.errors import SemlinkError
 from ..engines.backend import DEFAULT_BACKEND, Backend, open_backend
 from ..engines.parts.objects import OBJECTS
 from ..engines.parts.sound import SOUND
+from .codec.protocol import WHOLE
 from .inputs.names import Paths
 from .objects import Finder
 from .sound.generation.joining import Sound
@@ -16,7 +17,7 @@ from .sound.listening import SoundListener
 from .sound.settings import SoundSettings
 from .stream.networks import Endpoint, Networks
 from .stream.rebuilder import Rebuilder
-from .stream.reception import Reception
+from .stream.reception import DEFAULT_FINISH_MS, Reception
 from .stream.watching import Watcher
 from .values.calibration import Calibration
 from .values.frames import ReceivedFrame
@@ -29,6 +30,9 @@ class Receiver(Endpoint):
 
     With `sound`, True or settings, it also generates a soundtrack in the background. With `objects`, True or a
     finder, it finds those in each frame. `calib`, a calibration or its files, takes the place of the stream's.
+
+    On a CPU, a live frame's key areas are restored first, and the rest for what they leave of `finish_ms`. With
+    `math.inf`, or through `push`, every frame is restored whole.
     `admits` may refuse any packet by its header.
     """
 
@@ -38,6 +42,7 @@ class Receiver(Endpoint):
         sound: bool | SoundSettings = False,
         objects: bool | Finder = False,
         calib: Calibration | Paths | None = None,
+        finish_ms: float = DEFAULT_FINISH_MS,
         bundle: str | os.PathLike[str] | None = None,
         backend: str | Backend = DEFAULT_BACKEND,
         precision: str = "auto",
@@ -49,7 +54,7 @@ class Receiver(Endpoint):
         listener = SoundListener(networks.backend.sibling(SOUND), settings) if sound else None
         self.rebuilder = Rebuilder(networks, watcher, listener, admits)
         self.assembler = self.rebuilder.assembler
-        self.reception = Reception(self.assembler.counts)
+        self.reception = Reception(self.assembler.counts, finish_ms)
 
     def push(self, packet: bytes) -> list[ReceivedFrame]:
         """Take one packet, in any order, and return the frames that it finishes. Damaged packets are only counted."""
@@ -81,4 +86,4 @@ class Receiver(Endpoint):
         return {**super().report(), **self.reception.report(), **self.rebuilder.watcher.report(), **sound}
 
     def _rebuilt(self, frames: Iterable[CodedFrame]) -> list[ReceivedFrame]:
-        return [finish(False) for finish in map(self.rebuilder.decode, frames) if finish]
+        return [finish(WHOLE) for finish in map(self.rebuilder.decode, frames) if finish]

@@ -7,6 +7,7 @@ from semlink.engines.backend import backend_for
 from semlink.engines.bundle.bundle import open_parts
 from semlink.engines.parts.radio import RADIO
 from semlink.runtime import Box, Receiver, receive
+from semlink.runtime.codec.protocol import HURRIED
 from semlink.runtime.support.psnr import psnr_db
 from semlink.runtime.transport.recording import RecordingReader
 from support import ROOT, stereo_pairs
@@ -51,7 +52,7 @@ def test_a_predicted_stream_of_format_3_is_repaired_across_frames_and_changes_it
     receiver, pairs = Receiver(precision="fp32"), stereo_pairs(4, 317, 191) + stereo_pairs(2, 480, 300)
     with RecordingReader(ROOT / "tests/stored/format-3-predicted-lossy.sem") as reader:
         coded = [frame for packet in reader.packets() for frame in receiver.assembler.push(packet)]
-    frames = [receiver.rebuilder.decode(frame)(True) for frame in coded]
+    frames = [receiver.rebuilder.decode(frame)(HURRIED) for frame in coded]
     assert receiver.report()["packets"] == {"lost": 0, "recovered": 2, "late": 0, "rejected": 0}
     qualities_db = [psnr_db(pair.right, frame.right) for pair, frame in zip(pairs, frames, strict=True)]
     assert qualities_db == pytest.approx([20.7, 21.13, 21.97, 22.26, 23.68, 23.76], abs=0.02)

@@ -9,6 +9,7 @@ from functools import cache, partial
 from ...common.errors import SemlinkError
 from ...engines.backend import Backend
 from ...runtime.codec.independent.decoder import BlockDecoder
+from ...runtime.codec.protocol import WHOLE
 from ...runtime.receiver import Receiver
 from ...runtime.transport.impairment import Impairments, Trace
 from ...runtime.values.frames import Box
@@ -129,7 +130,7 @@ def _semlink(
                 assert isinstance(rebuilder.decoder, BlockDecoder)
                 rebuilder.decoder.conceals_from_other_view = not coder.endswith("no SpyNet")
             if finish := rebuilder.decode(delivery.frame):
-                viewing.show(round(delivery.captured_s * link.fps), stacked(finish(False)), delivery.delay_s)
+                viewing.show(round(delivery.captured_s * link.fps), stacked(finish(WHOLE)), delivery.delay_s)
 
         link.start_transmitter(code, programme.frames, transmitter.finish)
         link.start_receiver(receiver.assembler)

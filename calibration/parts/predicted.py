@@ -15,7 +15,7 @@ from ...runtime.codec.predicted.h264.decoder import DecodedView, Decoder
 from ...runtime.codec.predicted.h264.x264 import X264
 from ...runtime.codec.predicted.pictures import Planes, Scale
 from ...runtime.codec.predicted.restoring import restore
-from ...runtime.codec.predicted.shrinking import shrink
+from ...runtime.codec.predicted.shrinking import shrunk_by
 from ...runtime.support.psnr import psnr_db
 from ...runtime.values.frames import Image, StereoPair
 from ..footage import Progress
@@ -56,7 +56,7 @@ class PredictedTrials(Trials):
         for name, runner in candidates.items():
             ratio = RATIO_OF[name]
             if name == SHRINKERS[ratio].name:
-                costs_db[ratio] += self._shrinker_cost_db({name: runner}, ratio)
+                costs_db[ratio] += self._shrinker_cost_db(runner, ratio)
             else:
                 costs_db[ratio] += self._fp32_db[ratio] - self._restored_db({name: runner}, ratio)
         return max(costs_db.values(), default=0.0)
@@ -76,11 +76,11 @@ class PredictedTrials(Trials):
                 own[feature] = low, high
         return ranges
 
-    def _shrinker_cost_db(self, runners: Mapping[str, Runner], ratio: float) -> float:
+    def _shrinker_cost_db(self, runner: Runner, ratio: float) -> float:
         errors = [
             np.square(found.astype(np.float32) - expected).mean()
             for case in self._cases[ratio]
-            for one, other in zip(shrink(runners, _views(case.pair), case.scale), case.planes, strict=True)
+            for one, other in zip(shrunk_by(runner, _views(case.pair), case.scale), case.planes, strict=True)
             for found, expected in ((one.luma, other.luma), (one.chroma, other.chroma))
         ]
         return 10 * math.log10(1 + np.mean(errors) / _RICH_LINK_ERROR)
@@ -106,7 +106,7 @@ class PredictedTrials(Trials):
         window = np.s_[top : top + _WINDOW_PX[0], left : left + _WINDOW_PX[1]]
         pair = StereoPair(whole.left[window], whole.right[window])
         scale = Scale(pair.left.shape[1], pair.left.shape[0], ratio)
-        planes, coder = shrink(self.fp32, _views(pair), scale), X264(scale, 2)
+        planes, coder = shrunk_by(self.fp32[SHRINKERS[ratio].name], _views(pair), scale), X264(scale, 2)
         area = (*scale.spanned(middle_boxes(pair)[0][0], MACROBLOCK_PX), qp - _KEY_QPS)
         units = [unit for view in planes for unit in coder.code(view, qp, [area])]
         return _Case(pair, scale, planes, Decoder(scale, 2).decode(units))

@@ -15,7 +15,7 @@ from ..values.frames import Image, ReceivedFrame, StereoBoxes, box_mask, check_c
 from ..wire.assembly import CodedFrame
 from ..wire.packets import INDEPENDENT, MAX_TILE_CELLS, PictureBody, Tile
 from ..wire.parity import Protection
-from .protocol import FrameBudget, Picture, Shot, Size
+from .protocol import WHOLE, Allowed, FrameBudget, Picture, Shot, Size
 
 _GLOBAL, _KEY = 0, 1
 
@@ -83,7 +83,7 @@ class PaperDecoder:
         """No later frame needs this one."""
         return frame
 
-    def finish(self, frame: CodedFrame, *, hurried: bool = False) -> ReceivedFrame:
+    def finish(self, frame: CodedFrame, allowed: Allowed = WHOLE) -> ReceivedFrame:
         """Only the networks make a picture of these latents, so there is no quicker way."""
         header = frame.header
         rows, columns = (-(-side // self._global_factor) for side in (header.height, header.width))

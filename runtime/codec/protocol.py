@@ -68,6 +68,21 @@ class Picture:
     """Whether it needs no earlier frame."""
 
 
+@dataclass(frozen=True)
+class Allowed:
+    """The time for finishing one frame. Networks that cannot do a part of it do all, unless it is hurried."""
+
+    key_s: float = math.inf
+    """Key areas may take this long."""
+    rest_s: float = math.inf
+    """The rest of the picture gets what they leave of this."""
+    is_hurried: bool = False
+    """Whether later frames are waiting, so that it must run no network that it can do without."""
+
+
+WHOLE, HURRIED = Allowed(), Allowed(0, 0, is_hurried=True)
+
+
 class Encoder(Protocol):
     def least_bytes(self, width: int, height: int) -> int:
         """The smallest budget for which a picture of views of this size is of any use."""
@@ -93,8 +108,8 @@ class Decoder(Protocol[Decoded]):
         It is given every frame, in order.
         """
 
-    def finish(self, decoded: Decoded, *, hurried: bool = False) -> ReceivedFrame:
-        """Make the pictures of a frame that is to be shown. A `hurried` one gets no more work than it must."""
+    def finish(self, decoded: Decoded, allowed: Allowed = WHOLE) -> ReceivedFrame:
+        """Make the pictures of a frame that is to be shown."""
 
 
 class Codec(Protocol):

@@ -17,6 +17,7 @@ from ...engines.chains import Runners
 from ...engines.parts.objects import OBJECTS
 from ...engines.parts.radio import LEVELS_TABLE, RADIO
 from ...engines.stages import Side
+from ..codec.protocol import WHOLE, Allowed
 from ..detection.classes import ClassChoice
 from ..inputs.names import Paths
 from ..objects import Finder
@@ -162,7 +163,7 @@ class RadioReceiver(_RadioEnd):
 
     def push(self, symbols: ArrayLike, gains: ArrayLike | None = None) -> list[ReceivedFrame]:
         """Take any number of symbols, with each one's gain if the channel fades, and return the finished frames."""
-        return [finish(False) for finish in self.decode(symbols, gains)]
+        return [finish(WHOLE) for finish in self.decode(symbols, gains)]
 
     def report(self) -> dict[str, object]:
         snr_db = (median_db := self._snrs_db.percentile(50)) and round(median_db, 1)
@@ -190,7 +191,7 @@ class RadioReceiver(_RadioEnd):
                 self._malformed += 1
             started_s = time.perf_counter()
 
-    def _finish(self, frame: ReceivedFrame, decoding_s: float, hurried: bool) -> ReceivedFrame:
+    def _finish(self, frame: ReceivedFrame, decoding_s: float, allowed: Allowed) -> ReceivedFrame:
         done = self.networks.start_frame(decoding_s)
         frame = self.watcher(frame)
         done()

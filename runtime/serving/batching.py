@@ -18,7 +18,7 @@ from ...engines.bundle.bundle import Bundle
 from ...engines.chains import Chain, Runners
 from ...engines.parts.part import GraphKind
 from ...engines.runner import Runner, Tensors
-from ...engines.stages import Precision, Stage
+from ...engines.stages import Stage
 
 _PROBE_INTERVAL_S = 1.0
 _STUCK_S = 60.0
@@ -38,9 +38,14 @@ class _Request:
 
 
 class _QueuedRunner(Runner):
-    def __init__(self, stage: Stage, precision: Precision, submit: Callable[[Stage, Tensors], Tensors]) -> None:
-        super().__init__(stage, precision)
-        self._submit = submit
+    def __init__(self, stage: Stage, inner: Runner, submit: Callable[[Stage, Tensors], Tensors]) -> None:
+        super().__init__(stage, inner.precision)
+        self._inner, self._submit = inner, submit
+
+    @property
+    def on_cpu(self) -> Runner | None:
+        """Parts of frames differ in shape, so they would only wait here for a batch that never comes."""
+        return self._inner.on_cpu
 
     def _run(self, inputs: Tensors) -> list[Any]:
         return list(self._submit(self.stage, inputs).values())
@@ -105,7 +110,7 @@ class BatchingBackend(Backend):
     def load(self, stage: Stage) -> Runner:
         if stage.side != "receiver":
             raise SemlinkError("Only a receiver's stages are batched.")
-        return _QueuedRunner(stage, _runner_of(stage, self._runner_sets[0]).precision, self._submit)
+        return _QueuedRunner(stage, _runner_of(stage, self._runner_sets[0]), self._submit)
 
     def kind(self, stage: Stage) -> GraphKind:
         return self._inner.kind(stage)

@@ -11,6 +11,7 @@ from functools import partial
 from ...common.errors import SemlinkError
 from ...common.plurals import counted
 from ...engines.backend import Backend
+from ..codec.protocol import Allowed
 from ..outputs.streams.sinks import is_stream
 from ..pipeline.backlog import Decoded
 from ..pipeline.gathering import live_frames
@@ -203,9 +204,9 @@ class Stream:
         if frame.picture and not self._pictures:
             self._count(is_written, frame.header.stream_id, frame.header.time_s, frame.last_s)
 
-    def _finished(self, finish: Unfinished, hurried: bool) -> ReceivedFrame | None:
+    def _finished(self, finish: Unfinished, allowed: Allowed) -> ReceivedFrame | None:
         try:
-            frame = finish(hurried)
+            frame = finish(allowed)
         except Exception as error:  # The next frame may well succeed.
             self._dropped["failed"] += 1
             self._is_decoding = False

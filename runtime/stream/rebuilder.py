@@ -11,7 +11,7 @@ import numpy as np
 
 from ...engines.bundle.bundle import shipped_bundles
 from ..codec.choice import codec_of
-from ..codec.protocol import Decoded, Decoder
+from ..codec.protocol import Allowed, Decoded, Decoder
 from ..sound.listening import SoundListener
 from ..values.frames import MAX_CAMERAS, LinkFigures, ReceivedFrame
 from ..wire.assembly import Assembler, CodedFrame
@@ -19,8 +19,8 @@ from ..wire.packets import INDEPENDENT, Coding, FrameHeader
 from .networks import Networks
 from .watching import Watcher
 
-Unfinished = Callable[[bool], ReceivedFrame]
-"""Finishes a decoded frame. It is told whether to hurry."""
+Unfinished = Callable[[Allowed], ReceivedFrame]
+"""Finishes a decoded frame. It is told how long that may take."""
 
 
 _Codec = tuple[Coding, int]
@@ -72,10 +72,10 @@ class Rebuilder:
         return partial(self.finish, coded, decoder, decoded, time.perf_counter() - started_s)
 
     def finish(
-        self, coded: CodedFrame, decoder: Decoder[Decoded], decoded: Decoded, decoding_s: float, hurried: bool
+        self, coded: CodedFrame, decoder: Decoder[Decoded], decoded: Decoded, decoding_s: float, allowed: Allowed
     ) -> ReceivedFrame:
         done = self._networks.start_frame(decoding_s)
-        frame = self.watcher(decoder.finish(decoded, hurried=hurried))
+        frame = self.watcher(decoder.finish(decoded, allowed))
         missing_share = 1 - len(coded.bodies) / coded.packet_count
         figures = coded.header.stream_id, coded.received_bytes, missing_share, coded.last_s, done()
         link = LinkFigures(*figures, sequence=coded.header.number)

@@ -1,12 +1,18 @@
 """A receiver's statistics: what came, what was dropped, and how late the frames were."""
 
+from ...common.errors import SemlinkError
 from ..support.statistics import Recent
 from ..wire.assembly import PacketCounts
 from ..wire.feedback.clock_offset import ClockOffset
 
+DEFAULT_FINISH_MS = 8.0
+
 
 class Reception:
-    def __init__(self, counts: PacketCounts) -> None:
+    def __init__(self, counts: PacketCounts, finish_ms: float = DEFAULT_FINISH_MS) -> None:
+        if not finish_ms >= 0:
+            raise SemlinkError(f"The time for finishing a frame must be 0 ms or more, or inf; got {finish_ms}.")
+        self.finish_s = finish_ms / 1e3
         self.dropped_frames = self.hurried_frames = 0
         self.link: dict[str, object] = {}
         """What the link says of itself."""

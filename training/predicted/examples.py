@@ -18,7 +18,8 @@ from ...models.predicted import Shrinker
 from ...runtime.codec.predicted.h264.decoder import Decoder
 from ...runtime.codec.predicted.h264.x264 import X264
 from ...runtime.codec.predicted.pictures import Scale
-from ...runtime.codec.predicted.restoring import cells_of, plainly_enlarged
+from ...runtime.codec.predicted.resampling import plainly_enlarged
+from ...runtime.codec.predicted.restoring import cells_of
 from ...runtime.codec.predicted.shrinking import framed, planes_of
 from ...runtime.detection.detector import detected
 from ...runtime.inputs.datasets.folders import stereo_paths

@@ -3,6 +3,7 @@
 import hashlib
 import platform
 from collections.abc import Mapping
+from contextlib import nullcontext
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -81,6 +82,11 @@ class OnnxRunner(SessionRunner):
             # Rounded as on a GPU, then multiplied in float: the CPU's own kernels can saturate on full weights.
             options.add_session_config_entry("session.disable_quant_qdq", "1")
         super().__init__(stage, precision, import_onnxruntime().InferenceSession(graph, options, _PROVIDERS))
+        self._turn = nullcontext()
+
+    @property
+    def on_cpu(self) -> Runner:
+        return self
 
 
 def runner_on_cpu(bundle: Bundle, stage: Stage, kind: GraphKind) -> Runner:

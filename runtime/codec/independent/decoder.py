@@ -16,6 +16,7 @@ from ..concealment.blending import CELL_PX, Mend, mended_by, plainly_mended
 from ..concealment.conceal import conceal
 from ..concealment.quick import conceal_quickly
 from ..concealment.warping import Plane
+from ..protocol import WHOLE, Allowed
 from .entropy import decode_patches
 from .sizes import resized
 from .tables import EntropyTables
@@ -45,7 +46,7 @@ class BlockDecoder:
         """No later frame needs this one."""
         return frame
 
-    def finish(self, frame: CodedFrame, *, hurried: bool = False) -> ReceivedFrame:
+    def finish(self, frame: CodedFrame, allowed: Allowed = WHOLE) -> ReceivedFrame:
         header, patches = frame.header, frame.patches
         width, height = shrunk_size(header.width, header.height, patches[0].shrink)
         grid = (2, *grid_shape(width, height))
@@ -59,7 +60,7 @@ class BlockDecoder:
             self._block_info = np.tile(np.array([step, 0, 0], np.float32), (*grid, 1))
         arrived = decode_patches(self._tables, patches, self._latents, self._block_info)[: 1 if frame.is_mono else 2]
 
-        views = self._hurried(arrived) if hurried else self._rebuilt(arrived, step)
+        views = self._hurried(arrived) if allowed.is_hurried else self._rebuilt(arrived, step)
         # A copy, since the caller may draw on the frame.
         self._before = views.copy()
         whole = [resized(view[:height, :width], (header.width, header.height)) for view in views[: len(arrived)]]

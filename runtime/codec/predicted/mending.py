@@ -20,7 +20,7 @@ from .damage import MOST_ERROR, Damage, DamageTracker
 from .h264.decoder import DecodedView, Decoder
 from .h264.units import REFRESH_SLICE, Unit
 from .pictures import Planes, Scale
-from .restoring import plainly_enlarged
+from .resampling import plainly_enlarged
 
 _MOST_INTERVALS = 4.0
 """Motion is carried on for at most this many times as long as it was watched."""

@@ -1,5 +1,6 @@
 """A frame's slices to a rebuilt pair."""
 
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -14,16 +15,20 @@ from ...wire.packets import Slices
 from ..concealment.blending import mended_by
 from ..concealment.conceal import spynet_flow
 from ..concealment.cross_checking import cross_checked
+from ..protocol import WHOLE, Allowed
 from .damage import Damage
 from .h264.decoder import DecodedView
 from .h264.units import Unit
 from .mending import Mender, patched
 from .pictures import Scale
-from .restoring import enlarge, plainly_enlarged, restore
+from .resampling import plainly_enlarged
+from .restoring import Restorer
 from .sizing import is_codable
 
 _LEAST_ERROR = 2
 """In grey levels. The other view has nothing to add to a block that is likely to be this near."""
+_FORGETTING = 0.98
+"""Work that took too long is tried again in the end, since the machine may only have been busy."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +45,9 @@ class PredictedDecoder:
     def __init__(self, runners: Mapping[str, Runner]) -> None:
         self.rejected = 0
         self.wants_refresh = True
-        self._runners = runners
+        self._runners, self._restorer = runners, Restorer(runners)
+        self._checking_s = 0.0
+        """How long cross-checking a damaged pair last took."""
         self._stream: tuple[int, ...] = ()
         self._mender: Mender | None = None
         self._number = 0
@@ -61,19 +68,27 @@ class PredictedDecoder:
         self.wants_refresh = not mender.is_clean
         return DecodedFrame(frame, scale, views, mender.damage) if views else None
 
-    def finish(self, decoded: DecodedFrame, *, hurried: bool = False) -> ReceivedFrame:
-        frame, scale, views = decoded.coded, decoded.scale, decoded.views
-        if hurried:
-            images = enlarge(views, scale)
-        else:
-            images = restore(self._runners, self._cross_checked(decoded), frame.boxes, scale)
-        return frame.received(images, float(np.mean([own.blocks for own in decoded.damage])))
+    def finish(self, decoded: DecodedFrame, allowed: Allowed = WHOLE) -> ReceivedFrame:
+        frame, views = decoded.coded, decoded.views
+        if not allowed.is_hurried and any(own.error.max() > _LEAST_ERROR for own in decoded.damage):
+            views, allowed = self._checked_in_time(decoded, allowed)
+        images = self._restorer(views, frame.boxes, decoded.scale, allowed)
+        return frame.received(images, float(np.mean([own.blocks.mean() for own in decoded.damage])))
+
+    def _checked_in_time(self, decoded: DecodedFrame, allowed: Allowed) -> tuple[Sequence[DecodedView], Allowed]:
+        """Damage shows more than anything that the restorer mends, so it comes first. Also return the time left."""
+        if self._checking_s > allowed.key_s:
+            self._checking_s *= _FORGETTING
+            return decoded.views, allowed
+        started_s, views = time.perf_counter(), self._cross_checked(decoded)
+        self._checking_s = time.perf_counter() - started_s
+        return views, Allowed(allowed.key_s - self._checking_s, allowed.rest_s - self._checking_s)
 
     def _cross_checked(self, decoded: DecodedFrame) -> Sequence[DecodedView]:
         """This is only for show: no network's output is ever predicted from."""
         views, errors = decoded.views, [own.error * (own.error > _LEAST_ERROR) for own in decoded.damage]
         networks_fit = CONCEALER in self._runners and size_is_codable(*views[0].planes.luma.shape[::-1])
-        if not (networks_fit and len(views) == 2 and np.any(errors)):
+        if not (networks_fit and len(views) == 2):
             return views
         pixels = [plainly_enlarged(view.planes, 1) for view in views]
         flow, mend = partial(spynet_flow, self._runners["spynet"]), partial(mended_by, self._runners[CONCEALER])

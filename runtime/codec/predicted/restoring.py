@@ -1,71 +1,235 @@
-"""From decoded planes to RGB views of the source's size, with the restorer or without it."""
+"""From decoded planes to RGB views of the source's size, with as much of the restorer's work as there is time for.
 
+On a CPU the restorer runs on rectangles: key areas first, then still areas, and then what moves. Its last correction
+is kept wherever the picture has stayed as it was. So a correction goes only where the picture itself changes, and
+outside key areas it comes in over several frames and fades out towards its edges: there is no flicker and no seam.
+"""
+
+import math
+import time
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from ....engines.parts.predicted import CELL_PX, MACROBLOCK_PX, RESTORERS, ZERO_LEVEL
+from ....engines.parts.predicted import CELL_CHANNELS, CELL_PX, RESTORERS, ZERO_LEVEL
 from ....engines.runner import Runner
+from ...support.c_calls import INT, POINTER, addresses, c_function
+from ...support.spare_threads import Aside, results
 from ...values.frames import Box, Image
+from ...values.grid import BLOCK_PX
+from ..protocol import Allowed
 from .h264.decoder import DecodedView
 from .pictures import Planes, Scale
+from .resampling import FULL_STRENGTH, enlarged
 
-_MEAN_WINDOW = (5, 5)
-_CHROMA_GAIN, _MIDDLE_QP, _KEY_LEVELS, _BRIGHTNESS_SHIFT = 4, 34, 8, 3
-"""These bring all of a cell's channels to about the size of its luma."""
+Mask = NDArray[np.bool_]
+"""For each block of 8x8 coded pixels."""
+Area = Sequence[int]
+"""Top, bottom, left and right."""
+
+_BLOCK_CELLS = BLOCK_PX // CELL_PX
+_CONTEXT_CELLS = 2
+"""What the restorer is shown around a rectangle. Cells further off have next to no say."""
+_RUN_BLOCKS = 14
+"""Starting a run takes about as long as restoring this many blocks."""
+_WIDTH_CELLS = 8
+"""The restorer takes rows of a multiple of this."""
+_SAME_LEVELS, _OTHER_LEVELS = 6, 18
+"""A correction holds in full until a sample of its block has moved by the first, and is gone by the second."""
+_TRUST = np.interp(np.arange(256), (_SAME_LEVELS, _OTHER_LEVELS), (FULL_STRENGTH, 0)).astype(np.uint8)
+_FADE_FRAMES = 4
+_FIRST_BLOCK_S, _LEARNING_RATE = 8e-6, 0.2
+_TRIES = 3
+_CHANGES = (POINTER, INT, INT, POINTER, POINTER, POINTER, POINTER)
+_COVER = (POINTER, POINTER, INT, INT, INT, INT, POINTER)
+_CELLS = (POINTER, POINTER, POINTER, POINTER, INT, INT, POINTER, POINTER, INT)
 
 
 def enlarge(views: Sequence[DecodedView], scale: Scale) -> list[Image]:
-    """With no network, for a receiver that is behind."""
-    return [_at_source_size(plainly_enlarged(view.planes, scale.ratio), scale) for view in views]
+    """With no network."""
+    return results([Aside(partial(enlarged, view.planes, scale)) for view in views])
 
 
 def restore(
     runners: Mapping[str, Runner], views: Sequence[DecodedView], boxes: Sequence[Sequence[Box]], scale: Scale
 ) -> list[Image]:
-    """`boxes` holds each view's key areas, in the source's pixels."""
-    stage = RESTORERS[scale.ratio]
+    """The whole of each view. `boxes` holds their key areas, in the source's pixels."""
     cells = np.stack([cells_of(view, own, scale) for view, own in zip(views, boxes, strict=False)])
-    (corrections,) = runners[stage.name]({stage.input_names[0]: cells}).values()
-    restored = []
-    for view, correction in zip(views, corrections, strict=True):
-        image = plainly_enlarged(view.planes, scale.ratio)
-        cv2.addWeighted(image, 1, correction, 1, -ZERO_LEVEL, image)
-        restored.append(_at_source_size(image, scale))
-    return restored
-
-
-def plainly_enlarged(planes: Planes, ratio: float) -> Image:
-    """The picture that the restorer corrects."""
-    chroma = _cubic(planes.chroma, 2)
-    mixed = np.empty((*planes.luma.shape, 3), np.uint8)
-    cv2.mixChannels([planes.luma, chroma], [mixed], [0, 0, 2, 1, 1, 2])
-    return _cubic(np.asarray(cv2.cvtColor(mixed, cv2.COLOR_YCrCb2RGB)), ratio)
+    corrections = _corrections(runners[RESTORERS[scale.ratio].name], cells)
+    return results(
+        [Aside(partial(enlarged, view.planes, scale, own)) for view, own in zip(views, corrections, strict=True)]
+    )
 
 
 def cells_of(view: DecodedView, boxes: Sequence[Box], scale: Scale) -> NDArray[np.uint8]:
-    """The restorer's input. Samples lose their local mean, which would leak through weights that INT8 has rounded."""
+    """The restorer's input."""
+    keys = scale.key_mask(boxes, CELL_PX)
+    return _cells(view, keys, (0, keys.shape[0], 0, keys.shape[1]))
+
+
+class Restorer:
+    """For one stream."""
+
+    def __init__(self, runners: Mapping[str, Runner]) -> None:
+        self._runners = runners
+        self._views: list[_View] = []
+        self._block_s = _FIRST_BLOCK_S
+        """How long a block has lately taken, on this machine as busy as it is."""
+
+    def __call__(
+        self, views: Sequence[DecodedView], boxes: Sequence[Sequence[Box]], scale: Scale, allowed: Allowed
+    ) -> list[Image]:
+        if allowed.is_hurried and not self._views:
+            return enlarge(views, scale)
+        runner = self._runners[RESTORERS[scale.ratio].name].on_cpu
+        if runner is None or math.isinf(allowed.rest_s):
+            self._views = []
+            return restore(self._runners, views, boxes, scale)
+        if len(self._views) != len(views) or self._views[0].scale != scale:
+            self._views = [_View(view.planes, scale) for view in views]
+        # Each view has an equal part of the time, so that the two look alike.
+        key_blocks, all_blocks = (each / self._block_s / len(views) for each in (allowed.key_s, allowed.rest_s))
+        started_s = time.perf_counter()
+        jobs = [
+            Aside(partial(own.restored, runner, view, found, key_blocks, all_blocks))
+            for own, view, found in zip(self._views, views, boxes, strict=False)
+        ]
+        images = results(jobs)
+        self._learn(max(own.restored_s for own in self._views) - started_s)
+        return images
+
+    def _learn(self, taken_s: float) -> None:
+        """One stall must not stop the work for long, and small jobs are mostly set-up."""
+        if (blocks := sum(own.blocks_run for own in self._views)) > 8 * _RUN_BLOCKS:
+            self._block_s += _LEARNING_RATE * (min(taken_s / blocks, 2 * self._block_s) - self._block_s)
+        else:
+            self._block_s = min(self._block_s, self._block_s + _LEARNING_RATE * (_FIRST_BLOCK_S - self._block_s))
+
+
+class _View:
+    """The corrections that one view holds, and the samples for which they were made."""
+
+    def __init__(self, planes: Planes, scale: Scale) -> None:
+        self.scale, self._side_px = scale, round(CELL_PX * scale.ratio)
+        self.blocks_run, self.restored_s = 0, 0.0
+        rows, columns = planes.chroma.shape[:2]
+        self._correction = np.full((self._side_px * rows, self._side_px * columns, 3), ZERO_LEVEL, np.uint8)
+        self._made_for, self._before = Planes(planes.luma.copy(), planes.chroma.copy()), planes
+        self._trust = np.zeros((rows // _BLOCK_CELLS, columns // _BLOCK_CELLS), np.uint8)
+        self.strengths = np.full_like(self._trust, FULL_STRENGTH)
+        """At which each block's correction was last shown."""
+
+    def restored(
+        self, runner: Runner, view: DecodedView, boxes: Sequence[Box], key_blocks: float, all_blocks: float
+    ) -> Image:
+        """It may run `key_blocks` for key areas, and go on to the rest until it has run `all_blocks`."""
+        planes, key_cells = view.planes, self.scale.key_mask(boxes, CELL_PX)
+        keys = _in_blocks(key_cells)
+        self._trust = np.minimum(self._trust, _TRUST[_changes(planes, self._made_for)])
+        for area in self._chosen(planes, keys, key_blocks, all_blocks):
+            self._run(runner, view, key_cells, area)
+        self._before, self.restored_s = planes, time.perf_counter()
+        fading_in = np.where(keys, FULL_STRENGTH, self.strengths + FULL_STRENGTH // _FADE_FRAMES)
+        self.strengths = np.minimum(self._trust, fading_in).astype(np.uint8)
+        return enlarged(planes, self.scale, self._correction, _feathered(self.strengths))
+
+    def _chosen(self, planes: Planes, keys: Mask, key_blocks: float, all_blocks: float) -> list[Area]:
+        everything: list[Area] = [(0, keys.shape[0], 0, keys.shape[1])]
+        if _cost(everything) <= all_blocks:
+            self.blocks_run = _cost(everything)
+            return everything
+        wanting = self._trust < FULL_STRENGTH
+        areas = _afforded(wanting, keys, key_blocks)
+        if _cost(areas) + _RUN_BLOCKS < all_blocks:
+            still = _changes(planes, self._before) <= _SAME_LEVELS
+            for among in (still, wanting):
+                areas += _afforded(wanting, among, all_blocks - _cost(areas))
+        self.blocks_run = _cost(areas)
+        return areas
+
+    def _run(self, runner: Runner, view: DecodedView, key_cells: Mask, area: Area) -> None:
+        top, bottom, left, right = (_BLOCK_CELLS * edge for edge in area)
+        (rows, columns), side_px = key_cells.shape, self._side_px
+        first_row, last_row = max(0, top - _CONTEXT_CELLS), min(rows, bottom + _CONTEXT_CELLS)
+        width = min(columns, _WIDTH_CELLS * math.ceil((right - left + 2 * _CONTEXT_CELLS) / _WIDTH_CELLS))
+        start = min(max(0, (left + right - width) // 2), columns - width)
+        (correction,) = _corrections(runner, _cells(view, key_cells, (first_row, last_row, start, start + width))[None])
+        inside = _slices((top - first_row, bottom - first_row, left - start, right - start), side_px)
+        self._correction[_slices(area, _BLOCK_CELLS * side_px)] = correction[inside]
+        luma, chroma = _slices(area, BLOCK_PX), _slices(area, _BLOCK_CELLS)
+        self._made_for.luma[luma], self._made_for.chroma[chroma] = view.planes.luma[luma], view.planes.chroma[chroma]
+        self._trust[_slices(area)] = FULL_STRENGTH
+
+
+def _afforded(wanting: Mask, among: Mask, blocks: float) -> list[Area]:
+    """Rectangles over as much of both masks as `blocks` pay for, which are struck from `wanting`.
+
+    Columns are taken from the middle outwards, so that the choice is much the same from one frame to the next.
+    """
+    mask, columns = wanting & among, wanting.shape[1]
+    order = np.argsort(np.abs(np.arange(columns) - (columns - 1) / 2), kind="stable")
+    totals, aim = np.cumsum(mask.sum(0)[order]), blocks
+    for _ in range(_TRIES):
+        mask[:, order[totals > aim]] = False
+        if (cost := _cost(areas := _covering(mask))) <= blocks:
+            for area in areas:
+                wanting[_slices(area)] = False
+            return areas
+        aim = 0.9 * mask.sum() * max(0, blocks) / max(1, cost)
+    return []
+
+
+def _cost(areas: Sequence[Area]) -> int:
+    """In blocks. Context makes each rectangle a block taller and wider."""
+    return sum((bottom - top + 1) * (right - left + 1) + _RUN_BLOCKS for top, bottom, left, right in areas)
+
+
+def _covering(mask: Mask) -> list[Area]:
+    found, scratch = np.empty((mask.size, 4), np.int32), np.empty((2 * sum(mask.shape), 4), np.int32)
+    cover = c_function("cover_mask", _COVER, INT)
+    return list(found[: cover(*addresses(found, mask), *mask.shape, 1, _RUN_BLOCKS, scratch.ctypes.data)].tolist())
+
+
+def _feathered(strengths: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """For each cell. Within a block, its strength falls to meet that of a weaker neighbour."""
+    own, smooth = (
+        cv2.resize(strengths, None, fx=_BLOCK_CELLS, fy=_BLOCK_CELLS, interpolation=method)
+        for method in (cv2.INTER_NEAREST, cv2.INTER_LINEAR)
+    )
+    return np.minimum(own, cv2.addWeighted(smooth, 2, own, -1, 0), dtype=np.uint8)
+
+
+def _in_blocks(cells: Mask) -> Mask:
+    """Four cells of a row are read at once."""
+    return np.asarray(cells.view(np.uint32).reshape(-1, _BLOCK_CELLS, cells.shape[1] // _BLOCK_CELLS).any(1))
+
+
+def _changes(planes: Planes, others: Planes) -> NDArray[np.uint8]:
+    changes = np.empty([side_px // BLOCK_PX for side_px in planes.luma.shape], np.uint8)
+    samples = [np.ascontiguousarray(each) for own in (planes, others) for each in (own.luma, own.chroma)]
+    c_function("block_changes", _CHANGES)(changes.ctypes.data, *changes.shape, *addresses(*samples))
+    return changes
+
+
+def _cells(view: DecodedView, key_cells: Mask, area: Area) -> NDArray[np.uint8]:
+    cells = np.empty((area[1] - area[0], area[3] - area[2], CELL_CHANNELS), np.uint8)
     luma, chroma = view.planes.luma, view.planes.chroma
-    brightness = np.asarray(cv2.blur(luma, _MEAN_WINDOW), np.uint8)
-    details = cv2.addWeighted(luma, 1, brightness, -1, ZERO_LEVEL)
-    tints = cv2.addWeighted(chroma, _CHROMA_GAIN, cv2.blur(chroma, _MEAN_WINDOW), -_CHROMA_GAIN, ZERO_LEVEL)
-    levels, repeats = view.quantisers + np.uint8(ZERO_LEVEL - _MIDDLE_QP), MACROBLOCK_PX // CELL_PX
-    quantisers = levels.repeat(repeats, 1).repeat(repeats, 0)
-    keys = scale.key_mask(boxes, CELL_PX) * np.uint8(_KEY_LEVELS) + np.uint8(ZERO_LEVEL)
-    shades = (brightness[::CELL_PX, ::CELL_PX] >> _BRIGHTNESS_SHIFT) + (ZERO_LEVEL - (ZERO_LEVEL >> _BRIGHTNESS_SHIFT))
-    facts = cv2.merge([quantisers, keys]), cv2.merge([shades, np.full_like(shades, round(levels.mean()))])
-    # Two channels move at a time, as one 16-bit value.
-    pairs = [part.reshape(len(chroma), -1).view(np.uint16) for part in (details[::2], details[1::2], tints, *facts)]
-    return np.asarray(cv2.merge(pairs).view(np.uint8))
+    given = cells, np.array(area, np.int32), np.ascontiguousarray(luma), np.ascontiguousarray(chroma)
+    qps = np.ascontiguousarray(view.quantisers, np.uint8)
+    assert chroma.shape[:2] == key_cells.shape
+    c_function("gather_cells", _CELLS)(
+        *addresses(*given), *key_cells.shape, *addresses(key_cells, qps), round(qps.mean())
+    )
+    return cells
 
 
-def _at_source_size(image: Image, scale: Scale) -> Image:
-    return np.ascontiguousarray(_cubic(image, scale.decimation)[: scale.height, : scale.width])
+def _corrections(runner: Runner, cells: NDArray[np.uint8]) -> Image:
+    (corrections,) = runner({runner.stage.input_names[0]: cells}).values()
+    return corrections
 
 
-def _cubic(image: Image, factor: float) -> Image:
-    if factor == 1:
-        return image
-    return np.asarray(cv2.resize(image, None, fx=factor, fy=factor, interpolation=cv2.INTER_CUBIC))
+def _slices(area: Area, unit: int = 1) -> tuple[slice, slice]:
+    return slice(unit * area[0], unit * area[1]), slice(unit * area[2], unit * area[3])

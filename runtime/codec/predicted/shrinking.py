@@ -1,20 +1,47 @@
 """From RGB views to the planes that H.264 codes."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
+from weakref import WeakKeyDictionary
 
 import cv2
 import numpy as np
 
 from ....engines.parts.predicted import SHRINKERS, margin_px
 from ....engines.runner import Runner
+from ...support.spare_threads import Aside, results
 from ...values.frames import Image
 from .pictures import Planes, Scale
+from .resampling import shrunk_planes
+
+_are_fixed: "WeakKeyDictionary[Runner, bool]" = WeakKeyDictionary()
 
 
 def shrink(runners: Mapping[str, Runner], views: Sequence[Image], scale: Scale) -> list[Planes]:
-    stage = SHRINKERS[scale.ratio]
-    (samples,) = runners[stage.name]({stage.input_names[0]: framed(views, scale)}).values()
+    """On a CPU, the shipped shrinkers' filters run several times as fast in C as they do as convolutions."""
+    runner = runners[SHRINKERS[scale.ratio].name]
+    if not (runner.on_cpu and _is_fixed_filter(runner, scale.ratio)):
+        return shrunk_by(runner, views, scale)
+    return results([Aside(partial(_filtered, view, scale)) for view in views])
+
+
+def shrunk_by(runner: Runner, views: Sequence[Image], scale: Scale) -> list[Planes]:
+    (samples,) = runner({runner.stage.input_names[0]: framed(views, scale)}).values()
     return [planes_of(view) for view in samples]
+
+
+def _filtered(view: Image, scale: Scale) -> Planes:
+    return shrunk_planes(decimated(view, scale.decimation), scale)
+
+
+def _is_fixed_filter(runner: Runner, ratio: float) -> bool:
+    """A bundle may have its owner's network in the shrinker's place."""
+    if runner not in _are_fixed:
+        noise, scale = np.random.default_rng(0).integers(256, size=(48, 48, 3), dtype=np.uint8), Scale(48, 48, ratio)
+        (found,), fixed = shrunk_by(runner, [noise], scale), shrunk_planes(noise, scale)
+        differences = cv2.absdiff(found.luma, fixed.luma), cv2.absdiff(found.chroma, fixed.chroma)
+        _are_fixed[runner] = all(each.max() <= 1 for each in differences)
+    return _are_fixed[runner]
 
 
 def decimated(view: Image, decimation: int) -> Image:

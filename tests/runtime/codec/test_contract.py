@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from semlink.engines.backend import open_backend
 from semlink.runtime import Box, Calibration, Receiver, Transmitter
+from semlink.runtime.codec.protocol import HURRIED, WHOLE
 from semlink.runtime.support.psnr import psnr_db
 from semlink.runtime.wire.packets import checksum
 from support import pushed, skip_without, stereo_pair
@@ -57,8 +58,8 @@ def test_a_frame_that_is_decoded_and_never_finished_spoils_no_later_one(link):
     receiver = Receiver(backend=backend)
     coded = [frame for packets in sent for packet in packets for frame in receiver.assembler.push(packet)]
     *_, hurried, last = map(receiver.rebuilder.decode, coded)
-    assert psnr_db(PAIRS[-2].left, hurried(True).left) > least_db - 1
-    np.testing.assert_array_equal(last(False).left, received(backend, sent)[-1].left)
+    assert psnr_db(PAIRS[-2].left, hurried(HURRIED).left) > least_db - 1
+    np.testing.assert_array_equal(last(WHOLE).left, received(backend, sent)[-1].left)
 
 
 def test_a_lost_packet_is_owned_up_to(link):

@@ -3,8 +3,9 @@ import threading
 import numpy as np
 import pytest
 from semlink.runtime import Receiver, SemlinkError, StereoPair, Transmitter, receive, transmit
+from semlink.runtime.codec.protocol import WHOLE
 from semlink.runtime.pipeline import pacing
-from semlink.runtime.pipeline.backlog import HURRY_FRAMES, MAX_BACKLOG_FRAMES, finished
+from semlink.runtime.pipeline.backlog import HURRY_FRAMES, MAX_BACKLOG_FRAMES, TimeShares, finished
 from semlink.runtime.stream.reception import Reception
 from semlink.runtime.wire.assembly import PacketCounts
 from support import stereo_pairs
@@ -111,7 +112,7 @@ def test_a_receiver_that_is_behind_hurries_before_it_drops():
 
         def decoded():
             for number in range(count):
-                yield lambda hurried, number=number: (number, hurried)
+                yield lambda allowed, number=number: (number, allowed.is_hurried)
             drained.set()
 
         with finished(decoded(), tally) as frames:
@@ -122,3 +123,20 @@ def test_a_receiver_that_is_behind_hurries_before_it_drops():
     assert run(MAX_BACKLOG_FRAMES)[1] == (MAX_BACKLOG_FRAMES - 1, 0)
     frames, (_, dropped) = run(MAX_BACKLOG_FRAMES + 2)
     assert (frames[0], frames[-1], dropped) == ((2, True), (MAX_BACKLOG_FRAMES + 1, False), 2)
+
+
+def test_streams_share_the_time_equally_whatever_their_rates():
+    shares, spent_s = TimeShares(), {"fast": 0.0, "slow": 0.0}
+    for tick in range(120):
+        for name in ("fast", "slow")[: 1 + (tick % 3 == 0)]:
+            spent_s[name] += shares.frame_s(name, tick / 30) * (tick >= 30)
+    assert list(spent_s.values()) == pytest.approx([0.75, 0.75])
+    assert [shares.frame_s("fast", tick / 30) for tick in range(120, 200)][-1] == pytest.approx(1 / 60)
+
+
+@pytest.mark.parametrize(("finish_ms", "is_whole"), [(None, True), (np.inf, True), (8, False)])
+def test_only_a_live_frame_has_a_deadline(finish_ms, is_whole):
+    with finished([lambda allowed: allowed], finish_ms and Reception(PacketCounts(), finish_ms)) as frames:
+        (allowed,) = frames
+    assert (allowed == WHOLE) == is_whole
+    assert is_whole or allowed.rest_s <= min(0.008, allowed.key_s)

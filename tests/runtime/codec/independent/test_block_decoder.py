@@ -3,6 +3,7 @@ import pytest
 from semlink.runtime import Transmitter
 from semlink.runtime.codec.concealment.quick import conceal_quickly
 from semlink.runtime.codec.independent.codec import IndependentCodec
+from semlink.runtime.codec.protocol import HURRIED
 from semlink.runtime.support.psnr import psnr_db
 from semlink.runtime.wire.assembly import CodedFrame
 from semlink.runtime.wire.packets import parse_packet
@@ -21,9 +22,9 @@ def test_a_hurried_frame_needs_only_synthesis_and_is_still_concealed(int8, mono)
     first, second = (transmitter.encode(pair.left, pair.right) for pair in pairs)
     codec = IndependentCodec(int8.bundle)
     decoder, before_s = codec.decoder(runners), {n: r.busy_s for n, r in runners.items()}
-    assert psnr_db(pairs[0].left, decoder.finish(coded(first), hurried=True).left) > 33
+    assert psnr_db(pairs[0].left, decoder.finish(coded(first), HURRIED).left) > 33
     holed = coded([packet for index, packet in enumerate(second) if index % 5])
-    damaged, alone = (each.finish(holed, hurried=True) for each in (decoder, codec.decoder(runners)))
+    damaged, alone = (each.finish(holed, HURRIED) for each in (decoder, codec.decoder(runners)))
     assert damaged.lost_fraction == pytest.approx(0.2, abs=0.07)
     assert psnr_db(pairs[1].left, damaged.left) > psnr_db(pairs[1].left, alone.left) + 1
     assert psnr_db(pairs[1].left, alone.left) > 20

@@ -14,6 +14,7 @@ from semlink.runtime.codec.predicted.h264.decoder import Decoder
 from semlink.runtime.codec.predicted.h264.encoder import Encoder
 from semlink.runtime.codec.predicted.pictures import Planes, Scale
 from semlink.runtime.codec.predicted.receiving import PredictedDecoder
+from semlink.runtime.codec.protocol import HURRIED, WHOLE
 from semlink.runtime.wire.assembly import CodedFrame
 from semlink.runtime.wire.packets import NO_WEIGHTS, FrameHeader, Slices
 from support import stereo_pair
@@ -44,7 +45,7 @@ def test_a_stream_that_lost_nothing_is_left_as_it_is():
         decoded = decoder.decode(frame(number, units))
         for view, expected in zip(decoded.views, plain.decode(units), strict=True):
             assert np.array_equal(view.planes.luma, expected.planes.luma)
-        assert (decoder.finish(decoded, hurried=True).lost_fraction, decoder.wants_refresh) == (0, False)
+        assert (decoder.finish(decoded, HURRIED).lost_fraction, decoder.wants_refresh) == (0, False)
 
 
 @pytest.mark.parametrize("views", [1, 2])
@@ -71,7 +72,7 @@ def test_damage_is_reported_where_it_spreads_until_a_refresh(view):
         errors = np.reshape(errors, (2, 24, 8, 40, 8)).mean((2, 4))
         assert decoder.wants_refresh == errors.any() == (19 <= number < 23)
         assert (errors[~np.array([own.blocks for own in decoded.damage])] > 2).mean() < 0.005
-        assert decoder.finish(decoded, hurried=True).lost_fraction == pytest.approx((errors > 0).mean(), abs=0.06)
+        assert decoder.finish(decoded, HURRIED).lost_fraction == pytest.approx((errors > 0).mean(), abs=0.06)
 
 
 @pytest.mark.parametrize("views", [1, 2])
@@ -140,7 +141,7 @@ def test_any_losses_at_any_size_are_mended_by_a_refresh(size, factor):
     for number, units in enumerate(coded(frames, {4, 9}, scale)):
         kept = [unit for unit in units if number in (0, 9) or generator.random() < 0.5]
         decoded = decoder.decode(frame(number, kept, scale=scale)) if kept else None
-    assert (decoder.finish(decoded, hurried=True).lost_fraction, decoder.wants_refresh) == (0, False)
+    assert (decoder.finish(decoded, HURRIED).lost_fraction, decoder.wants_refresh) == (0, False)
 
 
 def test_the_other_view_improves_what_concealment_got_wrong_and_leaves_the_rest(int8):
@@ -162,5 +163,5 @@ def test_the_concealer_runs_on_a_damaged_pair_unless_it_is_hurried(int8, views, 
     for number, units in enumerate(coded(clip(3, views))):
         assert runners["concealer"].busy_s == before_s
         decoded = decoder.decode(frame(number, without_slices(units, 0, 1) if number == 2 else units, views))
-        assert decoder.finish(decoded, hurried=hurried).left.shape == (192, 320, 3)
+        assert decoder.finish(decoded, HURRIED if hurried else WHOLE).left.shape == (192, 320, 3)
     assert (runners["concealer"].busy_s > before_s) == networks_run
