@@ -1,12 +1,14 @@
-"""Writing results so that a failure leaves the old file or the new one, never half of one; and hashing them."""
+"""Writing so that a failure leaves the old content or the new, never half of it; and hashing files."""
 
 import hashlib
+import io
 import os
 import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 _HASHED_BYTES = 2**22
 
@@ -24,6 +26,77 @@ def staged(path: Path) -> Iterator[Path]:
         if scratch.is_dir():
             shutil.rmtree(scratch)
         scratch.unlink(missing_ok=True)
+
+
+class GrowingFile(io.FileIO):
+    """Each addition is there whole or not at all, and another program can follow them."""
+
+    def __init__(self, file: Path | int) -> None:
+        super().__init__(file, "w")
+        self._ending = b""
+
+    def add(self, data: bytes, ending: bytes = b"") -> None:
+        """`ending` closes the file until the next addition takes its place."""
+        start = self.tell()
+        try:
+            self._write_all(data + ending)
+        except OSError:
+            self.truncate(self.seek(start) + len(self._ending))
+            self._write_all(self._ending)
+            self.seek(start)
+            raise
+        self._ending = ending
+        self.seek(start + len(data))
+
+    def has_room(self, size_bytes: int) -> bool:
+        """Only a write tells, since a quota or a limit may come before the disk's end. The file has no ending."""
+        start = self.tell()
+        try:
+            self.add(bytes(size_bytes))
+        except OSError:
+            return False
+        self.seek(self.truncate(start))
+        return True
+
+    def _write_all(self, data: bytes) -> None:
+        unwritten = memoryview(data)
+        while unwritten:
+            unwritten = unwritten[self.write(unwritten) :]
+
+
+class MuxedFile(io.FileIO):
+    """For FFmpeg, which would print a traceback at each write after one that failed. `check` raises the first."""
+
+    _error: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        unwritten = memoryview(data)
+        try:
+            while unwritten and not self._error:
+                unwritten = unwritten[super().write(unwritten) :]
+        except OSError as error:
+            self._error = error
+        self.seek(len(unwritten), io.SEEK_CUR)
+        return len(data)
+
+    def check(self) -> None:
+        if self._error:
+            raise self._error
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        self.close()
+        if kind is None:
+            self.check()
+
+
+def has_room(path: Path, size_bytes: int) -> bool:
+    """Whether a new file there could take so much."""
+    folder = next(each for each in (path, *path.absolute().parents) if each.is_dir())
+    try:
+        with tempfile.TemporaryFile(dir=folder) as scratch, GrowingFile(os.dup(scratch.fileno())) as file:
+            return file.has_room(size_bytes)
+    except OSError:
+        return False
 
 
 @contextmanager

@@ -71,6 +71,8 @@ class Claim:
     def __init__(self, rule: OutputRule, path: Path, parts: Names, leftovers: Names, is_folder: bool) -> None:
         self._rule, self.path, self._parts, self._leftovers, self._is_folder = rule, path, parts, leftovers, is_folder
         self._held = ExitStack()
+        self.is_empty = True
+        """Whether it was left with nothing written."""
         check_writable(path)
         for part in () if is_folder else parts(path):
             if part.is_dir():
@@ -88,6 +90,7 @@ class Claim:
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         with self._held:
             kept = self._settle(is_whole=error is None) if "place" in vars(self) else None
+        self.is_empty = kept is None
         failure = error and (_as_full_disk(error, self.path) or error)
         if kept and isinstance(failure, SemlinkError):
             failure.args = (f"{failure} What was written so far can be read from {kept}.",)
@@ -117,7 +120,9 @@ class Claim:
                 _log.warning("%s is taken, and is left as it is. Writing to %s.", path, place)
             for part in self._parts(place):
                 note_live(part)
-        rule.written[path] = place
+        # A run that begins an output again still owns the first.
+        self._key = place if rule.live and path in rule.written else path
+        rule.written[self._key] = place
         return place
 
     def _beside(self, word: str) -> Path:
@@ -176,7 +181,7 @@ class Claim:
         rule, path, place = self._rule, self.path, self.place
         if not any(map(files_of, self._parts(place))):
             self._tidy(place)
-            rule.written.pop(path, None)
+            rule.written.pop(self._key, None)
             return None
         for part in self._parts(place):
             if part.is_file() and not files_of(part):

@@ -24,6 +24,8 @@ from .images import SampleDepth, Samples
 _UNSPECIFIED = 2
 _MOST_SD_ROWS = 576
 _PADDED = re.compile(r"Padded by semlink from (\d+)x(\d+)")
+SIDE_BY_SIDE = "Two views side by side, written by semlink."
+"""In a video's description. A stereo tag would make some players show one view, or merge them."""
 _SQUARE_ENOUGH = 0.005
 _MOST_STRETCH = 8
 
@@ -47,8 +49,7 @@ class Converter:
         """`turns` are quarter turns clockwise, on top of the frames' own."""
         self._turns, self._depth = turns, depth or SampleDepth()
         self._aspect = (stream and stream.sample_aspect_ratio) or Fraction(1)
-        tags = {name.lower(): value for name, value in stream.container.metadata.items()} if stream else {}
-        padded = _PADDED.fullmatch(tags.get("description", ""))
+        padded = _PADDED.search(_description(stream)) if stream else None
         self._unpadded = (int(padded[1]), int(padded[2])) if padded else None
         self._latest: tuple[object, Graph] | None = None
 
@@ -103,7 +104,11 @@ def packing_of(stream: av.VideoStream, frame: av.VideoFrame) -> Packing | None:
         return Packing("side by side" if kind == 1 else "stacked", bool(flags & 1))
     if kind or stream.disposition & Disposition.multilayer or stream.metadata.get("stereo_mode", "mono") != "mono":
         return Packing("other")
-    return None
+    return Packing("side by side") if SIDE_BY_SIDE in _description(stream) else None
+
+
+def _description(stream: av.VideoStream) -> str:
+    return next((text for key, text in stream.container.metadata.items() if key.lower() == "description"), "")
 
 
 def _to_rgb(frame: av.VideoFrame) -> list[str]:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import asdict
 
-from ..values.frames import ReceivedFrame
+from ..values.frames import ReceivedFrame, exact_time_ns
 from ..values.object3d import Object3D, wrapped
 
 _UNKNOWN_ANGLE = -10.0
@@ -28,11 +28,19 @@ def kitti_text(objects: Iterable[Object3D]) -> str:
     return "".join(kitti_line(found) + "\n" for found in objects)
 
 
-def json_line(frame: ReceivedFrame, number: int) -> str:
-    """`number` is the frame's in the output, which goes on counting when a transmitter starts again."""
+def frame_facts(frame: ReceivedFrame) -> dict[str, object]:
+    """What ties a frame to its source."""
+    camera = {"camera": frame.camera} if frame.camera else {}
+    return {**camera, "frame": frame.number, "time_s": frame.time_s, "time_ns": stamp_ns(frame)}
+
+
+def stamp_ns(frame: ReceivedFrame) -> int:
+    return exact_time_ns(frame.time_s, frame.time_ns)
+
+
+def json_line(frame: ReceivedFrame) -> str:
     objects = [{name: _rounded(value) for name, value in asdict(found).items()} for found in frame.objects or ()]
-    about = {"frame": number, "time_s": frame.time_s, "lost_fraction": round(frame.lost_fraction, 4)}
-    return json.dumps({**about, "objects": objects}) + "\n"
+    return json.dumps({**frame_facts(frame), "lost_fraction": round(frame.lost_fraction, 4), "objects": objects}) + "\n"
 
 
 def _rounded(value: object) -> object:

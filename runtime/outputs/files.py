@@ -3,19 +3,21 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
+from decimal import Decimal
 from pathlib import Path
 
-from ...common.files import staged
+from ...common.files import GrowingFile, staged
+from ..inputs.filters import SIDE_BY_SIDE
 from ..inputs.images import encode_png
-from ..objects.results import json_line, kitti_text
+from ..objects.results import frame_facts, json_line, kitti_text, stamp_ns
+from ..support.clock import StampClock
 from ..values.frames import ReceivedFrame
-from .pictures import side_by_side, views
-from .sink import Contents, Sink
+from .sink import Contents, Sink, side_by_side, views
 from .sound_tracks import WavWriter
 from .video import VideoWriter
 
 _VIEW_FOLDERS = ("image_2", "image_3")
-_LABEL_FOLDER, _OBJECT_LINES, _SOUND_FILE = "label_2", "objects.jsonl", "sound.wav"
+_LABEL_FOLDER, _OBJECT_LINES, _SOUND_FILE, _TIMES = "label_2", "objects.jsonl", "sound.wav", "times.txt"
 
 
 @dataclass(frozen=True)
@@ -23,16 +25,17 @@ class FileKind:
     open: Callable[[Path, Contents], AbstractContextManager[Sink]]
     parts: Callable[[Path, Contents], dict[Path, bool]] = lambda path, contents: {path: True}
     """Each file or folder that such an output can have, and whether it has it with these contents."""
+    resumes: bool = False
+    """Whether it can take more frames after one that failed."""
 
 
 @contextmanager
 def _lines(path: Path, contents: Contents) -> Iterator[Sink]:
-    """Each line is flushed, so another program can follow the file."""
     if not contents.objects:
         yield Sink()
         return
-    with path.open("w", encoding="utf-8", buffering=1) as file:
-        yield Sink(lambda frame: file.write(json_line(frame, frame.number)))
+    with GrowingFile(path) as file:
+        yield Sink(lambda frame: file.add(json_line(frame).encode()))
 
 
 @contextmanager
@@ -44,7 +47,13 @@ def _wav(path: Path, _contents: Contents) -> Iterator[Sink]:
 @contextmanager
 def _video(path: Path, contents: Contents) -> Iterator[Sink]:
     with VideoWriter(path, chroma=contents.chroma, sound=contents.sound) as video:
-        yield Sink(lambda frame: video.write(side_by_side(frame), frame.time_s), video.write_sound)
+
+        def write(frame: ReceivedFrame) -> None:
+            if frame.right is not frame.left:
+                video.tags["description"] = SIDE_BY_SIDE
+            video.write(side_by_side(frame), frame.time_s, facts=frame_facts(frame))
+
+        yield Sink(write, video.write_sound)
 
 
 @contextmanager
@@ -59,7 +68,12 @@ def _lines_beside(video: Path) -> Path:
 
 @contextmanager
 def _folder(path: Path, contents: Contents) -> Iterator[Sink]:
-    with WavWriter(path / _SOUND_FILE) as wav, _lines(path / _OBJECT_LINES, contents) as lines:
+    clock = StampClock()
+    with (
+        WavWriter(path / _SOUND_FILE) as wav,
+        _lines(path / _OBJECT_LINES, contents) as lines,
+        GrowingFile(path / _TIMES) as times,
+    ):
 
         def write(frame: ReceivedFrame) -> None:
             with ExitStack() as whole:
@@ -68,6 +82,7 @@ def _folder(path: Path, contents: Contents) -> Iterator[Sink]:
                 if contents.objects and frame.objects is not None:
                     labels = whole.enter_context(staged(path / _LABEL_FOLDER / f"{frame.number:06d}.txt"))
                     labels.write_text(kitti_text(frame.objects), "utf-8")
+                times.add(f"{Decimal(clock.tick(stamp_ns(frame))).scaleb(-9):f}\n".encode())
             lines.frame(frame)
 
         yield Sink(write, wav.write_sound)
@@ -75,7 +90,9 @@ def _folder(path: Path, contents: Contents) -> Iterator[Sink]:
 
 def _folder_parts(path: Path, contents: Contents) -> dict[Path, bool]:
     extras = {_LABEL_FOLDER: contents.objects, _OBJECT_LINES: contents.objects, _SOUND_FILE: contents.sound}
-    return {path / name: is_written for name, is_written in (dict.fromkeys(_VIEW_FOLDERS, True) | extras).items()}
+    return {
+        path / name: is_written for name, is_written in (dict.fromkeys((*_VIEW_FOLDERS, _TIMES), True) | extras).items()
+    }
 
 
 def _mcap(path: Path, contents: Contents) -> AbstractContextManager[Sink]:
@@ -85,6 +102,6 @@ def _mcap(path: Path, contents: Contents) -> AbstractContextManager[Sink]:
 
 
 MCAP = FileKind(_mcap)
-LINES, WAV, FOLDER = FileKind(_lines), FileKind(_wav), FileKind(_folder, _folder_parts)
+LINES, WAV, FOLDER = FileKind(_lines, resumes=True), FileKind(_wav), FileKind(_folder, _folder_parts, resumes=True)
 VIDEO_ALONE = FileKind(_video)
 VIDEO = FileKind(_video_with_lines, lambda path, contents: {path: True, _lines_beside(path): contents.objects})

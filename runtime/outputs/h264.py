@@ -1,7 +1,12 @@
 """Coding pictures as H.264 whose colours any player shows as they were."""
 
+import json
 import logging
+import re
+import uuid
+from collections.abc import Mapping
 from fractions import Fraction
+from typing import Any
 
 import av
 import cv2
@@ -14,6 +19,9 @@ from ...common.errors import SemlinkError
 from ..values.frames import Image, size_text
 
 CHROMAS = (420, 444)
+FACTS_ID = uuid.UUID("7a3c9d52-6e1b-4f87-b5d4-93c1e8a26f4d").bytes
+"""Of the user data in which each picture carries its number and time."""
+_FIRST_SLICE = re.compile(rb"\0?\0\0\x01[\x01\x21\x41\x61\x25\x45\x65]")
 _TIME_BASE = Fraction(1, 90_000)
 _BT601_MATRIX, _BT709_PRIMARIES, _SRGB_TRANSFER = 6, 1, 13
 """As H.273 numbers them. Chromium heeds them only if all three are given, and with BT.709's matrix it dulls blue."""
@@ -40,7 +48,8 @@ class VideoTrack:
         self._height, self._width = first.shape[:2]
         self._padding = [(0, side % 2 if chroma == 420 else 0) for side in first.shape[:2]]
         if is_padded(first, chroma):
-            container.metadata["description"] = f"Padded by semlink from {size_text(first)}"
+            before = container.metadata.get("description", "")
+            container.metadata["description"] = f"{before} Padded by semlink from {size_text(first)}".strip()
         options = {"preset": "ultrafast", "tune": "zerolatency", "forced-idr": "1", **quality}
         stream = self._stream = container.add_stream("libx264", Fraction(f"{fps:.4g}"), options=options)
         stream.height, stream.width = self._height + self._padding[0][1], self._width + self._padding[1][1]
@@ -50,7 +59,9 @@ class VideoTrack:
         codec.colorspace, codec.color_primaries, codec.color_trc = _BT601_MATRIX, _BT709_PRIMARIES, _SRGB_TRANSFER
         codec.color_range = ColorRange.MPEG
 
-    def write(self, picture: Image, time_s: float, duration_s: float, *, key: bool = False) -> None:
+    def write(
+        self, picture: Image, time_s: float, duration_s: float, facts: Mapping[str, object], *, key: bool = False
+    ) -> None:
         """The picture goes straight to the container: these settings hold none back."""
         frame = self._reformatter.reformat(
             av.VideoFrame.from_numpy_buffer(self._fitted(picture), "rgb24"),
@@ -60,7 +71,8 @@ class VideoTrack:
         )
         frame.pts, frame.time_base = round(time_s / _TIME_BASE), _TIME_BASE
         frame.pict_type = PictureType.I if key else PictureType.NONE
-        for packet in self._stream.encode(frame):
+        for coded in self._stream.encode(frame):
+            packet = _with_facts(coded, facts) if facts else coded
             packet.duration = round(duration_s / _TIME_BASE)
             self._container.mux(packet)
 
@@ -77,3 +89,13 @@ class VideoTrack:
         if any(after for _, after in self._padding):
             return np.pad(picture, [*self._padding, (0, 0)], "edge")
         return np.ascontiguousarray(picture)
+
+
+def _with_facts(coded: Any, facts: Mapping[str, object]) -> Any:
+    """As JSON, in an SEI message of unregistered user data. It has no zero byte to escape, and is under 255 long."""
+    data, payload = bytes(coded), FACTS_ID + json.dumps(facts, separators=(",", ":")).encode()
+    at = next(_FIRST_SLICE.finditer(data)).start()
+    packet = av.Packet(b"%s\0\0\0\1\6\5%c%s\x80%s" % (data[:at], len(payload), payload, data[at:]))
+    packet.stream, packet.time_base, packet.is_keyframe = coded.stream, coded.time_base, coded.is_keyframe
+    packet.pts, packet.dts = coded.pts, coded.dts
+    return packet

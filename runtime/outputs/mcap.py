@@ -3,6 +3,7 @@
 import io
 import json
 import math
+import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,22 +15,24 @@ import numpy as np
 from foxglove import messages as fox
 from numpy.typing import NDArray
 
+from ...common.files import GrowingFile
 from ...engines.parts.sound import SAMPLE_RATE_HZ
 from ..objects.drawing import DRAWN_SCORE
-from ..objects.results import json_line
-from ..support.clock import OutputClock
+from ..objects.results import frame_facts, json_line, stamp_ns
+from ..support.clock import StampClock
 from ..values.calibration import Calibration
 from ..values.frames import Image, ReceivedFrame
 from ..values.object3d import Corners, Object3D
-from .pictures import views
-from .sink import Contents, Sink
+from .sink import Contents, Sink, views
 
 _SIDES = ("left", "right")
 _BASE_FRAME, _CAMERA_FRAME = "base_link", "camera"
 """The first has x ahead and z up, as viewers expect. The second is the calibration's, with y down and z ahead."""
 _CAMERA_IN_BASE = fox.Quaternion(x=-0.5, y=0.5, z=-0.5, w=0.5)
 _JPEG = (cv2.IMWRITE_JPEG_QUALITY, 95)
-_LATEST_START_S = 2**32 - 2**26
+_ENDING = struct.pack("<BQI", 0x0F, 4, 0) + struct.pack("<BQQQI", 0x02, 20, 0, 0, 0) + b"\x89MCAP0\r\n"
+"""MCAP's record for the end of the data, a footer that points to no summary, and the closing magic."""
+_END_OF_STAMPS_NS = (2**32 - 2**26) * 10**9
 """A stamp counts whole seconds in 32 bits."""
 _STATISTICS_INTERVAL_S = 1.0
 _KEY_AREA_COLOUR, _OBJECT_COLOUR = fox.Color(r=1, g=0.84, b=0, a=1), fox.Color(r=0.24, g=1, b=0.47, a=1)
@@ -39,100 +42,102 @@ _LETTER_PX = 12
 
 @contextmanager
 def open_mcap_sink(path: Path, _contents: Contents) -> Iterator[Sink]:
-    context = foxglove.Context()
-    with _File(path, "w") as file:
-        with foxglove.open_mcap(file, context=context) as writer:
+    """After each frame the file is a whole one with no index, so that a kill or a full disk leaves it readable."""
+    context, pending = foxglove.Context(), _Pending()
+    with GrowingFile(path) as file:
+        with foxglove.open_mcap(pending, context=context) as writer:
             log = _Log(context)
 
             def frame(frame: ReceivedFrame) -> None:
                 log.frame(frame)
                 writer.flush()
-                file.check()
+                file.add(pending.take(), _ENDING)
 
             yield Sink(frame, log.sound, log.statistics)
-        file.check()
+        if file.tell() == pending.taken_bytes:
+            file.add(pending.take())
 
 
-class _File(io.FileIO):
-    """The SDK would log a failed write and go on, so it is kept to be raised."""
+class _Pending(io.BytesIO):
+    """The end of the file that the SDK believes it writes. It seeks only within what it has yet to flush."""
 
-    _error: OSError | None = None
+    taken_bytes = 0
 
-    def write(self, data: Any) -> int:
-        unwritten = memoryview(data)
-        try:
-            while unwritten and not self._error:
-                unwritten = unwritten[super().write(unwritten) :]
-        except OSError as error:
-            self._error = error
-        self.seek(len(unwritten), io.SEEK_CUR)
-        return len(data)
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        return self.taken_bytes + super().seek(offset - self.taken_bytes * (whence == io.SEEK_SET), whence)
 
-    def check(self) -> None:
-        if self._error:
-            raise self._error
+    def tell(self) -> int:
+        return self.taken_bytes + super().tell()
+
+    def take(self) -> bytes:
+        data = self.getvalue()
+        self.taken_bytes += len(data)
+        self.truncate(super().seek(0))
+        return data
 
 
 class _Log:
-    """Its times are the capture times, mended where they would run backwards."""
-
     def __init__(self, context: foxglove.Context) -> None:
         self._context, self._channels = context, dict[str, foxglove.Channel]()
-        self._clock, self._start_s, self._reported_s = OutputClock(), 0.0, -math.inf
+        self._clock, self._reported_ns = StampClock(), -math.inf
+        self._first_ns: int | None = None
+        self._last_ns = self._shift_ns = 0
 
     def frame(self, frame: ReceivedFrame) -> None:
-        if not self._clock.has_started and 0 <= frame.time_s < _LATEST_START_S:
-            self._start_s = frame.time_s
-        time_s = self._clock.tick(frame.time_s)
-        stamp, objects = self._stamp(time_s), [each for each in frame.objects or () if each.score >= DRAWN_SCORE]
-        for side, view, key_areas in zip(_SIDES, views(frame), frame.boxes, strict=False):
+        time_ns = self._clock.tick(stamp_ns(frame))
+        if not 0 <= time_ns + self._shift_ns < _END_OF_STAMPS_NS:
+            self._shift_ns = self._last_ns + (self._first_ns is not None) - time_ns
+        self._last_ns = time_ns = time_ns + self._shift_ns
+        self._first_ns = time_ns if self._first_ns is None else self._first_ns
+        names = frame.frame_ids or _SIDES
+        stamp, objects = _stamp(time_ns), [each for each in frame.objects or () if each.score >= DRAWN_SCORE]
+        for side, name, view, key_areas in zip(_SIDES, names, views(frame), frame.boxes, strict=False):
             jpeg = cv2.imencode(".jpg", cv2.cvtColor(view, cv2.COLOR_RGB2BGR), _JPEG)[1].tobytes()
-            image = fox.CompressedImage(timestamp=stamp, frame_id=side, data=jpeg, format="jpeg")
-            self._put(f"/{side}/image", image, time_s)
+            image = fox.CompressedImage(timestamp=stamp, frame_id=name, data=jpeg, format="jpeg")
+            self._put(f"/{side}/image", image, time_ns)
             boxes = [(box.corners, box.label) for box in key_areas]
-            self._put(f"/{side}/key_areas", _annotations(boxes, _KEY_AREA_COLOUR, stamp), time_s)
+            self._put(f"/{side}/key_areas", _annotations(boxes, _KEY_AREA_COLOUR, stamp), time_ns)
             if frame.calibration:
-                self._put(f"/{side}/camera_info", _camera(frame.calibration, side, view, stamp), time_s)
+                self._put(f"/{side}/camera_info", _camera(frame.calibration, side, name, view, stamp), time_ns)
             if frame.objects is not None:
                 boxes = [(box, each.kind) for each in objects if (box := getattr(each, f"{side}_box"))]
-                self._put(f"/{side}/objects", _annotations(boxes, _OBJECT_COLOUR, stamp), time_s)
+                self._put(f"/{side}/objects", _annotations(boxes, _OBJECT_COLOUR, stamp), time_ns)
         if frame.calibration:
-            self._put("/tf", _transforms(frame.calibration, stamp), time_s)
+            self._put("/tf", _transforms(frame.calibration, names, stamp), time_ns)
         if frame.objects is not None:
-            self._put("/objects/scene", _scene(objects, stamp), time_s)
-            self._put_json("/objects", json.loads(json_line(frame, frame.number)), time_s)
-        self._put_json("/link/frame", {"frame": frame.number, "lost_fraction": frame.lost_fraction}, time_s)
+            self._put("/objects/scene", _scene(objects, stamp), time_ns)
+            self._put_json("/objects", json.loads(json_line(frame)), time_ns)
+        self._put_json("/link/frame", {**frame_facts(frame), "lost_fraction": frame.lost_fraction}, time_ns)
 
     def sound(self, samples: NDArray[np.float32], time_s: float) -> None:
+        time_ns = (self._first_ns or 0) + round(1e9 * time_s)
         pcm = np.rint(np.clip(samples, -1, 1) * (2**15 - 1)).astype("<i2").tobytes()
         audio = fox.RawAudio(
-            timestamp=self._stamp(time_s), data=pcm, format="pcm-s16", sample_rate=SAMPLE_RATE_HZ, number_of_channels=1
+            timestamp=_stamp(time_ns), data=pcm, format="pcm-s16", sample_rate=SAMPLE_RATE_HZ, number_of_channels=1
         )
-        self._put("/generated_sound", audio, time_s)
+        self._put("/generated_sound", audio, time_ns)
 
     def statistics(self, report: Callable[[], Mapping[str, object]]) -> None:
-        if self._clock.last_s - self._reported_s >= _STATISTICS_INTERVAL_S - 1e-3:
-            self._reported_s = self._clock.last_s
-            self._put_json("/link/statistics", json.loads(json.dumps(report(), default=str)), self._reported_s)
+        if abs(self._last_ns - self._reported_ns) >= 1e9 * (_STATISTICS_INTERVAL_S - 1e-3):
+            self._reported_ns = self._last_ns
+            self._put_json("/link/statistics", json.loads(json.dumps(report(), default=str)), self._last_ns)
 
-    def _put(self, topic: str, message: Any, time_s: float) -> None:
+    def _put(self, topic: str, message: Any, time_ns: int) -> None:
         if topic not in self._channels:
             self._channels[topic] = foxglove.Channel(
                 topic, schema=message.get_schema(), message_encoding="protobuf", context=self._context
             )
-        self._channels[topic].log(message.encode(), log_time=self._time_ns(time_s))
+        self._channels[topic].log(message.encode(), log_time=time_ns)
 
-    def _put_json(self, topic: str, message: dict[str, Any], time_s: float) -> None:
+    def _put_json(self, topic: str, message: dict[str, Any], time_ns: int) -> None:
         if topic not in self._channels:
             schema = {"title": "semlink" + topic.replace("/", "."), **_schema_of(message)}
             self._channels[topic] = foxglove.Channel(topic, schema=schema, context=self._context)
-        self._channels[topic].log(message, log_time=self._time_ns(time_s))
+        self._channels[topic].log(message, log_time=time_ns)
 
-    def _time_ns(self, time_s: float) -> int:
-        return 1000 * round(1e6 * (self._start_s + time_s))
 
-    def _stamp(self, time_s: float) -> fox.Timestamp:
-        return fox.Timestamp(*divmod(self._time_ns(time_s), 10**9))
+def _stamp(time_ns: int) -> fox.Timestamp:
+    return fox.Timestamp(*divmod(time_ns, 10**9))
 
 
 def _schema_of(value: object) -> dict[str, Any]:
@@ -158,13 +163,13 @@ def _annotations(boxes: Sequence[tuple[Corners, str]], colour: fox.Color, stamp:
     return fox.ImageAnnotations(timestamp=stamp, points=outlines, texts=texts)
 
 
-def _camera(calibration: Calibration, side: str, view: Image, stamp: fox.Timestamp) -> fox.CameraCalibration:
+def _camera(calibration: Calibration, side: str, name: str, view: Image, stamp: fox.Timestamp) -> fox.CameraCalibration:
     """As ROS has it, only the right view's projection has a shift: the baseline."""
     intrinsics = getattr(calibration, side)[:, :3]
     shift = -intrinsics[0, 0] * calibration.baseline_m if side == "right" else 0.0
     return fox.CameraCalibration(
         timestamp=stamp,
-        frame_id=side,
+        frame_id=name,
         width=view.shape[1],
         height=view.shape[0],
         distortion_model="plumb_bob",
@@ -175,7 +180,7 @@ def _camera(calibration: Calibration, side: str, view: Image, stamp: fox.Timesta
     )
 
 
-def _transforms(calibration: Calibration, stamp: fox.Timestamp) -> fox.FrameTransforms:
+def _transforms(calibration: Calibration, names: Sequence[str], stamp: fox.Timestamp) -> fox.FrameTransforms:
     def link(parent: str, child: str, place_m: Sequence[float], rotation: fox.Quaternion) -> fox.FrameTransform:
         return fox.FrameTransform(
             timestamp=stamp,
@@ -186,9 +191,12 @@ def _transforms(calibration: Calibration, stamp: fox.Timestamp) -> fox.FrameTran
         )
 
     links = [link(_BASE_FRAME, _CAMERA_FRAME, (0, 0, 0), _CAMERA_IN_BASE)]
-    for side, projection in zip(_SIDES, (calibration.left, calibration.right), strict=True):
+    # In ROS both views of a pair often have the left one's frame.
+    for name, projection in reversed({names[1]: calibration.right, names[0]: calibration.left}.items()):
         place_m = -np.linalg.pinv(projection[:, :3]) @ projection[:, 3]
-        links.append(link(_CAMERA_FRAME, side, place_m.tolist(), fox.Quaternion(w=1)))
+        if name not in (_BASE_FRAME, _CAMERA_FRAME):
+            links.append(link(_CAMERA_FRAME, name, place_m.tolist(), fox.Quaternion(w=1)))
+
     return fox.FrameTransforms(transforms=links)
 
 

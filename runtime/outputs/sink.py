@@ -1,4 +1,4 @@
-"""What every output takes."""
+"""What every output takes, and a received frame as the pictures that it shows."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ..values.frames import ReceivedFrame
+from ..objects.drawing import drawn
+from ..values.frames import Image, ReceivedFrame
 
 
 @dataclass(frozen=True)
@@ -25,3 +26,16 @@ class Contents:
     sound: bool = False
     objects: bool = False
     chroma: int = 420
+
+
+def views(frame: ReceivedFrame) -> list[Image]:
+    return [frame.left] if frame.right is frame.left else [frame.left, frame.right]
+
+
+def side_by_side(frame: ReceivedFrame) -> Image:
+    """With its objects drawn."""
+    if not frame.objects:
+        return np.hstack(views(frame))
+    return np.hstack(
+        [drawn(view, frame.objects, frame.calibration, right=side == 1) for side, view in enumerate(views(frame))]
+    )

@@ -2,14 +2,17 @@
 
 import math
 import statistics
+from collections.abc import Mapping
 from contextlib import ExitStack, suppress
+from datetime import datetime, timezone
 from pathlib import Path
 
 import av
 import numpy as np
 from numpy.typing import NDArray
 
-from ..support.clock import OutputClock
+from ...common.files import MuxedFile
+from ..support.clock import EARLIEST_DATE_NS, OutputClock
 from ..values.frames import Image
 from .h264 import VideoTrack, is_padded
 from .sound_tracks import AudioTrack
@@ -28,7 +31,9 @@ class VideoWriter:
         self._path, self._chroma, self._has_sound = path, chroma, sound
         self._video: VideoTrack | None = None
         self._audio: AudioTrack | None = None
-        self._held: list[tuple[Image, float, float | None]] = []
+        self._held: list[tuple[Image, float, float | None, Mapping[str, object]]] = []
+        self.tags: dict[str, str] = {}
+        """For the container. Give them before the first picture."""
         self._open, self._clock, self._key_s = ExitStack(), OutputClock(), -math.inf
 
     def __enter__(self) -> "VideoWriter":
@@ -42,13 +47,17 @@ class VideoWriter:
             if self._audio:
                 self._audio.flush()
 
-    def write(self, picture: Image, time_s: float, duration_s: float | None = None) -> None:
-        """Without `duration_s`, a picture is taken to last as long as the one before."""
+    def write(
+        self, picture: Image, time_s: float, duration_s: float | None = None, facts: Mapping[str, object] | None = None
+    ) -> None:
+        """Without `duration_s`, a picture is taken to last as long as the one before. `facts` travel inside it."""
+        if not self._clock.has_started and EARLIEST_DATE_NS / 1e9 <= time_s < 2**32:
+            self.tags["creation_time"] = f"{datetime.fromtimestamp(time_s, timezone.utc):%Y-%m-%dT%H:%M:%S.%fZ}"
         time_s = self._clock.tick(time_s)
         if self._video:
-            self._code(picture, time_s, duration_s or self._clock.interval_s)
+            self._code(picture, time_s, duration_s or self._clock.interval_s, facts or {})
             return
-        self._held.append((picture.copy(), time_s, duration_s))
+        self._held.append((picture.copy(), time_s, duration_s, facts or {}))
         if time_s >= _HELD_S or len(self._held) == _MOST_HELD_PICTURES:
             self._start()
 
@@ -57,37 +66,38 @@ class VideoWriter:
         self._start()
         assert self._audio
         self._audio.write(samples, time_s)
-        self._file.flush()
+        self._file.check()
 
     def _start(self) -> None:
         held, self._held = self._held, []
         if not held:
             return
-        first, _, first_s = held[0]
-        gaps_s = np.diff([time_s for _, time_s, _ in held]).tolist() or [first_s or self._clock.interval_s]
+        first, _, first_s, _ = held[0]
+        gaps_s = np.diff([time_s for _, time_s, *_ in held]).tolist() or [first_s or self._clock.interval_s]
         # A lost frame is no part of the rate, and times rounded to milliseconds average out.
         usual_s = statistics.mean(gap_s for gap_s in gaps_s if gap_s < 1.5 * statistics.median_low(gaps_s))
         self._path.parent.mkdir(parents=True, exist_ok=True)
-        self._file = self._open.enter_context(self._path.open("wb"))
+        self._file = self._open.enter_context(MuxedFile(self._path, "w"))
         muxer = VIDEO_FORMATS[self._path.suffix.lower()]
         container = self._open.enter_context(av.open(self._file, "w", muxer, container_options=self._muxing(first)))
+        container.metadata.update(self.tags)
         self._video = VideoTrack(container, first, 1 / usual_s, self._chroma, _QUALITY)
         self._audio = AudioTrack(container, from_zero=True) if self._has_sound else None
-        for picture, time_s, duration_s in held:
-            self._code(picture, time_s, duration_s or usual_s)
+        for picture, time_s, duration_s, facts in held:
+            self._code(picture, time_s, duration_s or usual_s, facts)
 
     def _muxing(self, first: Image) -> dict[str, str]:
         """An MP4 is written in fragments, and becomes an ordinary one when it is closed."""
         # A fragment that sound cut short would have to guess how long its last picture lasts.
         flags = ["hybrid_fragmented", "empty_moov", "frag_keyframe" if self._has_sound else "frag_every_frame"]
-        if self._path.suffix.lower() == ".mov" and is_padded(first, self._chroma):
+        if self._path.suffix.lower() == ".mov" and ("description" in self.tags or is_padded(first, self._chroma)):
             flags.append("use_metadata_tags")  # QuickTime's own tags have no description.
         at_once = {"flush_packets": "1", "cluster_time_limit": "0", "max_interleave_delta": "1"}
         return {"movflags": "+".join(flags), **at_once}
 
-    def _code(self, picture: Image, time_s: float, duration_s: float) -> None:
+    def _code(self, picture: Image, time_s: float, duration_s: float, facts: Mapping[str, object]) -> None:
         assert self._video
         if key := self._has_sound and time_s - self._key_s >= _HELD_S - 1e-3:
             self._key_s = time_s
-        self._video.write(picture, time_s, duration_s, key=key)
-        self._file.flush()
+        self._video.write(picture, time_s, duration_s, facts, key=key)
+        self._file.check()

@@ -29,7 +29,8 @@ def picture_writer(
     with open_sink(out, objects=objects, chroma=chroma, rule=rule or OutputRule(live=True)) as sink:
 
         def write(frame: ReceivedFrame) -> None:
-            sink.frame(frame)
+            if not sink.frame(frame):
+                raise OSError
             sink.statistics(report)
 
         yield write

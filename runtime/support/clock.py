@@ -1,7 +1,9 @@
-"""The link's clock, and capture times to the times of an output file, which start at zero and only move forwards."""
+"""The link's clock, and capture times to the times of an output."""
 
 import time
 
+EARLIEST_DATE_NS = 10**18
+"""A time from here on is a date since 2001, counted from 1970."""
 _SHORTEST_FRAME_S, _FIRST_INTERVAL_S = 0.001, 0.1
 _LONGEST_FRAME_S = 6 * 3600.0
 """An MP4 can hold little more."""
@@ -14,6 +16,8 @@ def steady_time_s() -> float:
 
 
 class OutputClock:
+    """A video's times, which start at zero and only move forwards."""
+
     def __init__(self) -> None:
         self.has_started = False
         self.last_s, self.interval_s = 0.0, _FIRST_INTERVAL_S
@@ -34,3 +38,25 @@ class OutputClock:
 
     def output_s(self, time_s: float) -> float:
         return time_s - self._start_s
+
+
+class StampClock:
+    """Capture times for outputs that keep them exactly, in nanoseconds.
+
+    A date is never changed. A time since some start goes on upwards when a restarted transmitter counts from 0.
+    """
+
+    def __init__(self) -> None:
+        self._last_ns: int | None = None
+        self._offset_ns, self._interval_ns = 0, round(1e9 * _FIRST_INTERVAL_S)
+
+    def tick(self, time_ns: int) -> int:
+        if self._last_ns is not None:
+            if time_ns >= EARLIEST_DATE_NS or self._last_ns >= EARLIEST_DATE_NS:
+                self._offset_ns = 0
+            elif time_ns + self._offset_ns <= self._last_ns:
+                self._offset_ns = self._last_ns + self._interval_ns - time_ns
+            else:
+                self._interval_ns = time_ns + self._offset_ns - self._last_ns
+        self._last_ns = time_ns + self._offset_ns
+        return self._last_ns

@@ -1,6 +1,5 @@
 """`.sem` recordings: a signature, then each packet after its length."""
 
-import io
 import logging
 import math
 import re
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ...common.errors import SemlinkError
+from ...common.files import GrowingFile
 from ...common.output_rule import OutputRule, full_disk_named
 from ..wire.outbound import Allowance
 from ..wire.packets import MAGIC, MAX_PACKET_BYTES, BadPacketError, is_intact
@@ -39,8 +39,7 @@ class RecordingWriter:
             raise SemlinkError(f"{path} exists, and is not a file. Choose another name.")
         self._path, self._claim = path, (rule or OutputRule()).claim(path)
         self._sealer = Sealer(key, Direction.STORED, secrets.token_bytes(SESSION_BYTES)) if key else None
-        self._file: io.FileIO | None = None
-        self._whole_bytes = 0
+        self._file: GrowingFile | None = None
 
     def __enter__(self) -> "RecordingWriter":
         return self
@@ -66,31 +65,8 @@ class RecordingWriter:
         stored = map(self._sealer.seal, packets) if self._sealer else packets
         data = b"".join(len(packet).to_bytes(_LENGTH_BYTES, "little") + packet for packet in stored)
         with full_disk_named(self._path):
-            self._write(data if self._whole_bytes else _header(bool(self._sealer)) + data)
-
-    def has_room(self, size_bytes: int) -> bool:
-        """Only a write tells, since a quota or a limit may come before the disk's end."""
-        whole_bytes = self._whole_bytes
-        try:
-            with full_disk_named(self._path):
-                self._write(bytes(size_bytes))
-        except (OSError, SemlinkError):
-            return False
-        assert self._file
-        self._whole_bytes = self._file.seek(self._file.truncate(whole_bytes))
-        return True
-
-    def _write(self, data: bytes) -> None:
-        if self._file is None:
-            self._file = io.FileIO(self._claim.place, "w")
-        unwritten = memoryview(data)
-        try:
-            while unwritten:
-                unwritten = unwritten[self._file.write(unwritten) :]
-        except OSError:
-            self._file.seek(self._file.truncate(self._whole_bytes))
-            raise
-        self._whole_bytes += len(data)
+            self._file = self._file or GrowingFile(self._claim.place)
+            self._file.add(data if self._file.tell() else _header(bool(self._sealer)) + data)
 
 
 class RecordingReader:

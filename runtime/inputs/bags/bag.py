@@ -1,6 +1,7 @@
 """The topics and messages of a ROS 1 bag, a ROS 2 bag or an MCAP file."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -53,7 +54,10 @@ class Bag:
         with self._opened() as reader:
             if self._is_mcap:
                 decoders = {}
-                for schema, channel, message in reader.iter_messages([topic]):
+                # With no index, sorting would hold the whole file in memory.
+                for schema, channel, message in reader.iter_messages(
+                    [topic], log_time_order=bool(reader.get_summary())
+                ):
                     if channel.id not in decoders:
                         decoders[channel.id] = _mcap_decoder(channel.message_encoding, schema)
                     yield decoders[channel.id](message.data), message.log_time
@@ -92,7 +96,10 @@ def _ros_topics(reader: Any) -> dict[str, Topic]:
 
 def _mcap_topics(reader: Any) -> dict[str, Topic]:
     if (summary := reader.get_summary()) is None:
-        raise ValueError("it has no index")
+        counts = Counter(
+            (channel.topic, schema.name) for schema, channel, _ in reader.iter_messages(log_time_order=False) if schema
+        )
+        return {topic: Topic(message_kind(kind), count) for (topic, kind), count in counts.items()}
     topics: dict[str, Topic] = {}
     for channel in summary.channels.values():
         count = summary.statistics and summary.statistics.channel_message_counts.get(channel.id, 0)

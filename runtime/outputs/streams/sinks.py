@@ -14,12 +14,11 @@ import av
 
 from ....common.addresses import printable_address, split_url
 from ....common.errors import SemlinkError
-from ...objects.results import json_line
+from ...objects.results import frame_facts, json_line
 from ...support.clock import OutputClock
 from ...values.frames import ReceivedFrame
 from ..h264 import VideoTrack
-from ..pictures import side_by_side
-from ..sink import Contents, Sink
+from ..sink import Contents, Sink, side_by_side
 from . import consumers
 from .feed import Feed
 
@@ -39,13 +38,18 @@ def is_stream(name: str) -> bool:
     return name in (STANDARD_VIDEO, STANDARD_LINES) or bool(split_url(name)[0]) or Path(name).is_fifo()
 
 
+def takes_lines(name: str) -> bool:
+    scheme = split_url(name)[0]
+    return scheme == LINES_SCHEME or name == STANDARD_LINES or (not scheme and name.lower().endswith(".jsonl"))
+
+
 @contextmanager
 def open_stream_sink(name: str, contents: Contents, *, live: bool) -> Iterator[Sink]:
     """From a file, a pipe gets every frame at its own pace, and an address gets them at theirs."""
     scheme, rest = split_url(name)
     shown = printable_address(name) if name not in (STANDARD_VIDEO, STANDARD_LINES) else "The standard output"
     reach = _consumer(f"{scheme}://{rest}" if scheme else name, live=live)
-    if scheme == LINES_SCHEME or name == STANDARD_LINES or (not scheme and name.lower().endswith(".jsonl")):
+    if takes_lines(name):
         if not contents.objects:
             raise SemlinkError(f"{shown} would get objects alone. Give --boxes.")
         connect, backlog_frames = partial(_lines, reach), _BACKLOG_FRAMES
@@ -90,7 +94,7 @@ def _lines(reach: _Open) -> Iterator[Callable[[ReceivedFrame], None]]:
     with reach() as file:
 
         def send(frame: ReceivedFrame) -> None:
-            file.write(json_line(frame, frame.number).encode())
+            file.write(json_line(frame).encode())
             file.flush()
 
         yield send
@@ -110,7 +114,7 @@ def _video(reach: _Open, muxer: str, chroma: int) -> Iterator[Callable[[Received
             track = track or VideoTrack(container, picture, 1 / clock.interval_s, chroma, _QUALITY)
             if key := time_s - key_s >= _KEY_INTERVAL_S - 1e-3:
                 key_s = time_s
-            track.write(picture, time_s, clock.interval_s, key=key)
+            track.write(picture, time_s, clock.interval_s, frame_facts(frame), key=key)
             file.write(coded)
             file.flush()
             coded.clear()

@@ -64,5 +64,5 @@ def test_a_receivers_json_lines_have_both(int8):
     receiver = Receiver(objects=lambda *_: [moved(0, next(places))], backend=int8)
     transmitter, pair = Transmitter(backend=int8), stereo_pair()
     packets = [packet for _ in range(2) for packet in transmitter.encode(pair.left, pair.right, calibration=rig())]
-    objects = [json.loads(json_line(frame, 0))["objects"][0] for frame in pushed(receiver, packets)]
+    objects = [json.loads(json_line(frame))["objects"][0] for frame in pushed(receiver, packets)]
     assert [(each["id"], each["velocity_m_s"]) for each in objects] == [(1, None), (1, [0, 0, -5])]

@@ -33,7 +33,7 @@ def test_a_folder_gets_kitti_results_and_json_lines_and_a_later_run_clears_them(
     receive(Receiver(objects=lambda *_: [], backend=int8), calibrated, out, frames=1)
     assert [(path.name, path.read_text()) for path in (out / "label_2").iterdir()] == [("000000.txt", "")]
     receive(Receiver(backend=int8), calibrated, out)
-    assert not [*out.rglob("*.txt"), *out.rglob("*.jsonl")]
+    assert not [*out.rglob("label_2/*"), *out.rglob("*.jsonl")]
 
 
 def test_true_labels_and_other_peoples_lines_are_never_replaced(calibrated, tmp_path, int8):

@@ -3,7 +3,7 @@
 import json
 import shutil
 from collections import defaultdict
-from contextlib import suppress
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -72,19 +72,37 @@ def test_boxes_sound_and_figures_are_there(topics):
         drawn = topics[topic][0][2]
         assert (drawn.texts[0].text, (drawn.points[0].points[0].x, drawn.points[0].points[0].y)) == (text, corner)
     assert [(time_s, each["packets"]["lost"]) for _, time_s, each in topics["/link/statistics"]] == [(7, 3), (8, 3)]
-    assert topics["/link/frame"][3][2] == {"frame": 3, "lost_fraction": 0.25}
+    assert topics["/link/frame"][3][2] == {"frame": 3, "time_s": 0, "time_ns": 0, "lost_fraction": 0.25}
     assert len(topics["/generated_sound"][0][2].data) == 320
 
 
-def test_a_kill_loses_no_frame(tmp_path):
+def images_in(path):
+    with path.open("rb") as file:
+        found = reader.make_reader(file, decoder_factories=[decoder.DecoderFactory()])
+        return [(message.log_time, image) for *_, message, image in found.iter_decoded_messages(["/right/image"])]
+
+
+def test_a_kill_loses_no_frame_and_leaves_a_file_that_needs_no_repair(tmp_path):
     with open_sink(tmp_path / "a.mcap") as sink:
         for number in range(3):
             sink.frame(frame_of(number, number / 10))
         killed = shutil.copyfile(tmp_path / "a.mcap", tmp_path / "killed.mcap")
-    images = []
-    with killed.open("rb") as file, suppress(pytest.importorskip("mcap.exceptions").EndOfFile):
-        images.extend(reader.NonSeekingReader(file).iter_messages("/right/image", log_time_order=False))
-    assert len(images) == 3
+    assert len(images_in(killed)) == len(list(open_source(killed))) == 3
+    with (tmp_path / "a.mcap").open("rb") as file:
+        assert reader.make_reader(file).get_summary().chunk_indexes
+
+
+def test_a_bags_stamps_and_frames_come_out_as_they_went_in(tmp_path):
+    stamps_ns = [1_700_000_000_123_456_789 + step for step in (0, 201, 33_333_333, 8 * 3600 * 10**9)]
+    with open_sink([tmp_path / "a.mcap", tmp_path / "a.jsonl"], objects=True) as sink:
+        for number, time_ns in enumerate(stamps_ns):
+            sink.frame(replace(frame_of(7 * number, time_ns / 1e9), time_ns=time_ns, frame_ids=("zed_l", "zed_r")))
+    found = [
+        (log_ns, image.timestamp.ToNanoseconds(), image.frame_id) for log_ns, image in images_in(tmp_path / "a.mcap")
+    ]
+    assert found == [(time_ns, time_ns, "zed_r") for time_ns in stamps_ns]
+    lines = map(json.loads, (tmp_path / "a.jsonl").read_text().splitlines())
+    assert [(line["frame"], line["time_ns"]) for line in lines] == list(zip((0, 7, 14, 21), stamps_ns, strict=True))
 
 
 def test_a_full_disk_is_named(tmp_path):
@@ -95,6 +113,7 @@ def test_a_full_disk_is_named(tmp_path):
 
     with pytest.raises(SemlinkError, match=r"Cannot write .*a\.mcap: File too large"), disk_with_room(30_000):
         write()
+    assert images_in(tmp_path / "a.mcap")
 
 
 def test_it_is_a_source_in_turn(tmp_path):

@@ -1,4 +1,7 @@
+import itertools
+import json
 import shutil
+from dataclasses import replace
 
 import av
 import numpy as np
@@ -179,3 +182,74 @@ def test_the_default_video_is_one_that_any_player_shows_and_reads_back_at_its_od
         assert (codec.colorspace, codec.color_primaries, codec.color_trc, codec.color_range) == (6, 1, 13, 1)
     (pair,) = open_source(tmp_path / name)
     assert psnr_db(stereo_pair(161, 97).right, pair.right) > 30
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])
+def test_a_video_and_a_folder_keep_each_frames_number_and_date(tmp_path, name):
+    sent = [(number, 1_700_000_000_000_000_001 + number * 10**8) for number in (3, 4, 35)]
+    with open_sink([tmp_path / name, tmp_path / "folder"]) as sink:
+        for number, time_ns in sent:
+            sink.frame(replace(frame_of(0, time_ns / 1e9), number=number, time_ns=time_ns))
+    with av.open(str(tmp_path / name)) as container:
+        assert container.metadata["creation_time"].startswith("2023-11-14T22:13:20")
+        inside = [bytes(list(frame.side_data.values())[-1]) for frame in container.decode(video=0)]
+    assert [(each["frame"], each["time_ns"]) for each in (json.loads(data[16:]) for data in inside)] == sent
+    assert stems(tmp_path / "folder") == [3, 4, 35]
+    assert (tmp_path / "folder" / "times.txt").read_text().split()[2] == "1700000003.500000001"
+    assert np.diff([pair.time_s for pair in open_source(tmp_path / "folder")]) == pytest.approx([0.1, 3.1], abs=1e-5)
+
+
+@pytest.mark.parametrize("live", [False, True])
+def test_a_rigs_cameras_share_no_file(tmp_path, live):
+    names = "all", "{camera}-own", "{camera}.mkv", "plain.mp4"
+    with open_sink([tmp_path / name for name in names], rule=OutputRule(live=live)) as sink:
+        for camera, number in (("front", 5), ("rear", 0), ("front", 6), ("rear", 2), ("rear", 3)):
+            sink.frame(replace(frame_of(number, number / 10), camera=camera))
+    for camera, numbers in (("front", [5, 6]), ("rear", [0, 2, 3])):
+        assert stems(tmp_path / "all" / camera) == stems(tmp_path / f"{camera}-own") == numbers
+        for video in (f"{camera}.mkv", f"plain.{camera}.mp4"):
+            assert times_s(tmp_path / video) == pytest.approx([(each - numbers[0]) / 10 for each in numbers], abs=2e-3)
+    assert len(list(tmp_path.iterdir())) == 7
+
+
+def frames_in(path):
+    if path.suffix == ".jsonl":
+        return len([json.loads(line) for line in path.read_text().splitlines()])
+    return len(list(open_source(path)))
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+@pytest.mark.parametrize("full_from", [0, 8])
+@pytest.mark.parametrize("name", ["out", "out.mp4", "out.mkv", "out.jsonl", "out.mcap"])
+def test_a_full_disk_costs_a_live_run_only_the_frames_that_it_counts(tmp_path, monkeypatch, name, full_from, overwrite):
+    if name == "out.mcap":
+        pytest.importorskip("foxglove")
+    monkeypatch.setattr("semlink.runtime.outputs.sinks.RETRY_S", 0)
+    rule, numbers = OutputRule(live=True, overwrite=overwrite), iter(range(99))
+    frame = frame_of(0, 0.0, objects=True)
+    with open_sink(tmp_path / name, objects=name != "out.mp4", rule=rule) as sink:
+
+        def write(count):
+            for number in itertools.islice(numbers, count):
+                sink.frame(replace(frame, number=number, time_s=number / 10))
+
+        write(full_from)
+        with disk_with_room(0):
+            write(8)
+        assert sink.is_failing
+        write(3)
+        assert not sink.is_failing
+    assert sink.unwritten_frames == 8
+    kept = sum(map(frames_in, rule.written.values()))
+    # FFmpeg holds a picture until the next one shows its length.
+    assert full_from + 3 - kept in ((0, 1) if name in ("out.mp4", "out.mkv") else (0,))
+    assert len(rule.written) == (2 if full_from and name not in ("out", "out.jsonl") else 1)
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mov", "a.mkv"])
+def test_a_video_of_two_unlike_views_reads_back_as_a_pair(tmp_path, name):
+    left = stereo_pair(160, 96).left
+    with open_sink(tmp_path / name) as sink:
+        sink.frame(ReceivedFrame(left, 255 - left[::-1], 0, 0.0, ((), ()), 0.0))
+    (pair,) = open_source(tmp_path / name)
+    assert psnr_db(left, pair.left) > 30

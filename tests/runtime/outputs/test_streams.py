@@ -16,7 +16,7 @@ import pytest
 from media_server import LOGIN, free_port, media_server, needs_server
 from semlink.common.output_rule import OutputRule
 from semlink.runtime import Object3D, ReceivedFrame, SemlinkError
-from semlink.runtime.outputs.pictures import side_by_side
+from semlink.runtime.outputs.sink import side_by_side
 from semlink.runtime.outputs.sinks import open_sink
 from semlink.runtime.outputs.streams import feed
 from semlink.runtime.support.psnr import psnr_db
