@@ -5,7 +5,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -27,6 +27,15 @@ _Codec = tuple[Coding, int]
 """With the id of its weights."""
 
 
+class Tap(Protocol):
+    """It is shown each frame after each of the two steps, in their threads, and must not wait."""
+
+    def saw_coded(self, coded: CodedFrame, is_exact: bool) -> None:
+        """`is_exact` says that it has decoded to the very pictures that the transmitter predicts from."""
+
+    def saw_finished(self, frame: ReceivedFrame) -> None: ...
+
+
 class Rebuilder:
     """It owns the assembler whose frames it is given, and tells that what its decoders lack."""
 
@@ -40,6 +49,7 @@ class Rebuilder:
         self.watcher, self.sound = watcher, sound
         self.keeps_flow = False
         """Whether frames bring their optical flow, which a GPU must first copy."""
+        self.tap: Tap | None = None
         self._networks, self._shipped = networks, shipped_bundles()
         self._loaded = {(each[0].coding, each[0].weights_id): each for each in networks.load_codecs().values()}
         self.assembler = Assembler(
@@ -67,6 +77,8 @@ class Rebuilder:
         rejected, decoded = decoder.rejected, decoder.decode(coded)
         self.assembler.counts.rejected += decoder.rejected - rejected
         self.assembler.note_decoded(coded, wants_refresh=decoder.wants_refresh)
+        if self.tap:
+            self.tap.saw_coded(coded, not decoder.wants_refresh and decoder.rejected == rejected)
         if decoded is None:
             return None
         return partial(self.finish, coded, decoder, decoded, time.perf_counter() - started_s)
@@ -83,7 +95,10 @@ class Rebuilder:
             link = replace(link, flow_px=np.array(decoder.flow_px, np.float32))
         if self.sound and (coded.cues or not frame.camera):
             self.sound.saw(frame.time_s, coded.cues)
-        return replace(frame, link=link)
+        frame = replace(frame, link=link)
+        if self.tap:
+            self.tap.saw_finished(frame)
+        return frame
 
     def _decoder(self, camera: str, codec: _Codec) -> Decoder[Any]:
         own = self._decoders.setdefault(camera, {})
