@@ -46,10 +46,15 @@ class KnownSounds:
         _log.warning("%s", fault)
 
     def _is_known(self, prompt: str) -> bool:
-        """Two known sounds in one prompt blend into something like neither, so each word is tried alone too."""
-        return bool(self._likeness(prompt).max() >= _LIKE_PROMPT) or any(
-            self._likeness(word).max() >= _LIKE_WORD for word in words_of(prompt)
-        )
+        """Two known sounds in one prompt blend into something like neither, so each word is tried alone too.
+
+        The encoder passes over words that it lacks. Where those are the more, one known word does not make the sound.
+        """
+        words = words_of(prompt)
+        naming = sum(self._likeness(word).max() >= _LIKE_WORD for word in words)
+        if sum(not self._text.reads(word) for word in words) > max(1, naming):
+            return False
+        return bool(naming or self._likeness(prompt).max() >= _LIKE_PROMPT)
 
     def _nearest(self, text: str) -> str | None:
         return self._wordings[self._likeness(text).argmax()][0] if self._names and self._text.reads(text) else None

@@ -36,7 +36,9 @@ def warned_of(backend, prompts):
     return known.unknown
 
 
-@pytest.mark.parametrize("prompt", ["a piano", "a woman speaking", "footsteps", "wind"])
+@pytest.mark.parametrize(
+    "prompt", ["a piano", "a woman speaking", "footsteps", "wind", "forklift reversing beeper in a warehouse"]
+)
 def test_an_unknown_sound_is_warned_of_with_the_nearest_known_one(backend, caplog, prompt):
     nearest = warned_of(backend, [prompt])[prompt]
     assert nearest in backend.bundle.manifest.sounds
