@@ -45,7 +45,9 @@ def transmit_symbols(
     metadata = {"global": about, "captures": [{"core:sample_start": 0}], "annotations": annotations}
 
     def code(pair: StereoPair, time_s: float) -> NDArray[np.complex64]:
-        return transmitter.encode(pair.left, pair.right, time_s=time_s, calibration=pair.calibration)
+        return transmitter.encode(
+            pair.left, pair.right, time_s=time_s, calibration=pair.calibration, number=pair.number, time_ns=pair.time_ns
+        )
 
     def send(symbols: NDArray[np.complex64]) -> None:
         nonlocal start

@@ -1,9 +1,9 @@
-"""A burst of symbols for each frame: a preamble, a protected header and message, and analogue values."""
+"""A burst of symbols for each frame: a preamble, a protected header and message, analogue values and a tail."""
 
 import math
 import struct
 from collections.abc import Iterator
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,8 +12,11 @@ from ...common.errors import SemlinkError
 from ..values.frames import size_is_codable
 from .convolutional import Symbols, paired, protect, protected_length, random_signs, recover, unpaired
 
-SYMBOLS_VERSION = 1
+SYMBOLS_VERSION = 2
 PREAMBLE = paired(random_signs("semlink preamble", 512))
+_TAIL = paired(random_signs("semlink tail", 256))
+"""Version 1 has none. If a radio drops samples it comes too early, and the values after the gap are out of place."""
+_TAIL_LIKENESS, _SHORTEST_BLANK = 0.06, 16
 _HEADER = struct.Struct("<BIIqHHHI")
 _SCALE = struct.Struct("<f")
 _MESSAGE_START = len(PREAMBLE) + protected_length(_HEADER.size)
@@ -30,7 +33,7 @@ _LARGEST_SCALE = 1e12
 class Heading:
     weights_id: int
     number: int
-    time_us: int
+    time_ns: int
     width: int
     height: int
 
@@ -46,10 +49,12 @@ class Burst:
     """In each of the values."""
     snr_db: float
     """Of the symbols, before equalising."""
+    blank_share: float
+    """Of the values' symbols, which a radio dropped and replaced by zeros."""
 
 
 def overhead_symbols(message_bytes: int) -> int:
-    return _MESSAGE_START + protected_length(_SCALE.size + message_bytes)
+    return _MESSAGE_START + protected_length(_SCALE.size + message_bytes) + len(_TAIL)
 
 
 def quick_length(symbols: int) -> int:
@@ -68,7 +73,7 @@ def modulate(heading: Heading, message: bytes, values: NDArray[np.float32]) -> N
     (scale,) = _SCALE.unpack_from(message)
     spread = np.fft.ifft(paired(values * random_signs("semlink values", len(values))) / (scale or 1), norm="ortho")
     header = _HEADER.pack(SYMBOLS_VERSION, *astuple(heading), len(message), len(spread))
-    return np.concatenate([PREAMBLE, protect(header), protect(message), spread], dtype=np.complex64)
+    return np.concatenate([PREAMBLE, protect(header), protect(message), spread, _TAIL], dtype=np.complex64)
 
 
 class Demodulator:
@@ -76,7 +81,9 @@ class Demodulator:
 
     def __init__(self) -> None:
         self.lost = 0
-        """Bursts that were found, and whose protected part was beyond repair."""
+        """Bursts that were found, and whose protected part was beyond repair or that lacked samples."""
+        self.shortened = 0
+        """Those that lacked samples."""
         self.start_afresh()
 
     def start_afresh(self) -> None:
@@ -108,14 +115,20 @@ class Demodulator:
         if version > SYMBOLS_VERSION:
             raise SemlinkError(f"These symbols have format {version}, newer than this release. Upgrade semlink.")
         heading, values_start = Heading(*fields), _MESSAGE_START + protected_length(message_bytes)
+        if version == 1:  # It counted microseconds.
+            heading = replace(heading, time_ns=1000 * heading.time_ns)
         most = _MOST_SYMBOLS_PER_PIXEL * heading.width * heading.height
         if not (size_is_codable(heading.width, heading.height) and 0 < count <= most and message_bytes >= _SCALE.size):
             return self._lose()
-        if self._lacks(held, values_start + count):
+        end = values_start + count + len(_TAIL) * (version > 1)
+        if self._lacks(held, end):
             return 0, None
         known = np.concatenate([PREAMBLE, protect(header)])
         message = _recovered(held, known, message_bytes)
         if not message or not 0 <= (scale := _SCALE.unpack_from(message)[0]) < _LARGEST_SCALE:
+            return self._lose()
+        if version > 1 and not _is_tail(held[:, values_start + count : end]):
+            self.shortened += 1
             return self._lose()
         gain, noise = _gain_and_noise(held, np.concatenate([known, protect(message)]))
         symbols, gains = held[:, values_start : values_start + count].astype(np.complex128)
@@ -123,7 +136,7 @@ class Demodulator:
         values = unpaired(np.fft.fft(spread, norm="ortho")) * random_signs("semlink values", 2 * count) * scale
         snr_db = 10 * math.log10(max(float(np.square(np.abs(gains)).mean()) / noise, _LEAST_NOISE))
         noise_power = noise_left * scale**2
-        return values_start + count, Burst(heading, message[_SCALE.size :], values, noise_power, snr_db)
+        return end, Burst(heading, message[_SCALE.size :], values, noise_power, snr_db, _blank_share(symbols, scale))
 
     def _lacks(self, held: Symbols, count: int) -> bool:
         if held.shape[1] < count:
@@ -145,6 +158,18 @@ def _preamble_start(held: Symbols) -> int:
     energies = running[len(PREAMBLE) :] - running[:places] + 1e-12 * running[-1]
     found = np.flatnonzero(np.square(np.abs(correlations)) > _LIKENESS * len(PREAMBLE) * energies)
     return int(found[0]) if len(found) else places
+
+
+def _is_tail(held: Symbols) -> bool:
+    matched = held[0].astype(np.complex128) * held[1].conj()
+    return bool(abs(np.vdot(_TAIL, matched)) ** 2 > _TAIL_LIKENESS * len(_TAIL) * np.vdot(matched, matched).real)
+
+
+def _blank_share(symbols: Symbols, scale: float) -> float:
+    """A coarse converter gives single zeros too, but no runs of them."""
+    is_zero = symbols == 0
+    runs = np.convolve(is_zero, np.ones(_SHORTEST_BLANK), "same") == _SHORTEST_BLANK
+    return float(is_zero.mean()) if scale and runs.any() else 0.0
 
 
 def _gain_and_noise(held: Symbols, known: Symbols) -> tuple[complex, float]:

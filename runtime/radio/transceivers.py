@@ -5,6 +5,7 @@ import math
 import os
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -36,8 +37,9 @@ from ..values.frames import (
     check_calibration,
     check_codable,
     check_fps,
-    check_time,
+    check_number,
     check_views,
+    exact_time_ns,
 )
 from .channel import checked_symbols
 from .edge import EdgeCodec
@@ -114,12 +116,14 @@ class RadioTransmitter(_RadioEnd):
         time_s: float | None = None,
         boxes: StereoBoxes | None = None,
         calibration: Calibration | None = None,
+        number: int | None = None,
+        time_ns: int | None = None,
     ) -> NDArray[np.complex64]:
         """Return the symbols of one pair. The arguments are those of `Transmitter.encode`."""
         check_views(left, right)
         check_codable(left, "a radio's symbols")
-        time_s = self.networks.frames / self.fps if time_s is None else time_s
-        check_time(time_s)
+        time_ns = exact_time_ns(self.networks.frames / self.fps if time_s is None else time_s, time_ns)
+        time_s, number = time_ns / 10**9, check_number(self.networks.frames if number is None else number)
         check_calibration(calibration)
         done = self.networks.start_frame()
         height, width = left.shape[:2]
@@ -131,7 +135,7 @@ class RadioTransmitter(_RadioEnd):
             _log.warning("A budget of %d symbols a frame is raised to the minimum, %d.", budget, least)
         count = 2 * quick_length(max(budget, least) - overhead)
         description, values = self._codec.encode(left, right, boxes, budget, count)
-        heading = Heading(self._radio.weights_id, self.networks.frames % 2**32, round(time_s * 1e6), width, height)
+        heading = Heading(self._radio.weights_id, number % 2**32, time_ns, width, height)
         symbols = modulate(heading, message + description, values)
         done()
         self._symbols += len(symbols)
@@ -171,6 +175,7 @@ class RadioReceiver(_RadioEnd):
             **super().report(),
             **self.watcher.report(),
             "lost_frames": self.demodulator.lost + self._malformed,
+            "frames_with_dropped_samples": self.demodulator.shortened,
             "snr_db": snr_db,
         }
 
@@ -211,6 +216,5 @@ class RadioReceiver(_RadioEnd):
         if views is None:
             return None
         left, right = (np.ascontiguousarray(view[:height, :width]) for view in views)
-        return ReceivedFrame(
-            left, right, heading.number, heading.time_us / 1e6, message.boxes, 0.0, message.calibration
-        )
+        frame = ReceivedFrame(left, right, heading.number, heading.time_ns / 10**9, message.boxes, burst.blank_share)
+        return replace(frame, calibration=message.calibration, time_ns=heading.time_ns)

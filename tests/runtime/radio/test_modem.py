@@ -64,6 +64,27 @@ def test_a_destroyed_header_or_message_costs_only_its_own_frame(damaged):
     assert (len(bursts(stream, None, demodulator)), demodulator.lost) == (1, 1)
 
 
+@pytest.mark.parametrize("dropped", [1, 100, 2000])
+def test_dropped_samples_cost_their_own_frame_and_are_counted(dropped):
+    stream, demodulator = np.delete(np.tile(BURST, 2), len(BURST) - 5000 + np.arange(dropped)), Demodulator()
+    (burst,) = bursts(*Channel(3, "rayleigh")(stream), demodulator)
+    assert (demodulator.lost, demodulator.shortened, burst.blank_share) == (1, 1, 0)
+    assert np.square(burst.values - VALUES).mean() == pytest.approx(burst.noise_power, rel=0.1)
+
+
+def test_samples_that_a_radio_replaced_by_zeros_mark_their_burst():
+    stream = BURST.copy()
+    stream[-5000:-4000] = 0
+    assert bursts(stream)[0].blank_share == 0.1
+
+
+def test_a_burst_of_version_1_has_no_tail(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(modem, "SYMBOLS_VERSION", 1)
+        older = modulate(HEADING, MESSAGE, VALUES)[:-128]
+    assert len(bursts(np.tile(older, 2))) == 2
+
+
 def test_a_header_cannot_ask_for_more_than_its_frame_could_take():
     demodulator = Demodulator()
     assert not bursts(modulate(Heading(1, 0, 0, 64, 64), b"", np.ones(200_000, np.float32))[:2000], None, demodulator)
@@ -72,7 +93,7 @@ def test_a_header_cannot_ask_for_more_than_its_frame_could_take():
 
 def test_a_newer_format_is_named(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(modem, "SYMBOLS_VERSION", 2)
+        patch.setattr(modem, "SYMBOLS_VERSION", 3)
         newer = modulate(HEADING, b"", VALUES)
     with pytest.raises(SemlinkError, match="Upgrade"):
         bursts(newer)
