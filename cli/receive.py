@@ -63,6 +63,9 @@ def receive(
     settings: runtime.SoundSettings | None = None,
     boxes: BoxesOption = False,
     finder: FinderOption = None,
+    steer: Annotated[
+        bool, typer.Option("--steer", help="Send what is found back, as key areas for the transmitter.")
+    ] = False,
     calib: ReceiverCalibOption = None,
     view: ViewOption = False,
     view_file: ViewFileOption = None,
@@ -75,10 +78,14 @@ def receive(
     outs, is_live = out or [], not is_sigmf(link) and is_udp(link)
     beside = next((Path(name) for name in outs if not is_stream(name)), record)
     viewing = View(view, view_file, beside, OutputRule(live=is_live, overwrite=overwrite))
-    if not (outs or record or viewing.wanted):
+    if steer and not is_live:
+        raise SemlinkError("--steer is for a live link. Leave it out.")
+    if not (steer or outs or record or viewing.wanted):
         raise SemlinkError("Give --out a folder or a video, or --record a FILE.sem.")
     shared: dict[str, Any] = {"bundle": bundle, "backend": backend, "precision": precision}
-    shared |= finding(boxes, finder, calib)
+    shared |= finding(boxes or steer, finder, calib)
+    if steer:
+        shared |= {"steer": shared["objects"], "objects": boxes and shared["objects"]}
     receiver: runtime.Receiver | radio.RadioReceiver
     if is_sigmf(link):
         refuse_for_symbols(record=record, idle_timeout=idle_timeout, key_file=key_file, two_way=one_way is False)

@@ -15,6 +15,7 @@ from .objects import Finder
 from .sound.generation.joining import Sound
 from .sound.listening import SoundListener
 from .sound.settings import SoundSettings
+from .steering.remote import Remote
 from .stream.networks import Endpoint, Networks
 from .stream.rebuilder import Rebuilder
 from .stream.reception import DEFAULT_FINISH_MS, Reception
@@ -30,6 +31,7 @@ class Receiver(Endpoint):
 
     With `sound`, True or settings, it also generates a soundtrack in the background. With `objects`, True or a
     finder, it finds those in each frame. `calib`, a calibration or its files, takes the place of the stream's.
+    With `steer`, True or a finder, what it finds becomes key areas at the transmitter. `remote` steers in other ways.
 
     On a CPU, a live frame's key areas are restored first, and the rest for what they leave of `finish_ms`. With
     `math.inf`, or through `push`, every frame is restored whole.
@@ -42,14 +44,24 @@ class Receiver(Endpoint):
         sound: bool | SoundSettings = False,
         objects: bool | Finder = False,
         calib: Calibration | Paths | None = None,
+        steer: bool | Finder = False,
         finish_ms: float = DEFAULT_FINISH_MS,
         bundle: str | os.PathLike[str] | None = None,
         backend: str | Backend = DEFAULT_BACKEND,
         precision: str = "auto",
         admits: Callable[[FrameHeader], bool] | None = None,
     ) -> None:
+        if steer and calib and not isinstance(calib, Calibration):
+            raise SemlinkError("With --steer, both ends must see the same pixels. Give --calib to the transmitter.")
         self.networks = networks = Networks(open_backend(backend, bundle, precision), "receiver")
-        watcher = Watcher(objects, calib, lambda: networks.load(networks.backend.sibling(OBJECTS)))
+        self.remote, finder = Remote(), steer if objects is False or callable(steer) else objects
+        watcher = Watcher(
+            finder,
+            calib,
+            lambda: networks.load(networks.backend.sibling(OBJECTS)),
+            steer=self.remote.show if steer else None,
+            shows=objects is not False,
+        )
         settings = sound if isinstance(sound, SoundSettings) else SoundSettings()
         listener = SoundListener(networks.backend.sibling(SOUND), settings) if sound else None
         self.rebuilder = Rebuilder(networks, watcher, listener, admits)

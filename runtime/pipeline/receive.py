@@ -56,7 +56,10 @@ def receive(
     check_idle_timeout(idle_timeout_s)
     with ExitStack() as stack:
         key = read_key(key_file)
-        inlet = open_inlet(link, key, one_way=one_way, two_way=two_way, insecure=insecure)
+        inlet = open_inlet(
+            link, key, one_way=one_way, two_way=two_way, insecure=insecure, messages=receiver.remote.messages
+        )
+        stack.callback(receiver.remote.close)
         stack.enter_context(inlet)
         udp = inlet if isinstance(inlet, UdpListener) else None
         receiver.reception.link = {"encrypted": bool(key)} | ({"receive_buffer_bytes": udp.buffer_bytes} if udp else {})
@@ -68,8 +71,12 @@ def receive(
             rebuilder.sound.live = udp is not None
 
         def decode(wanted: Wanted) -> Iterator[Unfinished]:
+            def still_wanted() -> bool:
+                receiver.remote.poll()
+                return wanted()
+
             if isinstance(inlet, UdpListener):
-                gathered = live_frames(inlet, assembler, idle_timeout_s, wanted)
+                gathered = live_frames(inlet, assembler, idle_timeout_s, still_wanted)
             else:
                 gathered = recorded_frames(inlet, assembler)
             for coded in gathered:

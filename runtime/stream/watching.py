@@ -27,9 +27,15 @@ class Watcher:
     """With neither `objects` nor `calib`, it leaves frames as they are."""
 
     def __init__(
-        self, objects: bool | Finder, calib: Calibration | Paths | None, load: Callable[[], Mapping[str, Runner]]
+        self,
+        objects: bool | Finder,
+        calib: Calibration | Paths | None,
+        load: Callable[[], Mapping[str, Runner]],
+        *,
+        steer: Callable[[ReceivedFrame], None] | None = None,
+        shows: bool = True,
     ) -> None:
-        """`load` gives the shipped finder's stages."""
+        """`load` gives the shipped finder's stages. `steer` is given each frame with its objects, even if none `shows` them."""
         if not (isinstance(objects, bool) or callable(objects)):
             raise SemlinkError(f"objects must be True, False or a finder; got {type(objects).__name__}.")
         self._calibration = calib if isinstance(calib, Calibration) else None
@@ -38,7 +44,8 @@ class Watcher:
             self._find_rig = RigFiles([Path(path) for path in one_or_two(calib, "A calibration")]).checked()
         self._rectifier = Rectifier(found=False)
         self.runners = load() if objects is True else {}
-        self.finds_objects = objects is not False
+        self._looks, self._steer = objects is not False, steer
+        self.finds_objects = self._looks and shows
         self._find = partial(checked_call, objects) if callable(objects) else partial(find_objects, self.runners)
         self._follower_of = lru_cache(MAX_CAMERAS)(lambda camera: Follower())
         self._times_s = Recent()
@@ -47,13 +54,17 @@ class Watcher:
 
     def __call__(self, frame: ReceivedFrame) -> ReceivedFrame:
         frame = self._calibrated(frame)
-        if not self.finds_objects:
+        if not self._looks:
             return frame
         started_s = time.perf_counter()
         found = self._find(frame.left, frame.right, frame.calibration)
         objects = self._follower_of(frame.camera)(found, frame.left, frame.time_s)
         self._times_s.add(time.perf_counter() - started_s)
         self._found += len(objects)
+        if self._steer:
+            self._steer(replace(frame, objects=objects))
+        if not self.finds_objects:
+            return frame
         # A user's finder may well do without a second view or a calibration.
         is_flat = bool(self.runners) or any(each.centre_m is None for each in objects)
         if is_flat and (reason := why_only_2d(frame.left, frame.right, frame.calibration)) not in (None, self._only_2d):
@@ -64,7 +75,7 @@ class Watcher:
 
     def report(self) -> dict[str, object]:
         about = {"found": self._found, "frame_ms": self._times_s.percentiles_ms(), "only_2d": self._only_2d}
-        return {"objects": about} if self.finds_objects else {}
+        return {"objects": about} if self._looks else {}
 
     def _calibrated(self, frame: ReceivedFrame) -> ReceivedFrame:
         if self._calibration:

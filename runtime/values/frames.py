@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from numbers import Integral, Real
+from typing import TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
@@ -86,6 +87,10 @@ class StereoPair:
     """Its exact stamp on its source's own clock. With it, this is the time that is sent."""
     frame_ids: tuple[str, str] | None = None
     """The names of the views' coordinate frames, as in ROS."""
+    boxes: StereoBoxes | Sequence[Box] | None = None
+    """Key areas that take the place of the detector's: a list for each view, or one for a single camera."""
+    camera: str = ""
+    """Its camera's name in a rig."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -220,6 +225,22 @@ def check_camera_name(name: str) -> str:
             f"got {name!r}."
         )
     return name
+
+
+def check_boxes(boxes: object, *, mono: bool) -> StereoBoxes | None:
+    """A single camera's may be one list."""
+    views = (boxes, ()) if mono and are_boxes(boxes) else (*boxes, ()) if mono and _are_views(boxes, 1) else boxes
+    if not (views is None or _are_views(views, 2)):
+        raise SemlinkError("boxes must be two sequences of Box: the left view's, then the right view's.")
+    return views
+
+
+def are_boxes(boxes: object) -> TypeGuard[Sequence[Box]]:
+    return isinstance(boxes, Sequence) and all(isinstance(box, Box) for box in boxes)
+
+
+def _are_views(boxes: object, count: int) -> TypeGuard[StereoBoxes]:
+    return isinstance(boxes, Sequence) and len(boxes) == count and all(map(are_boxes, boxes))
 
 
 def check_frame_ids(ids: tuple[str, str]) -> tuple[str, str]:

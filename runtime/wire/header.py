@@ -56,10 +56,6 @@ class FrameHeader:
     def time_s(self) -> float:
         return self.time_ns / 10**9
 
-    @property
-    def time_us(self) -> int:
-        return self.time_ns // 1000
-
 
 @lru_cache(maxsize=64)
 def header_bytes(header: FrameHeader) -> bytes:

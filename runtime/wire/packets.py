@@ -398,6 +398,16 @@ def parse_packet(data: bytes) -> Packet:
     return Packet(header, index, count, body, _ROW.pack(kind, len(payload)) + payload, tries > 0, version)
 
 
+def parse_key_areas(row: bytes) -> KeyAreas:
+    """Of `body_row`."""
+    try:
+        if row[0] in (_BOXES, _NAMED_BOXES):
+            return _parse_key_areas(row[0], row[_ROW.size :])
+    except (struct.error, IndexError, ValueError) as error:
+        raise BadPacketError("The boxes are malformed.") from error
+    raise BadPacketError("These are not boxes.")
+
+
 def checksum(data: bytes) -> bytes:
     return zlib.crc32(data).to_bytes(CHECKSUM_BYTES, "little")
 
@@ -461,18 +471,22 @@ def _parse_body(kind: int, body: bytes, header: FrameHeader) -> Body | None:
             raise BadPacketError("The tile is out of range.")
         return tile
     if kind in (_BOXES, _NAMED_BOXES):
-        labels, body = parse_labels(body[1:], body[0]) if kind == _NAMED_BOXES else (list(LABELS), body)
-        return KeyAreas(
-            tuple(
-                (code % 2, Box(x0, y0, x1, y1, labels[code // 2], score / 255))
-                for code, score, x0, y0, x1, y1 in _BOX.iter_unpack(body)
-            )
-        )
+        return _parse_key_areas(kind, body)
     if kind == _SLICES:
         return _parse_slices(body, header)
     if kind == _SOUND:
         return _parse_cues(body)
     return End() if kind == _END else None
+
+
+def _parse_key_areas(kind: int, body: bytes) -> KeyAreas:
+    labels, body = parse_labels(body[1:], body[0]) if kind == _NAMED_BOXES else (list(LABELS), body)
+    return KeyAreas(
+        tuple(
+            (code % 2, Box(x0, y0, x1, y1, labels[code // 2], score / 255))
+            for code, score, x0, y0, x1, y1 in _BOX.iter_unpack(body)
+        )
+    )
 
 
 def _parse_patch(body: bytes, header: FrameHeader, *, is_picked: bool) -> Patch:
