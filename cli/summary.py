@@ -14,6 +14,7 @@ _WARNINGS = {
     "lost_frames": "nothing usable came of {frames}.",
     "skipped_frames": "the budget was too thin for {frames}, which the transmitter skipped.",
     "late_frames": "the transmitter fell behind, and skipped {frames}. Lower the frame rate or --size.",
+    "slowed_frames": "the transmitter fell behind, and sent {frames} late. None was left out for that.",
 }
 
 
@@ -57,6 +58,9 @@ def summarise(verb: str, report: Mapping[str, Any], meter: Meter, as_json: bool)
     )
     if coded_size := report.get("coded_size"):
         show(f"Coding: {report['coding']}, at {coded_size[0]}x{coded_size[1]} a view.")
+    for name, own in report.get("cameras", {}).items():
+        size = "x".join(map(str, own["coded_size"] or ()))
+        show(f"{name}: {counted(own['frames'], 'frame')}, {own['bytes']:,} bytes{f', last at {size}' * bool(size)}.")
     if any(packets.values()):
         show(f"Packets: {', '.join(f'{count} {name}' for name, count in packets.items())}.")
     if report.get("clock_offset_ms") is not None:

@@ -35,7 +35,7 @@ class Watcher:
         steer: Callable[[ReceivedFrame], None] | None = None,
         shows: bool = True,
     ) -> None:
-        """`load` gives the shipped finder's stages. `steer` is given each frame with its objects, even if none `shows` them."""
+        """`load` gives the shipped finder's stages. `steer` gets the objects, even where it `shows` none."""
         if not (isinstance(objects, bool) or callable(objects)):
             raise SemlinkError(f"objects must be True, False or a finder; got {type(objects).__name__}.")
         self._calibration = calib if isinstance(calib, Calibration) else None

@@ -1,5 +1,7 @@
 """Independent coding: a learned block transform and a range coder. No frame or packet depends on another."""
 
+import threading
+
 from ....engines.bundle.bundle import Bundle
 from ....engines.chains import Runners
 from ....engines.parts.link import ENTROPY_TABLES
@@ -17,9 +19,10 @@ class IndependentCodec:
     def __init__(self, bundle: Bundle) -> None:
         self.weights_id = bundle.weights_id
         self.tables = EntropyTables.from_arrays(bundle.arrays(ENTROPY_TABLES))
+        self._turn = threading.Lock()
 
     def encoder(self, runners: Runners, views: int, largest: Size | None = None) -> BlockEncoder:
-        return BlockEncoder(runners, self.tables, views, largest)
+        return BlockEncoder(runners, self.tables, views, largest, self._turn)
 
     def decoder(self, runners: Runners) -> BlockDecoder:
         return BlockDecoder(runners, self.tables)

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cache, cached_property
 
@@ -130,8 +131,15 @@ class AnalysedPair:
 
 class BlockEncoder:
     def __init__(
-        self, runners: Mapping[str, Runner], tables: EntropyTables, views: int = 2, largest: Size | None = None
+        self,
+        runners: Mapping[str, Runner],
+        tables: EntropyTables,
+        views: int = 2,
+        largest: Size | None = None,
+        turn: AbstractContextManager[object] | None = None,
     ) -> None:
+        """Encoders that share their runners share a `turn`, since a GPU keeps one frame's tensors at a time."""
+        self._turn = turn or nullcontext()
         self._runners, self._tables, self._views, self._largest = runners, tables, views, largest
         self._last_step: int | None = None
         self._bytes_per_count = _USUAL_BYTES_PER_COUNT
@@ -142,6 +150,10 @@ class BlockEncoder:
         return max(_LEAST_BYTES, sizes.useful_bytes(width, height, self._views, self._largest))
 
     def encode(self, shot: Shot, budget: FrameBudget) -> Picture:
+        with self._turn:
+            return self._encode(shot, budget)
+
+    def _encode(self, shot: Shot, budget: FrameBudget) -> Picture:
         height, width = shot.left.shape[:2]
         self._shrink = sizes.shrink_for(width, height, budget.usual_bytes / self._views, self._largest, self._shrink)
         size, found = shrunk_size(width, height, self._shrink), list[StereoBoxes]()

@@ -29,6 +29,10 @@ _STEPS_TO_START, _RECENT_STEPS = 5, 30
 _log = logging.getLogger(__name__)
 
 
+class CameraError(SemlinkError):
+    """A camera gives no frames, though it may later."""
+
+
 class CaptureClock:
     """Puts one connection's stamps on this machine's monotonic clock."""
 
@@ -129,7 +133,7 @@ class Cameras:
                 raise self._error
             if self._newest is None:
                 names = " and ".join(self._names)
-                raise SemlinkError(f"{names} gave no whole frame in {_START_S:g} s. Lower the key frame interval.")
+                raise CameraError(f"{names} gave no whole frame in {_START_S:g} s. Lower the key frame interval.")
             self._started = True
             self.fps = round(max(MIN_FPS, min(self._most_fps, 1 / max(self._intervals_s()))), 2)
 
@@ -167,7 +171,7 @@ class Cameras:
                 return
             except SemlinkError as error:
                 if not self._started:
-                    raise SemlinkError(f"{feed.name} cannot be read: {error}") from None
+                    raise CameraError(f"{feed.name} cannot be read: {error}") from None
                 if not lost and not self._closed.is_set():
                     _log.warning("%s was lost, and is tried until it is back: %s", feed.name, error)
             if self._closed.wait(retry_s):
