@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..common.errors import SemlinkError
+from ..runtime.codec.protocol import WHOLE, Allowed
 from ..runtime.inputs.datasets.folders import stereo_paths
 from ..runtime.inputs.datasets.labels import LabelledObject, labels_for
 from ..runtime.inputs.sources import open_source
@@ -82,14 +83,19 @@ def load_clip(paths: Sequence[str | os.PathLike[str]], frames: int, *, mono: boo
 
 
 def through_link(
-    transmitter: Transmitter, receiver: Receiver, clip: Clip, boxes: Sequence[StereoBoxes] | None = None
+    transmitter: Transmitter,
+    receiver: Receiver,
+    clip: Clip,
+    boxes: Sequence[StereoBoxes] | None = None,
+    allowed: Allowed = WHOLE,
 ) -> tuple[list[ReceivedFrame], int]:
     """Return the frame that is shown for each pair, and the bytes that they took. A skipped one shows the last."""
     frames, size_bytes = list[ReceivedFrame](), 0
     for number, pair in enumerate(clip.pairs):
         packets = transmitter.encode(pair.left, pair.right, boxes=boxes[number] if boxes else None)
         size_bytes += sum(map(len, packets))
-        frames += [frame for packet in packets for frame in receiver.push(packet)] or frames[-1:]
+        decoded = [receiver.rebuilder.decode(coded) for packet in packets for coded in receiver.assembler.push(packet)]
+        frames += [finish(allowed) for finish in decoded if finish] or frames[-1:]
     return frames, size_bytes
 
 

@@ -124,7 +124,9 @@ class VideoCodec:
         return Coded(lambda: self.decoded(coded, images[0].shape), coded)
 
     def decoded(self, coded: Sequence[bytes], shape: Sequence[int]) -> list[Image]:
-        return [image[: shape[0], : shape[1]] for image in decoded_video(self.decoder, coded).values()]
+        decoder = VideoDecoder(self.decoder)
+        pictures = (decoder.decode(number, data).values() for number, data in enumerate((*coded, None)))
+        return [image[: shape[0], : shape[1]] for own in pictures for image in own]
 
     @property
     def peer(self) -> Peer:
@@ -233,28 +235,20 @@ class VideoDecoder:
 
     def decode(self, number: int, data: bytes | None) -> dict[int, Image]:
         """Return finished pictures by number. None asks for all that are left."""
-        packet, frames = None, []
-        if data is not None:
-            packet = av.Packet(data)
+        return {frame.pts or 0: self.as_rgb(frame) for frame in self.frames(number, data)}
+
+    def frames(self, number: int, data: bytes | None) -> list[av.VideoFrame]:
+        packet = None if data is None else av.Packet(data)
+        if packet is not None:
             packet.pts = number
-        with contextlib.suppress(av.FFmpegError):
-            frames = self._context.decode(packet)
+        try:
+            return self._context.decode(packet)
+        except av.FFmpegError:
+            return []
+
+    def as_rgb(self, frame: av.VideoFrame) -> Image:
         options: dict[str, Any] = {"interpolation": _EXACT_COLOUR, "src_color_range": ColorRange.JPEG}
-        return {
-            frame.pts or 0: np.array(
-                self._reformatter.reformat(frame, format="rgb24", **options).to_ndarray(), np.uint8
-            )
-            for frame in frames
-        }
-
-
-def decoded_video(decoder: str, coded: Sequence[bytes]) -> dict[int, Image]:
-    """Return, by number, whatever FFmpeg can show of frames that may be cut short or empty."""
-    opened, pictures = VideoDecoder(decoder), dict[int, Image]()
-    for number, data in enumerate((*coded, None)):
-        if data != b"":
-            pictures |= opened.decode(number, data)
-    return pictures
+        return np.array(self._reformatter.reformat(frame, format="rgb24", **options).to_ndarray(), np.uint8)
 
 
 def x264(preset: str, tune: str) -> VideoCodec:

@@ -15,7 +15,7 @@ from .bench_tables import show_changes, show_report
 from .console import Status, say, show, show_json
 from .options.links import CodingOption, ExpectedLossOption
 from .options.outputs import OverwriteOption
-from .options.shared import BackendOption, BundleOption, JsonOption, PartOption, PrecisionOption, parse_size
+from .options.shared import BackendOption, BundleOption, JsonOption, MonoOption, PartOption, PrecisionOption, parse_size
 
 REGRESSED = 3
 """Apart from 1 and 2, so that a gate can tell a slower build from a wrong command."""
@@ -59,6 +59,8 @@ def run(
     rounds: Annotated[int, typer.Option(min=1, max=1000, help="How many turns each coder and stage gets.")] = 5,
     warm_up: Annotated[int, typer.Option(min=1, max=1000, help="Frames or calls that are not counted.")] = 12,
     seconds: Annotated[float, typer.Option(help="The length of each run over UDP.")] = 10.0,
+    mono: MonoOption = False,
+    detector: Annotated[str | None, typer.Option(help="As for `transmit`.")] = None,
     part: PartOption = None,
     overwrite: OverwriteOption = False,
     bundle: BundleOption = None,
@@ -70,10 +72,11 @@ def run(
     with needs_extra("eval", "The benchmark"):
         from ..bench.clips import check_frame_count, load_clip
         from ..bench.demo.run import motorcycle_clip
+        from ..bench.latency.coders import SUBJECT, LinkCoder
         from ..bench.latency.plan import Plan, resized
-        from ..bench.latency.results.plots import plot_report
-        from ..bench.latency.results.trace import write_trace
-        from ..bench.latency.run import Subject, chosen_sections, run_benchmark
+        from ..bench.latency.plots import plot_report
+        from ..bench.latency.run import Benchmark, chosen_sections
+        from ..bench.latency.trace import write_trace
         from ..bench.rate import Rate
 
     if not 0 < seconds <= _LONGEST_RUN_S:
@@ -85,23 +88,30 @@ def run(
     check_frame_count(frames)
     rate = Rate(ratio, None if bitrate is None else parse_bitrate(bitrate), coding, expected_loss)
     sections, new_size = chosen_sections(only or ()), size and parse_size(size)
-    clip = load_clip(source, frames) if source else motorcycle_clip(frames)
+    clip = load_clip(source, frames, mono=mono) if source else motorcycle_clip(frames)
+    clip = replace(clip, pairs=[replace(pair, right=pair.left) for pair in clip.pairs]) if mono else clip
     clip = replace(resized(clip, new_size) if new_size else clip, fps=clip.fps if fps is None else fps)
     with Status() as status:
-        subject, plan = Subject(bundle, backend, precision, part, rate), Plan(rounds, warm_up, seconds, status.update)
-        report, traces = run_benchmark(subject, clip, sections, peer or ["usual"], plan)
-    with results:
-        figures, plot, trace_file = (results.place / name for name in _FILES)
-        figures.write_text(report.model_dump_json(indent=1) + "\n", encoding="utf-8")
-        plot_report(report, plot)
-        if traces:
-            write_trace(traces, trace_file)
+        ours = LinkCoder(SUBJECT, backend, bundle, precision, rate, detector)
+        bench = Benchmark(ours, part, clip, sections, peer or ["usual"], Plan(rounds, warm_up, seconds, status.update))
+
+        def write() -> None:
+            figures, plot, trace_file = (results.place / name for name in _FILES)
+            figures.write_text(bench.report.model_dump_json(indent=1) + "\n", encoding="utf-8")
+            plot_report(bench.report, plot)
+            if bench.traces:
+                write_trace(bench.traces, trace_file)
+
+        with results:
+            bench.run(write)
     if json:
-        show_json(report.model_dump())
+        show_json(bench.report.model_dump())
     else:
-        show_report(report)
-        trace = ", and trace.json for ui.perfetto.dev" if traces else ""
+        show_report(bench.report)
+        trace = ", and trace.json for ui.perfetto.dev" if bench.traces else ""
         show(f"{results.place} has bench.json and bench.png{trace}.")
+    if failures := [f"{name}: {cause}" for name, cause in bench.report.failures.items()]:
+        raise SemlinkError(f"{results.place} has all but these measurements. {' '.join(failures)}")
 
 
 @app.command()
@@ -115,8 +125,8 @@ def compare(
 ) -> None:
     """Flag the figures that moved beyond their noise. The exit status is 3 if any is worse in B, or missing from it."""
     with needs_extra("eval", "Comparing runs"):
-        from ..bench.latency.results import compare as comparing
-        from ..bench.latency.results.report import read_report
+        from ..bench.latency import compare as comparing
+        from ..bench.latency.report import read_report
     reports = read_report(before), read_report(after)
     changes, differences = comparing.compare(*reports, tolerance / 100), comparing.differences(*reports)
     for name, (first, second) in differences.items():

@@ -8,8 +8,8 @@ from ..common.plurals import counted
 from .console import figure, show, show_table
 
 if TYPE_CHECKING:
-    from ..bench.latency.results.compare import Change
-    from ..bench.latency.results.report import LinkRow, Quality, Report, Times, UdpRow
+    from ..bench.latency.compare import Change
+    from ..bench.latency.report import LinkRow, Quality, Report, Times, UdpRow
 
 _STATISTICS = ("min", "mean", "p50", "p90", "p95", "p99", "max")
 _QUALITY = ("Ratio", "PSNR", "Key PSNR")
@@ -104,12 +104,18 @@ def _show_udp(rows: Sequence["UdpRow"]) -> None:
     for row in rows:
         name = f"{row.coder} at {row.fps:g}" if row.fps else f"{row.coder} flat out"
         drops = f"{row.skipped} + {row.lost} of {row.captured}"
-        about = "", figure(row.pairs_per_s, 1), drops, *_quality_cells(row.quality)
+        about = "", "", figure(row.pairs_per_s, 1), drops, *_quality_cells(row.quality)
         lines.append((name, "capture to output", *_cells(row.latency_ms), *about))
-        lines += [
-            ("", side, *_cells(getattr(row, f"{side}_ms")), figure(row.peak_memory_mb[side], 0)) for side in _SIDES
-        ]
-    show_filled(("Run", "Time", *_STATISTICS, "Peak MB", "Pairs/s", "Skipped + lost", *_QUALITY), lines)
+        for side in _SIDES:
+            costs = figure(row.cpu_ms.get(side), 1), figure(row.peak_memory_mb[side], 0)
+            lines.append(("", side, *_cells(getattr(row, f"{side}_ms")), *costs))
+    show_filled(("Run", "Time", *_STATISTICS, "CPU", "Peak MB", "Pairs/s", "Skipped + lost", *_QUALITY), lines)
+    if paced := [row for row in rows if row.fps]:
+        _heading("Where the time from capture to output goes, on average")
+        steps = dict.fromkeys(name for row in paced for name in row.steps_ms)
+        lines = [(name, *(figure(row.steps_ms.get(name)) for row in paced)) for name in steps]
+        lines.append(("in all", *(figure(row.latency_ms.mean) for row in paced)))
+        show_table(("Step", *(row.coder for row in paced)), lines)
     if sensors := rows[0].sensors:
         _heading("Sensors, during semlink's paced run")
         lines = [(name, *map(figure, (each.min, each.mean, each.max))) for name, each in sensors.items()]

@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -12,15 +12,19 @@ from platformdirs import user_cache_path
 
 from ...common.errors import SemlinkError
 from ...common.files import staged
-from ...engines.backend import Backend
+from ...engines.backend import DEFAULT_BACKEND, Backend, open_backend
+from ...engines.backends.cpu.backend import SessionRunner
+from ...engines.backends.cpu.library import import_onnxruntime
 from ...engines.bundle.bundle import MANIFEST, Bundle
 from ...engines.parts.link import PAPER_SHRINK
+from ...engines.runner import Runner
+from ...engines.stages import Stage
+from ...runtime.transmitter import Transmitter
 from ..peers import VideoCodec, VideoEncoder, live_x264, x264, x265
 from ..rate import Rate
-from .backends import COMPILED, PLAIN, open_timed_backend, why_no_torch_cuda
 from .plan import Progress
 
-SUBJECT = "semlink"
+SUBJECT, PLAIN, COMPILED = "semlink", "onnxruntime-plain", "torch-compile"
 _NVENC = {"preset": "p4", "tune": "ull", "zerolatency": "1", "delay": "0", "bf": "0", "rc": "constqp"}
 _SVT = {"preset": "10", "svtav1-params": "pred-struct=1:rtc=1"}
 VIDEO_CODECS = {
@@ -41,16 +45,51 @@ PEER_NAMES = (*USUAL_PEERS, *_PAPER_PEERS)
 _PROBE_SHAPE = (256, 256, 3)
 
 
+class _PlainOnnxRuntime(Backend):
+    """The FP32 graphs in sessions with default options."""
+
+    name = PLAIN
+
+    def load(self, stage: Stage) -> Runner:
+        graph = self.bundle.graph(stage.name, "fp32")
+        session = import_onnxruntime().InferenceSession(graph, providers=["CPUExecutionProvider"])
+        return SessionRunner(stage, "fp32", session)
+
+
+def _compiled_torch(bundle: Bundle, precision: str) -> Backend:
+    """PyTorch at its fastest: each stage compiled for one frame size, with its weights frozen and packed."""
+    from ...export.exporter import TorchRunner
+    from ...export.torch_backend import TorchBackend
+
+    class CompiledBackend(TorchBackend):
+        name = COMPILED
+
+        def runner(self, stage: Stage) -> Runner:
+            """Unchecked, since the reference tensors' size would need a compilation of its own."""
+            if isinstance(runner := self.load(stage), TorchRunner):
+                runner.module.compile(dynamic=False, options={"freezing": True})
+            return runner
+
+    return CompiledBackend(bundle, precision)
+
+
 @dataclass(frozen=True)
 class LinkCoder:
-    name: str
-    backend: str
-    bundle: Path | None
-    precision: str
-    rate: Rate
+    name: str = SUBJECT
+    backend: str = DEFAULT_BACKEND
+    bundle: Path | None = None
+    precision: str = "auto"
+    rate: Rate = field(default_factory=Rate)
+    detector: str | None = None
+    mono: bool = False
 
     def open(self) -> Backend:
-        return open_timed_backend(self.backend, self.bundle, self.precision)
+        if own := {PLAIN: _PlainOnnxRuntime, COMPILED: _compiled_torch}.get(self.backend):
+            return own(Bundle.open(self.bundle), self.precision)
+        return open_backend(self.backend, self.bundle, self.precision)
+
+    def transmitter(self, fps: float) -> Transmitter:
+        return self.rate.transmitter(self.open(), fps, detector=self.detector, mono=self.mono)
 
     @property
     def untrained(self) -> bool:
@@ -61,6 +100,7 @@ class LinkCoder:
 class VideoCoder:
     name: str
     coarseness: float = 25.0
+    mono: bool = False
     untrained = False
 
     @property
@@ -101,7 +141,10 @@ def _why_absent(name: str) -> str | None:
     if name in ("torch", COMPILED, *_PAPER_PEERS) and not find_spec("torch"):
         return "it needs PyTorch, from pip install '.[export]'"
     if name in _GPU_PEERS:
-        return why_no_torch_cuda()
+        try:
+            open_backend("torch-cuda")
+        except SemlinkError:
+            return "it needs a GPU, and a CUDA build of PyTorch"
     if name == COMPILED and not shutil.which(os.environ.get("CXX", "g++")):
         return "it needs g++, or another C++ compiler in CXX"
     return None
@@ -109,7 +152,7 @@ def _why_absent(name: str) -> str | None:
 
 def _peer(name: str, subject: LinkCoder, progress: Progress) -> Coder:
     if name in VIDEO_CODECS:
-        return VideoCoder(name)
+        return VideoCoder(name, mono=subject.mono)
     if name in _GPU_PEERS:
         return replace(subject, name=name, backend="torch-cuda", precision=_GPU_PEERS[name])
     if name in _NETWORK_PEERS:
@@ -117,7 +160,9 @@ def _peer(name: str, subject: LinkCoder, progress: Progress) -> Coder:
     bundle = _untrained_paper(_PAPER_PEERS[name], progress) if name in _PAPER_PEERS else Path(name)
     nominal = Bundle.open(bundle).preset.fixed_ratio
     label = name if name in _PAPER_PEERS else f"bundle {name}"
-    return LinkCoder(label, subject.backend, bundle, "auto", Rate(nominal) if nominal else subject.rate)
+    return replace(
+        subject, name=label, bundle=bundle, precision="auto", rate=Rate(nominal) if nominal else subject.rate
+    )
 
 
 def _untrained_paper(ratio: int, progress: Progress) -> Path:
@@ -127,13 +172,5 @@ def _untrained_paper(ratio: int, progress: Progress) -> Path:
         from ...export.bundling import export_parts
 
         with staged(folder) as scratch:
-            export_parts(
-                scratch,
-                (),
-                "paper",
-                lambda stage: progress(f"Exporting {stage}"),
-                part="link",
-                ratio=ratio,
-                untrained=True,
-            )
+            export_parts(scratch, (), "paper", progress, part="link", ratio=ratio, untrained=True)
     return folder

@@ -1,44 +1,32 @@
 """One run of the benchmark, section by section."""
 
 import hashlib
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
 
 from ...common.errors import SemlinkError
-from ...engines.backend import Backend, backend_for
+from ...engines.backend import backend_for
 from ...engines.bundle.bundle import open_parts
-from ...runtime.detection.detector import detected
+from ...runtime.codec.protocol import HURRIED
+from ...runtime.receiver import Receiver
 from ...runtime.stream.budget import DEFAULT_RATIO
 from ...runtime.values.frames import check_fps
-from ..clips import Clip
-from ..rate import Rate
-from .camera import Schedule
-from .coders import SUBJECT, Coder, LinkCoder, VideoCoder, chosen_peers
-from .environment import describe_environment
-from .plan import SCALING_SIZES, SECTIONS, Plan, clip_size, resized
-from .results.report import Report, Workload
-from .results.trace import TracedRun
-from .sections.in_memory import at_equal_bytes, check_one_size, in_turns, player_for
-from .sections.over_udp import over_udp
-from .sections.peak import peak_gmacs_per_s
-from .sections.stages import measure_stages
-from .sections.startup import measure_startup
+from ..clips import Clip, through_link
+from ..peers import nearest_setting
+from .coders import Coder, LinkCoder, VideoCoder, chosen_peers
+from .link import in_turns
+from .machine import describe_environment
+from .plan import SCALING_SIZES, SECTIONS, Plan, Schedule, clip_size, resized
+from .report import Report, Workload
+from .stages import measure_stages, peak_gmacs_per_s
+from .startup import measure_startup
+from .trace import TracedRun
+from .udp import over_udp
 
 _FLAT_OUT_IN_FLIGHT = 3
 """One at each end, and one between them."""
 _HOLDS_FRAMES_BACK = "x265"
-
-
-@dataclass(frozen=True)
-class Subject:
-    """What the user asked to be timed."""
-
-    bundle: Path | None = None
-    backend: str = "auto"
-    precision: str = "auto"
-    part: str | None = None
-    rate: Rate = field(default_factory=Rate)
 
 
 def chosen_sections(only: Sequence[str]) -> list[str]:
@@ -49,94 +37,103 @@ def chosen_sections(only: Sequence[str]) -> list[str]:
     return names
 
 
-def run_benchmark(
-    subject: Subject, clip: Clip, sections: Collection[str], peers: Sequence[str], plan: Plan
-) -> tuple[Report, list[TracedRun]]:
-    """With no `sections`, all that the bundle's parts allow."""
-    check_one_size(clip, " Give --size.")
-    check_fps(clip.fps)
-    parts = open_parts(subject.bundle, subject.part)
-    backends: dict[str, Backend] = {
-        part: backend_for(bundle, subject.backend, subject.precision) for part, bundle in parts.items()
-    }
-    first, link = next(iter(backends.values())), backends.get("link")
-    has_link = link is not None and len(link.bundle.manifest.sides) == 2
-    if not has_link and set(sections) - {"stages"}:
-        raise SemlinkError("Only the section `stages` can run without both sides of a stereo link.")
-    sections = sections or (SECTIONS if has_link else ("stages",))
-    rate = subject.rate
-    if not (rate.ratio or rate.bitrate):
-        rate = replace(rate, ratio=(link and link.bundle.preset.fixed_ratio) or DEFAULT_RATIO)
-    report = Report(
-        backend=first.name,
-        precision=first.precision,
-        weights_id=first.bundle.manifest.weights_id,
-        workload=_workload(clip, round(rate.as_ratio(clip.raw_bytes_per_s), 2)),
-        environment=describe_environment(),
-    )
-    ours, others = LinkCoder(SUBJECT, first.name, subject.bundle, subject.precision, rate), list[Coder]()
-    if {"link", "udp"} & set(sections):
-        others, report.absent_peers = chosen_peers(ours, peers, plan.progress)
-    if "stages" in sections:
-        _stages(report, backends, plan)
-    if link and has_link and not clip.vehicles:
-        clip = replace(clip, vehicles=[left for left, _ in detected(link, clip.pairs)])
-    others = _matched(ours, others, clip, plan)
-    if "link" in sections:
-        report.link = in_turns([player_for(coder, clip) for coder in (ours, *others)], plan)
-    traces = _udp(report, ours, others, clip, plan) if "udp" in sections else []
-    if "startup" in sections:
-        report.startup_ms = measure_startup(ours, clip, plan)
-    for size in SCALING_SIZES if "scaling" in sections else ():
-        plan.progress(f"{size[0]}x{size[1]}")
-        in_turn = Schedule(None, 1, plan.warm_up, plan.seconds / 2)
-        report.scaling.append(over_udp(ours, resized(clip, size), in_turn, plan.rounds)[0])
-    return report, traces
+class Benchmark:
+    """Whatever is wrong with the request is refused as it is made. With no `sections`, all that the parts allow."""
 
+    def __init__(
+        self, ours: LinkCoder, part: str | None, clip: Clip, sections: Collection[str], peers: Sequence[str], plan: Plan
+    ) -> None:
+        if len({pair.left.shape for pair in clip.pairs}) > 1:
+            raise SemlinkError("Timing needs frames of one size, and this source has several. Give --size.")
+        check_fps(clip.fps)
+        parts = open_parts(ours.bundle, part)
+        self._backends = {name: backend_for(bundle, ours.backend, ours.precision) for name, bundle in parts.items()}
+        first, link = next(iter(self._backends.values())), parts.get("link")
+        has_link = link is not None and len(link.manifest.sides) == 2
+        if not has_link and set(sections) - {"stages"}:
+            raise SemlinkError("Only the section `stages` can run without both sides of a stereo link.")
+        self._sections, rate = sections or (SECTIONS if has_link else ("stages",)), ours.rate
+        if not (rate.ratio or rate.bitrate):
+            rate = replace(rate, ratio=(link and link.preset.fixed_ratio) or DEFAULT_RATIO)
+        self._ours = replace(ours, backend=first.name, rate=rate, mono=clip.views == 1)
+        if ours.detector and has_link:
+            self._ours.transmitter(clip.fps).close()
+        self._given, self._plan, self.traces = clip, plan, list[TracedRun]()
+        self._settings, digest = dict[str, float](), hashlib.sha256()
+        for image in clip.stacked():
+            digest.update(image.tobytes())
+        about = {"frames": len(clip.pairs), "size": clip_size(clip), "views": clip.views, "fps": round(clip.fps, 3)}
+        ratio = round(rate.as_ratio(clip.raw_bytes_per_s), 2)
+        self.report = Report(
+            backend=first.name,
+            precision=first.precision,
+            weights_id=first.bundle.manifest.weights_id,
+            workload=Workload.model_validate(about | {"ratio": ratio, "pictures": digest.hexdigest()[:16]}),
+            environment=describe_environment() | ({"detector": ours.detector} if ours.detector else {}),
+        )
+        has_peers = {"link", "udp"} & set(self._sections)
+        self._peers, self.report.absent_peers = chosen_peers(self._ours, peers if has_peers else (), plan.progress)
 
-def _workload(clip: Clip, ratio: float) -> Workload:
-    digest = hashlib.sha256()
-    for image in clip.stacked():
-        digest.update(image.data)
-    pictures = digest.hexdigest()[:16]
-    return Workload(
-        frames=len(clip.pairs), size=clip_size(clip), ratio=ratio, fps=round(clip.fps, 3), pictures=pictures
-    )
+    def run(self, on_measured: Callable[[], None]) -> None:
+        """A measurement that fails is noted in the report, and the rest go on."""
+        for name, measure in self._measurements():
+            self._plan.progress(name)
+            try:
+                measure()
+            except SemlinkError as error:
+                self.report.failures[name] = str(error)
+            on_measured()
 
+    def _measurements(self) -> Iterator[tuple[str, Callable[[], None]]]:
+        sections, fps = self._sections, self._given.fps
+        if "stages" in sections:
+            yield "stages", self._stages
+        if "link" in sections:
+            yield "link", self._link
+        live = [each for each in self._peers if isinstance(each, VideoCoder) and each.name != _HOLDS_FRAMES_BACK]
+        for coder, pace in [(self._ours, fps), (self._ours, None), *((each, fps) for each in live)] * (
+            "udp" in sections
+        ):
+            yield f"{coder.name} over UDP, {'paced' if pace else 'flat out'}", partial(self._udp, coder, pace)
+        if "startup" in sections:
+            yield "startup", lambda: self.report.startup_ms.update(measure_startup(self._ours, self._given, self._plan))
+        for size in SCALING_SIZES if "scaling" in sections else ():
+            yield f"scaling to {size[0]}x{size[1]}", partial(self._scaling, size)
 
-def _stages(report: Report, backends: dict[str, Backend], plan: Plan) -> None:
-    peaks: dict[str, float | None] = {}
+    @cached_property
+    def _sent(self) -> tuple[Clip, int]:
+        """The clip, with semlink's key areas if it has no labels, and the bytes that semlink sends for it."""
+        clip = self._given
+        with self._ours.transmitter(clip.fps) as transmitter, Receiver(backend=self._ours.open()) as receiver:
+            frames, size_bytes = through_link(transmitter, receiver, clip, allowed=HURRIED)
+        return replace(clip, vehicles=clip.vehicles or [frame.boxes[0] for frame in frames]), size_bytes
 
-    def peak_of(precision: str) -> float | None:
-        if precision not in peaks:
-            plan.progress(f"The convolution peak in {precision}")
-            peaks[precision] = peak_gmacs_per_s(next(iter(backends.values())), precision)
-        return peaks[precision]
+    def _at_equal_bytes(self, coder: Coder) -> Coder:
+        if isinstance(coder, VideoCoder) and coder.name not in self._settings:
+            self._plan.progress(f"Finding {coder.name}'s setting")
+            clip, size_bytes = self._sent
+            self._settings[coder.name] = nearest_setting(coder.codec.peer, clip.stacked(), clip.fps, size_bytes)[0]
+        return replace(coder, coarseness=self._settings[coder.name]) if isinstance(coder, VideoCoder) else coder
 
-    report.stages = measure_stages(backends, report.workload.size, peak_of, plan)
-    report.peak_gmacs_per_s = {precision: peak for precision, peak in peaks.items() if peak}
+    def _stages(self) -> None:
+        peaks = self.report.peak_gmacs_per_s
 
+        def peak_of(precision: str) -> float | None:
+            if precision not in peaks and (peak := peak_gmacs_per_s(next(iter(self._backends.values())), precision)):
+                peaks[precision] = peak
+            return peaks.get(precision)
 
-def _matched(ours: LinkCoder, others: Sequence[Coder], clip: Clip, plan: Plan) -> list[Coder]:
-    """With each video codec set to the bytes that semlink sends."""
-    matched, pair_bytes = [], None
-    for coder in others:
-        if isinstance(coder, VideoCoder):
-            plan.progress(f"Finding {coder.name}'s setting")
-            pair_bytes = pair_bytes or player_for(ours, clip).pair_bytes()
-            coder = at_equal_bytes(coder, clip, pair_bytes)
-        matched.append(coder)
-    return matched
+        self.report.stages = measure_stages(self._backends, self.report.workload.size, peak_of, self._plan)
 
+    def _link(self) -> None:
+        self.report.link = in_turns([self._ours, *map(self._at_equal_bytes, self._peers)], self._sent[0], self._plan)
 
-def _udp(report: Report, ours: LinkCoder, others: Sequence[Coder], clip: Clip, plan: Plan) -> list[TracedRun]:
-    paced, flat_out = (Schedule(fps, _FLAT_OUT_IN_FLIGHT, plan.warm_up, plan.seconds) for fps in (clip.fps, None))
-    live = [coder for coder in others if isinstance(coder, VideoCoder) and coder.name != _HOLDS_FRAMES_BACK]
-    runs: list[tuple[Coder, Schedule]] = [(ours, paced), (ours, flat_out), *((coder, paced) for coder in live)]
-    traces = []
-    for coder, schedule in runs:
-        plan.progress(f"{coder.name} over UDP, {'paced' if schedule.fps else 'flat out'}")
-        row, trace = over_udp(coder, clip, schedule, plan.rounds)
-        report.udp.append(row)
-        traces.append(trace)
-    return traces
+    def _udp(self, coder: Coder, fps: float | None) -> None:
+        schedule = Schedule(fps, _FLAT_OUT_IN_FLIGHT, self._plan.warm_up, self._plan.seconds)
+        row, trace = over_udp(self._at_equal_bytes(coder), self._sent[0], schedule, self._plan.rounds)
+        self.report.udp.append(row)
+        self.traces.append(trace)
+
+    def _scaling(self, size: tuple[int, int]) -> None:
+        in_turn = Schedule(None, 1, self._plan.warm_up, self._plan.seconds / 2)
+        self.report.scaling.append(over_udp(self._ours, resized(self._sent[0], size), in_turn, self._plan.rounds)[0])

@@ -2,8 +2,8 @@ import json
 
 import numpy as np
 import pytest
-from semlink.bench.latency.results.compare import compare
-from semlink.bench.latency.results.report import LinkRow, Quality, Report, Times, UdpRow, Workload, read_report
+from semlink.bench.latency.compare import compare
+from semlink.bench.latency.report import LinkRow, Quality, Report, Times, UdpRow, Workload, read_report
 from semlink.cli.main import app
 from semlink.runtime import SemlinkError
 from typer.testing import CliRunner

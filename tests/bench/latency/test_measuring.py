@@ -2,6 +2,7 @@ import itertools
 import json
 import os
 import time
+from unittest.mock import Mock
 
 import numpy as np
 import PIL.Image
@@ -9,13 +10,13 @@ import pytest
 from doubles.device import COPY_MS_PER_BYTE, KERNEL_MS
 from doubles.simulation import simulated_gpu
 from semlink.bench.clips import Clip
-from semlink.bench.latency import camera, sensors
+from semlink.bench.latency import machine, plan
 from semlink.bench.latency.coders import LinkCoder, VideoCoder, chosen_peers
 from semlink.bench.latency.plan import Plan, resized
-from semlink.bench.latency.results.report import read_report
-from semlink.bench.latency.sections.over_udp import over_udp
-from semlink.bench.latency.sections.peak import peak_gmacs_per_s
-from semlink.bench.latency.sections.stages import inputs_for, measure_stages
+from semlink.bench.latency.report import read_report
+from semlink.bench.latency.stages import inputs_for, measure_stages, peak_gmacs_per_s
+from semlink.bench.latency.udp import over_udp
+from semlink.bench.rate import Rate
 from semlink.engines.backend import backend_for
 from semlink.engines.bundle.bundle import SHIPPED_BUNDLE, Bundle, open_parts
 from semlink.engines.parts.radio import RADIO
@@ -65,6 +66,8 @@ def test_over_udp_the_pictures_are_the_same_and_latency_holds_both_ends(run):
         assert row.lost == 0
         assert row.quality.psnr_db == pytest.approx(report.link[0].quality.psnr_db, abs=1)
         assert row.latency_ms.mean > row.transmitter_ms.mean + row.receiver_ms.mean
+        assert sum(row.steps_ms.values()) == pytest.approx(row.latency_ms.mean, abs=0.05)
+        assert min(row.steps_ms["analysis"], row.steps_ms["fusion"], *row.cpu_ms.values()) > 0
 
 
 def test_the_trace_nests_each_stage_in_its_end_and_each_end_in_its_frame(run):
@@ -82,9 +85,28 @@ def test_the_trace_nests_each_stage_in_its_end_and_each_end_in_its_frame(run):
     assert order == sorted(order)
 
 
+def test_pairs_that_the_budget_skips_hold_nothing_up():
+    coder, schedule = LinkCoder(rate=Rate(bitrate=20e3), detector="none"), plan.Schedule(30, 1, 8, 1)
+    row, _ = over_udp(coder, Clip(stereo_pairs(3), 30, None), schedule, 1)
+    assert 0 < row.skipped < row.captured
+    assert {"shrink", "x264", "decode"} < row.steps_ms.keys()
+
+
+@pytest.mark.parametrize(("error", "is_noted"), [(SemlinkError("No luck."), True), (MemoryError("No luck."), False)])
+def test_a_failure_loses_no_other_measurement(source, tmp_path, monkeypatch, error, is_noted):
+    monkeypatch.setattr("semlink.bench.latency.run.measure_startup", Mock(side_effect=error))
+    options = "--only", "link,startup", "--peer", "x264", "--mono", "--detector", "none", "--bitrate", "200k"
+    with pytest.raises(type(error), match="No luck"):
+        semlink_here("bench", source / "left", "--out", tmp_path / "out", *options, *BRIEF)
+    report = read_report(tmp_path / "out")
+    assert (report.workload.views, report.failures) == (1, {"startup": "No luck."} if is_noted else {})
+    assert [row.quality.psnr_db > 25 for row in report.link] == [True, True]
+    assert "detector" not in report.link[0].stages_ms
+
+
 def test_a_video_codec_crosses_udp_too():
     clip = Clip(stereo_pairs(3), 30, None)
-    row, _ = over_udp(VideoCoder("x264-ultrafast", 10), clip, camera.Schedule(30, 3, 2, 0.2), 2)
+    row, _ = over_udp(VideoCoder("x264-ultrafast", 10), clip, plan.Schedule(30, 3, 2, 0.2), 2)
     assert (row.captured, row.lost) == (6, 0)
     assert row.quality.psnr_db > 35
 
@@ -108,11 +130,11 @@ def test_a_busy_reader_gets_the_newest_pair_with_its_scheduled_time(monkeypatch)
     now_s = [100.0]
     monkeypatch.setattr(time, "perf_counter", lambda: now_s[0])
     monkeypatch.setattr(time, "sleep", lambda wait_s: now_s.__setitem__(0, now_s[0] + wait_s))
-    log, work_s = [], itertools.chain([0.0, 0.01, 0.35], itertools.repeat(0.01))
-    for _ in camera.play(np.zeros((3, 2, 1)), camera.Schedule(10, 1, 1, 0.7), lambda: None, log):
+    due_s, work_s = {}, itertools.chain([0.0, 0.01, 0.35], itertools.repeat(0.01))
+    for _ in plan.play(np.zeros((3, 2, 1)), plan.Schedule(10, 1, 1, 0.7), lambda most: None, due_s):
         now_s[0] += next(work_s)
-    assert [capture.tick - 1 for capture in log[1:]] == [0, 1, 4, 5, 6]
-    assert [capture.due_s for capture in log[1:]] == pytest.approx([100, 100.1, 100.4, 100.5, 100.6])
+    assert list(due_s) == [0, 1, 2, 5, 6, 7]
+    assert list(due_s.values())[1:] == pytest.approx([100, 100.1, 100.4, 100.5, 100.6])
 
 
 def test_the_stages_of_every_part_run_on_inputs_made_from_their_declarations():
@@ -156,9 +178,9 @@ def test_a_jetsons_rails_clocks_and_temperatures_are_read_in_their_units(tmp_pat
         (tmp_path / folder).mkdir(parents=True, exist_ok=True)
         for name, value in contents.items():
             (tmp_path / folder / name).write_text(f"{value}\n")
-    with sensors.sampled(sensors.find_sensors(tmp_path)) as series:
+    with machine.sampled(machine.find_sensors(tmp_path)) as series:
         pass
-    means = {name: reading.mean for name, reading in sensors.readings(series, 0, time.perf_counter()).items()}
+    means = {name: reading.mean for name, reading in machine.readings(series, 0, time.perf_counter()).items()}
     assert means == {"VDD_IN W": 7, "17000000.gpu MHz": 624.75, "CPU 4 MHz": 1510.4, "gpu-thermal °C": 48.5}
 
 

@@ -8,17 +8,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from ....common.errors import SemlinkError
-from ....engines.bundle.bundle import Bundle
-from ....runtime.inputs.images import encode_png
-from ....runtime.transport.sockets import calling_socket, listening_socket, read_datagram, socket_link
-from ....runtime.wire.assembly import Assembler
-from ....runtime.wire.packets import NO_WEIGHTS
-from ...clips import Clip
-from ..coders import LinkCoder
-from ..plan import Plan
-from ..results.report import Times
-from .udp_processes import LOOPBACK
+from ...common.errors import SemlinkError
+from ...engines.bundle.bundle import Bundle
+from ...runtime.inputs.images import encode_png
+from ...runtime.transport.sockets import calling_socket, listening_socket, read_datagram, socket_link
+from ...runtime.wire.assembly import Assembler
+from ...runtime.wire.packets import NO_WEIGHTS
+from ..clips import Clip
+from .coders import LinkCoder
+from .plan import Plan
+from .report import Times
+from .udp import LOOPBACK
 
 _COMMAND = (sys.executable, "-c", "from semlink.cli.main import main; main()")
 _LISTENING = "Listening on "
@@ -34,9 +34,11 @@ def measure_startup(coder: LinkCoder, clip: Clip, plan: Plan) -> dict[str, Times
         views = [Path(folder, "left.png"), Path(folder, "right.png")]
         for file, view in zip(views, (clip.pairs[0].left, clip.pairs[0].right), strict=True):
             file.write_bytes(encode_png(view))
+        sent = [str(views[0]), "--mono" if coder.mono else str(views[1]), *coder.rate.options()]
+        sent += ["--detector", coder.detector] if coder.detector else []
         for number in range(warm_ups := -min(plan.warm_up, 1), plan.rounds):
             plan.progress("Starting the commands")
-            sending_s, packets = _first_frame([*map(str, views), *coder.rate.options(), *options], coder)
+            sending_s, packets = _first_frame([*sent, *options], coder)
             times_s["transmit"].append([sending_s])
             times_s["receive"].append([_first_picture(packets, Path(folder, f"out{number}"), options)])
     return {command: Times.of(rounds_s[-warm_ups:]) for command, rounds_s in times_s.items()}
@@ -58,7 +60,7 @@ def _first_frame(arguments: Sequence[str], coder: LinkCoder) -> tuple[float, lis
 
 
 def _first_picture(packets: Sequence[bytes], out: Path, options: Sequence[str]) -> float:
-    """Until both views are on disk. The frame is sent as soon as the receiver listens."""
+    """Until the left view, which is the later, is on disk. The frame is sent as soon as the receiver listens."""
     start_s = time.perf_counter()
     with _started("receive", LOOPBACK, "--out", str(out), "--idle-timeout", "10", *options) as process:
         assert process.stderr
@@ -69,7 +71,7 @@ def _first_picture(packets: Sequence[bytes], out: Path, options: Sequence[str]) 
         with opened:
             for packet in packets:
                 opened.sendto(packet, address)
-        while (is_running := process.poll() is None) and not (out / "image_3" / "000000.png").exists():
+        while (is_running := process.poll() is None) and not (out / "image_2" / "000000.png").exists():
             time.sleep(_POLL_S)
         if not is_running and process.returncode:
             raise _failed("receive", process)

@@ -17,7 +17,7 @@ _PANEL_INCHES = (6.4, 4.6)
 def plot_report(report: Report, path: Path) -> None:
     sections: list[tuple[object, Callable[[Axes, Report], None]]] = [
         (report.link, _link),
-        (report.udp, _latency),
+        ([row for row in report.udp if row.fps], _latency),
         (report.stages, _stages),
         (report.scaling, _scaling),
     ]

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from ....common.errors import SemlinkError
+from ...common.errors import SemlinkError
 
 REPORT_VERSION = 1
 _TAIL_PERCENTILES = (90, 95, 99)
@@ -102,7 +102,7 @@ class UdpRow(_Record):
     quality: Quality
     captured: int
     skipped: int
-    """Pairs that a newer one replaced while the transmitter was busy."""
+    """Pairs that a newer one replaced while the transmitter was busy, or that its budget had no room for."""
     lost: int
     """Pairs that were sent, and never came out."""
     pairs_per_s: float
@@ -110,6 +110,10 @@ class UdpRow(_Record):
     receiver_ms: Times
     latency_ms: Times
     """From the scheduled capture time to the rebuilt pair in the receiver's memory."""
+    cpu_ms: dict[str, float] = {}
+    """By side: the processor time of all its threads, for each pair that was coded."""
+    steps_ms: dict[str, float] = {}
+    """Where the time from capture to output went, in order. They add up to its mean."""
     peak_memory_mb: dict[str, float]
     """By side, without the frames that the benchmark itself holds."""
     sensors: dict[str, Reading] = {}
@@ -122,6 +126,7 @@ class Workload(_Record):
     size: tuple[int, int]
     ratio: float
     fps: float
+    views: int = 2
     pictures: str
     """A hash of them."""
 
@@ -136,6 +141,8 @@ class Report(_Record):
     environment: dict[str, str]
     absent_peers: dict[str, str] = {}
     """Each with the reason."""
+    failures: dict[str, str] = {}
+    """The measurements that are missing, each with the reason."""
     peak_gmacs_per_s: dict[str, float] = {}
     stages: list[StageRow] = []
     link: list[LinkRow] = []

@@ -1,6 +1,8 @@
 """Spans of time on each thread, and writing them in the trace event format that Perfetto opens."""
 
+import bisect
 import functools
+import itertools
 import json
 import threading
 import time
@@ -9,6 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+_MOST_SPANS_A_FRAME = 400
 Series = Mapping[str, Sequence[tuple[float, float]]]
 """By name, values after their times."""
 
@@ -34,7 +37,7 @@ class Timeline:
         self.spans.append(Span(name, threading.get_native_id(), start_s, time.perf_counter()))
 
     def watch(self, owner: object, method: str, name: str) -> None:
-        """Note every call of one object's method. The ends therefore carry no cost of tracing in real use."""
+        """Note every call of one method or function. The ends therefore carry no cost of tracing in real use."""
         original = getattr(owner, method)
 
         @functools.wraps(original)
@@ -46,6 +49,21 @@ class Timeline:
 
     def named(self, name: str) -> list[Span]:
         return [span for span in self.spans if span.name == name]
+
+    def during(self, start_s: float, end_s: float) -> list[Span]:
+        """Spans are held in the order of their ends."""
+        later = self.spans[bisect.bisect(self.spans, start_s, key=lambda span: span.end_s) :][:_MOST_SPANS_A_FRAME]
+        return [span for span in later if span.start_s < end_s]
+
+
+def shares_s(spans: Sequence[Span], start_s: float, end_s: float, idle: str) -> Iterator[tuple[str, float]]:
+    """Each stretch of that time goes to the span that began last, or else to `idle`."""
+    edges = sorted(
+        {start_s, end_s, *(at for span in spans for at in (span.start_s, span.end_s) if start_s < at < end_s)}
+    )
+    for first_s, last_s in itertools.pairwise(edges):
+        running = [(span.start_s, span.name) for span in spans if span.start_s <= first_s and last_s <= span.end_s]
+        yield max(running, default=(0, idle))[1], last_s - first_s
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from typing import Literal
 
 from scipy import stats
 
-from ....common.errors import SemlinkError
-from ..coders import SUBJECT
-from ..environment import CHANGING
+from ...common.errors import SemlinkError
+from .coders import SUBJECT
+from .machine import CHANGING
 from .report import Quality, Report, Times, UdpRow
 
 _CONFIDENCE = 0.99
@@ -123,6 +123,8 @@ def _over_udp(run: str, row: UdpRow) -> Iterator[tuple[str, _Figure]]:
         ("latency", row.latency_ms),
     ):
         yield f"{run}: {name} ms", _median(times)
+    for side, cpu_ms in row.cpu_ms.items():
+        yield f"{run}: {side} processor ms", _Figure(cpu_ms, tolerances=_TAIL_ALLOWANCE)
     for side, peak_mb in row.peak_memory_mb.items():
         yield f"{run}: {side} MB", _Figure(peak_mb)
     if row.fps:
