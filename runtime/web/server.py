@@ -8,6 +8,7 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from aiohttp import hdrs, web
@@ -20,6 +21,9 @@ from .access import Access
 
 MAX_REQUEST_BYTES = 2**16
 _CLOSING_S = 0.5
+_PAGE = Path(__file__).with_name("page")
+_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
+"""A system's own table may be wrong about scripts, and a browser would then not run them."""
 _HEADERS = {
     "Cache-Control": "no-store",
     "Content-Security-Policy": "default-src 'self'; img-src 'self' blob:; base-uri 'none'; form-action 'none'; "
@@ -69,6 +73,7 @@ def served(
         app = web.Application(middlewares=[guard], client_max_size=MAX_REQUEST_BYTES)
         app.on_response_prepare.append(_add_headers)
         app.add_subapp("/api", api)
+        app.add_routes([web.get("/", _index), web.get("/page/{name}", _page_file)])
         app.add_routes([web.get(path, probe) for path, probe in probes.items()])
         with _running(app, listener):
             host, port = listener.getsockname()[:2]
@@ -116,6 +121,17 @@ def _running(app: web.Application, listener: socket.socket) -> Iterator[None]:
         loop.call_soon_threadsafe(loop.stop)
         thread.join()
         loop.close()
+
+
+async def _index(_: web.Request) -> web.Response:
+    return web.Response(body=(_PAGE / "index.html").read_bytes(), content_type="text/html", charset="utf-8")
+
+
+async def _page_file(request: web.Request) -> web.Response:
+    path = next((each for each in _PAGE.iterdir() if each.name == request.match_info["name"]), None)
+    if not (path and path.suffix in _TYPES):
+        raise web.HTTPNotFound
+    return web.Response(body=path.read_bytes(), content_type=_TYPES[path.suffix], charset="utf-8")
 
 
 async def _add_headers(_: web.Request, response: web.StreamResponse) -> None:
