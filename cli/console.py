@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import typer
 from rich import box
@@ -28,7 +28,8 @@ def printable(text: str) -> str:
 
 
 def say(text: str) -> None:
-    print(printable(without_secrets(text)), file=sys.stderr, flush=True)
+    with suppress(OSError):  # A log on a full disk, or a terminal that has gone, must not end the run.
+        print(printable(without_secrets(text)), file=sys.stderr, flush=True)
 
 
 def show(text: str) -> None:
@@ -92,9 +93,12 @@ class Status:
 
 @contextmanager
 def stopped_by_signal() -> Iterator[threading.Event]:
-    """The first Ctrl-C or SIGTERM sets the event, so that outputs are closed properly; a second acts as usual."""
+    """The first Ctrl-C, SIGTERM or hang-up sets the event, so that outputs are closed; a second acts as usual."""
     stop = threading.Event()
     before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    # `nohup` and a server have their own use for it.
+    if signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:
+        before[signal.SIGHUP] = signal.SIG_DFL
 
     def restore() -> None:
         for number, handler in before.items():

@@ -1,6 +1,8 @@
 """`serve`."""
 
 import logging
+import signal
+import threading
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -8,12 +10,14 @@ from typing import Annotated
 
 import typer
 
-from ..common.errors import needs_extra
+from ..common.errors import SemlinkError, needs_extra
 from ..engines.backend import DEFAULT_BACKEND, open_backend
 from ..runtime.serving.logs import JsonLines
-from ..runtime.serving.settings import ServerOptions, read_streams
+from ..runtime.serving.settings import ServerOptions, StreamSettings, read_streams
+from ..runtime.support.events import log_event
 from .console import peak_memory_mb, show_json, stopped_by_signal
 from .options.links import InsecureOption
+from .options.objects import FinderOption
 from .options.shared import BackendOption, BundleOption, JsonOption, PrecisionOption
 
 _POLL_S = 0.1
@@ -34,25 +38,38 @@ def serve(
     batch: BatchOption = ServerOptions.batch,
     max_delay_ms: DelayOption = ServerOptions.max_delay_ms,
     workers: WorkersOption = ServerOptions.workers,
+    finder: FinderOption = None,
     bundle: BundleOption = None,
     backend: BackendOption = DEFAULT_BACKEND,
     precision: PrecisionOption = "auto",
     json: JsonOption = False,
 ) -> None:
-    """Receive many transmitters at once, until SIGTERM or Ctrl-C. The log is lines of JSON on standard error."""
+    """Receive many transmitters at once, until SIGTERM or Ctrl-C. SIGHUP reads the file again."""
+    reloading = threading.Event()
+    signal.signal(signal.SIGHUP, lambda *_: reloading.set())
+
+    def listed() -> list[StreamSettings]:
+        return [each.model_copy(update={"finder": each.finder or finder}) for each in read_streams(streams)]
+
     with needs_extra("serve", "Serving"):
         from ..runtime.serving.server import Server
     options = ServerOptions(host, http, insecure, max_streams, batch, max_delay_ms, workers)
-    listed = read_streams(streams)
+    first = listed()
     handler, log = logging.StreamHandler(), logging.getLogger("semlink")
     handler.setFormatter(JsonLines())
     log.handlers = [handler]
     log.setLevel(logging.INFO)
-    server = Server(listed, open_backend(backend, bundle, precision), options)
+    server = Server(first, open_backend(backend, bundle, precision), options)
     # A signal is how a server is meant to end, so it is no failure.
     with suppress(typer.Exit), stopped_by_signal() as stop, server:
         while not stop.is_set():
             time.sleep(_POLL_S)
+            if reloading.is_set():
+                reloading.clear()
+                try:
+                    server.reload(listed())
+                except (SemlinkError, OSError) as error:
+                    log_event(logging.ERROR, "not_reloaded", f"{error} The streams go on as they were.")
     if json:
         show_json({**server.report(), "peak_memory_mb": peak_memory_mb()})
     if server.unfinished:

@@ -12,6 +12,8 @@ _WARNINGS = {
     "dropped_frames": "the receiver fell behind, and dropped {frames}. Lower the frame rate.",
     "hurried_frames": "the receiver fell behind, and showed {frames} without its finishing networks.",
     "lost_frames": "nothing usable came of {frames}.",
+    "withheld_frames": "too little came to show a true picture, so the outputs lack {frames}.",
+    "unwritten_frames": "an output could not be written for a while, and lacks {frames}.",
     "skipped_frames": "the budget was too thin for {frames}, which the transmitter skipped.",
     "late_frames": "the transmitter fell behind, and skipped {frames}. Lower the frame rate or --size.",
     "slowed_frames": "the transmitter fell behind, and sent {frames} late. None was left out for that.",

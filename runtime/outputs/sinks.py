@@ -34,7 +34,7 @@ CAMERA = "{camera}"
 RETRY_S = 1.0
 _ROOM_BYTES = 2**20
 """A new file is begun only with so much room, or a full disk would be strewn with stubs."""
-_MOST_CAMERAS = 4 * MAX_CAMERAS
+MOST_CAMERAS = 4 * MAX_CAMERAS
 """A transmitter may come back with other names, but not without end."""
 FILE_KINDS = dict.fromkeys(VIDEO_FORMATS, VIDEO) | {".mcap": MCAP, ".jsonl": LINES, ".wav": WAV}
 _FILE_SUFFIX = re.compile(r"\.(?!v\d+$)([a-z][a-z\d]{1,4}|3g[p2]|26[456]|sigmf.*)", re.IGNORECASE)
@@ -105,8 +105,8 @@ class Outputs:
 
     def _add(self, camera: str) -> bool:
         try:
-            if len(self._cameras) == _MOST_CAMERAS:
-                raise SemlinkError(f"Frames have come from over {_MOST_CAMERAS} cameras. The rest are not written.")
+            if len(self._cameras) == MOST_CAMERAS:
+                raise SemlinkError(f"Frames have come from over {MOST_CAMERAS} cameras. The rest are not written.")
             self._cameras[camera] = [Sink(lambda frame: _MISSED)], _Numbering()
             self._cameras[camera] = self._planned(camera) if camera else self._unnamed, _Numbering()
         except SemlinkError as error:
@@ -154,6 +154,10 @@ def _names(out: Out | Sequence[Out]) -> list[str]:
     return [os.fspath(each) for each in ([out] if isinstance(out, str | os.PathLike) else out)]
 
 
+def named_for(name: Out, camera: str) -> str:
+    return os.fspath(name).replace(CAMERA, camera or "camera")
+
+
 def _place(name: str) -> str | Path:
     return STANDARD_VIDEO if uses_standard_output(name) else name if is_stream(name) else Path(name).resolve()
 
@@ -161,7 +165,7 @@ def _place(name: str) -> str | Path:
 def _for_camera(name: str, camera: str, contents: Contents) -> str:
     """A rig's cameras share no file: where a name does not say where the camera's goes, it goes last."""
     if CAMERA in name:
-        return name.replace(CAMERA, camera or "camera")
+        return named_for(name, camera)
     if camera and split_url(name)[0] == "rtsp":
         url = urlsplit(name)
         return url._replace(path=f"{url.path.rstrip('/')}/{camera}").geturl()

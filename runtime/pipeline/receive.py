@@ -2,25 +2,18 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Callable, Sequence
 
 from ...common.errors import SemlinkError
 from ...common.output_rule import OutputRule
-from ..outputs.sinks import open_sink
 from ..receiver import Receiver
 from ..sound.generation.joining import Sound
-from ..stream.rebuilder import Unfinished
-from ..support.clock import steady_time_s
 from ..transport.keys import KeyFile, read_key
 from ..transport.links import Link, check_idle_timeout, open_inlet
-from ..transport.recorder import frame_recorder
 from ..transport.udp import UdpListener
 from ..values.frames import ReceivedFrame
-from .gathering import live_frames, recorded_frames, refusal_causes
-from .receive_loop import Wanted, run_receive_loop
+from .gathering import refusal_causes
+from .session import Session
 
 
 def receive(
@@ -52,68 +45,19 @@ def receive(
     link is `one_way`. `two_way` insists on that, and so on a key. With no key, it listens beyond loopback only if
     `insecure`. A live run replaces no file, and any other only what semlink made from a file, unless `overwrite`.
     """
-    stop, assembler, rebuilder = stop or threading.Event(), receiver.assembler, receiver.rebuilder
+    stop = stop or threading.Event()
     check_idle_timeout(idle_timeout_s)
-    with ExitStack() as stack:
-        key = read_key(key_file)
-        inlet = open_inlet(
-            link, key, one_way=one_way, two_way=two_way, insecure=insecure, messages=receiver.remote.messages
-        )
-        stack.callback(receiver.remote.close)
-        stack.enter_context(inlet)
+    key, messages = read_key(key_file), receiver.remote.messages
+    with open_inlet(link, key, one_way=one_way, two_way=two_way, insecure=insecure, messages=messages) as inlet:
         udp = inlet if isinstance(inlet, UdpListener) else None
         receiver.reception.link = {"encrypted": bool(key)} | ({"receive_buffer_bytes": udp.buffer_bytes} if udp else {})
         rule = OutputRule(live=udp is not None, overwrite=overwrite, inputs=[link, key_file], stop=stop)
-        sound, objects = rebuilder.sound is not None, rebuilder.watcher.finds_objects
-        sink = stack.enter_context(open_sink(out or (), sound=sound, objects=objects, chroma=chroma, rule=rule))
-        write = stack.enter_context(frame_recorder(Path(record), rule)) if record is not None else None
-        if rebuilder.sound:
-            rebuilder.sound.live = udp is not None
-
-        def decode(wanted: Wanted) -> Iterator[Unfinished]:
-            def still_wanted() -> bool:
-                receiver.remote.poll()
-                return wanted()
-
-            if isinstance(inlet, UdpListener):
-                gathered = live_frames(inlet, assembler, idle_timeout_s, still_wanted)
-            else:
-                gathered = recorded_frames(inlet, assembler)
-            for coded in gathered:
-                if write:
-                    write(coded)
-                if finish := rebuilder.decode(coded):
-                    yield finish
-
-        def hand_on_sound(*, finish: bool) -> None:
-            for sound in receiver.take_sound(finish=finish) if rebuilder.sound else ():
-                sink.sound(sound.samples, sound.time_s)
-                on_sound(sound)
-
-        def deliver(frame: ReceivedFrame) -> None:
-            assert frame.link
-            if offset := udp and udp.inbound.offsets.get(frame.link.stream_id):
-                frame = replace(
-                    frame, link=replace(frame.link, latency_s=offset.latency_s(frame.time_s, steady_time_s()))
-                )
-            sink.frame(frame)
-            sink.statistics(receiver.report)
-            if offset:
-                receiver.reception.note_latency(offset.latency_s(frame.time_s, steady_time_s()), offset)
-            on_frame(frame)
-            hand_on_sound(finish=False)
-
-        assembler.start_afresh()
-        rebuilder.start_afresh()
-        count = run_receive_loop(
-            decode,
-            deliver,
-            live=receiver.reception if udp else None,
+        count = Session(receiver, rule, out or (), record, chroma, on_frame, on_sound).run(
+            inlet,
             frames=frames,
-            stop=stop,
+            idle_timeout_s=idle_timeout_s,
             on_started=lambda: on_listening(udp.name) if udp else None,
         )
-        hand_on_sound(finish=True)
     receiver.reception.link["outputs"] = list(map(str, rule.written.values()))
     if not count and not stop.is_set():
         advice = "It is cut off or damaged."

@@ -9,11 +9,6 @@ from ...common.addresses import without_secrets
 
 current_stream: ContextVar[str | None] = ContextVar("current_stream", default=None)
 """Set in each of a stream's threads, so that even the warnings of a sink name it."""
-_log = logging.getLogger(__package__)
-
-
-def log_event(level: int, event: str, message: str, *, error: BaseException | None = None, **facts: object) -> None:
-    _log.log(level, "%s", message, exc_info=error, extra={"facts": {"event": event, **facts}})
 
 
 class JsonLines(logging.Formatter):

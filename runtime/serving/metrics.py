@@ -1,7 +1,10 @@
 """A server's figures, for Prometheus."""
 
+import itertools
+import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 
 from prometheus_client import CollectorRegistry, Histogram, ProcessCollector
@@ -17,7 +20,7 @@ _SECONDS = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5)
 
 
 class Metrics(Collector):
-    def __init__(self, streams: Sequence[Stream], backend: BatchingBackend, places: Places) -> None:
+    def __init__(self, streams: Callable[[], Sequence[Stream]], backend: BatchingBackend, places: Places) -> None:
         self._streams, self._backend, self._places = streams, backend, places
         self.registry = CollectorRegistry()
         self.registry.register(self)
@@ -40,6 +43,11 @@ class Metrics(Collector):
         if latency_s is not None:
             self._latencies.labels(name).observe(max(0, latency_s))
 
+    def forget(self, names: Iterable[str]) -> None:
+        for name, histogram in itertools.product(names, (self._frames, self._latencies)):
+            with suppress(KeyError):
+                histogram.remove(name)
+
     def collect(self) -> Iterator[Metric]:
         backend = self._backend
         about = {"backend": backend.name, "precision": backend.precision, "weights": backend.bundle.manifest.weights_id}
@@ -51,24 +59,39 @@ class Metrics(Collector):
         def counter(name: str, meaning: str, *labels: str) -> CounterMetricFamily:
             return CounterMetricFamily(f"semlink_{name}", meaning, labels=["stream", *labels])
 
-        live = GaugeMetricFamily("semlink_stream_live", "Whether it has a place.", labels=["stream"])
+        def gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
+            return GaugeMetricFamily(f"semlink_{name}", meaning, labels=["stream", *labels])
+
+        live = gauge("stream_live", "Whether it has a place.")
         frames, size = counter("frames", "Frames written."), counter("received_bytes", "Bytes that were used.")
         hurried = counter("hurried_frames", "Frames that went without the finishing networks, to keep up.")
         dropped = counter("dropped_frames", "Frames that were not written.", "reason")
         packets = counter("packets", "Packets that did not simply arrive.", "fate")
         refused = counter("refused_packets", "Whole packets among the rejected.", "reason")
         paused = counter("paused_seconds", "Time for which its socket went unread, at its packet limit.")
-        for stream in self._streams:
+        round_trip = gauge("round_trip_seconds", "Of a two-way link.")
+        limit = gauge("rate_limit_bits_per_second", "Its bitrate, or what its path takes if that is less.")
+        width, height = (
+            gauge(f"coded_{side}_pixels", "Of a view, as last sent.", "camera") for side in ("width", "height")
+        )
+        for stream in self._streams():
             name, counts = stream.name, stream.counts
             live.add_metric([name], stream.is_live)
             frames.add_metric([name], stream.frames)
             size.add_metric([name], counts.bytes)
             hurried.add_metric([name], stream.hurried_frames)
             paused.add_metric([name], stream.listener.paused_s)
+            if state := stream.link_state:
+                round_trip.add_metric([name], state.round_trip_s)
+                if math.isfinite(state.limit_bps):
+                    limit.add_metric([name], state.limit_bps)
+            for camera, size_px in stream.coded_sizes.items():
+                width.add_metric([name, camera], size_px[0])
+                height.add_metric([name, camera], size_px[1])
             for reason, count in (stream.dropped | {"lost": counts.lost_frames}).items():
                 dropped.add_metric([name, reason], count)
             for fate, count in counts.fates().items():
                 packets.add_metric([name, fate], count)
             for reason in REFUSAL_REASONS:
                 refused.add_metric([name, reason], stream.refused[reason])
-        yield from (live, frames, size, hurried, dropped, packets, refused, paused)
+        yield from (live, frames, size, hurried, dropped, packets, refused, paused, round_trip, limit, width, height)

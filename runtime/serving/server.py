@@ -2,9 +2,10 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
+from typing import Any
 
 from aiohttp import web
 from prometheus_client.aiohttp import make_aiohttp_handler
@@ -12,15 +13,13 @@ from prometheus_client.aiohttp import make_aiohttp_handler
 from ...common.errors import SemlinkError
 from ...common.plurals import counted
 from ...engines.backend import Backend
+from ..support.events import log_event
 from ..transport.keys import read_key
-from ..transport.recorder import frame_recorder
 from ..transport.sockets import is_loopback, resolve, with_port
 from ..web.server import served
 from .batching import BatchingBackend
 from .limits import Places
-from .logs import log_event
 from .metrics import Metrics
-from .outputs import picture_writer
 from .settings import ServerOptions, StreamSettings, check_distinct
 from .stream import Stream
 
@@ -33,34 +32,56 @@ class Server:
 
     def __init__(self, listed: Sequence[StreamSettings], backend: Backend, options: ServerOptions) -> None:
         keys = _keys(listed, options)
-        for settings in listed:
-            _check_outputs(settings)
-        self._places, self._is_stopping = Places(options.max_streams), False
+        self._options, self._places, self._is_stopping = options, Places(options.max_streams), False
         self.streams: list[Stream] = []
+        self._gone: list[Stream] = []
+        """Those that a reload stopped, and whose outputs hang."""
         with ExitStack() as stack:
             self._backend = BatchingBackend(backend, options.batch, options.max_delay_ms / 1e3, options.workers)
             stack.enter_context(self._backend)
-            for settings in listed:
-                link = f"udp://{with_port(options.host, settings.port)}"
-                self.streams.append(Stream(settings, link, keys[settings.name], self._backend, self._places))
-                stack.enter_context(self.streams[-1].listener)
-            self._metrics = Metrics(self.streams, self._backend, self._places)
+            self._metrics = Metrics(lambda: self.streams, self._backend, self._places)
+            self.streams = self._prepared(listed, keys)
+            stack.callback(self._close_idle)
             probes = {"/metrics": make_aiohttp_handler(self._metrics.registry), "/health": self._answer_health}
             site = stack.enter_context(served(options.http, web.Application(), probes, insecure=options.insecure))
             self.url, self.page = site.url, site.page
             self._opened = stack.pop_all()
         self._backend.on_batch = self._metrics.saw_batch
         self._backend.live_streams = lambda: self._places.taken(time.monotonic())
-        for stream in self.streams:
-            stream.on_frame = partial(self._metrics.saw_frame, stream.name)
 
     def __enter__(self) -> "Server":
         for stream in self.streams:
             stream.start()
-        links = {stream.name: stream.listener.name for stream in self.streams}
-        message = f"Listening for {counted(len(links), 'stream')}, on {self._backend.name} {self._backend.precision}."
-        log_event(logging.INFO, "ready", message, http=self.url, links=links)
+        self._announce("ready")
         return self
+
+    def reload(self, listed: Sequence[StreamSettings]) -> None:
+        """Start, stop and restart the streams whose settings or key differ. A mistake raises, and changes nothing."""
+        keys = _keys(listed, self._options)
+        kept = {each.name: each for each in self.streams if each.is_running and each.settings in listed}
+        kept = {name: stream for name, stream in kept.items() if stream.key == keys[name]}
+        leaving = [stream for stream in self.streams if stream.name not in kept]
+        ports = {stream.settings.port for stream in leaving} - {0}
+        fresh = self._prepared([settings for settings in listed if settings.name not in kept], keys, ports)
+        # They leave the list first, or the server would seem unhealthy while they close their files.
+        self.streams = list(kept.values())
+        for stream in leaving:
+            stream.stop()
+        _wait_for(leaving, _DRAIN_S + _CLOSING_S)
+        self._gone = [stream for stream in (*self._gone, *leaving) if stream.is_running]
+        for stream in fresh:
+            try:
+                if stream.settings.port in ports:
+                    stream.listen(self._options.host)
+            except SemlinkError as error:
+                stream.close()
+                log_event(logging.ERROR, "not_started", str(error), stream=stream.name)
+            else:
+                stream.start()
+                kept[stream.name] = stream
+        self.streams = [kept[settings.name] for settings in listed if settings.name in kept]
+        self._metrics.forget({stream.name for stream in leaving} - kept.keys())
+        self._announce("reloaded", stopped=[each.name for each in leaving], started=[each.name for each in fresh])
 
     def __exit__(self, *_: object) -> None:
         self._is_stopping = True
@@ -68,10 +89,10 @@ class Server:
         with self._opened:
             for stream in self.streams:
                 stream.stop()
-            self._wait_for_streams(_DRAIN_S)
+            _wait_for(self.streams, _DRAIN_S)
             # A backend that does not answer must not keep a video from being closed.
             self._backend.close()
-            self._wait_for_streams(_CLOSING_S)
+            _wait_for(self.streams, _CLOSING_S)
         for name in self.unfinished:
             log_event(logging.ERROR, "unfinished", "Its output hangs, and may be cut off.", stream=name)
         log_event(logging.INFO, "stopped", "Stopped.", frames=sum(stream.frames for stream in self.streams))
@@ -79,7 +100,7 @@ class Server:
     @property
     def unfinished(self) -> list[str]:
         """After leaving, the streams whose files could not be closed in time."""
-        return [stream.name for stream in self.streams if stream.is_running]
+        return [stream.name for stream in (*self.streams, *self._gone) if stream.is_running]
 
     def health(self) -> dict[str, object]:
         """What a transmitter sends, or fails to, never makes the server unhealthy."""
@@ -103,10 +124,36 @@ class Server:
         found = self.health()
         return web.json_response(found, status=200 if found["status"] == "ok" else 503)
 
-    def _wait_for_streams(self, wait_s: float) -> None:
-        deadline_s = time.monotonic() + wait_s
+    def _prepared(
+        self, listed: Sequence[StreamSettings], keys: Mapping[str, bytes | None], busy_ports: Collection[int] = ()
+    ) -> list[Stream]:
+        """All of them, listening unless their port has yet to be given up, or none."""
+        streams = []
+        with ExitStack() as undoing:
+            for settings in listed:
+                on_frame = partial(self._metrics.saw_frame, settings.name)
+                streams.append(Stream(settings, keys[settings.name], self._backend, self._places, on_frame))
+                undoing.callback(streams[-1].close)
+                if settings.port not in busy_ports:
+                    streams[-1].listen(self._options.host)
+            undoing.pop_all()
+        return streams
+
+    def _close_idle(self) -> None:
         for stream in self.streams:
-            stream.join(deadline_s)
+            if not stream.is_running:
+                stream.close()
+
+    def _announce(self, event: str, **facts: Any) -> None:
+        links = {stream.name: stream.listener.name for stream in self.streams}
+        message = f"Listening for {counted(len(links), 'stream')}, on {self._backend.name} {self._backend.precision}."
+        log_event(logging.INFO, event, message, http=self.url, links=links, **facts)
+
+
+def _wait_for(streams: Sequence[Stream], wait_s: float) -> None:
+    deadline_s = time.monotonic() + wait_s
+    for stream in streams:
+        stream.join(deadline_s)
 
 
 def _keys(listed: Sequence[StreamSettings], options: ServerOptions) -> dict[str, bytes | None]:
@@ -123,11 +170,3 @@ def _keys(listed: Sequence[StreamSettings], options: ServerOptions) -> dict[str,
             f"Other machines could send anything to the stream {keyless[0]!r}. Give it a key_file, or add --insecure."
         )
     return keys
-
-
-def _check_outputs(settings: StreamSettings) -> None:
-    """Opening one touches nothing, and finds what is wrong with its path."""
-    with ExitStack() as stack:
-        stack.enter_context(picture_writer(settings.out, objects=settings.boxes))
-        if settings.record:
-            stack.enter_context(frame_recorder(settings.record))

@@ -17,7 +17,8 @@ from ...common.addresses import split_url
 from ...common.errors import SemlinkError
 from ...engines.targets import MAX_BATCH_PAIRS
 from ..outputs.h264 import CHROMAS
-from ..outputs.sinks import uses_standard_output
+from ..outputs.sinks import CAMERA, uses_standard_output
+from ..stream.reception import DEFAULT_FINISH_MS
 from ..values.frames import MAX_FPS, MAX_SIDE_PX, MIN_FPS, MIN_SIDE_PX
 
 MAX_LISTED_STREAMS = 256
@@ -62,6 +63,10 @@ class StreamSettings(BaseModel):
     out: tuple[str, ...] = ()
     """Files, folders and the addresses of streams."""
     boxes: bool = False
+    finder: str | None = None
+    """As `open_finder` takes it. It implies `boxes`."""
+    steer: bool = False
+    finish_ms: float = Field(DEFAULT_FINISH_MS, ge=0)
     chroma: int = 420
     record: Path | None = None
     max_fps: float = Field(60, ge=MIN_FPS, le=MAX_FPS)
@@ -211,7 +216,17 @@ class _Reader:
         if stream.two_way and stream.one_way:
             raise self._error(entry, f"{stream.name!r} is one_way or two_way, and not both.")
         paths = {name: self._place(nodes[name], values[name], stream.name) for name in _PATHS if name in values}
-        return stream.model_copy(update={**paths, "out": tuple(self._out(node, stream.name) for node in outs)})
+        finder = {"finder": self._finder(nodes["finder"], stream.finder, stream.name)} if stream.finder else {}
+        return stream.model_copy(
+            update={**paths, **finder, "out": tuple(self._out(node, stream.name) for node in outs)}
+        )
+
+    def _finder(self, node: yaml.Node, text: str, name: str) -> str:
+        """A file or a folder is looked for beside the list. Anything else is a module's or a hub's name."""
+        place, colon, attribute = text.partition(":")
+        path = self._place(node, place, name)
+        is_path = path.exists() or path.suffix.lower() in (".onnx", ".py")
+        return f"{path}{colon}{attribute}" if is_path else text
 
     def _out(self, node: yaml.Node, name: str) -> str:
         text: str = node.value.strip()
@@ -222,8 +237,9 @@ class _Reader:
         return f"{self._place(node, text, name)}{os.sep * text.endswith('/')}"
 
     def _place(self, node: yaml.Node, text: str, name: str) -> Path:
-        if re.search(r"[{}\\]", text.replace("{name}", "")) or not _is_printable(text):
-            raise self._error(node, f"{text!r} is not a path. Write / between folders, and no braces but {{name}}.")
+        if re.search(r"[{}\\]", text.replace("{name}", "").replace(CAMERA, "")) or not _is_printable(text):
+            advice = f"Write / between folders, and no braces but {{name}} and {CAMERA}."
+            raise self._error(node, f"{text!r} is not a path. {advice}")
         text = text.replace("{name}", file_name(name))
         try:
             os.fsencode(text)

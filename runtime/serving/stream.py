@@ -6,34 +6,36 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
 from functools import partial
 
 from ...common.errors import SemlinkError
+from ...common.output_rule import OutputRule
 from ...common.plurals import counted
 from ...engines.backend import Backend
 from ..codec.protocol import Allowed
-from ..outputs.streams.sinks import is_stream
-from ..pipeline.backlog import Decoded
-from ..pipeline.gathering import live_frames
-from ..pipeline.receive_loop import Wanted, run_receive_loop
+from ..objects.user_finders import open_finder
+from ..outputs.sinks import MOST_CAMERAS
+from ..pipeline.receive_loop import Wanted
+from ..pipeline.session import Finish, Session
 from ..receiver import Receiver
-from ..stream.rebuilder import Unfinished
 from ..support.clock import steady_time_s
-from ..transport.recorder import frame_recorder
+from ..support.events import Warnings, log_event
+from ..transport.sockets import with_port
 from ..transport.udp import UdpListener
 from ..values.frames import ReceivedFrame
 from ..wire.assembly import CodedFrame
+from ..wire.inbound import LinkState
+from ..wire.messages import Messenger
 from ..wire.packets import FrameHeader
 from .limits import Places, RateLimit
-from .logs import current_stream, log_event
-from .outputs import Output, picture_writer
+from .logs import current_stream
 from .settings import StreamSettings
 
-DROP_REASONS = ("too_fast", "behind", "failed", "unwritten")
 REFUSAL_REASONS = ("server_full", "too_large", "foreign")
 _DECODED_FPS_FACTOR = 4
 """Frames past `max_fps` are still decoded, since later ones are predicted from them; but not without limit."""
-_REPEAT_WARNING_S = 60.0
 _NOISE_WEIGHT = 5
 """Anyone can send noise, with no key, so less of it is read."""
 _SHORTEST_PAUSE_S = 0.01
@@ -43,14 +45,18 @@ _SHORTEST_PAUSE_S = 0.01
 class _PacedListener(UdpListener):
     """Past its rate it stops reading, and the kernel drops the rest of a flood at no cost to other streams."""
 
-    def __init__(self, link: str, key: bytes | None, settings: StreamSettings, on_pause: Callable[[], None]) -> None:
-        super().__init__(link, key, one_way=settings.one_way)
+    def __init__(self, link: str, key: bytes | None, settings: StreamSettings, messages: Messenger) -> None:
+        super().__init__(link, key, one_way=settings.one_way, messages=messages)
         self.paused_s = 0.0
-        self._limit, self._on_pause = RateLimit(settings.max_packets_per_s), on_pause
+        self._per_s, self._limit, self._warn = (
+            settings.max_packets_per_s,
+            RateLimit(settings.max_packets_per_s),
+            Warnings(),
+        )
 
     def read(self, deadline_s: float) -> tuple[list[bytes], float]:
         if wait_s := self._limit.wait_s(time.monotonic()):
-            self._on_pause()
+            self._warn("flooded", f"Datagrams past its max_packets_per_s, {self._per_s}, go unread.")
             time.sleep(wait_s + _SHORTEST_PAUSE_S)
             self.paused_s += wait_s + _SHORTEST_PAUSE_S
         datagrams, rejected = self.datagrams, self.inbound.refusals.rejected
@@ -60,41 +66,69 @@ class _PacedListener(UdpListener):
         return packets, now_s
 
 
-class Stream:
-    """It has a receive loop of its own, so a slow output holds up no other stream, nor its own recording."""
+@dataclass
+class _Camera:
+    showing: RateLimit
+    decoding: RateLimit
+    coded_size: tuple[int, int]
+
+
+class Stream(Session):
+    """A session that runs in a thread of its own, within limits, and outlives the failure of any frame."""
+
+    listener: _PacedListener
 
     def __init__(
-        self, settings: StreamSettings, link: str, key: bytes | None, backend: Backend, places: Places
+        self,
+        settings: StreamSettings,
+        key: bytes | None,
+        backend: Backend,
+        places: Places,
+        on_written: Callable[[float, float | None], None],
     ) -> None:
-        self.name, self.settings = settings.name, settings
-        self.on_frame: Callable[[float, float | None], None] = lambda frame_s, latency_s: None
-        """It is given the seconds that each frame took here, and those since its capture if they are known."""
+        """`on_written` is given the seconds that each frame took here, and those since its capture, if known."""
+        receiver = Receiver(
+            objects=open_finder(settings.finder) if settings.finder else settings.boxes,
+            steer=settings.steer,
+            finish_ms=settings.finish_ms,
+            backend=backend,
+            admits=self._admits,
+        )
+        super().__init__(receiver, OutputRule(live=True), settings.out, settings.record, settings.chroma)
+        self.name, self.settings, self.key, self.counts = settings.name, settings, key, receiver.assembler.counts
         self.frames = 0
         self.refused: Counter[str] = Counter()
         self._dropped: Counter[str] = Counter()
-        self._places, self._receiver = places, Receiver(objects=settings.boxes, backend=backend, admits=self._admits)
-        self.counts = self._receiver.assembler.counts
-        self._frame_limit = RateLimit(settings.max_fps)
-        self._decoding_limit = RateLimit(_DECODED_FPS_FACTOR * settings.max_fps)
-        self._warned_s: dict[str, float] = {}
-        self._stop = threading.Event()
+        self._cameras: dict[str, _Camera] = {}
+        self._places, self._on_written = places, on_written
         self._thread = threading.Thread(target=self._serve, daemon=True)
-        record, told = settings.record, (self._opened, self._write_failed)
-        writer = partial(picture_writer, objects=settings.boxes, chroma=settings.chroma, report=self.report)
-        # Files are closed first, since a stalled consumer takes seconds to give up on.
-        self._pictures = [Output(out, writer, *told) for out in sorted(settings.out, key=is_stream)]
-        self._recording = Output(record, frame_recorder, *told) if record else None
-        self._is_decoding = True
-        self.listener = _PacedListener(link, key, settings, self._flooded)
+        self._is_decoding, self._was_live, self._behind = True, False, 0
+        self._socket = ExitStack()
+        self._link_state: LinkState | None = None
 
     @property
     def dropped(self) -> dict[str, int]:
-        counts = {reason: self._dropped[reason] for reason in DROP_REASONS}
-        return counts | {"behind": self._receiver.reception.dropped_frames}
+        reception = self.receiver.reception
+        return {
+            "too_fast": self._dropped["too_fast"],
+            "behind": reception.dropped_frames,
+            "failed": self._dropped["failed"],
+            "unwritten": reception.unwritten_frames,
+            "withheld": self.counts.withheld_frames,
+        }
 
     @property
     def hurried_frames(self) -> int:
-        return self._receiver.reception.hurried_frames
+        return self.receiver.reception.hurried_frames
+
+    @property
+    def link_state(self) -> LinkState | None:
+        return self._link_state if self.is_live else None
+
+    @property
+    def coded_sizes(self) -> dict[str, tuple[int, int]]:
+        """By camera."""
+        return {name: camera.coded_size for name, camera in self._cameras.copy().items()}
 
     @property
     def is_running(self) -> bool:
@@ -106,18 +140,26 @@ class Stream:
 
     @property
     def state(self) -> str:
-        cannot_write = any(output and output.is_failing for output in (*self._pictures, self._recording))
         if not self.is_running:
             return "stopped"
-        if cannot_write or (self.is_live and not self._is_decoding):
+        if self.cannot_write or (self.is_live and not self._is_decoding):
             return "failing"
         return "live" if self.is_live else "idle"
+
+    def listen(self, host: str) -> None:
+        link, messages = f"udp://{with_port(host, self.settings.port)}", self.receiver.remote.messages
+        self.listener = _PacedListener(link, self.key, self.settings, messages)
+        self._socket.enter_context(self.listener)
+
+    def close(self) -> None:
+        with self._socket, self.receiver:
+            super().close()
 
     def start(self) -> None:
         self._thread.start()
 
     def stop(self) -> None:
-        self._stop.set()
+        self._rule.stop.set()
 
     def join(self, deadline_s: float) -> None:
         if self.is_running:
@@ -157,54 +199,52 @@ class Stream:
     def _serve(self) -> None:
         current_stream.set(self.name)
         try:
-            run_receive_loop(self._decoded, self._deliver, live=self._receiver.reception, stop=self._stop)
+            self.run(self.listener, idle_timeout_s=math.inf)
         except Exception as error:
-            log_event(logging.ERROR, "crashed", "This stream has stopped for good.", error=error)
+            log_event(logging.ERROR, "crashed", "This stream has stopped, until the next reload.", error=error)
         finally:
-            for output in self._pictures:
-                output.close()
+            self.close()
 
-    def _decoded(self, wanted: Wanted) -> Decoded:
-        was_live, behind = False, 0
+    def _between_reads(self, wanted: Wanted) -> bool:
+        assembler, is_live = self.receiver.assembler, self.is_live
+        if self._was_live and not is_live:
+            log_event(logging.INFO, "idle", "Its packets have stopped.", frames=self.frames)
+        self._was_live, self._link_state = is_live, self.listener.inbound.state(assembler.stream_id)
+        for refusal in assembler.take_refusals():
+            self._refuse("foreign", str(refusal))
+        if self._behind != (behind := self.receiver.reception.dropped_frames):
+            self._behind = behind
+            self._warn("behind", "Frames are dropped to keep up. The server is overloaded, or the disk is slow.")
+        return super()._between_reads(wanted)
 
-        def still_wanted() -> bool:
-            nonlocal was_live
-            if was_live and not self.is_live:
-                log_event(logging.INFO, "idle", "Its packets have stopped.", frames=self.frames)
-            was_live = self.is_live
-            for refusal in self._receiver.assembler.take_refusals():
-                self._refuse("foreign", str(refusal))
-            return wanted()
+    def _decode(self, coded: CodedFrame, is_recorded: bool) -> Finish | None:
+        if (picture := coded.picture) is None:
+            return None
+        header, most_fps = coded.header, self.settings.max_fps
+        if (camera := self._cameras.get(header.camera)) is None:
+            if len(self._cameras) == MOST_CAMERAS:
+                self._cameras.popitem()
+            limits = RateLimit(most_fps), RateLimit(_DECODED_FPS_FACTOR * most_fps)
+            camera = self._cameras[header.camera] = _Camera(*limits, (0, 0))
+        camera.coded_size = picture.coded_size(header)
+        if not self.settings.out and is_recorded:
+            self._count(header.stream_id, header.time_s, coded.last_s)
+        if not self._wants_pictures():
+            self.receiver.assembler.note_decoded(coded, wants_refresh=False)
+            return None
+        # By its arrival, so that frames which queued while this process was held up still pass.
+        is_decoded = camera.decoding.allows(coded.first_s)
+        finish = super()._decode(coded, is_recorded) if is_decoded else None
+        if not (is_decoded and camera.showing.allows(coded.first_s)):
+            self._dropped["too_fast"] += 1
+            self._warn("too_fast", f"Frames past its max_fps, {most_fps:g}, are dropped.")
+            return None
+        return finish and partial(self._finished, finish)
 
-        try:
-            for frame in live_frames(self.listener, self._receiver.assembler, math.inf, still_wanted):
-                if self._recording:
-                    self._record(frame)
-                if not (self._pictures and frame.picture):
-                    continue
-                # By its arrival, so that frames which queued while this process was held up still pass.
-                is_decoded = self._decoding_limit.allows(frame.first_s)
-                finish = self._receiver.rebuilder.decode(frame) if is_decoded else None
-                if not (is_decoded and self._frame_limit.allows(frame.first_s)):
-                    self._dropped["too_fast"] += 1
-                    self._warn("too_fast", f"Frames past its max_fps, {self.settings.max_fps:g}, are dropped.")
-                elif finish:
-                    yield partial(self._finished, finish)
-                if behind != (behind := self.dropped["behind"]):
-                    self._warn(
-                        "behind", "Frames are dropped to keep up. The server is overloaded, or the disk is slow."
-                    )
-        finally:
-            if self._recording:
-                self._recording.close()
+    def _wants_pictures(self) -> bool:
+        return bool(self.settings.out or self.settings.steer)
 
-    def _record(self, frame: CodedFrame) -> None:
-        assert self._recording
-        is_written = self._recording.write(frame)
-        if frame.picture and not self._pictures:
-            self._count(is_written, frame.header.stream_id, frame.header.time_s, frame.last_s)
-
-    def _finished(self, finish: Unfinished, allowed: Allowed) -> ReceivedFrame | None:
+    def _finished(self, finish: Finish, allowed: Allowed) -> ReceivedFrame | None:
         try:
             frame = finish(allowed)
         except Exception as error:  # The next frame may well succeed.
@@ -217,31 +257,11 @@ class Stream:
         self._is_decoding = True
         return frame
 
-    def _deliver(self, frame: ReceivedFrame) -> None:
+    def _delivered(self, frame: ReceivedFrame, is_written: bool) -> None:
         assert frame.link
-        are_written = [output.write(frame) for output in self._pictures]
-        self._count(any(are_written), frame.link.stream_id, frame.time_s, frame.link.arrived_s)
+        if is_written:
+            self._count(frame.link.stream_id, frame.time_s, frame.link.arrived_s)
 
-    def _count(self, is_written: bool, stream_id: int, captured_s: float, arrived_s: float) -> None:
-        if not is_written:
-            self._dropped["unwritten"] += 1
-            return
+    def _count(self, stream_id: int, captured_s: float, arrived_s: float) -> None:
         self.frames += 1
-        now_s, offset = steady_time_s(), self.listener.inbound.offsets.get(stream_id)
-        self.on_frame(now_s - arrived_s, offset.latency_s(captured_s, now_s) if offset else None)
-
-    def _opened(self, path: str) -> None:
-        log_event(logging.INFO, "writing", f"Writing {path}.", path=path)
-
-    def _write_failed(self, path: str, error: Exception) -> None:
-        cause = str(error) if isinstance(error, SemlinkError) else f"Cannot write {path}: {error}."
-        self._warn("unwritten", cause)
-
-    def _flooded(self) -> None:
-        self._warn("flooded", f"Datagrams past its max_packets_per_s, {self.settings.max_packets_per_s}, go unread.")
-
-    def _warn(self, event: str, message: str, error: Exception | None = None) -> None:
-        """A stream must not be able to fill the log either."""
-        if (now_s := time.monotonic()) - self._warned_s.get(event, -math.inf) >= _REPEAT_WARNING_S:
-            self._warned_s[event] = now_s
-            log_event(logging.WARNING, event, message, error=error)
+        self._on_written(steady_time_s() - arrived_s, self._latency_s(stream_id, captured_s))

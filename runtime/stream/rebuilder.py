@@ -11,6 +11,7 @@ import numpy as np
 
 from ...engines.bundle.bundle import shipped_bundles
 from ..codec.choice import codec_of
+from ..codec.concealment.trust import MOST_MADE_UP, OUTAGE_S
 from ..codec.protocol import Allowed, Decoded, Decoder
 from ..sound.listening import SoundListener
 from ..values.frames import MAX_CAMERAS, LinkFigures, ReceivedFrame
@@ -56,7 +57,8 @@ class Rebuilder:
             [*(weights_id for _, weights_id in self._loaded), *filter(None, self._shipped)], admits
         )
         self._decoders: OrderedDict[str, dict[_Codec, Decoder[Any]]] = OrderedDict()
-        """By camera."""
+        self._grounded: dict[str, FrameHeader] = {}
+        """Both by camera. This is its latest frame of which most came."""
 
     @property
     def decoder(self) -> Decoder[Any]:
@@ -79,7 +81,8 @@ class Rebuilder:
         self.assembler.note_decoded(coded, wants_refresh=decoder.wants_refresh)
         if self.tap:
             self.tap.saw_coded(coded, not decoder.wants_refresh and decoder.rejected == rejected)
-        if decoded is None:
+        if decoded is None or not (codec[0].is_predicted or self._has_enough(coded)):
+            self.assembler.counts.withheld_frames += 1
             return None
         return partial(self.finish, coded, decoder, decoded, time.perf_counter() - started_s)
 
@@ -100,11 +103,20 @@ class Rebuilder:
             self.tap.saw_finished(frame)
         return frame
 
+    def _has_enough(self, coded: CodedFrame) -> bool:
+        """A frame that stands alone may lack most of its picture only just after one that did not."""
+        header = coded.header
+        if coded.arrived_share >= 1 - MOST_MADE_UP:
+            self._grounded[header.camera] = header
+            return True
+        last = self._grounded.get(header.camera)
+        return last is not None and last.stream_id == header.stream_id and abs(header.time_s - last.time_s) <= OUTAGE_S
+
     def _decoder(self, camera: str, codec: _Codec) -> Decoder[Any]:
         own = self._decoders.setdefault(camera, {})
         self._decoders.move_to_end(camera)
         if len(self._decoders) > MAX_CAMERAS:
-            self._decoders.popitem(last=False)
+            self._grounded.pop(self._decoders.popitem(last=False)[0], None)
         if codec not in own:
             own[codec] = self._loaded[codec][0].decoder(self._loaded[codec][1])
         return own[codec]

@@ -13,7 +13,7 @@ class Reception:
         if not finish_ms >= 0:
             raise SemlinkError(f"The time for finishing a frame must be 0 ms or more, or inf; got {finish_ms}.")
         self.finish_s = finish_ms / 1e3
-        self.dropped_frames = self.hurried_frames = 0
+        self.dropped_frames = self.hurried_frames = self.unwritten_frames = 0
         self.link: dict[str, object] = {}
         """What the link says of itself."""
         self._counts, self._latencies_s = counts, Recent()
@@ -32,6 +32,8 @@ class Reception:
             "lost_frames": counts.lost_frames,
             "dropped_frames": self.dropped_frames,
             "hurried_frames": self.hurried_frames,
+            "withheld_frames": counts.withheld_frames,
+            "unwritten_frames": self.unwritten_frames,
             "latency_ms": self._latencies_s.percentiles_ms(),
             "clock_offset_ms": offset and round(1e3 * offset.ahead_s, 2),
             "clock_uncertainty_ms": offset and round(1e3 * offset.uncertainty_s, 2),

@@ -12,6 +12,7 @@ from ...common.errors import SemlinkError
 from ...common.output_rule import OutputRule
 from ..wire.messages import Messenger
 from ..wire.outbound import Allowance
+from .recorder import Recorder
 from .recording import RecordingReader, RecordingWriter
 from .sockets import is_loopback, resolve
 from .udp import UdpListener, UdpSender
@@ -47,7 +48,7 @@ def open_outlet(
     messages: Messenger | None = None,
 ) -> AbstractContextManager[Outlet]:
     if not is_udp(link):
-        return RecordingWriter(Path(link), key, rule=rule)
+        return (Recorder if rule.live else RecordingWriter)(Path(link), key, rule=rule)
     if not (key or insecure):
         require_loopback(str(link), f"Anyone on the way to {link} could watch the video. {_USE_A_KEY}")
     return UdpSender(str(link), frame_interval_s, key, bitrate, messages)

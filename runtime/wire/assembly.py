@@ -78,6 +78,8 @@ class _Stream:
     decoder_wants_refresh: bool = False
     """A decoder may refuse a frame that came whole."""
     is_refresh_asked: bool = False
+    is_refresh_due: bool = False
+    """Asked for too, but with no hurry."""
     unheeded: set[int] = field(default_factory=set)
     """The new frames that it has begun since the current stream was last heard."""
 
@@ -119,6 +121,13 @@ class CodedFrame:
     @property
     def is_predicted_refresh(self) -> bool:
         return self.header.coding.is_predicted and (picture := self.picture) is not None and picture.is_refresh
+
+    @property
+    def arrived_share(self) -> float:
+        """Of its picture where its bodies say so, and otherwise of its packets."""
+        if self.is_whole or not (self.share and self.picture):
+            return len(self.bodies) / self.packet_count
+        return 2 * self.share / self.picture.views
 
     @property
     def patches(self) -> list[Patch]:
@@ -176,6 +185,8 @@ class PacketCounts:
     """Damaged, foreign, or past a limit."""
     lost_frames: int = 0
     """Frames of which no picture came at all."""
+    withheld_frames: int = 0
+    """Frames that came, but could have shown only a false picture."""
 
     def fates(self) -> dict[str, int]:
         return {"lost": self.lost, "recovered": self.recovered, "late": self.late, "rejected": self.rejected}
@@ -249,11 +260,12 @@ class Assembler:
         if (camera := self._cameras.get(frame.header.camera)) and camera.stream_id == frame.header.stream_id:
             camera.stream.decoder_wants_refresh = wants_refresh
 
-    def ask_for_refresh(self, camera: str | None = None) -> None:
-        """Of one camera or all, until it comes. Any thread may call it."""
+    def ask_for_refresh(self, camera: str | None = None, *, soon: bool = False) -> None:
+        """Of one camera or all, until it comes. One that is wanted only `soon` is saved up for. Any thread may ask."""
         for name, each in self._cameras.copy().items():
             if camera in (None, name):
-                each.stream.is_refresh_asked = True
+                each.stream.is_refresh_due = True
+                each.stream.is_refresh_asked |= not soon
 
     def take_refusals(self) -> list[SemlinkError]:
         """Why each whole packet that cannot be decoded was refused, since the last call."""
@@ -358,10 +370,10 @@ class _Camera:
 
     def wants(self, now_s: float) -> Wants | None:
         stream, first = self.stream, self._next_number
-        refresh = stream.is_predicted and (
-            not stream.is_clean or stream.decoder_wants_refresh or stream.is_refresh_asked
-        )
-        refresh = refresh and not (self.ended or any(frame.is_predicted_refresh for frame in self._waiting.values()))
+        is_coming = any(frame.is_predicted_refresh for frame in self._waiting.values())
+        may_ask = stream.is_predicted and not (self.ended or is_coming)
+        refresh = may_ask and (not stream.is_clean or stream.decoder_wants_refresh or stream.is_refresh_asked)
+        soon = may_ask and stream.is_refresh_due and not refresh
         end = self._end[0] if self._end else max(self._waiting, default=-1) + 1
         runs: list[tuple[int, int, int]] = []
         for number in range(first, min(end, first + _FARTHEST_REQUEST_FRAMES)):
@@ -369,7 +381,7 @@ class _Camera:
                 runs.append((number - first, 0, MAX_FRAME_PACKETS))
             elif len(runs) < MAX_RUNS and (number < end - 1 or self._end or _is_overdue(frame, now_s)):
                 runs += [(number - first, *run) for run in _runs(self._lacking(frame))]
-        return Wants(first, refresh, tuple(runs[:MAX_RUNS])) if refresh or runs else None
+        return Wants(first, refresh, tuple(runs[:MAX_RUNS]), soon) if refresh or soon or runs else None
 
     def flush(self) -> list[CodedFrame]:
         self.ended, self._end = self.ended or self._end is not None, None
@@ -538,7 +550,8 @@ class _Camera:
             stream.next_number, stream.has_begun, stream.is_clean = number + 1, True, follows and frame.is_whole
             frame.calibration = self._calibration = next(iter(frame.all_of(Calibration)), self._calibration)
             frame.frame_ids = self._frame_ids = next((ids.names for ids in frame.all_of(FrameIds)), self._frame_ids)
-            stream.is_refresh_asked &= not frame.is_predicted_refresh
+            if frame.picture and frame.picture.is_refresh:
+                stream.is_refresh_asked = stream.is_refresh_due = False
             frame.cues, frame.received_bytes = tuple(self.cues), self.counts.bytes
             frame.groups.clear()
             frames.append(frame)

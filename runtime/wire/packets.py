@@ -101,6 +101,10 @@ class PictureBody:
         """How much of the picture it claims. A frame's shares add up to 1 at most, which bounds a decoder's work."""
         return 0
 
+    def coded_size(self, header: FrameHeader) -> tuple[int, int]:
+        """The width and height to which a view was shrunk."""
+        return header.width, header.height
+
 
 @dataclass(frozen=True)
 class Patch(PictureBody):
@@ -126,7 +130,10 @@ class Patch(PictureBody):
         return self.patch_blocks, self.shrink
 
     def share(self, header: FrameHeader) -> float:
-        return self.block_count / 2 / math.prod(grid_shape(*shrunk_size(header.width, header.height, self.shrink)))
+        return self.block_count / 2 / math.prod(grid_shape(*self.coded_size(header)))
+
+    def coded_size(self, header: FrameHeader) -> tuple[int, int]:
+        return shrunk_size(header.width, header.height, self.shrink)
 
 
 @dataclass(frozen=True)
@@ -216,6 +223,10 @@ class Slices(PictureBody):
     units: tuple[tuple[int, int, bytes], ...] = ()
     """Each with its view, its count of macroblocks, and its bytes with no start code."""
     companions: tuple[Companion, ...] = ()
+
+    def coded_size(self, header: FrameHeader) -> tuple[int, int]:
+        factor = max(self.halves, 1) / 2
+        return math.ceil(header.width / factor), math.ceil(header.height / factor)
 
 
 Body = Patch | Tile | Slices | Companion | End | Parity | SpanParity

@@ -1,4 +1,5 @@
 import json
+import signal
 
 import pytest
 from semlink.runtime import Transmitter, open_source, transmit
@@ -14,9 +15,10 @@ from semlink.bench.serving.soak import _Checker
 NAME = '../gate "1" \\ {x} é'
 
 
-def test_it_serves_under_any_name_and_closes_its_video_on_sigterm(tmp_path, int8):
+def test_it_serves_under_any_name_reloads_on_sighup_and_closes_its_video_on_sigterm(tmp_path, int8):
     listed = {"name": NAME, "port": 0, "key_file": "key", "out": "out/{name}.mp4"}
     (tmp_path / "streams.yaml").write_text(json.dumps({"streams": [listed]}))
+    added = {"name": "added", "port": 0, "record": "{name}-{camera}.sem"}
     write_key(tmp_path / "key")
     with ChildServer(tmp_path / "streams.yaml") as server:
         assert server.links[NAME].startswith("udp://127.0.0.1:")
@@ -26,11 +28,17 @@ def test_it_serves_under_any_name_and_closes_its_video_on_sigterm(tmp_path, int8
         assert total(samples, "semlink_frames_total", stream=NAME) == total(samples, "semlink_batch_pairs_sum") == 3
         status, health = server.get("/health")
         assert (status, list(json.loads(health)["streams"]), server.get("/")[0]) == (200, [NAME], 404)
+        for text, event in (("streams: [", "not_reloaded"), (json.dumps({"streams": [listed, added]}), "reloaded")):
+            (tmp_path / "streams.yaml").write_text(text)
+            server.process.send_signal(signal.SIGHUP)
+            wait_until(lambda: f'"{event}"' in "".join(server.log))  # noqa: B023
+        assert list(json.loads(server.get("/health")[1])["streams"]) == [NAME, "added"]
         report = server.stop()
     assert report["streams"][NAME]["frames"] == 3
     assert len(list(open_source(tmp_path / "out" / f"{file_name(NAME)}.mp4"))) == 3
     events = [(line["event"], line["stream"]) for line in map(json.loads, server.log) if line["event"] != "idle"]
-    assert events == [("ready", None), ("live", NAME), ("writing", NAME), ("stopping", None), ("stopped", None)]
+    assert events[:3] == [("ready", None), ("live", NAME), ("writing", NAME)]
+    assert events[3:] == [(event, None) for event in ("not_reloaded", "reloaded", "stopping", "stopped")]
 
 
 def test_a_short_run_of_many_streams_mixes_nothing_up(source):

@@ -8,10 +8,13 @@ from dataclasses import replace
 from http.client import HTTPConnection
 
 import pytest
-from semlink.runtime import Receiver, SemlinkError, Transmitter, open_source, receive
-from semlink.runtime.serving import outputs, stream
+from full_disk import disk_with_room
+from semlink.common.files import staged
+from semlink.runtime import Receiver, SemlinkError, Transmitter, open_source, receive, transmit
+from semlink.runtime.outputs import files, sinks
 from semlink.runtime.serving.settings import ServerOptions, StreamSettings
 from semlink.runtime.transport.keys import read_key, write_key
+from semlink.runtime.transport.recording import RecordingReader
 from semlink.runtime.transport.sockets import calling_socket
 from semlink.runtime.transport.udp import UdpSender
 from semlink.runtime.wire.packets import packet_bytes, parse_packet
@@ -109,12 +112,12 @@ def test_a_stream_that_stalls_in_a_frame_holds_up_no_other(serving, frame):
 def test_an_output_that_hangs_holds_up_no_other_and_its_backlog_is_bounded(serving, frame, monkeypatch):
     freed = threading.Event()
 
-    @contextmanager
-    def hanging(path, rule, **_):
-        with outputs.picture_writer(path, rule) as write:
-            yield write if path.endswith("good") else lambda frame: freed.wait()
+    def hanging(path):
+        if "other" in path.parts:
+            freed.wait()
+        return staged(path)
 
-    monkeypatch.setattr(stream, "picture_writer", hanging)
+    monkeypatch.setattr(files, "staged", hanging)
     with serving() as (_, good, other):
         send(other, [packet for number in range(20) for packet in packets(frame, number)])
         wait_until(lambda: other.dropped["behind"] >= 4)
@@ -125,7 +128,7 @@ def test_an_output_that_hangs_holds_up_no_other_and_its_backlog_is_bounded(servi
 
 
 def test_an_output_that_fails_is_tried_again(serving, frame, tmp_path, monkeypatch):
-    monkeypatch.setattr(outputs, "RETRY_S", 0)
+    monkeypatch.setattr(sinks, "RETRY_S", 0)
     with serving(out=tmp_path / "disk" / "other.mkv") as (server, good, other):
         (tmp_path / "disk").touch()
         send(other, packets(frame, 0))
@@ -205,3 +208,72 @@ def test_several_outputs_get_boxes_and_one_that_fails_spares_the_rest(serving, f
     assert "objects" in json.loads(first)
     assert (tmp_path / "a.objects.jsonl").read_text().startswith(first)
     assert len(list(open_source(tmp_path / "a.mkv"))) == 2
+
+
+def test_a_full_disk_shows_in_the_counts_and_the_recording_goes_on(serving, frame, tmp_path, int8):
+    with serving(out=(), record=tmp_path / "other.sem") as (server, _, other):
+        play(other, frame, 1)
+        with disk_with_room(0):
+            send(other, packets(frame, 1))
+            wait_until(lambda: other.dropped["unwritten"] == 1)
+        assert json.loads(get(server, "/health")[1])["streams"]["other"] == "failing"
+        send(other, packets(frame, 2))
+        wait_until(lambda: other.frames == 2)
+    numbers = []
+    receive(Receiver(backend=int8), tmp_path / "other.sem", on_frame=lambda frame: numbers.append(frame.number))
+    assert numbers == [0, 2]
+
+
+def test_a_stream_that_is_only_recorded_asks_for_no_refresh_and_exports_its_link(serving, tmp_path, int8):
+    transmitter = Transmitter(bitrate="200k", coding="predicted", size="80x64", fps=20, backend=int8)
+    pair = stereo_pair(160, 128)
+    with serving(out=(), record=tmp_path / "other.sem") as (server, _, other):
+        transmit(transmitter, [replace(pair, time_s=None)] * 16, other.listener.name)
+        samples = dict(line.rsplit(" ", 1) for line in get(server, "/metrics")[1].splitlines())
+    assert transmitter.report()["feedback"]["refreshes"] == 0
+    assert 0 <= float(samples['semlink_round_trip_seconds{stream="other"}']) < 60
+    assert 0 < float(samples['semlink_rate_limit_bits_per_second{stream="other"}']) <= 200e3
+    size = [float(samples[f'semlink_coded_{side}_pixels{{camera="",stream="other"}}']) for side in ("width", "height")]
+    assert size == transmitter.report()["coded_size"]
+
+
+def test_a_rig_gets_a_folder_and_a_recording_for_each_camera_and_a_finder(serving, frame, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "from semlink.runtime import Object3D\ndef find(*_):\n    return [Object3D('Gate', 1, (1, 2, 30, 40))]"
+    )
+    with serving(record=tmp_path / "{camera}.sem", finder=f"{tmp_path}/mine.py:find", max_fps=0.01) as (_, _, other):
+        for number in range(2):
+            for stream_id, camera in enumerate(("front", "rear")):
+                send(other, packets(frame, number, camera=camera, stream_id=stream_id))
+        wait_until(lambda: other.frames == 4)
+    for camera in ("front", "rear"):
+        assert (tmp_path / "other" / camera / "label_2" / "000001.txt").read_text().startswith("Gate ")
+        with RecordingReader(tmp_path / f"{camera}.sem") as reader:
+            assert {parse_packet(packet).header.camera for packet in reader.packets()} == {camera}
+
+
+def test_a_reload_touches_only_the_streams_that_differ(serving, frame, tmp_path):
+    with serving(out=tmp_path / "other.mkv") as (server, good, other):
+        play(good, frame, 1)
+        play(other, frame, 1)
+        port = int(good.listener.name.rpartition(":")[2])
+        new = StreamSettings(name="new", port=0, out=tmp_path / "new")
+        for wrong in ({"port": port}, {"out": ("a.avi",)}, {"finder": "nowhere.py:find"}):
+            with pytest.raises(SemlinkError):
+                server.reload([good.settings, new.model_copy(update=wrong)])
+            assert server.streams == [good, other]
+        play(other, frame, 1)
+        server.reload([new, good.settings])
+        assert (server.streams[1], other.is_running) == (good, False)
+        assert len(list(open_source(tmp_path / "other.mkv"))) == 2
+        assert 'stream="other"' not in get(server, "/metrics")[1]
+        for stream in server.streams:
+            play(stream, frame, 1)
+
+        # The port stays while its stream changes.
+        port = int(server.streams[0].listener.name.rpartition(":")[2])
+        server.reload([good.settings])
+        for name in ("first", "second"):
+            server.reload([good.settings, StreamSettings(name="new", port=port, out=tmp_path / name)])
+            play(server.streams[1], frame, 1)
+    assert len(list(tmp_path.glob("*/image_2/000000.png"))) == 4

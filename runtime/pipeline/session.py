@@ -1,0 +1,166 @@
+"""One run of a receiver on one link, from packets to outputs. A server has one for each of its streams."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from ...common.errors import SemlinkError
+from ...common.output_rule import OutputRule
+from ..codec.protocol import Allowed
+from ..outputs.sinks import MOST_CAMERAS, Out, named_for, open_sink
+from ..receiver import Receiver
+from ..sound.generation.joining import Sound
+from ..support.clock import steady_time_s
+from ..support.events import Warnings
+from ..transport.recorder import Recorder
+from ..transport.recording import RecordingReader
+from ..transport.udp import UdpListener
+from ..values.frames import ReceivedFrame
+from ..wire.assembly import CodedFrame
+from .gathering import live_frames, recorded_frames
+from .receive_loop import Wanted, run_receive_loop
+
+Finish = Callable[[Allowed], ReceivedFrame | None]
+
+
+class Session:
+    """Making one checks the outputs' names, and touches nothing. It runs once, until `rule.stop` at the latest."""
+
+    def __init__(
+        self,
+        receiver: Receiver,
+        rule: OutputRule,
+        out: Out | Sequence[Out] = (),
+        record: Out | None = None,
+        chroma: int = 420,
+        on_frame: Callable[[ReceivedFrame], None] = lambda frame: None,
+        on_sound: Callable[[Sound], None] = lambda sound: None,
+    ) -> None:
+        self.receiver, self._rule, self._on_frame, self._on_sound = receiver, rule, on_frame, on_sound
+        self._record, self._recorders, self._recording = record, dict[str, Recorder](), ExitStack()
+        self._udp: UdpListener | None = None
+        self._sounding = ""
+        """The camera that the sound goes with."""
+        self._unwritten_before, self._unrecorded, self._warn = receiver.reception.unwritten_frames, 0, Warnings()
+        if record is not None:
+            self._recorder("")
+        sound, objects = receiver.rebuilder.sound is not None, receiver.rebuilder.watcher.finds_objects
+        self._opened = ExitStack()
+        self._sink = self._opened.enter_context(open_sink(out, sound=sound, objects=objects, chroma=chroma, rule=rule))
+        self._opened.enter_context(self._recording)
+
+    def close(self) -> None:
+        """Only one that never runs needs it."""
+        self._opened.close()
+
+    @property
+    def cannot_write(self) -> bool:
+        return self._sink.is_failing or any(each.is_failing for each in self._recorders.copy().values())
+
+    def run(
+        self,
+        inlet: UdpListener | RecordingReader,
+        *,
+        frames: int | None = None,
+        idle_timeout_s: float | None = None,
+        on_started: Callable[[], None] = lambda: None,
+    ) -> int:
+        """Return the count of frames delivered, with every output closed."""
+        receiver, self._udp = self.receiver, inlet if isinstance(inlet, UdpListener) else None
+        receiver.assembler.start_afresh()
+        receiver.rebuilder.start_afresh()
+        if receiver.rebuilder.sound:
+            receiver.rebuilder.sound.live = self._udp is not None
+
+        def decode(wanted: Wanted) -> Iterator[Finish]:
+            if isinstance(inlet, UdpListener):
+                gathered = live_frames(inlet, receiver.assembler, idle_timeout_s, lambda: self._between_reads(wanted))
+            else:
+                gathered = recorded_frames(inlet, receiver.assembler)
+            for coded in gathered:
+                self._sounding = coded.header.camera if coded.cues else self._sounding
+                if finish := self._decode(coded, self._record is not None and self._recorded(coded)):
+                    yield finish
+            if self._udp:
+                # Now, so that an output which hangs does not leave the recording cut off.
+                self._end_recording()
+
+        try:
+            with self._opened:
+                live = receiver.reception if self._udp else None
+                count = run_receive_loop(
+                    decode, self._deliver, live=live, frames=frames, stop=self._rule.stop, on_started=on_started
+                )
+                self._end_recording()
+                self._hand_on_sound(finish=True)
+        finally:
+            receiver.remote.close()
+            self._count_unwritten()
+        return count
+
+    def _between_reads(self, wanted: Wanted) -> bool:
+        self.receiver.remote.poll()
+        return wanted()
+
+    def _recorder(self, camera: str) -> Recorder:
+        assert self._record is not None
+        if (name := named_for(self._record, camera)) not in self._recorders:
+            if len(self._recorders) > MOST_CAMERAS:
+                raise SemlinkError(f"Frames have come from over {MOST_CAMERAS} cameras. The rest are not recorded.")
+            self._recorders[name] = self._recording.push(Recorder(Path(name), rule=self._rule))
+        return self._recorders[name]
+
+    def _recorded(self, coded: CodedFrame) -> bool:
+        try:
+            recorder = self._recorder(coded.header.camera)
+        except SemlinkError as error:
+            if not self._rule.live:
+                raise
+            self._unrecorded += 1
+            self._warn("unwritten", str(error))
+            return False
+        is_written = recorder.write(coded)
+        recorder.state_needs(coded.header.camera, self.receiver.assembler)
+        self._count_unwritten()
+        return is_written
+
+    def _end_recording(self) -> None:
+        with self._recording:
+            for recorder in self._recorders.values():
+                recorder.end()
+
+    def _decode(self, coded: CodedFrame, is_recorded: bool) -> Finish | None:
+        return self.receiver.rebuilder.decode(coded)
+
+    def _deliver(self, frame: ReceivedFrame) -> None:
+        assert frame.link
+        frame = replace(frame, link=replace(frame.link, latency_s=self._latency_s(frame.link.stream_id, frame.time_s)))
+        is_written = self._sink.frame(frame)
+        self._count_unwritten()
+        self._sink.statistics(self.report)
+        self._delivered(frame, is_written)
+        self._hand_on_sound(finish=False)
+
+    def _delivered(self, frame: ReceivedFrame, is_written: bool) -> None:
+        assert frame.link
+        if offset := self._udp and self._udp.inbound.offsets.get(frame.link.stream_id):
+            self.receiver.reception.note_latency(offset.latency_s(frame.time_s, steady_time_s()), offset)
+        self._on_frame(frame)
+
+    def report(self) -> dict[str, object]:
+        return self.receiver.report()
+
+    def _latency_s(self, stream_id: int, captured_s: float) -> float | None:
+        offset = self._udp.inbound.offsets.get(stream_id) if self._udp else None
+        return offset.latency_s(captured_s, steady_time_s()) if offset else None
+
+    def _hand_on_sound(self, *, finish: bool) -> None:
+        for sound in self.receiver.take_sound(finish=finish) if self.receiver.rebuilder.sound else ():
+            self._sink.sound(sound.samples, sound.time_s, self._sounding)
+            self._on_sound(sound)
+
+    def _count_unwritten(self) -> None:
+        """Outputs on one disk mostly miss the same frames, so this is the count of the one that missed most."""
+        unrecorded = self._unrecorded + sum(each.unwritten_frames for each in self._recorders.copy().values())
+        self.receiver.reception.unwritten_frames = self._unwritten_before + max(self._sink.unwritten_frames, unrecorded)
