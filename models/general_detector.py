@@ -11,7 +11,7 @@ from .detector import CELL_PX
 from .layers import Residual, channels_first, channels_last, conv
 
 BACKBONE = "timm/mobilenetv4_conv_small.e2400_r224_in1k"
-_IMAGENET_DEVIATIONS = (0.229, 0.224, 0.225)
+_IMAGENET_MEANS, _IMAGENET_DEVIATIONS = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _START_LOGIT = -4.5
 _LARGEST_LOG_EDGE = 5.0
 
@@ -62,14 +62,15 @@ class Backbone(nn.Module):
 
     @torch.no_grad()
     def start_from(self, published: Mapping[str, Tensor]) -> None:
-        """Take the tensors of `BACKBONE`. Its scaling of the input goes into the stem, whose statistics soon follow."""
+        """Take the tensors of `BACKBONE`. Its scaling of the input goes into the stem."""
         renamed = {}
         for name, tensor in published.items():
             name = name.replace("conv_stem.", "stem.0.") if name.startswith("conv_stem.") else name
             name = name.replace("bn1.", "stem.1.") if name.startswith("bn1.") else name
             renamed[name.replace(".conv.", ".0.").replace(".bn1.", ".1.").replace(".bn.", ".1.")] = tensor
         self.load_state_dict({name: renamed[name] for name in self.state_dict()})
-        self.get_parameter("stem.0.weight").div_(torch.tensor(_IMAGENET_DEVIATIONS)[:, None, None])
+        weight = self.get_parameter("stem.0.weight").div_(torch.tensor(_IMAGENET_DEVIATIONS)[:, None, None])
+        self.get_buffer("stem.1.running_mean").add_(weight.sum((2, 3)) @ torch.tensor(_IMAGENET_MEANS))
 
 
 class Head(nn.Module):

@@ -51,13 +51,13 @@ def random_corner(image: Image, width: int, height: int, generator: np.random.Ge
     return int(x0), int(y0)
 
 
-def recoloured(image: Image, generator: np.random.Generator) -> Image:
-    """Change exposure, white balance, saturation and hue as another camera or day would."""
+def recoloured(image: Image, generator: np.random.Generator, swapped_share: float = 0.3) -> Image:
+    """Change exposure, white balance and saturation as another camera or day would, and at times swap the channels."""
     ramp = np.linspace(0, 1, 256) ** np.exp(generator.uniform(-0.45, 0.45))
     image = np.asarray(cv2.LUT(image, np.rint(ramp * 255).astype(np.uint8)), np.uint8)
     saturation = 0.0 if generator.random() < 0.08 else generator.uniform(0.5, 1.4)
     mix = saturation * np.eye(3) + (1 - saturation) / 3
-    if generator.random() < 0.3:
+    if generator.random() < swapped_share:
         mix = mix[generator.permutation(3)]
     gains = generator.uniform(0.7, 1.3) * generator.uniform(0.93, 1.07, (3, 1))
     return np.asarray(cv2.transform(image, gains * mix), np.uint8)

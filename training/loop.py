@@ -2,14 +2,16 @@
 
 import pickle
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils.data import DataLoader
 
 from ..common.errors import SemlinkError
 from ..common.files import staged
@@ -30,14 +32,17 @@ class Phase:
     steps: int
     learning_rates: Sequence[tuple[nn.Module, float]]
     """The parts that learn, each with its peak rate. Everything else is frozen."""
-    loss: Callable[[np.random.Generator], Tensor]
-    """Draws a batch with the generator, its only source of randomness, and scores it."""
+    loss: Callable[[Any], Tensor]
+    """Scores what `draw` gives. By default that is a generator, its only source of randomness, to draw a batch with."""
     weight_decay: float = 0.0
     finish: Callable[[], None] = lambda: None
     """Runs once, after the last step."""
     by_muon: Sequence[nn.Module] = ()
     """The parts whose weight matrices learn by Muon. All else learns by AdamW."""
     muon_dtype: torch.dtype = torch.float32
+    draw: Callable[[np.random.Generator], Any] = lambda generator: generator
+    workers: int = 0
+    """Processes that run `draw` ahead, so that a GPU need not wait for it."""
 
 
 @dataclass(frozen=True)
@@ -60,14 +65,22 @@ class Run:
         self.resume_file.unlink()
 
 
+def training_device(name: str) -> torch.device:
+    if name not in ("auto", "cpu", "cuda"):
+        raise SemlinkError(f"There is no device {name!r}. Choose from auto, cpu, cuda.")
+    if name == "cuda" and not torch.cuda.is_available():
+        raise SemlinkError("PyTorch finds no CUDA device. Install a CUDA build of torch, or use --device cpu.")
+    return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
+
+
 def quickest_dtype(device: torch.device) -> torch.dtype:
     """For small networks: bfloat16 on a CPU that has it, where it halves their time."""
     has_bfloat16 = torch.cpu._is_avx512_bf16_supported()  # noqa: SLF001 - PyTorch has no public way to ask.
     return torch.bfloat16 if device.type == "cpu" and has_bfloat16 else torch.float32
 
 
-def computing_in(dtype: torch.dtype) -> torch.autocast:
-    return torch.autocast("cpu", torch.bfloat16, enabled=dtype == torch.bfloat16)
+def computing_in(dtype: torch.dtype, device_type: str = "cpu") -> torch.autocast:
+    return torch.autocast(device_type, torch.bfloat16, enabled=dtype == torch.bfloat16)
 
 
 def optimise(model: nn.Module, phases: Sequence[Phase], run: Run) -> None:
@@ -82,8 +95,8 @@ def optimise(model: nn.Module, phases: Sequence[Phase], run: Run) -> None:
         if phase_start < done < phase_end:
             for optimiser, optimiser_state in zip(optimisers, optimiser_states, strict=True):
                 optimiser.load_state_dict(optimiser_state)
-        while done < phase_end:
-            loss = _step(phase, optimisers, done - phase_start, np.random.default_rng([run.seed, done]))
+        for drawn in _draws(phase, run.seed, range(done, phase_end)):
+            loss = _step(phase, optimisers, done - phase_start, drawn)
             done += 1
             if done == phase_end:
                 phase.finish()
@@ -95,6 +108,19 @@ def optimise(model: nn.Module, phases: Sequence[Phase], run: Run) -> None:
             run.progress(phase.name, done, total, loss)
         phase_start = phase_end
     model.eval()
+
+
+def _draws(phase: Phase, seed: int, steps: range) -> Iterable[Any]:
+    return DataLoader(
+        steps,  # type: ignore[arg-type]
+        batch_size=None,
+        collate_fn=lambda step: phase.draw(np.random.default_rng([seed, step])),  # type: ignore[list-item]
+        num_workers=phase.workers,
+        multiprocessing_context="fork" if phase.workers else None,
+        worker_init_fn=lambda _: cv2.setNumThreads(0),
+        pin_memory=bool(phase.workers) and torch.cuda.is_available(),
+        generator=torch.Generator(),  # Or it would advance PyTorch's own, once more in a resumed run.
+    )
 
 
 def _optimisers(model: nn.Module, phase: Phase) -> list[torch.optim.Optimizer]:
@@ -110,13 +136,13 @@ def _optimisers(model: nn.Module, phase: Phase) -> list[torch.optim.Optimizer]:
     ]
 
 
-def _step(phase: Phase, optimisers: list[torch.optim.Optimizer], index: int, generator: np.random.Generator) -> float:
+def _step(phase: Phase, optimisers: list[torch.optim.Optimizer], index: int, drawn: Any) -> float:
     warm_up = min(1.0, (index + 1) / (_WARM_UP_SHARE * phase.steps))
     for optimiser in optimisers:
         for group, (_, peak) in zip(optimiser.param_groups, phase.learning_rates, strict=True):
             group["lr"] = peak * warm_up * (1 - index / phase.steps)
         optimiser.zero_grad()
-    loss = phase.loss(generator)
+    loss = phase.loss(drawn)
     if not torch.isfinite(loss):
         raise SemlinkError(f"The loss became {loss.item()} in the phase {phase.name!r}. Try another --seed.")
     loss.backward()

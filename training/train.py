@@ -33,7 +33,9 @@ from ..models.paper.networks import PaperCodec
 from ..models.predicted import RESTORER_PREFIX, Restorer
 from ..models.radio import PaperRadio, Radio, fingerprint
 from ..models.sound.judge import JUDGE
-from .detector.phases import detector_phases, proposer_phases
+from .detector.kinds import GENERAL_CLASSES
+from .detector.phases import detector_phase, proposer_phase, started_detector
+from .detector.sets import general_sets
 from .link.codec import codec_phases
 from .link.concealer import concealer_phases
 from .link.crops import Crops
@@ -42,7 +44,7 @@ from .link.paper import paper_phases
 from .link.rate import RateModel
 from .link.tables import entropy_tensors
 from .link.transform import Rotation, transform_phase
-from .loop import Phase, Progress, Run, optimise
+from .loop import Phase, Progress, Run, optimise, training_device
 from .objects.describer import describer_phases
 from .objects.scenes import read_scenes
 from .predicted.restorer import restorer_phases
@@ -114,7 +116,7 @@ def train(
     if network not in DEFAULT_STEPS and (quantisation_aware or ratio is not None):
         raise SemlinkError("--quantisation-aware and --ratio are for the networks of the stereo link.")
     if network in SOUND_NETWORKS:
-        settings = {"steps": steps, "init": init, "seed": seed, "device": _device(device), "preset": preset}
+        settings = {"steps": steps, "init": init, "seed": seed, "device": training_device(device), "preset": preset}
         train_sound(network, folders, claim, **settings, options=sound, progress=progress, preparing=preparing)  # type: ignore[arg-type]
         return claim.place
     if sound != SoundOptions() or (network == JUDGE and (init or preset != "edge")):
@@ -122,7 +124,7 @@ def train(
             f"Some of these options are for other networks than the {network}. See `semlink train --help`."
         )
     if network == JUDGE:
-        train_judge(folders, claim, steps, seed, _device(device), progress, preparing)
+        train_judge(folders, claim, steps, seed, training_device(device), progress, preparing)
         return claim.place
     if checked_ratio(preset, ratio) and network not in ("codec", "channel"):
         raise SemlinkError("The paper preset trains as `codec`, and then `channel`. It shares the detector of `edge`.")
@@ -136,7 +138,7 @@ def train(
     recipe: dict[str, object] = {"data": [folder.resolve().name for folder in folders], "steps": steps, "seed": seed}
     torch.manual_seed(seed)
     try:
-        request = _Request(folders, steps, read_checkpoints(init, preset), _device(device), quantisation_aware)
+        request = _Request(folders, steps, read_checkpoints(init, preset), training_device(device), quantisation_aware)
         nominal = checked_ratio(preset, ratio or request.start.recipes.get(PAPER, {}).get("ratio"))
         if network == "channel":
             network = RADIO_PREFIXES[preset]
@@ -145,6 +147,8 @@ def train(
             network, job = f"{OBJECTS_PREFIX}.{network}", _objects_job(request, network)
         elif network == "restorer":
             network, job = RESTORER_PREFIX, _restorer_job(request, seed, preparing)
+        elif network == "detector":
+            job, recipe["classes"] = _detector_job(request), list(GENERAL_CLASSES)
         elif nominal:
             network, recipe["ratio"], job = PAPER, nominal, _paper_job(request, nominal)
         else:
@@ -166,21 +170,9 @@ def train(
     return claim.place
 
 
-def _device(name: str) -> torch.device:
-    if name not in ("auto", "cpu", "cuda"):
-        raise SemlinkError(f"There is no device {name!r}. Choose from auto, cpu, cuda.")
-    if name == "cuda" and not torch.cuda.is_available():
-        raise SemlinkError("PyTorch finds no CUDA device. Install a CUDA build of torch, or use --device cpu.")
-    return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
-
-
 def _single_job(request: _Request, network: str) -> _Job:
     schedule = request.folders, request.steps, request.device
-    if network == "detector":
-        detector = Detector()
-        phases = detector_phases(detector, *schedule)
-        model = nn.ModuleDict({"detector": detector})
-    elif network == CONCEALER:
+    if network == CONCEALER:
         concealer = Concealer()
         model, phases = nn.ModuleDict({CONCEALER: concealer}), concealer_phases(concealer, *schedule)
     else:
@@ -189,6 +181,13 @@ def _single_job(request: _Request, network: str) -> _Job:
     if request.start.tensors:
         load_weights(model, request.start.tensors)
     return _Job(model, phases, model.state_dict)
+
+
+def _detector_job(request: _Request) -> _Job:
+    sets = general_sets(request.folders)
+    detector = started_detector(GENERAL_CLASSES, request.start)
+    phases = [detector_phase(detector, sets, request.steps, request.device)]
+    return _Job(detector, phases, lambda: detector.state_dict(prefix="detector."))
 
 
 def _restorer_job(request: _Request, seed: int, preparing: Callable[[str, int, int], None]) -> _Job:
@@ -207,7 +206,7 @@ def _objects_job(request: _Request, network: str) -> _Job:
         raise CheckpointError(f"--init holds nothing that the {network} can start from.")
     load_weights(proposer, detector or read_checkpoints([SHIPPED_BUNDLE / CHECKPOINT]).part("detector"))
     if network == "proposer":
-        phases = proposer_phases(proposer, request.folders, request.steps, request.device)
+        phases = [proposer_phase(proposer, general_sets(request.folders), request.steps, request.device)]
         return _Job(proposer, phases, lambda: proposer.state_dict(prefix=f"{prefix}."))
     describer = Describer()
     if start.part(prefix):
