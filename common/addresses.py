@@ -20,7 +20,7 @@ def split_url(name: str) -> tuple[str, str]:
 def printable_address(name: str | os.PathLike[str]) -> str:
     """Return a URL with only its scheme, host and port left, and a file's name as it is."""
     scheme, rest = split_url(os.fspath(name))
-    if scheme in ("file", "v4l2") or not (scheme or re.match(r"[^/]*:.*@", rest, re.DOTALL)):
+    if scheme in ("file", "v4l2", "ros2") or not (scheme or re.match(r"[^/]*:.*@", rest, re.DOTALL)):
         return os.fspath(name)
     start = f"{scheme}://" if scheme else ""
     login, at, place = rest.rpartition("@")

@@ -32,8 +32,12 @@ def split_settings(name: str | Path) -> tuple[Path, dict[str, str]]:
     path, mark, settings = str(name).rpartition("?")
     if exists(name) or not (mark and exists(path)):
         return Path(name), {}
-    parts = (each.partition("=") for each in re.split(r"&|,(?=\w+=)", settings) if each)
-    return Path(path), {key.strip().lower(): value.strip() for key, _, value in parts}
+    return Path(path), parsed_settings(settings)
+
+
+def parsed_settings(text: str) -> dict[str, str]:
+    parts = (each.partition("=") for each in re.split(r"&|,(?=\w+=)", text) if each)
+    return {key.strip().lower(): value.strip() for key, _, value in parts}
 
 
 def without_setting(name: str, key: str) -> tuple[str, str | None]:
@@ -44,6 +48,6 @@ def without_setting(name: str, key: str) -> tuple[str, str | None]:
     return before + after if after else before[:-1], found[1]
 
 
-def check_settings(path: Path, settings: Collection[str], *known: str) -> None:
+def check_settings(path: str | Path, settings: Collection[str], *known: str) -> None:
     if unknown := [name for name in settings if name not in known]:
         raise SemlinkError(f"{path} has no setting {unknown[0]!r}. It takes {', '.join(known) or 'none'}.")

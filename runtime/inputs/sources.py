@@ -15,6 +15,7 @@ from .calibration.files import KITTI_COLOUR, RigFiles
 from .calibration.rectifier import Rectifier
 from .cameras.addresses import Feed, live_feed
 from .cameras.live import Cameras
+from .cameras.ros import RosRig
 from .filters import Packing
 from .finishing import Finisher, RigFinder, Taken, untagged_look
 from .names import Paths, exists, one_or_two, split_settings, without_setting
@@ -166,7 +167,9 @@ def _live_source(feeds: Sequence[Feed], wanted: _Wanted) -> Source:
     cameras = Cameras(feeds, wanted.fps)
     try:
         wanted = wanted.judged(len(feeds), cameras.glimpses)
-        finisher = wanted.finisher(None, fixed=max(feed.why_not_scaled for feed in feeds))
+        in_ros = [feed.ros for feed in feeds if feed.ros]
+        own = RosRig(in_ros) if len(in_ros) == (1 if wanted.mono else 2) else None
+        finisher = wanted.finisher(own, fixed=max(feed.why_not_scaled for feed in feeds))
     except BaseException:
         cameras.close()
         raise

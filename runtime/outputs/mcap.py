@@ -164,9 +164,7 @@ def _annotations(boxes: Sequence[tuple[Corners, str]], colour: fox.Color, stamp:
 
 
 def _camera(calibration: Calibration, side: str, name: str, view: Image, stamp: fox.Timestamp) -> fox.CameraCalibration:
-    """As ROS has it, only the right view's projection has a shift: the baseline."""
-    intrinsics = getattr(calibration, side)[:, :3]
-    shift = -intrinsics[0, 0] * calibration.baseline_m if side == "right" else 0.0
+    projection = calibration.ros_projection(right=side == "right")
     return fox.CameraCalibration(
         timestamp=stamp,
         frame_id=name,
@@ -174,9 +172,9 @@ def _camera(calibration: Calibration, side: str, name: str, view: Image, stamp: 
         height=view.shape[0],
         distortion_model="plumb_bob",
         D=[0.0] * 5,
-        K=intrinsics.ravel().tolist(),
+        K=projection[:, :3].ravel().tolist(),
         R=np.eye(3).ravel().tolist(),
-        P=np.column_stack([intrinsics, (shift, 0, 0)]).ravel().tolist(),
+        P=projection.ravel().tolist(),
     )
 
 

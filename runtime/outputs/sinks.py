@@ -21,6 +21,7 @@ from ...common.files import has_room
 from ...common.output_rule import Claim, OutputRule, full_disk_named
 from ..support.clock import OutputClock
 from ..support.events import Warnings, log_event
+from ..support.ros_node import ROS_SCHEME
 from ..values.frames import MAX_CAMERAS, ReceivedFrame
 from .files import FOLDER, LINES, MCAP, VIDEO, VIDEO_ALONE, WAV, FileKind
 from .h264 import check_chroma
@@ -164,6 +165,8 @@ def _place(name: str) -> str | Path:
 
 def _for_camera(name: str, camera: str, contents: Contents) -> str:
     """A rig's cameras share no file: where a name does not say where the camera's goes, it goes last."""
+    if split_url(name)[0] == ROS_SCHEME and (camera := camera.replace("-", "_")) and CAMERA not in name:
+        return f"{name.rstrip('/')}/{camera}"
     if CAMERA in name:
         return named_for(name, camera)
     if camera and split_url(name)[0] == "rtsp":

@@ -36,3 +36,8 @@ class Calibration:
     def baseline_m(self) -> float:
         """How far the right camera stands to the right of the left one; 0 for one camera alone."""
         return float(self.left[0, 3] / self.left[0, 0] - self.right[0, 3] / self.right[0, 0])
+
+    def ros_projection(self, *, right: bool) -> NDArray[np.float64]:
+        """As ROS has it, only the right view's projection has a shift: the baseline."""
+        lens = (self.right if right else self.left)[:, :3]
+        return np.column_stack([lens, (-lens[0, 0] * self.baseline_m if right else 0.0, 0, 0)])

@@ -60,7 +60,7 @@ def camera_rig(bag: Bag, topics: Sequence[str], mono: bool, settings: Mapping[st
     infos = {f"{name} of {bag.path}": info for name in names for info, _ in itertools.islice(bag.messages(name), 1)}
     if len(infos) != (1 if mono else 2):
         return None
-    rig = cache(lambda: info_rig(infos, topics[0], settings))
+    rig = cache(lambda: info_rig([info_entries(name, info, settings) for name, info in infos.items()], topics[0]))
     return lambda name, size: rig()
 
 
@@ -72,9 +72,8 @@ def info_topic(candidates: Iterable[str], topic: str) -> str | None:
     return nearest[0] if len(nearest) == 1 else None
 
 
-def info_rig(infos: Mapping[str, Any], topic: str, settings: Mapping[str, str]) -> Rig:
-    """`infos` are the views' camera_info messages by name, and `topic` is that of the first view's pictures."""
-    files = [_entries(name, info).joined(Entries.of(name, dict(settings))) for name, info in infos.items()]
+def info_rig(files: Sequence[Entries], topic: str) -> Rig:
+    """From each view's camera_info. `topic` is that of the first view's pictures."""
     rig = rig_of(files, Views(KITTI_COLOUR[: len(files)], None), in_view_order=True)
     # ROS gives the raw lens with rectified pictures too.
     if not re.search(r"(?<![a-z])rect", topic.lower()):
@@ -99,7 +98,7 @@ def _is_lens_of_other_pictures(rig: Rig) -> bool:
     return bool(rig.for_raw(first.size).views([white] * len(rig.cameras))[0].mean() < _MOSTLY_SEEN)
 
 
-def _entries(name: str, info: Any) -> Entries:
+def info_entries(name: str, info: Any, settings: Mapping[str, str]) -> Entries:
     """ROS 2 names the matrices in lower case, and ROS 1 and Foxglove in capitals."""
     values = {key: np.array(getattr(info, key if hasattr(info, key) else key.lower()), float) for key in "DKRP"}
     size = np.array([info.width, info.height])
@@ -116,4 +115,4 @@ def _entries(name: str, info: Any) -> Entries:
             rows[:2] = (rows[:2] - np.outer(corner + (binning - 1) / 2, rows[2])) / binning[:, None]
     model = info.distortion_model if len(values["D"]) else "none"
     texts = {key: " ".join(map(str, numbers)) for key, numbers in (values | {"size": size}).items()}
-    return Entries.of(name, texts | {"distortion_model": model})
+    return Entries.of(name, {**texts, "distortion_model": model, **settings})

@@ -9,9 +9,12 @@ from threading import Event
 
 from ....common.addresses import printable_address, split_url
 from ....common.errors import SemlinkError
-from ..names import exists, without_setting
+from ...support.ros_node import ROS_SCHEME, topic_name
+from ..calibration.files import CALIBRATION_SETTINGS
+from ..names import check_settings, exists, parsed_settings, without_setting
 from .feeds import Mode, Shot, network_shots, v4l2_shots
 from .gstreamer import WHITE_BALANCES, csi_shots, pipeline_shots
+from .ros import RosCamera
 
 _SETTING = re.compile(
     r"size=(?P<size>[1-9]\d{1,3}x[1-9]\d{1,3})|fps=(?P<fps>[1-9]\d{0,2})|format=(?P<format>[a-z0-9]{3,5})"
@@ -36,6 +39,7 @@ class Feed:
     """Whether it is known to have no trigger in common with another."""
     why_not_scaled: str = ""
     """Why a calibration of another size cannot serve, if it cannot."""
+    ros: RosCamera | None = None
 
 
 def live_feed(source: str, insecure: bool = False) -> Feed | None:
@@ -51,6 +55,10 @@ def live_feed(source: str, insecure: bool = False) -> Feed | None:
         return Feed(
             printable_address(source), partial(network_shots, url, certificate or ("any" if insecure else None))
         )
+    if scheme == ROS_SCHEME:
+        camera = RosCamera(topic_name(place), parsed_settings(settings))
+        check_settings(camera.topic, camera.settings, *CALIBRATION_SETTINGS)
+        return Feed(camera.topic, camera.shots, ros=camera)
     if scheme == "csi" and place.isdecimal():
         mode = _mode(settings, *_CSI_SETTINGS)
         why_not_scaled = "" if "mode" in mode.controls else _MODES_CROP
@@ -60,7 +68,7 @@ def live_feed(source: str, insecure: bool = False) -> Feed | None:
     elif scheme:
         raise SemlinkError(
             f"{printable_address(source)} is not a source. "
-            "Live ones are /dev/videoN, csi://N, rtsp://, http:// and gst:PIPELINE."
+            "Live ones are /dev/videoN, csi://N, rtsp://, http://, ros2:/TOPIC and gst:PIPELINE."
         )
     elif not (place.startswith(("/dev/video", "/dev/v4l/")) or (exists(place) and Path(place).is_char_device())):
         return None

@@ -56,6 +56,9 @@ class Shot:
     stamp_s: float | None
     """On the camera's clock."""
     packing: Packing | None = None
+    stamp_ns: int | None = None
+    """Where its clock is one that other cameras and programs share. That clock may be a simulator's, and run slowly."""
+    frame_id: str = ""
 
 
 def v4l2_shots(device: str, mode: Mode, closed: Event) -> Generator[Shot, None, None]:

@@ -73,7 +73,7 @@ class Cameras:
         self._first_s: float | None = None
         self._number = self._epoch_ns = 0
         self._latest_s = self._due_s = -math.inf
-        self._started = self._ended = False
+        self._started = self._ended = self._damaged = False
         self._error: BaseException | None = None
         self._threads = [threading.Thread(target=self._run, args=each, daemon=True) for each in enumerate(feeds)]
         # A thread that is inside OpenCV when Python exits aborts the process.
@@ -99,7 +99,12 @@ class Cameras:
                     self._first_s, self._epoch_ns = time_s, time.time_ns() - round(1e9 * (time.monotonic() - time_s))
                     self._number = self.tally.dropped = self.tally.unpaired = 0  # Nobody was reading yet.
                 number = self._number
-            yield self._taken(shots, time_s - self._first_s, number)
+            try:
+                yield self._taken(shots, time_s - self._first_s, number)
+            except SemlinkError as error:
+                if not self._damaged:
+                    _log.warning("%s Such frames are left out.", error)
+                self._damaged, self.tally.dropped = True, self.tally.dropped + 1
 
     def glimpses(self) -> Iterator[Taken]:
         """Some frames of the first few seconds, which are not taken from the reader."""
@@ -110,8 +115,8 @@ class Cameras:
                 return
 
     def _taken(self, shots: list[Shot], time_s: float, number: int) -> Taken:
-        time_ns = self._epoch_ns + round(1e9 * time_s)
-        return Taken([shot.picture() for shot in shots], self._names, time_s, shots[0].packing, number, time_ns)
+        time_ns, ids = shots[0].stamp_ns or self._epoch_ns + round(1e9 * time_s), [shot.frame_id for shot in shots]
+        return Taken([shot.picture() for shot in shots], self._names, time_s, shots[0].packing, number, time_ns, ids)
 
     def close(self) -> None:
         self._closed.set()
@@ -160,7 +165,7 @@ class Cameras:
                             _log.warning("%s is back.", feed.name)
                         arrival_s = time.monotonic()
                         time_s = clock.time_s(shot.stamp_s, arrival_s)
-                        if arrival_s - time_s > MOST_LAG_S and self._started:
+                        if arrival_s - time_s > MOST_LAG_S and self._started and not shot.stamp_ns:
                             raise SemlinkError(f"its frames come over {MOST_LAG_S:g} s late. Lower its size or rate.")
                         with self._changed:
                             self.tally.reconnections += lost
@@ -183,7 +188,10 @@ class Cameras:
             self._offer([shot], time_s)
             return
         own, others = self._waiting[side], self._waiting[1 - side]
-        gaps_s = [abs(other_s - time_s) for _, other_s in others]
+        gaps_s = [
+            abs(other.stamp_ns - shot.stamp_ns) / 1e9 if other.stamp_ns and shot.stamp_ns else abs(other_s - time_s)
+            for other, other_s in others
+        ]
         if not gaps_s or min(gaps_s) > MOST_SKEW_FRAMES * min(self._intervals_s()):
             own.append((shot, time_s))
             if len(own) > _WAITING_FRAMES:

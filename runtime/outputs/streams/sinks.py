@@ -16,11 +16,13 @@ from ....common.addresses import printable_address, split_url
 from ....common.errors import SemlinkError
 from ...objects.results import frame_facts, json_line
 from ...support.clock import OutputClock
+from ...support.ros_node import ROS_SCHEME, ros_library, topic_name
 from ...values.frames import ReceivedFrame
 from ..h264 import VideoTrack
 from ..sink import Contents, Sink, side_by_side
 from . import consumers
-from .feed import Feed
+from .feed import Connect, Feed
+from .ros import ros_publisher
 
 STANDARD_VIDEO, STANDARD_LINES = "-", "jsonl:-"
 VIDEO_SCHEMES, LINES_SCHEME = ("rtsp", "srt", "udp"), "jsonl+tcp"
@@ -48,15 +50,20 @@ def open_stream_sink(name: str, contents: Contents, *, live: bool) -> Iterator[S
     """From a file, a pipe gets every frame at its own pace, and an address gets them at theirs."""
     scheme, rest = split_url(name)
     shown = printable_address(name) if name not in (STANDARD_VIDEO, STANDARD_LINES) else "The standard output"
-    reach = _consumer(f"{scheme}://{rest}" if scheme else name, live=live)
-    if takes_lines(name):
+    address = f"{scheme}://{rest}" if scheme else name
+    if scheme == ROS_SCHEME:
+        ros_library()
+        connect: Connect = partial(ros_publisher, topic_name(rest) if rest.strip("/") else "")
+        backlog_frames = _LIVE_VIDEO_BACKLOG_FRAMES if live else _BACKLOG_FRAMES
+    elif takes_lines(name):
+        reach = _consumer(address, live=live)
         if not contents.objects:
             raise SemlinkError(f"{shown} would get objects alone. Give --boxes.")
         connect, backlog_frames = partial(_lines, reach), _BACKLOG_FRAMES
     else:
         if contents.sound:
             _log.warning("%s gets no sound, which is generated seconds after its pictures.", shown)
-        connect = partial(_video, reach, "nut" if scheme else "mpegts", contents.chroma)
+        connect = partial(_video, _consumer(address, live=live), "nut" if scheme else "mpegts", contents.chroma)
         backlog_frames = _LIVE_VIDEO_BACKLOG_FRAMES if live else _BACKLOG_FRAMES
     if not (live or scheme):
         with connect() as send:
@@ -75,7 +82,7 @@ def _consumer(name: str, *, live: bool) -> _Open:
     if not scheme:
         return partial(consumers.named_pipe, Path(name)) if live else lambda: Path(name).open("wb")
     if scheme not in (*VIDEO_SCHEMES, LINES_SCHEME):
-        schemes = ", ".join(VIDEO_SCHEMES)
+        schemes = ", ".join([*VIDEO_SCHEMES, ROS_SCHEME])
         raise SemlinkError(
             f"Cannot write to {printable_address(name)}. Video goes by {schemes}; objects by {LINES_SCHEME}."
         )
