@@ -182,6 +182,7 @@ def _live_source(feeds: Sequence[Feed], wanted: _Wanted) -> Source:
 
 def _stored_source(files: Sequence[tuple[Path, Settings]], asked: _Wanted) -> Source:
     stored = open_stored(files, asked.mono)
+    asked.named_rig(stored.numbers or KITTI_COLOUR[: stored.pictures])  # A wrong file is refused before any decoding.
     wanted = asked.judged(stored.pictures, lambda: itertools.islice(stored.read(), *_LOOKED_AT_FRAMES))
     if wanted.mono != asked.mono:
         stored = open_stored(files, True)
