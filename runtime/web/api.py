@@ -58,10 +58,8 @@ class Api:
 
     async def _change(self, request: web.Request) -> web.Response:
         """202 says that the transmitter has not confirmed it yet. It is sent until that happens."""
-        monitor = self._monitor(request)
-        remote = monitor.receiver.remote
+        remote = self._monitor(request).receiver.remote
         is_confirmed = await _is_done(remote.change(await _json_object(request)), _CONFIRMING_S)
-        monitor.tell_state()
         return web.json_response(remote.state(), status=200 if is_confirmed else 202)
 
     async def _take_still(self, request: web.Request) -> web.Response:

@@ -21,6 +21,8 @@ SAMPLE_INTERVAL_S = 0.5
 _HISTORY_SAMPLES = 120
 _WINDOW_S = 2.0
 """The figures are means over this long."""
+_KEPT_S = 600.0
+"""A server with hundreds of streams must not hold each one's last picture for good."""
 _REFRESH_GAP_S = 2.0
 """However many browsers come and go, they ask for no more refreshes than one in this long."""
 
@@ -76,7 +78,7 @@ class Monitor:
         stamp = self._stamp(header.camera, header.stream_id, header.source_number, header.time_s, coded.last_s)
         delay_s = max(0, now_s - stamp.captured_s) if stamp.is_timed else None
         with self._lock:
-            camera = self._cameras[header.camera] = self._cameras.pop(header.camera, None) or _Camera()
+            camera = self._cameras[header.camera] = self._cameras.pop(header.camera, _Camera())
             camera.arrivals.append(_Arrival(now_s, sum(map(len, coded.rows.values())), coded.packet_count, delay_s))
             if len(self._cameras) > MAX_CAMERAS:
                 del self._cameras[next(iter(self._cameras))]
@@ -113,9 +115,9 @@ class Monitor:
         self.history.append(
             {"time_s": last[0], "bitrate": round(8 * size_bytes / span_s), "loss": loss, "delay_s": delay_s}
         )
-        self.tell_state()
-
-    def tell_state(self) -> None:
+        for camera in self._cameras.copy().values():
+            if (finished := camera.finished) and last[0] - finished.stamp.captured_s > _KEPT_S:
+                camera.finished = None
         state = self.state() if self.viewers else {}
         for viewer in self.viewers:
             viewer.tell("state", state)
@@ -127,7 +129,9 @@ class Monitor:
         for name in sorted(settings if steering["connected"] else {*settings, *self.camera_names}):
             camera, arrivals = self._cameras.get(name, _Camera()), self._arrivals(name, now_s - _WINDOW_S)
             span_s = arrivals[-1].time_s - arrivals[0].time_s if arrivals else 0
-            cameras[name] = camera.about | {
+            cameras[name] = {
+                "size": settings.get(name, {}).get("source_size"),
+                **camera.about,
                 "fps": round((len(arrivals) - 1) / span_s, 1) if span_s else 0,
                 "bitrate": round(8 * sum(each.size_bytes for each in arrivals[1:]) / span_s) if span_s else 0,
                 "number": camera.stamp and camera.stamp.number,

@@ -24,7 +24,6 @@ export class Camera {
     [this.name, this.#actions] = [name, actions];
     this.element.dataset.camera = $("b", this.element).textContent = name;
     this.#picture.ariaLabel = `Camera ${name}`;
-    this.#picture.onfocus = () => actions.choose(this);
     this.#picture.onblur = () => this.#setDraft(null);
     this.#picture.onkeydown = event => this.#key(event);
     this.#picture.onpointerdown = event => this.#press(event);
@@ -127,6 +126,7 @@ export class Camera {
   #confirm() {
     const box = this.#draft?.map((share, at) => Math.round(share * this.state.size?.[at % 2]));
     this.#setDraft(null);
+    this.#actions.choose(this);
     if (!box) this.#actions.favour(this);
     else if (box[0] < box[2] && box[1] < box[3]) this.#actions.steer(this, {regions: [...this.state.settings.regions ?? [], box]});
   }

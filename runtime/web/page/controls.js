@@ -7,7 +7,7 @@ const BITRATES = [0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.8, 1, 1.25, 1.5, 2
 const BITRATE_SETTLING_MS = 300;
 
 export class Controls {
-  #cameras; #chosen; #state; #classesText; #bitrateTimer;
+  #cameras; #chosen; #state; #namesText; #classesText; #bitrateTimer;
   #bitrates = [];
   #isMarking = false;
   /** Changes that are on their way. The controls are left as the user set them until none is. */
@@ -22,6 +22,7 @@ export class Controls {
   constructor(cameras) {
     this.#cameras = cameras;
     $("#bitrate").oninput = () => this.#slide();
+    $("#chosen").onchange = () => this.actions.choose({name: $("#chosen").value});
     $("#mark").onclick = () => this.#camera.startMarking();
     $("#pause").onclick = () => this.actions.steer(this.#camera, {paused: !this.#camera.state.settings.paused});
     $("#still").onclick = () => this.#takeStill(this.#camera.name);
@@ -66,8 +67,11 @@ export class Controls {
     }
     this.#showHint();
     $("#controls").hidden = !camera?.state.settings.known_classes;
-    setText($("#chosen"), camera?.name || "Camera");
-    setText($("#confirmed"), pending || this.#sending ? "Waiting for the transmitter" : "");
+    const names = [...this.#cameras.keys()].sort(), menu = $("#chosen");
+    if (this.#namesText !== (this.#namesText = names.join())) menu.replaceChildren(...names.map(name => new Option(name)));
+    if (menu.value !== camera?.name) menu.value = camera?.name;
+    menu.hidden = names.length < 2;
+    setText($("#confirmed"), pending || this.#sending ? "Not confirmed yet" : "");
     setText($("#pause"), camera?.state.settings.paused ? "Resume" : "Pause");
     if (this.#sending || this.#bitrateTimer) return;
     const steps = [...BITRATES.filter(each => least <= each && each < limit), bitrate ?? limit, limit];
@@ -128,8 +132,15 @@ export class Controls {
   async #change(json) {
     this.#sending++;
     this.#show();
-    await request("settings", {method: "PATCH", json}).catch(showError);
+    try {
+      const {cameras, ...steering} = await (await request("settings", {method: "PATCH", json})).json();
+      for (const [name, settings] of Object.entries(cameras)) this.#cameras.get(name)?.update({...this.#cameras.get(name).state, settings});
+      this.#state.steering = steering;
+    } catch (error) {
+      showError(error);
+    }
     this.#sending--;
+    this.#show();
   }
 
   async #takeStill(camera) {

@@ -42,7 +42,8 @@ async function connect() {
     show("#login");
     showStatus("", "");
     setText($("#refused"), sessionStorage.getItem("token") ? "That token is not the right one." : "");
-    return $("#token").select();
+    $("#token").value = "";
+    return $("#token").focus();
   }
   if (state instanceof Error) return retry(state.status ? state.message : undefined);
   if (state.streams) {
@@ -142,7 +143,7 @@ function showStreams(streams) {
   streams.forEach(({name, state, address, cameras, link}, index) => {
     const item = list.children[index] ?? list.appendChild(fromTemplate("stream")), names = Object.keys(cameras).filter(Boolean);
     const facts = [bitrateText(link.bitrate), link.loss !== null && `${lossText(link.loss)} loss`, link.delay_s !== null && durationText(link.delay_s)];
-    $("a", item).search = new URLSearchParams({stream: name});
+    $("a", item).href = `?${new URLSearchParams({stream: name})}`;
     $(".state", item).dataset.tone = {live: "live", idle: ""}[state] ?? "lost";
     setText($("h2", item), name);
     setText($(".state", item), state);
