@@ -16,7 +16,7 @@ import numpy as np
 import PIL.Image
 from av.video.reformatter import ColorRange, Interpolation, VideoReformatter
 
-from ..common.errors import SemlinkError
+from ..common.errors import chosen
 from ..runtime.codec.independent.rate import key_gain, typical_step
 from ..runtime.values.frames import Box, Image
 from ..runtime.values.grid import BLOCK_PX
@@ -287,8 +287,4 @@ def regions_gain(images: Sequence[Image], size_bytes: int) -> float:
 
 
 def chosen_peers(names: Sequence[str]) -> list[str]:
-    known = {name.lower(): name for name in (*PEERS, *WITH_REGIONS)}
-    for name in names:
-        if name.lower() not in known:
-            raise SemlinkError(f"There is no peer {name!r}. Choose from {', '.join(known.values())}.")
-    return list(dict.fromkeys(known[name.lower()] for name in names))
+    return chosen("peer", names, (*PEERS, *WITH_REGIONS))

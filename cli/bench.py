@@ -9,13 +9,13 @@ from typer.core import TyperGroup
 
 from ..common.errors import SemlinkError, needs_extra
 from ..common.output_rule import OutputRule
-from ..engines.backend import DEFAULT_BACKEND
 from ..runtime.stream.budget import parse_bitrate
 from .bench_tables import show_changes, show_report
 from .console import Status, say, show, show_json
-from .options.links import CodingOption, ExpectedLossOption
+from .options.groups import Running, grouped
+from .options.links import BitrateOption, CodingOption, ExpectedLossOption, RatioOption
 from .options.outputs import OverwriteOption
-from .options.shared import BackendOption, BundleOption, JsonOption, MonoOption, PartOption, PrecisionOption, parse_size
+from .options.shared import JsonOption, MonoOption, PartOption, parse_size
 
 REGRESSED = 3
 """Apart from 1 and 2, so that a gate can tell a slower build from a wrong command."""
@@ -32,6 +32,7 @@ app = typer.Typer(cls=_RunByDefault, help="Time the networks and the link, or co
 
 
 @app.command()
+@grouped
 def run(
     source: Annotated[
         list[str] | None, typer.Argument(metavar="[SOURCE]", help="As for `transmit`. Default: the demo's clip.")
@@ -50,8 +51,8 @@ def run(
         ),
     ] = None,
     size: Annotated[str | None, typer.Option(metavar="WxH", help="Scale the views to this size.")] = None,
-    ratio: Annotated[float | None, typer.Option(help="Raw 24-bit bytes over bytes sent. Default: 30.")] = None,
-    bitrate: Annotated[str | None, typer.Option(metavar="RATE", help="Bits a second, such as 1M.")] = None,
+    ratio: RatioOption = None,
+    bitrate: BitrateOption = None,
     coding: CodingOption = "auto",
     expected_loss: ExpectedLossOption = None,
     fps: Annotated[float | None, typer.Option(help="The camera's rate. Default: the source's.")] = None,
@@ -63,10 +64,8 @@ def run(
     detector: Annotated[str | None, typer.Option(help="As for `transmit`.")] = None,
     part: PartOption = None,
     overwrite: OverwriteOption = False,
-    bundle: BundleOption = None,
-    backend: BackendOption = DEFAULT_BACKEND,
-    precision: PrecisionOption = "auto",
-    json: JsonOption = False,
+    *,
+    running: Running,
 ) -> None:
     """Time every stage and the whole link, beside their peers. `semlink bench compare A B` compares two runs."""
     with needs_extra("eval", "The benchmark"):
@@ -75,7 +74,7 @@ def run(
         from ..bench.latency.coders import SUBJECT, LinkCoder
         from ..bench.latency.plan import Plan, resized
         from ..bench.latency.plots import plot_report
-        from ..bench.latency.run import Benchmark, chosen_sections
+        from ..bench.latency.run import Benchmark
         from ..bench.latency.trace import write_trace
         from ..bench.rate import Rate
 
@@ -87,12 +86,12 @@ def run(
     results = rule.claim(out, lambda place: [place / name for name in _FILES], folder=True)
     check_frame_count(frames)
     rate = Rate(ratio, None if bitrate is None else parse_bitrate(bitrate), coding, expected_loss)
-    sections, new_size = chosen_sections(only or ()), size and parse_size(size)
+    sections, new_size = only or (), size and parse_size(size)
     clip = load_clip(source, frames, mono=mono) if source else motorcycle_clip(frames)
     clip = replace(clip, pairs=[replace(pair, right=pair.left) for pair in clip.pairs]) if mono else clip
     clip = replace(resized(clip, new_size) if new_size else clip, fps=clip.fps if fps is None else fps)
     with Status() as status:
-        ours = LinkCoder(SUBJECT, backend, bundle, precision, rate, detector)
+        ours = LinkCoder(SUBJECT, running.backend, running.bundle, running.precision, rate, detector)
         bench = Benchmark(ours, part, clip, sections, peer or ["usual"], Plan(rounds, warm_up, seconds, status.update))
 
         def write() -> None:
@@ -104,7 +103,7 @@ def run(
 
         with results:
             bench.run(write)
-    if json:
+    if running.json:
         show_json(bench.report.model_dump())
     else:
         show_report(bench.report)

@@ -7,14 +7,13 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from ..engines.backend import DEFAULT_BACKEND
 from ..engines.bundle.bundle import Bundle
 from ..engines.parts.sound import SOUND, SoundManifest
 from ..runtime import Foley, Sound, SoundSettings
 from ..runtime.inputs.video import video_duration_s
 from .console import Status, peak_memory_mb, say, show, show_json
+from .options.groups import Running
 from .options.outputs import OverwriteOption
-from .options.shared import BackendOption, BundleOption, JsonOption, PrecisionOption
 from .options.sound import CaptionerOption, PromptOption, RefineOption, model_captioner, refined, with_sound_settings
 
 _FAINT_PEAK = 0.02
@@ -39,16 +38,14 @@ def foley(
     captioner: CaptionerOption = None,
     settings: SoundSettings | None = None,
     overwrite: OverwriteOption = False,
-    bundle: BundleOption = None,
-    backend: BackendOption = DEFAULT_BACKEND,
-    precision: PrecisionOption = "auto",
-    json: JsonOption = False,
+    *,
+    running: Running,
 ) -> None:
     """Generate sound from a video and a line of text."""
     total_s = video_duration_s(video) if video.is_file() else None
     prompt = refined(prompt, refine)
     captions = model_captioner(captioner, prompt, wait=True)
-    generator = Foley(settings, captioner=captions, bundle=bundle, backend=backend, precision=precision)
+    generator = Foley(settings, captioner=captions, **running.keywords)
     with generator, Status() as status:
 
         def progress(sound: Sound) -> None:
@@ -60,7 +57,7 @@ def foley(
         report: dict[str, Any] = {**generator.report(), "total_s": round(time.perf_counter() - began_s, 3)}
     if report["peak"] < _FAINT_PEAK and not report["unknown_prompts"]:
         say("Warning: the sound is faint, since these weights saw little to hear in the video. Give a --prompt.")
-    if json:
+    if running.json:
         show_json({"out": out, **report, "peak_memory_mb": peak_memory_mb()})
         return
     texts = f"the text {report['prompts'][-1]!r}" if report["prompts"] else "no text"

@@ -9,25 +9,11 @@ from typing import Annotated
 import typer
 
 from ..common.errors import SemlinkError
-from . import (
-    bench,
-    build,
-    calibrate,
-    channel,
-    demo,
-    doctor,
-    export,
-    foley,
-    keygen,
-    receive,
-    serve,
-    stages,
-    train,
-    transmit,
-    verify,
-)
+from . import bench, build, calibrate, channel, demo, export, foley, receive, serve, setting_up, train, transmit, verify
 from .console import say, show
-from .eval import group as evaluate
+from .eval import ap, detector, loss, quality, serving, sound, task
+from .eval import channel as channel_quality
+from .options.groups import grouped
 
 app = typer.Typer(
     help="A stereo video link that spends its bits on the objects, and generates sound at the receiver.",
@@ -42,18 +28,25 @@ for command in (
     receive.receive,
     serve.serve,
     channel.channel,
-    keygen.keygen,
+    setting_up.keygen,
     foley.foley,
     train.train,
-    stages.stages,
+    setting_up.stages,
     export.export,
     calibrate.calibrate,
     build.build,
     verify.verify,
-    doctor.doctor,
+    setting_up.doctor,
 ):
-    app.command(cls=foley.FoleyCommand if command is foley.foley else None)(command)
-app.add_typer(evaluate.app, name="eval")
+    app.command(cls=foley.FoleyCommand if command is foley.foley else None)(grouped(command))
+evaluate = typer.Typer(
+    help="Measure quality. These are the commands behind the published figures.", no_args_is_help=True
+)
+for command in (quality.quality, task.task, loss.loss, ap.ap, channel_quality.channel, sound.sound, serving.serving):
+    evaluate.command()(grouped(command))
+for command in (detector.detector, quality.ablation, quality.flow, serving.batching):
+    evaluate.command()(grouped(command))
+app.add_typer(evaluate, name="eval")
 app.add_typer(bench.app, name="bench")
 
 

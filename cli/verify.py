@@ -7,16 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ..common.errors import SemlinkError
-from ..engines.backend import DEFAULT_BACKEND, Backend, backend_for
+from ..engines.backend import Backend, backend_for
 from ..engines.bundle.bundle import Bundle
 from .console import Status, show, show_json, show_table
+from .options.groups import Running
 from .options.parts import PartsOption, chosen_parts
 from .options.shared import (
-    BackendOption,
     BundleArgument,
-    BundleOption,
-    JsonOption,
-    PrecisionOption,
     capitalised,
     joined,
     one_bundle,
@@ -35,24 +32,22 @@ def verify(
     frames: Annotated[int, typer.Option(min=1, max=300, help="Take the first so many pairs for the link.")] = 12,
     part: PartsOption = None,
     side: Annotated[str | None, typer.Option(help="transmitter or receiver. Default: all that the bundle has.")] = None,
-    bundle: BundleOption = None,
-    backend: BackendOption = DEFAULT_BACKEND,
-    precision: PrecisionOption = "auto",
-    json: JsonOption = False,
+    *,
+    running: Running,
 ) -> None:
     """Check each stage against FP32. --data checks whole parts too. The exit status is 1 if any fails."""
     from ..calibration.verify import verify_parts
 
-    parts = chosen_parts(one_bundle(folder, bundle), part)
+    parts = chosen_parts(one_bundle(folder, running.bundle), part)
     if side:
         if data:
             raise SemlinkError("--data checks both sides together. Leave out --side.")
         parts = _cut_to(parts, side)
-    backends = {name: backend_for(opened, backend, precision) for name, opened in parts.items()}
+    backends = {name: backend_for(opened, running.backend, running.precision) for name, opened in parts.items()}
     with Status() as status:
         by_part = verify_parts(backends, data or (), lambda work: status.update(capitalised(work)), frames=frames)
     checks = [check for found in by_part.values() for check in found]
-    if json:
+    if running.json:
         reports = {name: _report(backends[name], found) for name, found in by_part.items()}
         show_json(joined(reports) | _report(next(iter(backends.values())), checks))
     else:

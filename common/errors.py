@@ -1,6 +1,6 @@
 """The one exception that semlink raises for a fault that its user can fix."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from .addresses import without_secrets
@@ -25,3 +25,11 @@ def needs_extra(extra: str, user: str) -> Iterator[None]:
         raise SemlinkError(
             f"{user} needs the package {error.name}. In semlink's checkout, run: pip install '.[{extra}]'"
         ) from error
+
+
+def chosen(kind: str, names: Iterable[str], known: Iterable[str]) -> list[str]:
+    """The known names that were asked for, in any case, each once."""
+    by_lower, names = {name.lower(): name for name in known}, list(names)
+    if unknown := [name for name in names if name.lower() not in by_lower]:
+        raise SemlinkError(f"There is no {kind} {unknown[0]!r}. Choose from {', '.join(map(repr, by_lower.values()))}.")
+    return list(dict.fromkeys(by_lower[name.lower()] for name in names))

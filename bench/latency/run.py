@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
-from ...common.errors import SemlinkError
+from ...common.errors import SemlinkError, chosen
 from ...engines.backend import backend_for
 from ...engines.bundle.bundle import open_parts
 from ...runtime.codec.protocol import HURRIED
@@ -29,14 +29,6 @@ _FLAT_OUT_IN_FLIGHT = 3
 _HOLDS_FRAMES_BACK = "x265"
 
 
-def chosen_sections(only: Sequence[str]) -> list[str]:
-    names = [name.strip().lower() for text in only for name in text.split(",")]
-    for name in names:
-        if name not in SECTIONS:
-            raise SemlinkError(f"There is no section {name!r}. Choose from {', '.join(SECTIONS)}.")
-    return names
-
-
 class Benchmark:
     """Whatever is wrong with the request is refused as it is made. With no `sections`, all that the parts allow."""
 
@@ -46,6 +38,7 @@ class Benchmark:
         if len({pair.left.shape for pair in clip.pairs}) > 1:
             raise SemlinkError("Timing needs frames of one size, and this source has several. Give --size.")
         check_fps(clip.fps)
+        sections = chosen("section", (name.strip() for text in sections for name in text.split(",")), SECTIONS)
         parts = open_parts(ours.bundle, part)
         self._backends = {name: backend_for(bundle, ours.backend, ours.precision) for name, bundle in parts.items()}
         first, link = next(iter(self._backends.values())), parts.get("link")
@@ -91,9 +84,12 @@ class Benchmark:
         if "link" in sections:
             yield "link", self._link
         live = [each for each in self._peers if isinstance(each, VideoCoder) and each.name != _HOLDS_FRAMES_BACK]
-        for coder, pace in [(self._ours, fps), (self._ours, None), *((each, fps) for each in live)] * (
-            "udp" in sections
-        ):
+        runs: list[tuple[Coder, float | None]] = [
+            (self._ours, fps),
+            *((each, fps) for each in live),
+            (self._ours, None),
+        ]
+        for coder, pace in runs if "udp" in sections else ():
             yield f"{coder.name} over UDP, {'paced' if pace else 'flat out'}", partial(self._udp, coder, pace)
         if "startup" in sections:
             yield "startup", lambda: self.report.startup_ms.update(measure_startup(self._ours, self._given, self._plan))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
-from ...common.errors import SemlinkError
+from ...common.errors import SemlinkError, chosen
 from ...engines.backend import Backend
 from ...runtime.codec.independent.decoder import BlockDecoder
 from ...runtime.codec.protocol import WHOLE
@@ -26,7 +26,6 @@ RICH_CODERS = ("semlink", f"semlink, {_TOLD}", "x265", f"x265 with parity, {_TOL
 THIN_CODERS = ("semlink", f"semlink, {_TOLD}", "x264", f"x264 with parity, {_TOLD}")
 WITHOUT_PREDECESSOR = ("semlink, no frame before", "semlink, no frame before and no SpyNet")
 MAX_SECONDS = 3600
-_CODERS = tuple(dict.fromkeys(RICH_CODERS + THIN_CODERS + WITHOUT_PREDECESSOR))
 _SETTLING_S = 2.0
 """After the last pair, for what is still on its way."""
 
@@ -60,7 +59,8 @@ def compare_under_loss(
     progress: Callable[[str], None] = lambda work: None,
 ) -> Iterator[tuple[LossRow, Viewing]]:
     """Yield each row with its first seed's viewing. The clip plays once, or forth and back for `seconds`."""
-    _check(clip, backend, coders, seconds)
+    _check(clip, backend, seconds)
+    coders = chosen("coder", coders, RICH_CODERS + THIN_CODERS + WITHOUT_PREDECESSOR)
 
     @cache
     def unimpaired() -> tuple[list[Sequence[Box]], int]:
@@ -95,16 +95,13 @@ def compare_under_loss(
             viewing.cache_clear()
 
 
-def _check(clip: Clip, backend: Backend, coders: Sequence[str], seconds: float | None) -> None:
+def _check(clip: Clip, backend: Backend, seconds: float | None) -> None:
     if not backend.bundle.preset.has_rate_control:
         raise SemlinkError("This measures the concealment of `edge`. Give an `edge` bundle.")
     if len({pair.left.shape for pair in clip.pairs}) > 1:
         raise SemlinkError("Loss is measured on a video, but these frames differ in size.")
     if seconds is not None and not 0 < seconds <= MAX_SECONDS:
         raise SemlinkError(f"A trial lasts above 0 and up to {MAX_SECONDS} seconds; got {seconds:g}.")
-    for coder in coders:
-        if coder not in _CODERS:
-            raise SemlinkError(f"There is no coder {coder!r}. Choose from: {'; '.join(_CODERS)}.")
 
 
 def _semlink(

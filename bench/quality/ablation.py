@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...calibration.tables import fit_tables
-from ...common.errors import SemlinkError
+from ...common.errors import SemlinkError, chosen
 from ...engines.backend import Backend
 from ...engines.bundle.bundle import Bundle, array_bytes
 from ...engines.parts.link import ENTROPY_TABLES
@@ -91,9 +91,7 @@ def ablate(
     """A variant without the global encoder gets entropy tables fitted to this very clip, which favours it."""
     if not backend.bundle.preset.has_rate_control:
         raise SemlinkError("The ablation is for `edge`, whose networks add to a linear path.")
-    for variant in variants:
-        if variant not in VARIANTS:
-            raise SemlinkError(f"There is no variant {variant!r}. Choose from {', '.join(map(repr, VARIANTS))}.")
+    variants = chosen("variant", variants, VARIANTS)
     boxes = detected(backend, clip.pairs)
     key_areas = clip.vehicles or [left for left, _ in boxes]
     originals, rows = clip.stacked(), []

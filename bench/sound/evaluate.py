@@ -1,35 +1,33 @@
-"""Scoring a bundle's sound on a folder of real clips."""
+"""Scoring a bundle's sound on a folder of real clips, timing it, and drawing it beside the truth."""
 
-from collections.abc import Callable, Sequence
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ...common.errors import SemlinkError
+import numpy as np
+from matplotlib.figure import Figure
+
+from ...common.errors import SemlinkError, chosen
 from ...common.output_rule import OutputRule
-from ...engines.backend import Backend
-from ...engines.parts.sound import SoundPreset
-from ...runtime import SoundSettings
+from ...engines.backend import Backend, backend_for
+from ...engines.parts.sound import MEL_BANDS, SAMPLE_RATE_HZ, SoundPreset
+from ...runtime import Foley, SoundSettings
 from ...runtime.inputs.datasets.sound_clips import ClipFile, find_clips
 from ...runtime.inputs.video import moving_pictures, opened_container
-from .both import measure_both
+from ...runtime.sound.spectra import Floats, MelScale
 from .judging import SoundJudge
-from .picture import draw_spectrograms
-from .speed import measure_speed
-from .text import measure_text
+from .text import measure_both, measure_text
 from .trial import LoadedOnce, Trial
 from .video import measure_video
 from .vocoders import measure_vocoders
 
-MEASUREMENTS = {
-    "text": measure_text,
-    "video": measure_video,
-    "both": measure_both,
-    "vocoders": measure_vocoders,
-    "speed": measure_speed,
-}
 _PROMPTED = ("text", "both")
 _MAX_CLIPS, _MAX_VIDEOS = 20_000, 300
 _NOTE = "The paper's Table I has other evaluators and other data, so these scores do not compare with it."
+_SECONDS, _FPS, _ROUNDS = 8, 25, 7
+_COLUMNS, _MOST_EXAMPLES = 3, 30
 
 
 def evaluate_sound(
@@ -45,8 +43,9 @@ def evaluate_sound(
     progress: Callable[[str, int, int], None] = lambda work, done, total: None,
 ) -> dict[str, Any]:
     """A measurement for which the folders have no clips, or the preset no input, is left out."""
-    if unknown := set(only) - set(MEASUREMENTS):
-        raise SemlinkError(f"There is no measurement {unknown.pop()!r}. Choose from {', '.join(MEASUREMENTS)}.")
+    measurements = {"text": measure_text, "video": measure_video, "both": measure_both}
+    measurements |= {"vocoders": measure_vocoders, "speed": measure_speed}
+    only = chosen("measurement", only, measurements)
     if picture:
         if picture.suffix.lower() not in (".png", ".jpg", ".jpeg") or picture.is_dir():
             raise SemlinkError(f"Cannot write a picture to {picture}. Give a .png or a .jpg file.")
@@ -56,8 +55,8 @@ def evaluate_sound(
         raise SemlinkError("Give --data a folder of clips that have sound.")
     trial = Trial(LoadedOnce(backend), settings, SoundJudge(judge), sounds, videos, per_class, progress)
     report: dict[str, Any] = {"evaluator": trial.judge.name, "note": _NOTE}
-    for name, measure in MEASUREMENTS.items():
-        if name in (only or MEASUREMENTS) and (name not in _PROMPTED or backend.bundle.layout_as(SoundPreset).has_text):
+    for name, measure in measurements.items():
+        if name in (only or measurements) and (name not in _PROMPTED or backend.bundle.layout_as(SoundPreset).has_text):
             report |= {name: result} if (result := measure(trial)) else {}
     if missing := [name for name in only if name not in report]:
         prompted = f"a preset that takes text, and clips of {', '.join(trial.judge.classes)}"
@@ -83,3 +82,40 @@ def _sorted_out(clips: Sequence[ClipFile]) -> tuple[list[ClipFile], list[ClipFil
     if len(videos) > _MAX_VIDEOS:
         raise SemlinkError(f"There are {len(videos):,} videos, and the limit is {_MAX_VIDEOS}. Give a smaller folder.")
     return sounds, videos
+
+
+def measure_speed(trial: Trial) -> dict[str, Any]:
+    """The two take turns, and the first turn only warms them up."""
+    pictures = list(np.random.default_rng(0).integers(256, size=(_SECONDS * _FPS, 224, 224, 3), dtype=np.uint8))
+    prompt = "a dog barking" if trial.backend.bundle.layout_as(SoundPreset).has_text else None
+    backends = {
+        f"{each.name} {each.precision}": each for each in (trial.backend, backend_for(trial.backend.bundle, "torch"))
+    }
+    foleys = {name: Foley(trial.settings, backend=backend) for name, backend in backends.items()}
+    times_s: dict[str, list[tuple[float, float, float]]] = {name: [] for name in foleys}
+    for turn in range(_ROUNDS + 1):
+        trial.progress("Timing", turn, _ROUNDS + 1)
+        for name, foley in foleys.items():
+            began_s = time.perf_counter()
+            foley.generate(pictures, _FPS, prompt)
+            report: dict[str, Any] = foley.report()
+            times_s[name].append((time.perf_counter() - began_s, report["generation_s"], report["engine_s"]))
+    names = "total_s", "generation_s", "engine_s"
+    return {name: dict(zip(names, np.median(own[1:], 0).tolist(), strict=True)) for name, own in times_s.items()}
+
+
+def draw_spectrograms(examples: Mapping[str, tuple[Floats, Floats]], path: Path) -> None:
+    shown, scale = list(examples.items())[-_MOST_EXAMPLES:], MelScale((0, SAMPLE_RATE_HZ / 2))
+    rows = math.ceil(len(shown) / _COLUMNS)
+    figure = Figure((13, 0.4 + 1.7 * rows), layout="constrained")
+    figure.suptitle("Real above, generated below. Seconds across; 0 to 8 kHz on the mel scale upwards.", fontsize=10)
+    for panel, (title, sounds) in zip(figure.subfigures(rows, _COLUMNS, squeeze=False).flat, shown, strict=False):
+        panel.suptitle(title[:50], fontsize=8, parse_math=False)
+        for axes, sound in zip(panel.subplots(2, sharex=True), sounds, strict=True):
+            extent = (0, len(sound) / SAMPLE_RATE_HZ, 0, MEL_BANDS)
+            axes.imshow(
+                scale.mel(sound).T, origin="lower", aspect="auto", cmap="magma", vmin=0.1, vmax=0.9, extent=extent
+            )
+            axes.set(yticks=[], xlim=(0, max(map(len, sounds)) / SAMPLE_RATE_HZ))
+            axes.tick_params(labelsize=7)
+    figure.savefig(path, dpi=80)

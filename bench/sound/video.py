@@ -13,7 +13,7 @@ from ...runtime.inputs.video import timed_pictures
 from ...runtime.sound.onsets import onsets_s
 from ...runtime.sound.spectra import Floats, MelScale
 from ...runtime.sound.video import VideoFeatures
-from .scores import Rows, f1, onset_counts
+from .judging import Rows, f1, onset_counts
 from .trial import Trial, judged_pieces, real_sound
 
 _LONGEST_VIDEO_S = 120.0

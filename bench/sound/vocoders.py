@@ -11,7 +11,7 @@ from ...engines.parts.sound import FFT_SAMPLES, HOP_SAMPLES, SAMPLE_RATE_HZ, Sou
 from ...engines.runner import Runner, Tensors
 from ...runtime.sound.generation.vocoders import NOTHING, VOCODERS, Networks, Vocoder
 from ...runtime.sound.spectra import DB_PER_UNIT, Floats, MelScale
-from .scores import stft_distance
+from .judging import stft_distance
 from .trial import Trial, real_sound
 
 

@@ -6,25 +6,21 @@ from typing import Annotated
 
 import typer
 
-from ...common.errors import SemlinkError, needs_extra
+from ...common.errors import chosen, needs_extra
 from ...common.plurals import counted
-from ...engines.backend import DEFAULT_BACKEND, open_backend
 from ...engines.bundle.bundle import Bundle
 from ...engines.parts.radio import RADIO
 from ...runtime.radio.channel import MODELS
 from ..console import Status, figure, show, show_json, show_table
+from ..options.groups import Running
 from ..options.outputs import OverwriteOption
 from ..options.shared import (
-    BackendOption,
-    BundleOption,
-    JsonOption,
-    PrecisionOption,
     RegionOption,
     SourceArgument,
     parse_regions,
     provenance,
 )
-from .shared import MeasuredFrames, claimed_plot, key_area_name
+from .shared import MeasuredFrames, PlotOption, claimed_plot, key_area_name
 
 _MOST_COLUMNS = 8
 
@@ -47,25 +43,19 @@ def channel(
     blocks: Annotated[int, typer.Option(min=1, max=100_000, help="LDPC blocks for each error rate.")] = 64,
     seed: Annotated[int, typer.Option(min=0)] = 0,
     region: RegionOption = None,
-    out: Annotated[Path, typer.Option(help="The plot: a .png file, or a folder for channel.png.")] = Path(
-        "channel.png"
-    ),
+    out: PlotOption = Path("channel.png"),
     overwrite: OverwriteOption = False,
-    bundle: BundleOption = None,
-    backend: BackendOption = DEFAULT_BACKEND,
-    precision: PrecisionOption = "auto",
-    json: JsonOption = False,
+    *,
+    running: Running,
 ) -> None:
     """Measure the radio's PSNR against SNR. JPEG and x265, with LDPC and QAM, get as many symbols."""
     with needs_extra("radio-eval", "Measuring the channel codec"):
         from ...bench.clips import load_clip
-        from ...bench.radio.plot import plot_channels
+        from ...bench.plots import plot_channels
         from ...bench.radio.trial import PEERS, SYMBOLS, compare_channels, curves, steepest_db_per_db
-    names = {name.lower(): name for name in PEERS}
-    if unknown := [name for name in peer or [] if name.lower() not in (*names, "none")]:
-        raise SemlinkError(f"There is no peer {unknown[0]!r}. Choose from {', '.join(PEERS)}, none.")
+    peers = [name for name in chosen("peer", peer or PEERS, (*PEERS, "none")) if name in PEERS]
     plot = claimed_plot(out, "channel.png", source, overwrite=overwrite)
-    opened, clip = open_backend(backend, bundle, precision), load_clip(source, frames)
+    opened, clip = running.open(), load_clip(source, frames)
     with Status() as status:
         points = compare_channels(
             clip,
@@ -73,18 +63,18 @@ def channel(
             ratio=ratio,
             models=[name.lower() for name in model or MODELS],
             snrs_db=snr or range(21),
-            peers=[names[name.lower()] for name in peer or PEERS if name.lower() != "none"],
+            peers=peers,
             regions=parse_regions(region),
             blocks=blocks,
             seed=seed,
             progress=status.update,
         )
-    with plot:
-        plot_channels(points, key_area := key_area_name(clip), plot.place)
     by_model = {name: curves(points, name) for name in dict.fromkeys(point.model for point in points)}
+    with plot:
+        plot_channels(by_model, key_area := key_area_name(clip), plot.place)
     steepest = {name: steepest_db_per_db(found[SYMBOLS]) for name, found in by_model.items()}
-    untrained = Bundle.open(bundle, RADIO).manifest.untrained
-    if json:
+    untrained = Bundle.open(running.bundle, RADIO).manifest.untrained
+    if running.json:
         about = {"frames": len(clip.pairs), **provenance(opened), "untrained": untrained, "key_area": key_area}
         show_json({**about, "plot": plot.place, "steepest_db_per_db": steepest, "rows": list(map(asdict, points))})
         return

@@ -7,23 +7,23 @@ from typing import Annotated
 import typer
 
 from ...common.errors import needs_extra
-from ...engines.backend import DEFAULT_BACKEND, open_backend
 from ...runtime.stream.budget import DEFAULT_RATIO, parse_bitrate
 from ...runtime.transport.impairment import Trace
 from ..channel import TraceOption
 from ..console import Status, figure, show, show_json, show_table
-from ..options.links import CodingOption
+from ..options.groups import Running
+from ..options.links import BitrateOption, CodingOption, RatioOption
 from ..options.outputs import OverwriteOption
-from ..options.shared import BackendOption, BundleOption, JsonOption, PrecisionOption, SourceArgument, provenance
-from .shared import MeasuredFrames, claimed_plot, key_area_name
+from ..options.shared import SourceArgument, provenance
+from .shared import MeasuredFrames, PlotOption, claimed_plot, key_area_name
 
 _USUAL_ROUND_TRIP_MS = 40
 
 
 def loss(
     source: SourceArgument,
-    ratio: Annotated[float | None, typer.Option(help="Raw 24-bit bytes over bytes sent. Default: 30.")] = None,
-    bitrate: Annotated[str | None, typer.Option(metavar="RATE", help="Bits a second, such as 1M.")] = None,
+    ratio: RatioOption = None,
+    bitrate: BitrateOption = None,
     coding: CodingOption = "auto",
     trace: TraceOption = None,
     round_trip_ms: Annotated[
@@ -38,12 +38,10 @@ def loss(
     seeds: Annotated[int, typer.Option(min=1, max=1000, help="How many times each loss is drawn.")] = 3,
     frames: MeasuredFrames = 30,
     coder: Annotated[list[str] | None, typer.Option(help="Only these rows, such as x265. Repeatable.")] = None,
-    out: Annotated[Path, typer.Option(help="The plot: a .png file, or a folder for loss.png.")] = Path("loss.png"),
+    out: PlotOption = Path("loss.png"),
     overwrite: OverwriteOption = False,
-    bundle: BundleOption = None,
-    backend: BackendOption = DEFAULT_BACKEND,
-    precision: PrecisionOption = "auto",
-    json: JsonOption = False,
+    *,
+    running: Running,
 ) -> None:
     """Measure quality, delay and freezes on a bad network. The peer is x264 with --bitrate, and x265 without.
 
@@ -51,9 +49,9 @@ def loss(
     """
     with needs_extra("eval", "Measuring loss"):
         from ...bench.clips import load_clip
-        from ...bench.loss.plot import plot_loss
         from ...bench.loss.scoring import IN_TIME_S, LossRow, Viewing
         from ...bench.loss.trial import RICH_CODERS, THIN_CODERS, Network, compare_under_loss
+        from ...bench.plots import plot_loss
         from ...bench.rate import Rate
     rate = Rate(
         DEFAULT_RATIO if ratio is None and not bitrate else ratio, parse_bitrate(bitrate) if bitrate else None, coding
@@ -67,7 +65,7 @@ def loss(
         trace=Trace.read(trace) if trace else None,
     )
     plot = claimed_plot(out, "loss.png", source, overwrite=overwrite)
-    opened, clip = open_backend(backend, bundle, precision), load_clip(source, frames)
+    opened, clip = running.open(), load_clip(source, frames)
     coders = coder or (THIN_CODERS if bitrate else RICH_CODERS)
     seconds = network.trace.duration_s if network.trace and seconds is None else seconds
     results: list[tuple[LossRow, Viewing]] = []
@@ -80,7 +78,7 @@ def loss(
     with plot:
         plot_loss(results, key_area_name(clip), plot.place)
     rows = [row for row, _ in results]
-    if json:
+    if running.json:
         about = {"frames": results[0][1].programme.frames, "seeds": seeds, **provenance(opened)}
         link = {"round_trip_ms": 1e3 * network.round_trip_s, "one_way": network.one_way, "trace": trace}
         show_json(

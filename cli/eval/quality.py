@@ -1,18 +1,20 @@
-"""`eval quality`."""
+"""`eval quality`, and what single stages add to it: `eval ablation` and `eval flow`."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from ...common.errors import needs_extra
+from ...common.errors import SemlinkError, needs_extra
 from ...common.plurals import counted
-from ...engines.backend import DEFAULT_BACKEND, open_backend
-from ..console import Status, show, show_json
+from ...engines.backend import CPU_BACKEND, open_backend
+from ...runtime import open_source
+from ..console import Status, figure, show, show_json, show_table
+from ..options.groups import Running
 from ..options.links import CodingOption, ExpectedLossOption
 from ..options.outputs import OverwriteOption
 from ..options.shared import (
-    BackendOption,
     BundleOption,
     JsonOption,
     MonoOption,
@@ -22,7 +24,7 @@ from ..options.shared import (
     parse_regions,
     provenance,
 )
-from .shared import Bitrates, MeasuredFrames, Ratios, claimed_plot, key_area_name, show_quality
+from .shared import Bitrates, MeasuredFrames, PlotOption, Ratios, claimed_plot, key_area_name, show_quality
 
 
 def quality(
@@ -37,14 +39,10 @@ def quality(
         list[str] | None, typer.Option(help="Only these peers, such as 'x264 with regions'. Repeatable.")
     ] = None,
     region: RegionOption = None,
-    out: Annotated[Path, typer.Option(help="The plot: a .png file, or a folder for quality.png.")] = Path(
-        "quality.png"
-    ),
+    out: PlotOption = Path("quality.png"),
     overwrite: OverwriteOption = False,
-    bundle: BundleOption = None,
-    backend: BackendOption = DEFAULT_BACKEND,
-    precision: PrecisionOption = "auto",
-    json: JsonOption = False,
+    *,
+    running: Running,
 ) -> None:
     """Measure PSNR and SSIM beside x264, x265 and JPEG. All get equal bytes. Default: 10x to 200x."""
     with needs_extra("eval", "Measuring quality"):
@@ -54,7 +52,7 @@ def quality(
         from ...bench.quality.rates import THIN_PEERS, compare_quality
         from ...bench.rate import chosen_rates
     plot = claimed_plot(out, "quality.png", source, overwrite=overwrite)
-    opened, clip = open_backend(backend, bundle, precision), load_clip(source, frames, mono=mono)
+    opened, clip = running.open(), load_clip(source, frames, mono=mono)
     rates, peers = (
         chosen_rates(opened, ratio, bitrate, coding, expected_loss),
         peer or (THIN_PEERS if bitrate else [*PEERS]),
@@ -63,7 +61,7 @@ def quality(
         rows = compare_quality(clip, opened, rates, peers, parse_regions(region), status.update)
     with plot:
         plot_quality(rows, key_area_name(clip), plot.place)
-    if json:
+    if running.json:
         about = {"frames": len(clip.pairs), **provenance(opened)}
         show_json(
             {**about, "key_area": key_area_name(clip), "plot": plot.place, "rows": [row.as_json() for row in rows]}
@@ -71,3 +69,65 @@ def quality(
     else:
         show_quality(rows, key_area_name(clip))
         show(f"{counted(len(clip.pairs), 'pair')} on {opened.name} {opened.precision}. The plot is {plot.place}.")
+
+
+def ablation(
+    source: SourceArgument,
+    ratio: Ratios = None,
+    frames: MeasuredFrames = 30,
+    variant: Annotated[list[str] | None, typer.Option(help="Only these rows, such as 'no SpyNet'. Repeatable.")] = None,
+    bundle: BundleOption = None,
+    precision: PrecisionOption = "auto",
+    json: JsonOption = False,
+) -> None:
+    """Switch off each learned stage in turn. Default ratios: 30, 50."""
+    with needs_extra("export", "The ablation"):
+        from ...bench.clips import load_clip
+        from ...bench.quality.ablation import VARIANTS, ablate
+    opened, clip = open_backend(CPU_BACKEND, bundle, precision), load_clip(source, frames)
+    variants = variant or list(VARIANTS)
+    with Status(len(variants)) as status:
+        rows = ablate(clip, opened, ratio or [30, 50], variants, status.update)
+    if json:
+        show_json({"key_area": key_area_name(clip), "rows": [asdict(row) for row in rows]})
+        return
+    show_table(
+        ("Variant", "Ratio", "Bytes", "PSNR", f"PSNR of {key_area_name(clip)}"),
+        [
+            (
+                row.variant,
+                f"{row.asked_ratio:g}",
+                f"{row.size_bytes:,}",
+                figure(row.score.psnr_db),
+                figure(row.score.key_psnr_db),
+            )
+            for row in rows
+        ],
+    )
+
+
+def flow(
+    source: SourceArgument,
+    disparity: Annotated[Path | None, typer.Option(help="The first left view's true disparity, as an image.")] = None,
+    disparity_scale: Annotated[float, typer.Option(help="Its stored value for one pixel: KITTI's is 256.")] = 1.0,
+    *,
+    running: Running,
+) -> None:
+    """How well SpyNet's flow warps the right view onto the left, and its error against true disparity."""
+    from ...bench.quality.flow import end_point_error_px, measure_warp
+
+    if not disparity_scale > 0:
+        raise SemlinkError(f"--disparity-scale must be above 0; got {disparity_scale:g}.")
+    opened = running.open()
+    if not opened.bundle.preset.has_rate_control:
+        raise SemlinkError("This measures the SpyNet of `edge`, which works on thumbnails. Give an `edge` bundle.")
+    pairs, spynet = open_source(source), opened.runner(opened.bundle.stages("receiver")["spynet"])
+    error_px = disparity and end_point_error_px(spynet, next(iter(pairs)), disparity, disparity_scale)
+    warp = measure_warp(spynet, pairs)
+    if running.json:
+        show_json({**asdict(warp), "end_point_error_px": error_px})
+        return
+    measured = counted(warp.pairs, "pair")
+    show(f"{measured} at quarter size: {warp.warped_db:.2f} dB warped, {warp.unwarped_db:.2f} dB unwarped.")
+    if disparity:
+        show(f"End-point error: {error_px:.2f} pixels of the full view.")

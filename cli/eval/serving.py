@@ -1,8 +1,8 @@
-"""`eval serving`."""
+"""`eval serving` and `eval batching`."""
 
 import itertools
 import math
-from dataclasses import asdict
+from dataclasses import asdict, astuple
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,16 +11,13 @@ import typer
 from ...common.errors import SemlinkError, needs_extra
 from ...common.output_rule import OutputRule
 from ...common.plurals import counted
-from ...engines.backend import DEFAULT_BACKEND, Backend, open_backend
+from ...engines.backend import Backend
 from ...runtime import open_source
 from ...runtime.serving.settings import ServerOptions
-from ..console import Status, figure, show, show_json
+from ..console import Status, figure, show, show_json, show_table
+from ..options.groups import Running
 from ..options.outputs import OverwriteOption
 from ..options.shared import (
-    BackendOption,
-    BundleOption,
-    JsonOption,
-    PrecisionOption,
     SourceArgument,
     parse_size,
     provenance,
@@ -49,24 +46,22 @@ def serving(
     workers: WorkersOption = ServerOptions.workers,
     out: Annotated[Path | None, typer.Option(metavar="FILE.png", help="Plot its memory.")] = None,
     overwrite: OverwriteOption = False,
-    bundle: BundleOption = None,
-    backend: BackendOption = DEFAULT_BACKEND,
-    precision: PrecisionOption = "auto",
-    json: JsonOption = False,
+    *,
+    running: Running,
 ) -> None:
     """Run `serve` on loopback for a long time. Follow its memory, and check every frame that it writes."""
     with needs_extra("serve", "Serving"):
         from ...bench.serving.soak import TROUBLES, soak
     if out:
         with needs_extra("eval", "The plot"):
-            from ...bench.serving.plot import plot_memory
+            from ...bench.plots import plot_memory
         plot = OutputRule(overwrite=overwrite, inputs=source or ()).claim(out)
     if not math.isfinite(fps * seconds):
         raise SemlinkError("--fps and --seconds must be numbers.")
     given = {"batch": batch, "max-delay-ms": max_delay_ms, "workers": workers, "max-streams": streams + len(TROUBLES)}
-    given_too = {"bundle": bundle, "backend": backend, "precision": precision}
+    given_too = running.keywords
     options = [f"--{name}={value}" for name, value in {**given, **given_too}.items() if value is not None]
-    opened = open_backend(backend, bundle, precision)
+    opened = running.open()
     cameras, sent = made_cameras(source, streams, size, opened), streams * round(seconds * fps)
     with Status(sent) as status:
         found = soak(cameras, fps, seconds, options, trouble=trouble, progress=status.update)
@@ -74,7 +69,7 @@ def serving(
         with plot:
             plot_memory(found.history, f"{counted(streams, 'stream')} of {size} at {fps:g} pairs a second", plot.place)
     frames, memory_mb = found.frames, found.memory_mb
-    if json:
+    if running.json:
         show_json({"streams": streams, "size": size, "fps": fps, **provenance(opened), **asdict(found)})
     else:
         show(
@@ -106,3 +101,38 @@ def made_cameras(source: list[str], count: int, size: str, backend: Backend) -> 
             status.update("Coding the cameras' frames")
             made.append(camera)
     return made
+
+
+def batching(
+    source: SourceArgument,
+    streams: Streams = 16,
+    size: Size = "160x96",
+    batch: Annotated[list[int] | None, typer.Option(help="Pairs a batch. Repeatable. Default: 1, 2, 4 and 8.")] = None,
+    max_delay_ms: DelayOption = ServerOptions.max_delay_ms,
+    workers: WorkersOption = ServerOptions.workers,
+    rounds: Annotated[int, typer.Option(min=1, max=1000)] = 3,
+    seconds: Annotated[float, typer.Option(min=0, max=3600, help="For each batch size, in each round.")] = 1.0,
+    *,
+    running: Running,
+) -> None:
+    """Pairs a second that many receivers rebuild together, flat out, at each batch size."""
+    from ...bench.serving.batching import compare_batches
+
+    if math.isnan(seconds):
+        raise SemlinkError("--seconds must be a number.")
+    choices = [
+        ServerOptions(batch=pairs, max_delay_ms=max_delay_ms, workers=workers) for pairs in batch or (1, 2, 4, 8)
+    ]
+    opened = running.open()
+    cameras = made_cameras(source, streams, size, opened)
+    with Status(rounds * len(choices)) as status:
+        rows = compare_batches(cameras, opened, choices, rounds, seconds, status.update)
+    if running.json:
+        about = {"streams": streams, "size": size, "workers": workers, **provenance(opened)}
+        show_json({**about, "rows": list(map(asdict, rows))})
+        return
+    show_table(
+        ("Batch", "Pairs/s", "Slowest round", "Fastest round", "Mean batch", "CPU ms a pair"),
+        [(str(row.batch), *map(figure, astuple(row)[1:])) for row in rows],
+    )
+    show(f"{counted(streams, 'stream')} of {size}, on {opened.name} {opened.precision}.")

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from ...bench.quality.rates import Row
 
 MeasuredFrames = Annotated[int, typer.Option(help="Measure the first so many pairs.")]
+PlotOption = Annotated[Path, typer.Option(help="The plot: a .png file, or a folder for one of this name.")]
 Ratios = Annotated[list[float] | None, typer.Option(help="Raw 24-bit bytes over bytes sent. Repeatable.")]
 Bitrates = Annotated[list[str] | None, typer.Option(metavar="RATE", help="Bits a second, such as 1M. Repeatable.")]
 

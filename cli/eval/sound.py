@@ -6,12 +6,12 @@ from typing import Annotated, Any
 import typer
 
 from ...common.errors import needs_extra
-from ...engines.backend import DEFAULT_BACKEND, open_backend
 from ...engines.parts.sound import SOUND
 from ...runtime import SoundSettings
 from ..console import Status, figure, show, show_json, show_table
+from ..options.groups import Running
 from ..options.outputs import OverwriteOption
-from ..options.shared import BackendOption, BundleOption, JsonOption, PrecisionOption, provenance
+from ..options.shared import provenance
 from ..options.sound import with_sound_settings
 
 
@@ -26,15 +26,13 @@ def sound(
     judge: Annotated[Path | None, typer.Option(help="From `semlink train judge`. Default: the shipped one.")] = None,
     settings: SoundSettings | None = None,
     overwrite: OverwriteOption = False,
-    bundle: BundleOption = None,
-    backend: BackendOption = DEFAULT_BACKEND,
-    precision: PrecisionOption = "auto",
-    json: JsonOption = False,
+    *,
+    running: Running,
 ) -> None:
     """Score generated sound against real clips. It draws their spectrograms side by side."""
     with needs_extra("eval,export", "Scoring sound"):
         from ...bench.sound.evaluate import evaluate_sound
-    opened = open_backend(backend, bundle, precision, SOUND)
+    opened = running.open(SOUND)
     with Status() as status:
         report = evaluate_sound(
             opened,
@@ -47,7 +45,7 @@ def sound(
             overwrite=overwrite,
             progress=status.update,
         )
-    if json:
+    if running.json:
         show_json({**provenance(opened), **report})
         return
     if scored := [(name, report[name]) for name in ("text", "video") if name in report]:

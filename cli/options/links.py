@@ -12,6 +12,10 @@ KeyFileOption = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Encrypt and authenticate with this key, from `semlink keygen`.")
 ]
 InsecureOption = Annotated[bool, typer.Option("--insecure", help="Talk to other machines with no key.")]
+RatioOption = Annotated[float | None, typer.Option(help="Raw 24-bit bytes over bytes sent. Default: 30.")]
+BitrateOption = Annotated[
+    str | None, typer.Option(metavar="RATE", help="Bits a second, such as 1M, in place of --ratio.")
+]
 CodingOption = Annotated[
     str, typer.Option(help="independent, predicted, or auto: independent where the budget is rich.")
 ]

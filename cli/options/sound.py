@@ -11,6 +11,7 @@ from ...common.errors import SemlinkError, needs_extra
 from ...runtime import SoundSettings
 from ...runtime.sound.text.model_captions import ModelCaptioner
 from ..console import Status, say
+from .groups import taking
 
 PromptOption = Annotated[
     str | None, typer.Option(metavar="TEXT", help="What is to be heard. Default: a caption of the video.")
@@ -51,19 +52,12 @@ def with_sound_settings(command: Callable[..., None]) -> Callable[..., None]:
         given = {name: value for name in _SETTINGS if (value := arguments.pop(name)) is not None}
         command(**arguments, settings=SoundSettings(**given) if given else None)
 
-    signature, parameters = inspect.signature(command), []
-    for parameter in signature.parameters.values():
-        parameters += (
-            [parameter]
-            if parameter.name != "settings"
-            else [
-                parameter.replace(name=name, annotation=Annotated[kind | None, typer.Option(flag, help=about)])
-                for name, (kind, flag, about) in _SETTINGS.items()
-            ]
-        )
-    run.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return run
+    options = inspect.signature(command).parameters
+    settings = [
+        options["settings"].replace(name=name, annotation=Annotated[kind | None, typer.Option(flag, help=about)])
+        for name, (kind, flag, about) in _SETTINGS.items()
+    ]
+    return taking(run, [each for name in options for each in (settings if name == "settings" else [options[name]])])
 
 
 def model_captioner(model: str | None, prompt: str | None, *, wait: bool, sound: bool = True) -> ModelCaptioner | None:

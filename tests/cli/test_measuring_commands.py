@@ -1,8 +1,10 @@
 import re
+from pathlib import Path
 
 import av
 import PIL.Image
 import pytest
+from semlink.cli.main import app
 from semlink.runtime import StereoPair, open_source
 from support import (
     KITTI,
@@ -15,6 +17,7 @@ from support import (
     write_folder,
     write_labels,
 )
+from typer.testing import CliRunner
 
 
 @pytest.fixture
@@ -62,14 +65,7 @@ def test_every_variant_of_the_ablation_gives_another_picture_within_the_budget(l
     assert "Choose from 'all stages'" in refusal("eval", "ablation", labelled, "--variant", "no detector")
 
 
-def test_the_research_commands_are_left_out_of_the_help():
-    listed = semlink("eval", "--help").stdout.partition("Commands:")[2]
-    assert re.findall(r"^  (\w+)", listed, re.MULTILINE) == [
-        "quality",
-        "task",
-        "loss",
-        "ap",
-        "channel",
-        "sound",
-        "serving",
-    ]
+def test_every_command_behind_a_published_figure_is_in_the_help():
+    figures = (Path(__file__).parents[2] / "docs" / "figures.md").read_text()
+    listed = re.findall(r"^  (\w+)  ", CliRunner().invoke(app, ["eval", "--help"]).output, re.MULTILINE)
+    assert {"ablation", "quality"} <= set(re.findall(r"semlink\s+eval\s+(\w+)", figures)) <= set(listed)

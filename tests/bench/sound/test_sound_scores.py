@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import scipy.linalg
-from semlink.bench.sound.scores import f1, frechet_distance, inception_score, mean_kl, onset_counts, stft_distance
+from semlink.bench.sound.judging import f1, frechet_distance, inception_score, mean_kl, onset_counts, stft_distance
 
 
 def test_the_inception_score_counts_the_classes_that_are_told_apart():

@@ -1,13 +1,37 @@
-"""`stages`: what a network must take and give to stand in for one of ours."""
+"""The small commands for setting up: `doctor`, `keygen` and `stages`."""
 
 from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from ..engines.bundle.contracts import stage_contracts
-from .console import show, show_json
+from ..runtime.transport.keys import write_key
+from .console import Status, show, show_json
 from .options.shared import BundleArgument, BundleOption, JsonOption, PartOption, one_bundle
+
+
+def doctor(bundle: BundleOption = None, json: JsonOption = False) -> None:
+    """Show what works on this machine, and the fix for what does not. The exit status is 1 if there is a problem."""
+    from ..engines.doctor import diagnose
+
+    with Status() as status:
+        findings = diagnose(bundle, status.update)
+    problems = sum(finding.state == "problem" for finding in findings)
+    if json:
+        show_json({"problems": problems, "findings": list(map(asdict, findings))})
+    else:
+        for finding in findings:
+            show(f"{finding.state:8} {finding.subject}: {finding.detail}")
+    if problems:
+        raise typer.Exit(1)
+
+
+def keygen(file: Annotated[Path, typer.Argument(metavar="FILE", help="It must not exist yet.")]) -> None:
+    """Make a key for --key-file, readable only by you."""
+    write_key(file)
+    show(f"Wrote {file}. Copy it to the other end by a safe way, and give both --key-file.")
 
 
 def stages(
