@@ -82,7 +82,8 @@ def relay_recording(
 ) -> ChannelCounts:
     """A frame's packets all leave at its capture time. The stream's end is spared, so that the result is whole."""
     rule = OutputRule(overwrite=overwrite, inputs=[source])
-    channel, now_s, last_ns = Channel(impairments, seed), 0.0, None
+    channel, now_s = Channel(impairments, seed), 0.0
+    clocks: dict[int, tuple[int, float]] = {}  # A rig's cameras may each count from a time of their own.
     with RecordingReader(source) as reader, RecordingWriter(destination, rule=rule) as writer:
         for data in reader.packets():
             with suppress(BadPacketError):
@@ -90,8 +91,10 @@ def relay_recording(
                 if isinstance(packet.body, End):
                     writer.send([*channel.arrived(math.inf), data])
                     continue
-                now_s += 0 if last_ns is None else max(0, packet.header.time_ns - last_ns) / 1e9
-                last_ns = packet.header.time_ns
+                header = packet.header
+                last_ns, own_s = clocks.get(header.stream_id, (header.time_ns, now_s))
+                own_s += max(0, header.time_ns - last_ns) / 1e9
+                clocks[header.stream_id], now_s = (header.time_ns, own_s), max(now_s, own_s)
             _push(channel, data, now_s, capacities, now_s)
             writer.send(channel.arrived(now_s))
             on_counts(channel.counts)

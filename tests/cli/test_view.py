@@ -5,7 +5,7 @@ from collections import defaultdict
 import numpy as np
 import PIL.Image
 import pytest
-from semlink.runtime import Box, Calibration, Object3D, Receiver, SemlinkError, Transmitter
+from semlink.runtime import Box, Calibration, Object3D, ReceivedFrame, Receiver, SemlinkError, Transmitter
 from semlink.runtime.support.psnr import psnr_db
 from support import pushed, semlink_here, stereo_pairs
 
@@ -22,7 +22,7 @@ def _headless_and_without_analytics(monkeypatch):
     pytest.importorskip("rerun")
 
 
-def read_back(path):
+def read_back(path, camera=""):
     """For each entity and component, its values in order of time, and those times."""
     from rerun.chunk import RrdReader
 
@@ -34,7 +34,7 @@ def read_back(path):
                     found[chunk.entity_path, column.split(":")[1]].append((row["time"].total_seconds(), value))
     rows = {name: sorted(values, key=lambda each: each[0]) for name, values in found.items()}
     return {name: [value for _, value in own] for name, own in rows.items()}, [
-        time_s for time_s, _ in rows["/left/picture", "blob"]
+        time_s for time_s, _ in rows[f"{camera}/left/picture", "blob"]
     ]
 
 
@@ -82,6 +82,19 @@ def test_a_saved_view_holds_what_was_received(tmp_path, int8, monkeypatch):
     ((_, sine, _, cosine),), (half,) = (values["/space/objects", name][1] for name in ("quaternions", "half_sizes"))
     ahead = np.array([cosine**2 - sine**2, 0, -2 * sine * cosine]) * half[0]
     assert ahead + CAR.centre_m == pytest.approx(CAR.corners_m()[[0, 1, 4, 5]].mean(0), abs=1e-5)
+
+
+def test_a_rigs_cameras_are_shown_apart(tmp_path):
+    from semlink.runtime.outputs.viewer.destination import open_stream
+    from semlink.runtime.outputs.viewer.viewer import Viewer
+
+    (pair,) = stereo_pairs(1)
+    with open_stream(tmp_path / "a.rrd") as stream:
+        viewer = Viewer(stream)
+        for number, camera in enumerate(("front", "rear", "front", "rear", "front")):
+            viewer.show(ReceivedFrame(pair.left, pair.left, number, 1.7e9 + number / 4, ((), ()), 0, camera=camera))
+    assert read_back(tmp_path / "a.rrd", "/front")[1] == [0, 0.5, 1]
+    assert read_back(tmp_path / "a.rrd", "/rear")[1] == [0, 0.5]
 
 
 @pytest.mark.parametrize(("out", "saved"), [("out", "out/view.rrd"), ("out.mkv", "out.rrd")])

@@ -10,16 +10,18 @@ import rerun.blueprint as rrb
 from numpy.typing import NDArray
 
 from ...objects.drawing import DRAWN_SCORE, drawn
+from ...objects.results import stamp_ns
+from ...support.clock import EARLIEST_DATE_NS, OutputClock
 from ...values.calibration import Calibration
 from ...values.frames import Image, ReceivedFrame
 from ...values.object3d import Object3D
+from ..sink import views
 
 _JPEG = (cv2.IMWRITE_JPEG_QUALITY, 95, cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444)
 """Raw KITTI pairs would fill a gigabyte in 36 seconds."""
 _KEY_COLOUR, _OBJECT_COLOUR = (255, 215, 0), (60, 255, 120)
 _FLOW_RANGE = 1 / 12
 """The share of a view's width at which the flow's colours end."""
-_RESTART_GAP_S = 0.1
 _SERIES = {
     "bitrate/received": "Mbit/s",
     "loss/concealed": "Picture concealed (%)",
@@ -31,55 +33,73 @@ _SERIES = {
 
 
 class Viewer:
-    """Give `show` every frame, in order. A radio's have no flow, bitrate or latency to show."""
+    """Give `show` every frame, in order. A radio's have no flow, bitrate or latency. A rig's cameras get a tab each."""
 
     def __init__(self, stream: rr.RecordingStream) -> None:
-        self._stream, self._time_s = stream, 0.0
+        self._stream, self._cameras = stream, dict[str, _CameraView]()
+
+    def show(self, frame: ReceivedFrame) -> None:
+        if frame.camera not in self._cameras:
+            start_s = max((each.time_s for each in self._cameras.values()), default=0.0)
+            self._cameras[frame.camera] = _CameraView(self._stream, frame, start_s)
+            layouts = [each.layout for each in self._cameras.values()]
+            layout = rrb.Tabs(*layouts) if frame.camera or len(layouts) > 1 else layouts[0]
+            self._stream.send_blueprint(rrb.Blueprint(layout, rrb.TimePanel(state="collapsed"), collapse_panels=True))
+        self._cameras[frame.camera].show(frame)
+
+
+class _CameraView:
+    def __init__(self, stream: rr.RecordingStream, first: ReceivedFrame, start_s: float) -> None:
+        self._stream, self._root = stream, f"{first.camera}/" if first.camera else ""
+        self._clock, self._start_s, self.time_s = OutputClock(), start_s, start_s
         self._last: ReceivedFrame | None = None
+        self.layout = self._laid_out(first)
 
     def show(self, frame: ReceivedFrame) -> None:
         last, self._last = self._last, frame
-        link, last_link = frame.link, last and last.link
-        restarted = bool(link and last_link and link.stream_id != last_link.stream_id)
-        gap_s = frame.time_s - last.time_s if last and not restarted else 0.0
-        if last is None:
-            self._lay_out(frame)
-        else:
-            # A restarted transmitter counts from 0 again, and its frames must not lie over the earlier ones.
-            self._time_s += gap_s if gap_s > 0 else _RESTART_GAP_S
-        self._stream.set_time("time", duration=self._time_s)
+        self.time_s = self._start_s + self._clock.tick(frame.time_s)
+        self._stream.reset_time()
+        self._stream.set_time("time", duration=self.time_s)
+        self._stream.set_time("frame", sequence=frame.number)
+        if EARLIEST_DATE_NS <= stamp_ns(frame) < 2**63:
+            self._stream.set_time("captured", timestamp=np.datetime64(stamp_ns(frame), "ns"))
         self._show_views(frame)
         self._show_space(frame)
-        figures = {"loss/concealed": 100 * frame.lost_fraction}
-        figures["loss/frames"] = max(0, frame.number - last.number - 1) if last and not restarted else 0
+        figures = {"loss/concealed": 100 * frame.lost_fraction, "loss/frames": 0.0}
+        link, last_link = frame.link, last and last.link
+        if last and not (link and last_link and link.stream_id != last_link.stream_id):
+            steps = link.sequence - last_link.sequence if link and last_link else frame.number - last.number
+            figures["loss/frames"] = max(0, steps - 1)
+            if link and last_link and (gap_s := frame.time_s - last.time_s) > 0:
+                figures["bitrate/received"] = 8e-6 * (link.received_bytes - last_link.received_bytes) / gap_s
         if link:
             figures |= {"loss/packets": 100 * link.missing_share, "latency/rebuilding": 1e3 * link.rebuilding_s}
             if link.flow_px is not None:
                 self._show_flow(link.flow_px, frame.left.shape[1])
-            if last_link and gap_s > 0:
-                figures["bitrate/received"] = 8e-6 * (link.received_bytes - last_link.received_bytes) / gap_s
             if link.latency_s is not None:
                 figures["latency/capture_to_output"] = 1e3 * link.latency_s
         for path, value in figures.items():
-            self._stream.log(path, rr.Scalars(value))
+            self._log(path, rr.Scalars(value))
 
-    def _lay_out(self, first: ReceivedFrame) -> None:
-        names = ["Left"] if first.right is first.left else ["Left", "Right", "Flow"]
-        pictures = rrb.Vertical(*(rrb.Spatial2DView(name=name, origin=name.lower()) for name in names))
-        eye = rrb.EyeControls3D(position=(0, -14, -12), look_target=(0, 0, 18), eye_up=(0, -1, 0))
-        space = [] if first.objects is None else [rrb.Spatial3DView(name="Objects", origin="space", eye_controls=eye)]
-        titles = {"bitrate": "Bitrate (Mbit/s)", "loss": "Loss", "latency": "Latency (ms)"}
-        plots = rrb.Horizontal(*(rrb.TimeSeriesView(name=title, origin=path) for path, title in titles.items()))
-        layout = rrb.Vertical(rrb.Horizontal(pictures, *space), plots, row_shares=[3, 1])
-        self._stream.send_blueprint(rrb.Blueprint(layout, rrb.TimePanel(state="collapsed"), collapse_panels=True))
-        self._stream.log("space", rr.ViewCoordinates.RDF, static=True)
+    def _log(self, path: str, what: rr.AsComponents, *, static: bool = False) -> None:
+        self._stream.log(self._root + path, what, static=static)
+
+    def _laid_out(self, first: ReceivedFrame) -> rrb.Vertical:
+        self._log("space", rr.ViewCoordinates.RDF, static=True)
         for path, name in _SERIES.items():
-            self._stream.log(path, rr.SeriesLines(names=name), static=True)
+            self._log(path, rr.SeriesLines(names=name), static=True)
+        root, names = self._root, ["Left"] if first.right is first.left else ["Left", "Right", "Flow"]
+        pictures = rrb.Vertical(*(rrb.Spatial2DView(name=name, origin=root + name.lower()) for name in names))
+        eye = rrb.EyeControls3D(position=(0, -14, -12), look_target=(0, 0, 18), eye_up=(0, -1, 0))
+        space = rrb.Spatial3DView(name="Objects", origin=f"{root}space", eye_controls=eye)
+        titles = {"bitrate": "Bitrate (Mbit/s)", "loss": "Loss", "latency": "Latency (ms)"}
+        plots = rrb.Horizontal(*(rrb.TimeSeriesView(name=title, origin=root + path) for path, title in titles.items()))
+        scene = rrb.Horizontal(pictures, *([] if first.objects is None else [space]))
+        return rrb.Vertical(scene, plots, row_shares=[3, 1], name=first.camera or None)
 
     def _show_views(self, frame: ReceivedFrame) -> None:
-        views = [frame.left] if frame.right is frame.left else [frame.left, frame.right]
-        for name, view, boxes in zip(("left", "right"), views, frame.boxes, strict=False):
-            self._stream.log(
+        for name, view, boxes in zip(("left", "right"), views(frame), frame.boxes, strict=False):
+            self._log(
                 f"{name}/picture", _encoded(drawn(view, frame.objects or (), frame.calibration, right=name == "right"))
             )
             corners = np.array([box.corners for box in boxes], float).reshape(-1, 4)
@@ -91,19 +111,19 @@ class Viewer:
                 labels=[box.label for box in boxes],
                 show_labels=False,
             )
-            self._stream.log(f"{name}/key_areas", outlines)
+            self._log(f"{name}/key_areas", outlines)
 
     def _show_flow(self, flow_px: NDArray[np.float32], width_px: int) -> None:
         """As the length of each vector from the left view to the right, in the view's pixels."""
         lengths_px = np.linalg.norm(flow_px[0], axis=2) * round(width_px / flow_px.shape[2])
-        self._stream.log("flow", rr.DepthImage(lengths_px, colormap="turbo", depth_range=(0, _FLOW_RANGE * width_px)))
+        self._log("flow", rr.DepthImage(lengths_px, colormap="turbo", depth_range=(0, _FLOW_RANGE * width_px)))
 
     def _show_space(self, frame: ReceivedFrame) -> None:
         if frame.objects is None:
             return
-        self._stream.log("space/objects", _solids(frame.objects))
+        self._log("space/objects", _solids(frame.objects))
         if frame.calibration:
-            self._stream.log("space/camera", _camera(frame.calibration, frame.left))
+            self._log("space/camera", _camera(frame.calibration, frame.left))
 
 
 def _encoded(view: Image) -> rr.EncodedImage:

@@ -3,8 +3,11 @@ import math
 
 import numpy as np
 import pytest
+from filler import patch_packets
 from semlink.runtime import SemlinkError
 from semlink.runtime.transport.impairment import Channel, Impairments, Loss, Trace
+from semlink.runtime.transport.recording import RecordingWriter
+from semlink.runtime.transport.relay import relay_recording
 
 
 def losses(loss, count=20_000):
@@ -93,3 +96,13 @@ def test_a_file_that_is_no_trace_is_refused_with_the_right_form(tmp_path, text):
     (tmp_path / "trace").write_text(text)
     with pytest.raises(SemlinkError, match="whole millisecond"):
         Trace.read(tmp_path / "trace")
+
+
+def test_a_rigs_recording_passes_at_its_own_pace_whatever_its_cameras_clocks(tmp_path):
+    with RecordingWriter(tmp_path / "rig.sem") as writer:
+        for number in range(50):
+            for stream, start_s in enumerate((0, 1.7e9)):
+                writer.send(patch_packets(number, 1000, stream, start_s + number / 10))
+    for capacity_bps, overflowed in ((2e5, 0), (8e4, pytest.approx(45, abs=6))):
+        counts = relay_recording(tmp_path / "rig.sem", tmp_path / "out.sem", Impairments(capacity_bps=capacity_bps))
+        assert counts.overflowed == overflowed
