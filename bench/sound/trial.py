@@ -13,8 +13,8 @@ from ...engines.parts.sound import SAMPLE_RATE_HZ
 from ...engines.runner import Runner
 from ...engines.stages import Stage
 from ...runtime import Foley, SoundSettings
-from ...runtime.inputs.audio import read_audio
 from ...runtime.inputs.datasets.sound_clips import ClipFile
+from ...runtime.inputs.video import read_audio
 from ...runtime.sound.spectra import Floats
 from .judging import SoundJudge
 

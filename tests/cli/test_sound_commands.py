@@ -1,6 +1,6 @@
 import pytest
 from semlink.cli.main import app
-from semlink.runtime.inputs.audio import read_audio
+from semlink.runtime.inputs.video import read_audio
 from semlink.runtime.sound.text import model_captions
 from sound_support import RATE, moving_pictures, write_clip
 from support import refusal, semlink_here, semlink_json

@@ -5,8 +5,7 @@ from semlink.engines.backend import open_backend
 from semlink.engines.parts.sound import SOUND
 from semlink.engines.runner import Runner
 from semlink.runtime import Foley, SemlinkError, SoundSettings
-from semlink.runtime.inputs.audio import read_audio
-from semlink.runtime.inputs.video import read_video
+from semlink.runtime.inputs.video import read_audio, read_video
 from semlink.runtime.sound.spectra import stft
 from sound_support import RATE, moving_pictures, rms, tags, tone, write_clip
 

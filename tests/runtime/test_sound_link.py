@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from semlink.runtime import Foley, Receiver, SemlinkError, SoundSettings, StereoPair, Transmitter, receive, transmit
-from semlink.runtime.inputs.audio import read_audio
+from semlink.runtime.inputs.video import read_audio
 from semlink.runtime.sound.generation.generator import WindowGenerator
 from semlink.runtime.sound.generation.joining import Joiner
 from semlink.runtime.wire.packets import FrameHeader, SoundCues, frame_packets, parse_packet

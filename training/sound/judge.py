@@ -13,8 +13,8 @@ from ...common.errors import SemlinkError
 from ...common.output_rule import Claim
 from ...models.checkpoint import Checkpoint
 from ...models.sound.judge import JUDGE, Judge, judged_spectrogram
-from ...runtime.inputs.audio import read_audio
 from ...runtime.inputs.datasets.sound_clips import find_clips
+from ...runtime.inputs.video import read_audio
 from ..loop import Phase, Progress, Run, optimise
 
 _STEPS, _BATCH_CROPS, _CROP_FRAMES = 2_500, 32, 192

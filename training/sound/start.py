@@ -15,8 +15,7 @@ from ...models.loading import DEFAULT_TEXT_MODEL, load_weights, sound_recipe, un
 from ...models.sound.edge.encoders import WordTable
 from ...models.sound.lineage import fingerprints
 from ...models.sound.networks import SoundNetworks
-from ...runtime.sound.text.tokens import Tokeniser, t5_tokeniser
-from ...runtime.sound.text.words import Vocabulary
+from ...runtime.sound.text.tokens import Tokeniser, Vocabulary, t5_tokeniser
 
 _DEFAULT_VAE = "stabilityai/sd-vae-ft-mse"
 _VAE = ("mel_encoder", "mel_decoder")

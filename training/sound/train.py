@@ -17,7 +17,7 @@ from ...models.checkpoint import SOUND_PREFIXES, Checkpoint, CheckpointError
 from ...models.loading import DEFAULT_TEXT_MODEL
 from ...models.sound.edge.encoders import WordTable
 from ...models.sound.mixers import MixerName
-from ...runtime.sound.text.words import Vocabulary, words_of
+from ...runtime.sound.text.tokens import Vocabulary, words_of
 from ..loop import Phase, Progress, Run, optimise
 from .cvalp import cvalp_phase
 from .data.clips import Clips

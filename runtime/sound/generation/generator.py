@@ -14,8 +14,7 @@ from ..settings import SoundSettings
 from ..spectra import Floats, MelScale
 from ..text.known import KnownSounds
 from ..text.prompts import TextFeatures, fitted_prompt
-from .guidance import Branch, compositional_branches, double_branches, guided_noise
-from .sampling import SAMPLERS
+from .sampling import SAMPLERS, Branch, compositional_branches, double_branches, guided_noise
 from .vocoders import NOTHING, VOCODERS
 
 _log = logging.getLogger(__name__)

@@ -1,18 +1,34 @@
-"""Generating windows so that each carries on from the one before, in its latents and in its phase."""
+"""Generating windows so that each carries on from the one before, and keeping their sound within full scale."""
 
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from ....engines.parts.sound import SAMPLE_RATE_HZ
 from ..spectra import Floats
 from .generator import WindowGenerator
-from .limiter import limited
 from .vocoders import NOTHING
 from .windows import Window
 
+CEILING = 0.9
+_BLOCK_SAMPLES, _RAMP_BLOCKS = 64, 16
+_SMOOTHING = np.hanning(2 * _RAMP_BLOCKS + 1) / _RAMP_BLOCKS
 _JOIN_SAMPLES, _END_SAMPLES = 64, 80
 """Two windows soon differ in phase, so a longer fade between them would dip."""
+
+
+def limited(waveform: Floats) -> Floats:
+    """The volume dips smoothly around each peak. Rounding the peaks off would be heard as crackle."""
+    blocks = np.pad(waveform, (0, -len(waveform) % _BLOCK_SAMPLES)).reshape(-1, _BLOCK_SAMPLES)
+    peaks = np.maximum(np.abs(blocks).max(1), CEILING)
+    # A peak is held for as far as the smoothing and the interpolation reach, so that neither lets it through.
+    reach = _RAMP_BLOCKS + 1
+    held = sliding_window_view(np.pad(peaks, reach + _RAMP_BLOCKS, "edge"), 2 * reach + 1).max(1)
+    gains = np.convolve(CEILING / held, _SMOOTHING, "valid")
+    return (waveform * np.interp(np.arange(len(waveform)) / _BLOCK_SAMPLES, np.arange(len(gains)), gains)).astype(
+        np.float32
+    )
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,8 +9,7 @@ from ....common.errors import SemlinkError
 from ....engines.backend import Backend
 from ....engines.parts.sound import PROMPT_TOKENS, TOKENIZER, VOCABULARY, SoundPreset
 from ..spectra import Floats
-from .tokens import t5_tokeniser, token_tensors
-from .words import Vocabulary
+from .tokens import Vocabulary, t5_tokeniser, token_tensors
 
 MAX_PROMPT_BYTES = 500
 PROMPT_MARK = " "

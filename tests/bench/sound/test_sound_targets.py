@@ -3,7 +3,7 @@
 import PIL.Image
 import pytest
 from semlink.bench.sound.judging import SoundJudge
-from semlink.runtime.inputs.audio import read_audio
+from semlink.runtime.inputs.video import read_audio
 from sound_support import needs_sounds
 from support import DATA, KITTI, needs_data, semlink_json
 

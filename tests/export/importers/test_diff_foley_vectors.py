@@ -8,8 +8,7 @@ from large_graphs import engine_bytes, exported, exported_with_data, in_fp16, re
 from semlink.engines.parts.noise_schedule import Schedule
 from semlink.engines.parts.sound import MAX_BRANCHES, SOUND_PRESETS
 from semlink.export.importers.diff_foley import import_diff_foley
-from semlink.runtime.sound.generation.guidance import guided_noise
-from semlink.runtime.sound.generation.sampling import dpm_solver
+from semlink.runtime.sound.generation.sampling import dpm_solver, guided_noise
 from stand_ins import needs_vectors, vectors, write_checkpoints
 
 pytestmark = [needs_vectors, pytest.mark.long]

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 from semlink.runtime import SemlinkError
-from semlink.runtime.inputs.audio import read_audio
 from semlink.runtime.inputs.datasets.sound_clips import find_clips
+from semlink.runtime.inputs.video import read_audio
 from sound_support import RATE, moving_pictures, pitch_hz, rms, tone, write_clip
 
 

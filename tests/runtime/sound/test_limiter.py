@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from semlink.runtime.sound.generation.limiter import CEILING, limited
+from semlink.runtime.sound.generation.joining import CEILING, limited
 from sound_support import RATE, tone
 
 

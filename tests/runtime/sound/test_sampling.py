@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 from semlink.engines.parts.noise_schedule import Schedule
-from semlink.runtime.sound.generation.guidance import compositional_branches, double_branches, guided_noise
-from semlink.runtime.sound.generation.sampling import SAMPLERS
+from semlink.runtime.sound.generation.sampling import SAMPLERS, compositional_branches, double_branches, guided_noise
 
 VIDEO, PROMPT, NEGATIVE = (np.full((2, 3), value, np.float32) for value in (1, 10, 100))
 

@@ -8,7 +8,7 @@ from semlink.bench.sound.judging import SoundJudge
 from semlink.bench.sound.text import PROMPTS
 from semlink.common.errors import SemlinkError
 from semlink.models.checkpoint import read_checkpoints
-from semlink.runtime.sound.text.words import words_of
+from semlink.runtime.sound.text.tokens import words_of
 from semlink.training import loop
 from semlink.training.sound import diffusion, distil, vae
 from semlink.training.sound.cvalp import contrast

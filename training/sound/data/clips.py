@@ -16,9 +16,8 @@ from numpy.typing import NDArray
 from ....common.errors import SemlinkError
 from ....common.plurals import counted
 from ....engines.parts.sound import HOP_SAMPLES, MEL_BANDS, SAMPLE_RATE_HZ, SoundPreset
-from ....runtime.inputs.audio import read_audio
 from ....runtime.inputs.datasets.sound_clips import ClipFile, find_clips
-from ....runtime.inputs.video import moving_pictures, opened_container, timed_pictures
+from ....runtime.inputs.video import moving_pictures, opened_container, read_audio, timed_pictures
 from ....runtime.sound.onsets import onsets_s
 from ....runtime.sound.spectra import DB_PER_UNIT, Floats, MelScale
 from ....runtime.sound.video import FrameSampler
