@@ -40,6 +40,9 @@ def receive(
         ),
     ] = None,
     record: Annotated[Path | None, typer.Option(metavar="FILE.sem", help="Keep the stream too, as it arrived.")] = None,
+    http: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Serve a page to watch and steer on, and its JSON routes.")
+    ] = None,
     frames: FramesOption = None,
     idle_timeout: Annotated[
         float | None,
@@ -80,8 +83,8 @@ def receive(
     viewing = View(view, view_file, beside, OutputRule(live=is_live, overwrite=overwrite))
     if steer and not is_live:
         raise SemlinkError("--steer is for a live link. Leave it out.")
-    if not (steer or outs or record or viewing.wanted):
-        raise SemlinkError("Give --out a folder or a video, or --record a FILE.sem.")
+    if not (steer or http or outs or record or viewing.wanted):
+        raise SemlinkError("Give --out a folder or a video, or --record a FILE.sem, or --http HOST:PORT to watch.")
     shared: dict[str, Any] = {"bundle": bundle, "backend": backend, "precision": precision}
     shared |= finding(boxes or steer, finder, calib)
     if steer:
@@ -89,7 +92,7 @@ def receive(
     receiver: runtime.Receiver | radio.RadioReceiver
     if is_sigmf(link):
         refuse_for_symbols(record=record, idle_timeout=idle_timeout, key_file=key_file, two_way=one_way is False)
-        refuse_for_symbols(sound=sound or settings)
+        refuse_for_symbols(sound=sound or settings, http=http)
         receiver = radio.RadioReceiver(**shared)
         run = partial(radio.receive_symbols, receiver)
     else:
@@ -106,6 +109,7 @@ def receive(
             two_way=one_way is False,
             insecure=insecure,
             record=record,
+            http=http,
             on_listening=lambda address: say(f"Listening on {address}"),
         )
     meter = Meter()

@@ -30,7 +30,9 @@ WorkersOption = Annotated[int, typer.Option(help="Batches that run at once, each
 def serve(
     streams: Annotated[Path, typer.Argument(metavar="FILE.yaml", help="Each stream's name, port, key and output.")],
     host: Annotated[str, typer.Option(help="The address that the streams' ports are on.")] = ServerOptions.host,
-    http: Annotated[str, typer.Option(metavar="HOST:PORT", help="For /metrics and /health.")] = ServerOptions.http,
+    http: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="The page, /metrics and /health.")
+    ] = ServerOptions.http,
     insecure: InsecureOption = False,
     max_streams: Annotated[
         int, typer.Option(help="Streams that may be live at once. The next is refused.")

@@ -1,10 +1,12 @@
 """Receiving packets, from UDP or a recording, into files and callbacks."""
 
 import os
+import sys
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 
-from ...common.errors import SemlinkError
+from ...common.errors import SemlinkError, needs_extra
 from ...common.output_rule import OutputRule
 from ..receiver import Receiver
 from ..sound.generation.joining import Sound
@@ -14,6 +16,11 @@ from ..transport.udp import UdpListener
 from ..values.frames import ReceivedFrame
 from .gathering import refusal_causes
 from .session import Session
+
+
+def _print_page(address: str) -> None:
+    """Not through `logging`, which would keep the token in files or cut it off."""
+    print(f"Watch at {address}", file=sys.stderr, flush=True)
 
 
 def receive(
@@ -30,8 +37,10 @@ def receive(
     record: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
     chroma: int = 420,
+    http: str | None = None,
     stop: threading.Event | None = None,
     on_listening: Callable[[str], None] = lambda link: None,
+    on_page: Callable[[str], None] = _print_page,
     on_frame: Callable[[ReceivedFrame], None] = lambda frame: None,
     on_sound: Callable[[Sound], None] = lambda sound: None,
 ) -> None:
@@ -40,6 +49,7 @@ def receive(
     It ends after `frames`, when `stop` is set, or when the transmitter has finished. With `idle_timeout_s`, a live link
     ends after that long without a usable packet instead. `on_listening` is given a live link's bound address.
     A receiver's sound goes to `out` too, and to `on_sound`. `record` names a `.sem` file for the stream as it came.
+    `http`, as HOST:PORT, serves the live page and the settings. `on_page` is given its address, with the token.
 
     With `key_file`, only packets sealed with that key are used, and only from a transmitter that answers, unless the
     link is `one_way`. `two_way` insists on that, and so on a key. With no key, it listens beyond loopback only if
@@ -48,10 +58,17 @@ def receive(
     stop = stop or threading.Event()
     check_idle_timeout(idle_timeout_s)
     key, messages = read_key(key_file), receiver.remote.messages
-    with open_inlet(link, key, one_way=one_way, two_way=two_way, insecure=insecure, messages=messages) as inlet:
+    inlet = open_inlet(link, key, one_way=one_way, two_way=two_way, insecure=insecure, messages=messages)
+    with inlet, ExitStack() as stack:
         udp = inlet if isinstance(inlet, UdpListener) else None
         receiver.reception.link = {"encrypted": bool(key)} | ({"receive_buffer_bytes": udp.buffer_bytes} if udp else {})
         rule = OutputRule(live=udp is not None, overwrite=overwrite, inputs=[link, key_file], stop=stop)
+        if http is not None:
+            if not udp:
+                raise SemlinkError("--http is for a live link. To watch a recording, give --out a video.")
+            with needs_extra("serve", "--http"):
+                from ..web.api import served_link
+            on_page(stack.enter_context(served_link(http, receiver, udp, insecure=insecure)).page)
         count = Session(receiver, rule, out or (), record, chroma, on_frame, on_sound).run(
             inlet,
             frames=frames,

@@ -16,6 +16,7 @@ from ...engines.backend import Backend
 from ..support.events import log_event
 from ..transport.keys import read_key
 from ..transport.sockets import is_loopback, resolve, with_port
+from ..web.api import Api
 from ..web.server import served
 from .batching import BatchingBackend
 from .limits import Places
@@ -43,7 +44,8 @@ class Server:
             self.streams = self._prepared(listed, keys)
             stack.callback(self._close_idle)
             probes = {"/metrics": make_aiohttp_handler(self._metrics.registry), "/health": self._answer_health}
-            site = stack.enter_context(served(options.http, web.Application(), probes, insecure=options.insecure))
+            api = Api(lambda: [stream.monitor for stream in self.streams], self._states)
+            site = stack.enter_context(served(options.http, api.app, probes, insecure=options.insecure))
             self.url, self.page = site.url, site.page
             self._opened = stack.pop_all()
         self._backend.on_batch = self._metrics.saw_batch
@@ -52,7 +54,7 @@ class Server:
     def __enter__(self) -> "Server":
         for stream in self.streams:
             stream.start()
-        self._announce("ready")
+        self._announce("ready", page=self.page)
         return self
 
     def reload(self, listed: Sequence[StreamSettings]) -> None:
@@ -104,7 +106,7 @@ class Server:
 
     def health(self) -> dict[str, object]:
         """What a transmitter sends, or fails to, never makes the server unhealthy."""
-        states = {stream.name: stream.state for stream in self.streams}
+        states = self._states()
         fault = self._backend.fault or ("A stream's threads are not running." if "stopped" in states.values() else None)
         if self._is_stopping:
             return {"status": "stopping", "cause": None, "streams": states}
@@ -119,6 +121,9 @@ class Server:
             "untrained": self._backend.bundle.manifest.untrained,
             "streams": {stream.name: stream.report() for stream in self.streams},
         }
+
+    def _states(self) -> dict[str, str]:
+        return {stream.name: stream.state for stream in self.streams}
 
     async def _answer_health(self, _: web.Request) -> web.Response:
         found = self.health()

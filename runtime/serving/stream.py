@@ -25,6 +25,7 @@ from ..support.events import Warnings, log_event
 from ..transport.sockets import with_port
 from ..transport.udp import UdpListener
 from ..values.frames import ReceivedFrame
+from ..web.monitor import Monitor
 from ..wire.assembly import CodedFrame
 from ..wire.inbound import LinkState
 from ..wire.messages import Messenger
@@ -77,6 +78,7 @@ class Stream(Session):
     """A session that runs in a thread of its own, within limits, and outlives the failure of any frame."""
 
     listener: _PacedListener
+    monitor: Monitor
 
     def __init__(
         self,
@@ -150,6 +152,7 @@ class Stream(Session):
         link, messages = f"udp://{with_port(host, self.settings.port)}", self.receiver.remote.messages
         self.listener = _PacedListener(link, self.key, self.settings, messages)
         self._socket.enter_context(self.listener)
+        self.monitor = Monitor(self.receiver, self.listener, self.name)
 
     def close(self) -> None:
         with self._socket, self.receiver:
@@ -231,6 +234,7 @@ class Stream(Session):
             self._count(header.stream_id, header.time_s, coded.last_s)
         if not self._wants_pictures():
             self.receiver.assembler.note_decoded(coded, wants_refresh=False)
+            self.monitor.saw_coded(coded, is_exact=False)
             return None
         # By its arrival, so that frames which queued while this process was held up still pass.
         is_decoded = camera.decoding.allows(coded.first_s)
@@ -242,7 +246,7 @@ class Stream(Session):
         return finish and partial(self._finished, finish)
 
     def _wants_pictures(self) -> bool:
-        return bool(self.settings.out or self.settings.steer)
+        return bool(self.settings.out or self.settings.steer or self.monitor.viewers)
 
     def _finished(self, finish: Finish, allowed: Allowed) -> ReceivedFrame | None:
         try:

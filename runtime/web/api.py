@@ -2,14 +2,16 @@
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import AbstractContextManager
+from contextlib import contextmanager
 from typing import Any
 
 from aiohttp import WSCloseCode, web
 
+from ..receiver import Receiver
 from ..support.clock import steady_time_s
+from ..transport.udp import UdpListener
 from .monitor import SAMPLE_INTERVAL_S, Monitor
 from .server import Site, served
 from .viewer import Viewer
@@ -19,8 +21,14 @@ _HEARTBEAT_S, _CONFIRMING_S, _STILL_S = 20.0, 3.0, 120.0
 _MOST_SAID_BYTES = 1024
 
 
-def served_link(address: str, monitor: Monitor, *, insecure: bool = False) -> AbstractContextManager[Site]:
-    return served(address, Api(lambda: [monitor]).app, insecure=insecure)
+@contextmanager
+def served_link(address: str, receiver: Receiver, listener: UdpListener, *, insecure: bool) -> Iterator[Site]:
+    monitor = Monitor(receiver, listener)
+    try:
+        with served(address, Api(lambda: [monitor]).app, insecure=insecure) as site:
+            yield site
+    finally:
+        receiver.rebuilder.tap = None
 
 
 class Api:
@@ -30,10 +38,10 @@ class Api:
         self, monitors: Callable[[], Sequence[Monitor]], states: Callable[[], dict[str, str]] | None = None
     ) -> None:
         self._monitors, self._states = monitors, states
-        self._sockets: set[web.WebSocketResponse] = set()
+        self._sockets: dict[web.WebSocketResponse, Monitor] = {}
         self.app = web.Application()
         self.app.cleanup_ctx.append(self._sampling)
-        self.app.on_shutdown.append(self._close_sockets)
+        self.app.on_shutdown.append(lambda _: self._close_sockets(()))
         self.app.add_routes(
             [
                 web.get("/state", self._state),
@@ -98,11 +106,11 @@ class Api:
         if len(self._sockets) >= MAX_VIEWERS:
             await socket.close(code=WSCloseCode.TRY_AGAIN_LATER, message=b"Too many pages are open")
             return socket
-        self._sockets.add(socket)
+        self._sockets[socket] = monitor
         try:
             await Viewer(socket, monitor).run()
         finally:
-            self._sockets.discard(socket)
+            del self._sockets[socket]
         return socket
 
     def _monitor(self, request: web.Request) -> Monitor:
@@ -113,15 +121,18 @@ class Api:
         async def sample() -> None:
             while True:
                 await asyncio.sleep(SAMPLE_INTERVAL_S)
-                for monitor in self._monitors():
+                for monitor in (monitors := self._monitors()):
                     monitor.sample()
+                await self._close_sockets(monitors)
 
         task = asyncio.create_task(sample())
         yield
         task.cancel()
 
-    async def _close_sockets(self, _: web.Application) -> None:
-        closing = [asyncio.create_task(each.close(code=WSCloseCode.GOING_AWAY, drain=False)) for each in self._sockets]
+    async def _close_sockets(self, kept: Sequence[Monitor]) -> None:
+        """A page whose stream has been started again connects to the new one."""
+        gone = [socket for socket, monitor in self._sockets.items() if monitor not in kept]
+        closing = [asyncio.create_task(each.close(code=WSCloseCode.GOING_AWAY, drain=False)) for each in gone]
         if closing:
             await asyncio.wait(closing, timeout=SAMPLE_INTERVAL_S)
 

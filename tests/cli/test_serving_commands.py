@@ -27,7 +27,7 @@ def test_it_serves_under_any_name_reloads_on_sighup_and_closes_its_video_on_sigt
         samples = server.samples()
         assert total(samples, "semlink_frames_total", stream=NAME) == total(samples, "semlink_batch_pairs_sum") == 3
         status, health = server.get("/health")
-        assert (status, list(json.loads(health)["streams"]), server.get("/")[0]) == (200, [NAME], 404)
+        assert (status, list(json.loads(health)["streams"]), server.get("/api/state")[0]) == (200, [NAME], 401)
         for text, event in (("streams: [", "not_reloaded"), (json.dumps({"streams": [listed, added]}), "reloaded")):
             (tmp_path / "streams.yaml").write_text(text)
             server.process.send_signal(signal.SIGHUP)
