@@ -6,7 +6,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -68,6 +68,7 @@ class MuxedFile(io.FileIO):
     """For FFmpeg, which would print a traceback at each write after one that failed. `check` raises the first."""
 
     _error: OSError | None = None
+    _whole_bytes = 0
 
     def write(self, data: Any) -> int:
         unwritten = memoryview(data)
@@ -80,12 +81,14 @@ class MuxedFile(io.FileIO):
         return len(data)
 
     def check(self) -> None:
+        """After a failure, the file is cut back to where it was at the check before, and so still plays."""
         if self._error:
+            self.truncate(self._whole_bytes)
             raise self._error
+        self._whole_bytes = self.tell()
 
     def __exit__(self, kind: object, *_: object) -> None:
-        self.close()
-        if kind is None:
+        with closing(self), suppress(*(OSError,) if kind else ()):
             self.check()
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from ...common.files import GrowingFile, staged
 from ..inputs.filters import SIDE_BY_SIDE
 from ..inputs.images import encode_png
-from ..objects.results import frame_facts, json_line, kitti_text, stamp_ns
+from ..objects.results import frame_facts, json_line, kitti_text
 from ..support.clock import StampClock
 from ..values.frames import ReceivedFrame
 from .sink import Contents, Sink, side_by_side, views
@@ -82,7 +82,7 @@ def _folder(path: Path, contents: Contents) -> Iterator[Sink]:
                 if contents.objects and frame.objects is not None:
                     labels = whole.enter_context(staged(path / _LABEL_FOLDER / f"{frame.number:06d}.txt"))
                     labels.write_text(kitti_text(frame.objects), "utf-8")
-                times.add(f"{Decimal(clock.tick(stamp_ns(frame))).scaleb(-9):f}\n".encode())
+                times.add(f"{Decimal(clock.tick(frame)).scaleb(-9):f}\n".encode())
             lines.frame(frame)
 
         yield Sink(write, wav.write_sound)

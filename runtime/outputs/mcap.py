@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from ...common.files import GrowingFile
 from ...engines.parts.sound import SAMPLE_RATE_HZ
 from ..objects.drawing import DRAWN_SCORE
-from ..objects.results import frame_facts, json_line, stamp_ns
+from ..objects.results import frame_facts, json_line
 from ..support.clock import StampClock
 from ..values.calibration import Calibration
 from ..values.frames import Image, ReceivedFrame
@@ -84,7 +84,7 @@ class _Log:
         self._last_ns = self._shift_ns = 0
 
     def frame(self, frame: ReceivedFrame) -> None:
-        time_ns = self._clock.tick(stamp_ns(frame))
+        time_ns = self._clock.tick(frame)
         if not 0 <= time_ns + self._shift_ns < _END_OF_STAMPS_NS:
             self._shift_ns = self._last_ns + (self._first_ns is not None) - time_ns
         self._last_ns = time_ns = time_ns + self._shift_ns

@@ -11,7 +11,7 @@ import numpy as np
 
 from ...engines.bundle.bundle import shipped_bundles
 from ..codec.choice import codec_of
-from ..codec.concealment.trust import MOST_MADE_UP, OUTAGE_S
+from ..codec.concealment.trust import MOST_MADE_UP
 from ..codec.protocol import Allowed, Decoded, Decoder
 from ..sound.listening import SoundListener
 from ..values.frames import MAX_CAMERAS, LinkFigures, ReceivedFrame
@@ -104,13 +104,13 @@ class Rebuilder:
         return frame
 
     def _has_enough(self, coded: CodedFrame) -> bool:
-        """A frame that stands alone may lack most of its picture only just after one that did not."""
+        """A frame that stands alone may lack most of its picture only right after one that did not."""
         header = coded.header
         if coded.arrived_share >= 1 - MOST_MADE_UP:
             self._grounded[header.camera] = header
             return True
         last = self._grounded.get(header.camera)
-        return last is not None and last.stream_id == header.stream_id and abs(header.time_s - last.time_s) <= OUTAGE_S
+        return last is not None and (last.stream_id, last.number + 1) == (header.stream_id, header.number)
 
     def _decoder(self, camera: str, codec: _Codec) -> Decoder[Any]:
         own = self._decoders.setdefault(camera, {})

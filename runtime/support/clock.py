@@ -2,6 +2,8 @@
 
 import time
 
+from ..values.frames import ReceivedFrame, exact_time_ns
+
 EARLIEST_DATE_NS = 10**18
 """A time from here on is a date since 2001, counted from 1970."""
 _SHORTEST_FRAME_S, _FIRST_INTERVAL_S = 0.001, 0.1
@@ -47,16 +49,17 @@ class StampClock:
     """
 
     def __init__(self) -> None:
-        self._last_ns: int | None = None
+        self._last: tuple[int, int | None] | None = None
         self._offset_ns, self._interval_ns = 0, round(1e9 * _FIRST_INTERVAL_S)
 
-    def tick(self, time_ns: int) -> int:
-        if self._last_ns is not None:
-            if time_ns >= EARLIEST_DATE_NS or self._last_ns >= EARLIEST_DATE_NS:
-                self._offset_ns = 0
-            elif time_ns + self._offset_ns <= self._last_ns:
-                self._offset_ns = self._last_ns + self._interval_ns - time_ns
-            else:
-                self._interval_ns = time_ns + self._offset_ns - self._last_ns
-        self._last_ns = time_ns + self._offset_ns
-        return self._last_ns
+    def tick(self, frame: ReceivedFrame) -> int:
+        time_ns, run = exact_time_ns(frame.time_s, frame.time_ns), frame.link and frame.link.stream_id
+        last_ns, last_run = self._last or (None, None)
+        if last_ns is None or max(time_ns, last_ns) >= EARLIEST_DATE_NS:
+            self._offset_ns = 0
+        elif time_ns + self._offset_ns > last_ns:
+            self._interval_ns = time_ns + self._offset_ns - last_ns
+        elif run is None or run != last_run:
+            self._offset_ns = last_ns + self._interval_ns - time_ns
+        self._last = time_ns + self._offset_ns, run
+        return self._last[0]

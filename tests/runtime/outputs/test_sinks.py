@@ -11,6 +11,7 @@ from semlink.common.output_rule import OutputRule
 from semlink.runtime import Object3D, ReceivedFrame, SemlinkError, open_source
 from semlink.runtime.outputs.sinks import open_sink
 from semlink.runtime.support.psnr import psnr_db
+from semlink.runtime.values.frames import LinkFigures
 from support import stereo_pair, stereo_pairs, write_folder
 
 CAR = Object3D("Car", 0.9, (10, 10, 60, 50))
@@ -253,3 +254,18 @@ def test_a_video_of_two_unlike_views_reads_back_as_a_pair(tmp_path, name):
         sink.frame(ReceivedFrame(left, 255 - left[::-1], 0, 0.0, ((), ()), 0.0))
     (pair,) = open_source(tmp_path / name)
     assert psnr_db(left, pair.left) > 30
+
+
+def test_times_are_changed_only_where_a_restarted_transmitter_counts_from_0_again(tmp_path):
+    with open_sink(tmp_path) as sink:
+        for stream_id, time_s in ((1, 5.0), (1, 4.5), (1, 5.5), (2, 0.0), (2, 0.25), (3, 1.7e9), (4, 1.6e9)):
+            sink.frame(replace(frame_of(0, time_s), link=LinkFigures(stream_id, 0, 0, 0, 0)))
+    assert list(map(float, (tmp_path / "times.txt").read_text().split())) == [5, 4.5, 5.5, 6.5, 6.75, 1.7e9, 1.6e9]
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])
+def test_a_video_that_fills_the_disk_keeps_its_whole_pictures(tmp_path, name):
+    with disk_with_room(100_000), open_sink(tmp_path / name, rule=OutputRule(live=True)) as sink:
+        for number in range(30):
+            sink.frame(frame_of(number, number / 10))
+    assert 6 < 29 - sink.unwritten_frames <= len(list(open_source(tmp_path / name))) <= 30 - sink.unwritten_frames < 30
