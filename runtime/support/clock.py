@@ -53,7 +53,7 @@ class StampClock:
         self._offset_ns, self._interval_ns = 0, round(1e9 * _FIRST_INTERVAL_S)
 
     def tick(self, frame: ReceivedFrame) -> int:
-        time_ns, run = exact_time_ns(frame.time_s, frame.time_ns), frame.link and frame.link.stream_id
+        time_ns, run = exact_time_ns(frame.time_s, frame.time_ns), frame.link.stream_id if frame.link else None
         last_ns, last_run = self._last or (None, None)
         if last_ns is None or max(time_ns, last_ns) >= EARLIEST_DATE_NS:
             self._offset_ns = 0

@@ -32,7 +32,8 @@ class Feed:
         self._name, self._connect, self._paced = name, connect, paced
         self._waiting: deque[ReceivedFrame] = deque(maxlen=backlog_frames)
         self._changed, self._closed = threading.Condition(), threading.Event()
-        self._clock, self._due_s = OutputClock(), 0.0
+        self._paces: dict[str, tuple[OutputClock, float]] = {}
+        """By camera, with the time at which its latest frame was due."""
         self._given = self._sent = 0
         self._failure: str | None = None
         # The context tells a server's log whose stream this is.
@@ -54,9 +55,11 @@ class Feed:
 
     def write(self, frame: ReceivedFrame) -> None:
         if self._paced:
-            self._clock.tick(frame.time_s)
-            self._due_s = max(time.monotonic(), self._due_s + min(self._clock.interval_s, _LONGEST_PAUSE_S))
-            time.sleep(max(0.0, self._due_s - time.monotonic()))
+            clock, due_s = self._paces.get(frame.camera) or (OutputClock(), 0.0)
+            clock.tick(frame.time_s)
+            due_s = max(time.monotonic(), due_s + min(clock.interval_s, _LONGEST_PAUSE_S))
+            self._paces[frame.camera] = clock, due_s
+            time.sleep(max(0.0, due_s - time.monotonic()))
         with self._changed:
             self._given += 1
             self._waiting.append(frame)
