@@ -32,7 +32,7 @@ class GraphReport(BaseModel):
     wider_layers: list[str]
     """Those that cost too much in this precision."""
     cost: float
-    """For the detector, the share of pixels that changed sides. For the link's others, dB lost at equal bytes."""
+    """In the unit of its part's trials."""
     cost_of_all_layers: float
     sensitivity: dict[str, float] = {}
     """What each layer costs when it alone is in this precision."""

@@ -40,6 +40,11 @@ class WatchingRunner(Runner):
         """Over all calls, for a network whose every step has ranges of its own."""
         return {name: _four_digits(np.min(seen), np.max(seen)) for name, seen in self.by_frame.items()}
 
+    def ranges(self, percentile: float) -> dict[str, Range]:
+        """Each holds the ranges of so many in a hundred calls."""
+        edges = {name: np.percentile(seen, (100 - percentile, percentile), 0) for name, seen in self.by_frame.items()}
+        return {name: _four_digits(*each.diagonal()) for name, each in edges.items()}
+
     def _run(self, inputs: Tensors) -> list[NDArray[Any]]:
         names = self.stage.output_names + self._inner
         tensors = {**inputs, **dict(zip(names, self._session.run(names, inputs), strict=True))}
@@ -50,10 +55,7 @@ class WatchingRunner(Runner):
 
 def median_ranges(watchers: Mapping[str, WatchingRunner]) -> Ranges:
     """The median of each frame's range, so that one odd frame cannot coarsen the scale of all."""
-    return {
-        stage: {name: _four_digits(*np.median(seen, 0)) for name, seen in watcher.by_frame.items()}
-        for stage, watcher in watchers.items()
-    }
+    return {stage: watcher.ranges(50) for stage, watcher in watchers.items()}
 
 
 def _four_digits(low: float, high: float) -> Range:

@@ -114,7 +114,9 @@ class Trials(ABC):
                 files.update(gate.files(own))
             costs[kind] = round(self.cost(runners), 4)
             precisions[kind] = {name: runner.precision for name, runner in runners.items()}
-        self.bundle.manifest.precisions = precisions
+        # A lodger's stay.
+        earlier = self.bundle.manifest.precisions
+        self.bundle.manifest.precisions = {kind: earlier.get(kind, {}) | own for kind, own in precisions.items()}
         return files, costs
 
 

@@ -73,6 +73,10 @@ class Backend(ABC):
     def load(self, stage: Stage) -> Runner:
         """Load one stage, unchecked."""
 
+    def obstacle(self, bundle: Bundle) -> str | None:
+        """Why it cannot run a user's FP32 graphs that were never exported, if it cannot."""
+        return None
+
     def kind(self, stage: Stage) -> GraphKind:
         """The graph that this stage runs from."""
         return self.bundle.stored_kind(stage.name, self._kind)

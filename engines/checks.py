@@ -26,8 +26,11 @@ def deviations(runner: Runner, reference: Tensors, *, exact: bool) -> list[Devia
     """`exact` is for a graph that is FP32 throughout."""
     stage, found = runner.stage, []
     share = stage.fp16_tolerance if runner.precision == "fp16" else stage.int8_tolerance
+    exact = exact and not stage.sorts_rows
     for name, output in runner(reference).items():
         expected = reference[name].astype(np.float64)
+        if stage.sorts_rows:
+            output, expected = np.sort(output, 1), np.sort(expected, 1)
         typical = float(np.sqrt(np.square(expected).mean()))
         limit = stage.fp32_tolerance + (0 if exact else share * typical)
         error = None

@@ -1,7 +1,7 @@
 """Faults in a graph that TensorRT's builder lets through, or that only JetPack 6's older version shows."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import onnx
 from onnx import NodeProto, TensorProto, helper, numpy_helper
@@ -29,6 +29,10 @@ def check_graph(name: str, graph: bytes) -> None:
     if found := faults(for_tensorrt(graph)):
         more = f" It has {len(found) - 1} more such faults." if found[1:] else ""
         raise SemlinkError(f"The graph of {name} is not safe for TensorRT: {found[0]}.{more}")
+
+
+def first_fault(graphs: Iterable[bytes]) -> str | None:
+    return next((fault for graph in graphs for fault in faults(for_tensorrt(graph))), None)
 
 
 def for_tensorrt(graph: bytes) -> onnx.ModelProto:

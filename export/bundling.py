@@ -6,7 +6,9 @@ from typing import Any
 
 from ..common.errors import SemlinkError
 from ..common.files import scratch_folder
+from ..engines.bundle.bundle import Bundle
 from ..engines.bundle.packing import replaceable_part, write_bundle
+from ..engines.parts.detector import DETECTOR
 from ..engines.parts.table import PARTS, part_named
 from ..models.checkpoint import DIFF_FOLEY, PAPER, RESNET_PREFIX, Checkpoint, CheckpointError, read_checkpoints
 from .exporter import Request
@@ -44,7 +46,7 @@ def export_parts(
         _check_options(request, names)
         for name in names:
             if source := EXPORTERS[name].source(request.given[name], request):
-                source.manifest.standalone = request.standalone
+                source.manifest.standalone |= request.standalone
                 request.sources[name] = with_user_stages(source, EXPORTERS[name], networks)
     except CheckpointError as error:
         raise SemlinkError(str(error)) from error
@@ -58,6 +60,16 @@ def export_parts(
         for name, (files, _) in made.items():
             write_bundle(out, request.sources[name].manifest, files)
     return {name: differences for name, (_, differences) in made.items()}
+
+
+def export_detector(checkpoint: Checkpoint, out: Path) -> Bundle:
+    """Write a detector into the subfolder `detector` of `out`, whatever else lies there."""
+    source = EXPORTERS[DETECTOR.name].source(checkpoint, Request(out))
+    assert source
+    with scratch_folder(out) as scratch:
+        files, _ = exported_files(source, scratch / DETECTOR.name, lambda stage: None)
+        (bundle := Bundle(out / DETECTOR.folder, source.manifest)).write(files)
+    return bundle
 
 
 def _shares(given: Checkpoint) -> dict[str, Checkpoint]:

@@ -1,6 +1,7 @@
 """What a part declares for export: where its networks come from, and what they are checked on."""
 
 import hashlib
+import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -66,7 +67,7 @@ class Request:
     part: str | None = None
     ratio: int | None = None
     untrained: bool = False
-    detector: Path | None = None
+    detector: str | Path | None = None
     agent_attention: bool = False
     embedded_classifier: bool = False
     text_model: str | None = None
@@ -94,6 +95,26 @@ class Exporter:
 
 def shipped_checkpoint(part: Part) -> Checkpoint:
     return read_checkpoints([SHIPPED_BUNDLE / part.folder / CHECKPOINT])
+
+
+@torch.no_grad()
+def folded_halves(network: nn.Module, prefix: str) -> dict[str, Tensor]:
+    """Its tensors, such that its graphs can share them: each gain moved into its convolution, and that in float16."""
+    layers = (each for each in network.modules() if isinstance(each, nn.BatchNorm2d) or not any(each.children()))
+    for layer, normalisation in itertools.pairwise(layers):
+        if isinstance(layer, nn.Conv2d) and isinstance(normalisation, nn.BatchNorm2d):
+            mean, variance = normalisation.running_mean, normalisation.running_var
+            assert mean is not None
+            assert variance is not None
+            gains = normalisation.weight / (variance + normalisation.eps).sqrt()
+            layer.weight.mul_(gains[:, None, None, None])
+            if layer.bias is not None:
+                layer.bias.mul_(gains)
+            mean.mul_(gains)
+            normalisation.weight.fill_(1)
+            variance.fill_(1 - normalisation.eps)
+    tensors = network.state_dict(prefix=f"{prefix}.")
+    return {name: tensor.half() if tensor.ndim == 4 else tensor for name, tensor in tensors.items()}
 
 
 def weights_id(tensors: Mapping[str, Tensor]) -> str:

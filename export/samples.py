@@ -30,11 +30,7 @@ def sample_tensors(
     views = np.stack([scene[:, shift : shift + columns] for scene in scenes for shift in (0, _DISPARITY_PX)])
     key_pixels = np.zeros((*views.shape[:3], 1), np.uint8)
     key_pixels[:, 16:48, 8:40] = 1
-    count, *image_size, _ = preset.stages["detector"].inputs[0].shape_at(lengths)
-    tensors: dict[str, NDArray[Any]] = {
-        "images": np.stack([cv2.resize(view, image_size[::-1]) for view in views[:count]]),
-        "views": views,
-    }
+    tensors: dict[str, NDArray[Any]] = {"views": views}
     if not preset.has_rate_control:
         tensors["key_pixels"] = key_pixels
     else:
@@ -84,6 +80,12 @@ def radio_sample_tensors(runners: Mapping[str, Runner], batch: int, width: int, 
     return {
         name: tensors[name] for each in runners.values() for name in each.stage.input_names + each.stage.output_names
     }
+
+
+def detector_sample_tensors(runner: Runner, batch: int, width: int, height: int) -> dict[str, NDArray[Any]]:
+    generator = np.random.default_rng(0)
+    tensors = {"images": np.stack([_scene(generator, width, height) for _ in range(batch)])}
+    return tensors | runner(tensors)
 
 
 def object_sample_tensors(

@@ -48,10 +48,7 @@ def with_user_stages(
                     OnnxRunner(stage, "fp32", renamed.SerializeToString()), ours[name], samples
                 )
                 graph = with_declared_outputs(folded(_in_a_safe_opset(renamed)), stage)
-        # Reports and the quality gate tell layers apart by name.
-        for index, node in enumerate(graph.graph.node):
-            node.name = f"{index}{node.name.replace('#', '') or '/' + node.op_type}"
-        graphs[name] = graph.SerializeToString()
+        graphs[name] = _with_named_layers(graph)
     ids = {}
     for field, depends_on in exporter.ids.items():
         if changed := [name.encode() + graphs[name] for name in names if depends_on(name)]:
@@ -62,6 +59,18 @@ def with_user_stages(
         networks={**source.networks, **graphs},
         samples=lambda others: source.samples({name: {**others, **runners}[name] for name in stages if name in ours}),
     )
+
+
+def ready_for_calibration(graph: bytes) -> bytes:
+    """An imported graph in our opset, with each layer's weights as one initialiser."""
+    return _with_named_layers(folded(_in_a_safe_opset(onnx.load_from_string(graph))))
+
+
+def _with_named_layers(model: onnx.ModelProto) -> bytes:
+    """Reports and the quality gate tell layers apart by name."""
+    for index, node in enumerate(model.graph.node):
+        node.name = f"{index}{node.name.replace('#', '') or '/' + node.op_type}"
+    return bytes(model.SerializeToString())
 
 
 class _CheckedRunner(Runner):

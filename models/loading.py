@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from .checkpoint import OBJECTS_PREFIX, PAPER, RADIO_PREFIXES, SOUND_PREFIXES, Checkpoint, CheckpointError
 from .detector import Detector
+from .general_detector import GeneralDetector
 from .link.codec import Codec
 from .link.concealer import Concealer
 from .objects import ObjectNetworks
@@ -38,14 +39,21 @@ def load_weights(module: nn.Module, tensors: Mapping[str, Tensor], prefix: str =
 
 def stage_modules(tensors: Mapping[str, Tensor], paper_factors: tuple[int, int] | None = None) -> dict[str, nn.Module]:
     """The stages of `edge`, or with the global and key-area factors those of `paper`."""
-    detector, codec = Detector().eval(), (PaperCodec(*paper_factors) if paper_factors else Codec()).eval()
-    load_weights(detector, tensors, "detector.")
+    codec = (PaperCodec(*paper_factors) if paper_factors else Codec()).eval()
     load_weights(codec, tensors, f"{PAPER}." if paper_factors else "")
-    modules = {"detector": detector, **codec.stages()}
+    modules = dict(codec.stages())
     if any(name.startswith("concealer.") for name in tensors):
         modules["concealer"] = Concealer().eval()
         load_weights(modules["concealer"], tensors, "concealer.")
     return modules
+
+
+def detector_module(checkpoint: Checkpoint) -> nn.Module:
+    """The general detector, whose recipe lists its classes, or the one for roads that earlier releases trained."""
+    classes = (checkpoint.recipes.get("detector") or {}).get("classes")
+    detector = GeneralDetector(classes) if classes else Detector()
+    load_weights(detector.eval(), checkpoint.tensors, "detector.")
+    return detector
 
 
 def radio_modules(tensors: Mapping[str, Tensor], preset: str) -> dict[str, nn.Module]:

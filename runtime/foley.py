@@ -13,9 +13,8 @@ import numpy as np
 from ..common.errors import SemlinkError
 from ..common.output_rule import OutputRule
 from ..engines.backend import DEFAULT_BACKEND, Backend, open_backend
-from ..engines.parts.link import LINK
 from ..engines.parts.sound import SAMPLE_RATE_HZ, SOUND
-from .detection.detector import detect
+from .detection.detector import open_detector
 from .inputs.video import timed_pictures
 from .outputs.dubbing import dub
 from .outputs.sound_tracks import WavWriter
@@ -170,18 +169,10 @@ class Foley:
 
     @cached_property
     def _detect(self) -> Callable[[Image], Sequence[Box]]:
-        """The detector of the bundle's link, or the shipped one if it has only sound."""
-        link = self._backend.sibling(LINK, or_shipped=True)
-        detector = link.runner(link.bundle.stages("transmitter")["detector"])
+        """The bundle's detector, or the shipped one if it has none."""
+        detector = open_detector(backend=self._backend)
         self._open.callback(detector.close)
-
-        def boxes(picture: Image) -> Sequence[Box]:
-            # A picture this thin shows no object, and the detector would shrink it to nothing.
-            return (
-                detect(detector, picture, picture, link.bundle.preset.yolo)[0] if min(picture.shape[:2]) >= 64 else ()
-            )
-
-        return boxes
+        return detector
 
 
 def _held_to_their_end(pictures: TimedPictures) -> Iterator[tuple[Image, float]]:

@@ -88,11 +88,17 @@ def test_a_bundle_of_format_1_opens_and_runs():
     parts = open_parts(ROOT / "tests/stored/bundle-1")
     assert {name: (bundle.weights_id, bundle.stream_weights_id) for name, bundle in parts.items()} == {
         "link": (0xC96318BE, 0xC96318BE),
+        "detector": (0xFDF5DD65, None),
         "radio": (0x23EE63EB, 0x23EE63EB),
         "sound": (0xC37828E5, 0xA2E07819),
         "objects": (0x34FBBAE8, None),
     }
-    assert list(parts["link"].stages()) == ["detector", "analysis", "global_encoder", "key_encoder"]
+    assert [*parts["detector"].stages(), *parts["link"].stages()] == [
+        "detector",
+        "analysis",
+        "global_encoder",
+        "key_encoder",
+    ]
     assert parts["link"].sibling(RADIO).arrays("levels.npz")["levels"].size
     for case in ("onnxruntime fp32", "onnxruntime int8", "tensorrt-on-cpu fp16", "tensorrt-on-cpu int8"):
         (check,) = verify(backend_for(parts["radio"], *case.split()))

@@ -133,7 +133,7 @@ def train(
     if quantisation_aware and network in (*OBJECT_STAGES, CONCEALER, "restorer"):
         raise SemlinkError("--quantisation-aware is for the codec, the detector and the flow.")
     if quantisation_aware and not init and preset != PAPER:
-        init = [SHIPPED_BUNDLE / CHECKPOINT]
+        init = [SHIPPED_BUNDLE / ("detector" if network == "detector" else "") / CHECKPOINT]
     steps = steps or (_FINE_TUNING_STEPS if quantisation_aware else DEFAULT_STEPS[network])
     recipe: dict[str, object] = {"data": [folder.resolve().name for folder in folders], "steps": steps, "seed": seed}
     torch.manual_seed(seed)
@@ -199,12 +199,13 @@ def _restorer_job(request: _Request, seed: int, preparing: Callable[[str, int, i
 
 
 def _objects_job(request: _Request, network: str) -> _Job:
-    """Both lean on a detector: a proposer or the link's detector in `start`, or else the shipped link's."""
+    """Both lean on a detector: the proposer in `start`, or its detector for roads, or else the shipped proposer."""
     start, proposer, prefix = request.start, Detector(), f"{OBJECTS_PREFIX}.{network}"
-    detector = start.part(f"{OBJECTS_PREFIX}.proposer") or start.part("detector")
+    own, is_general = f"{OBJECTS_PREFIX}.proposer", "classes" in (start.recipes.get("detector") or {})
+    detector = start.part(own) or ({} if is_general else start.part("detector"))
     if start.tensors and not (detector or start.part(prefix) or (network == "describer" and start.part(RESNET_PREFIX))):
         raise CheckpointError(f"--init holds nothing that the {network} can start from.")
-    load_weights(proposer, detector or read_checkpoints([SHIPPED_BUNDLE / CHECKPOINT]).part("detector"))
+    load_weights(proposer, detector or read_checkpoints([SHIPPED_BUNDLE / OBJECTS_PREFIX / CHECKPOINT]).part(own))
     if network == "proposer":
         phases = [proposer_phase(proposer, general_sets(request.folders), request.steps, request.device)]
         return _Job(proposer, phases, lambda: proposer.state_dict(prefix=f"{prefix}."))

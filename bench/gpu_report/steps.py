@@ -8,7 +8,7 @@ from pathlib import Path
 
 _CUDA_TESTS = "tests/engines/backends/tensorrt/test_cuda.py"
 _CONTRACT_TESTS = "tests/engines/test_contract.py"
-_VIDEO_PARTS = ("--part", "link", "--part", "predicted")
+_VIDEO_PARTS = ("--part", "link", "--part", "detector", "--part", "predicted")
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ...common.errors import SemlinkError
 from ...engines.backend import Backend
-from ...runtime.detection.detector import detect
+from ...runtime.detection.detector import open_detector
 from ...runtime.inputs.datasets.folders import list_images, view_folders
 from ...runtime.inputs.datasets.labels import labels_for
 from ...runtime.inputs.images import read_image
@@ -25,7 +25,7 @@ class Coverage:
 def measure_coverage(
     folders: Sequence[Path], backend: Backend, progress: Callable[[str], None] = lambda work: None
 ) -> Coverage:
-    detector = backend.runner(backend.bundle.stages("transmitter")["detector"])
+    detector = open_detector(backend=backend)
     classes: list[Label] = [label for label in LABELS if label != "region"]
     labelled, covered = dict.fromkeys(classes, 0), dict.fromkeys(classes, 0)
     images = marked_px = objects_px = 0
@@ -38,7 +38,7 @@ def measure_coverage(
             progress(path.name)
             image = read_image(path)
             shape = image.shape[:2]
-            marked = box_mask(detect(detector, image, image, backend.bundle.preset.yolo)[0], *shape)
+            marked = box_mask(detector.start(image)()[0], *shape)
             for label in classes:
                 mask = box_mask([found.box for found in objects if found.box.label == label], *shape)
                 labelled[label] += int(mask.sum())

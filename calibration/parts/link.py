@@ -6,30 +6,27 @@ from functools import cached_property
 
 import numpy as np
 
+from ...engines.backends.cpu.backend import CpuBackend
 from ...engines.bundle.bundle import Bundle
 from ...engines.chains import Runners
 from ...engines.parts.link import CONCEALER
 from ...engines.runner import Runner
-from ...engines.stages import Precision
 from ...runtime.codec.choice import codec_of
 from ...runtime.codec.independent.codec import IndependentCodec
 from ...runtime.codec.independent.encoder import AnalysedPair
 from ...runtime.codec.paper import PaperEncoder
-from ...runtime.detection.detector import detect
+from ...runtime.detection.detector import detected
 from ...runtime.receiver import Receiver
 from ...runtime.support.psnr import psnr_db
 from ...runtime.transmitter import Transmitter
-from ...runtime.values.frames import Box, Image, StereoBoxes, StereoPair, box_mask
+from ...runtime.values.frames import Box, Image, StereoBoxes, StereoPair
 from ...runtime.wire.assembly import CodedFrame
 from ...runtime.wire.packets import STEP_UNIT, Body, FrameHeader, sent_bytes
 from ..footage import Progress
 from ..ranges import Ranges, WatchingRunner, median_ranges
-from ..reports import CalibrationReport, Check
 from ..trials import GivenRunners, QualityTrials
 from .lossy_pairs import HoledPair, holed_pairs
 
-DETECTOR_LIMIT = 0.015
-"""The share of a view's pixels that may move into or out of the key area."""
 _CODED_PAIRS = 4
 _WATCHED_RATIOS = (30, 10, 50, 100, 20, 200)
 _STEPS = (18, 50, 90, 250)
@@ -39,15 +36,8 @@ _DB_PER_LOG_BYTES = 4.5
 """The slope of PSNR against the natural logarithm of bytes, with which a change in size is turned into dB."""
 
 
-class LinkReport(CalibrationReport):
-    def cost_text(self, stage: str, cost: float) -> str:
-        return f"{cost:.2%} of pixels" if stage == "detector" else super().cost_text(stage, cost)
-
-
 class LinkTrials(QualityTrials):
     """Steps and key areas are held fixed, so that neither rate control nor the detector adds noise to a comparison."""
-
-    report_type = LinkReport
 
     def score_db(self, runners: Runners) -> float:
         """PSNR at equal bytes."""
@@ -62,25 +52,9 @@ class LinkTrials(QualityTrials):
         return float(np.mean(scores))
 
     def stage_cost(self, runner: Runner) -> float:
-        """For the detector, the share of pixels that changed sides. For another stage, the dB that it loses."""
-        if runner.stage.name == "detector":
-            return self.changed_key_area(runner)
         if runner.stage.name == CONCEALER:
             return float(np.mean([fp32_db - pair.quality_db(runner) for pair, fp32_db in self._holed]))
         return super().stage_cost(runner)
-
-    def limit(self, stage: str, precision: Precision) -> float:
-        return DETECTOR_LIMIT if stage == "detector" else super().limit(stage, precision)
-
-    def checks(self, runners: Mapping[str, Runner], precision: str) -> list[Check]:
-        codec = dict(runners)
-        detector = codec.pop("detector")
-        # Twice the gate's limit, which was met on the calibration frames and not on these.
-        changed, limit = self.changed_key_area(detector), 2 * DETECTOR_LIMIT
-        return [
-            *super().checks(codec, precision),
-            Check("link: share of key area changed", detector.precision, changed, limit),
-        ]
 
     def ranges(self, watchers: Mapping[str, WatchingRunner], progress: Progress) -> Ranges:
         """From frames that go through a real transmitter and receiver."""
@@ -110,28 +84,15 @@ class LinkTrials(QualityTrials):
             ranges[CONCEALER] = concealer.widest_ranges()
         return ranges
 
-    def changed_key_area(self, detector: Runner) -> float:
-        """The share of all pixels that one of this detector and the FP32 one marks, and the other does not."""
-        pairs, shares = self.footage.pairs, []
-        for pair, *found in zip(pairs, self._found, self._detected(detector, pairs), strict=True):
-            for boxes in zip(*found, strict=True):
-                before, after = (box_mask(view_boxes, *pair.left.shape[:2]) for view_boxes in boxes)
-                shares.append((before != after).mean())
-        return float(np.mean(shares))
-
     @cached_property
     def _coded_pairs(self) -> Sequence[StereoPair]:
-        """The codec is slower than the detector, so the gate tries it on a few."""
+        """The gate tries a few."""
         pairs = self.footage.pairs
         return spread(self.bundle, affordable(self.bundle, pairs), _CODED_PAIRS) if self.is_gating else pairs
 
     @cached_property
-    def _found(self) -> list[StereoBoxes]:
-        return self._detected(self.fp32["detector"], self.footage.pairs)
-
-    @cached_property
     def _boxes(self) -> list[StereoBoxes]:
-        found = zip(self._coded_pairs, self._detected(self.fp32["detector"], self._coded_pairs), strict=True)
+        found = zip(self._coded_pairs, detected(CpuBackend(self.bundle, "fp32"), self._coded_pairs), strict=True)
         return [boxes if any(boxes) else middle_boxes(pair) for pair, boxes in found]
 
     @cached_property
@@ -142,9 +103,6 @@ class LinkTrials(QualityTrials):
     def _holed(self) -> list[tuple[HoledPair, float]]:
         pairs = holed_pairs(self._coded_pairs, self.fp32["spynet"])
         return [(pair, pair.quality_db(self.fp32[CONCEALER])) for pair in pairs]
-
-    def _detected(self, detector: Runner, pairs: Sequence[StereoPair]) -> list[StereoBoxes]:
-        return [detect(detector, pair.left, pair.right, self.bundle.preset.yolo) for pair in pairs]
 
     def _encode(self, runners: Mapping[str, Runner]) -> list[CodedFrame]:
         frames, factors = [], self.bundle.preset.paper_factors

@@ -1,6 +1,7 @@
 """How each part is calibrated and verified."""
 
 from ..trials import Trials
+from .detector import DetectorTrials
 from .link import LinkTrials
 from .objects import ObjectTrials
 from .predicted import PredictedTrials
@@ -9,6 +10,7 @@ from .sound import SoundTrials
 
 TRIALS: dict[str, type[Trials]] = {
     "link": LinkTrials,
+    "detector": DetectorTrials,
     "radio": RadioTrials,
     "sound": SoundTrials,
     "objects": ObjectTrials,

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from ...common.errors import SemlinkError
 from ..backend import Backend
 from ..bundle.bundle import TENSORRT_GRAPHS, Bundle
-from ..lint import for_tensorrt
+from ..lint import first_fault, for_tensorrt
 from ..parts.part import GraphKind
 from ..runner import Runner, Tensors
 from ..stages import Precision, Stage
@@ -136,6 +136,9 @@ class TensorRtProviderBackend(CudaProviderBackend):
             # TensorRT wants it the same when an engine runs as when it was built, and other backends build without it.
             del os.environ[_TF32]
             os.environ.update({_TF32: before} if before else {})
+
+    def obstacle(self, bundle: Bundle) -> str | None:
+        return first_fault(bundle.graph(name, "fp32") for name in bundle.stages())
 
     def _graph(self, stage: Stage) -> bytes:
         return bytes(for_tensorrt(super()._graph(stage)).SerializeToString())

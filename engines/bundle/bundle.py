@@ -58,6 +58,8 @@ class Bundle:
         self.folder = folder
         self.manifest = manifest
         self.part = part or PARTS[manifest.part]
+        self.is_lodger = False
+        """Whether `folder` is the outer part's, among whose files an earlier release kept this one."""
         self._whole_files: set[str] = set()
 
     @classmethod
@@ -65,6 +67,10 @@ class Bundle:
         """Open a part of the bundle in `folder`, which may also be the part's own. No folder means the shipped one."""
         given = SHIPPED_BUNDLE if folder is None else Path(folder)
         held = parts_in(given)
+        if held.get(LINK) and (lodged := _lodged(given, part)):
+            bundle = cls(given, lodged, part)
+            bundle.is_lodger = True
+            return bundle
         if part in held:
             return cls(held[part], _read_manifest(held[part], part), part)
         check_is_outer(given)
@@ -76,7 +82,7 @@ class Bundle:
 
     def sibling(self, part: Part, *, or_shipped: bool = False) -> "Bundle":
         """Another part of the same bundle. `or_shipped` is for one on which no stream depends, where this has none."""
-        outer = self.folder if self.part.is_outer else self.folder.resolve().parent
+        outer = self.folder if self.part.is_outer or self.is_lodger else self.folder.resolve().parent
         other = Bundle.open(None if or_shipped and part not in parts_in(outer) else outer, part)
         for inner, link in ((self, other), (other, self)):
             if link.part.is_outer and inner.manifest.link_id not in (None, link.manifest.weights_id):
@@ -190,7 +196,10 @@ class Bundle:
             return dict(arrays)
 
     def write(self, files: Files) -> None:
-        """Add or replace files, and save the manifest last."""
+        """Add or replace files, and save the manifest last. A lodger moves to a folder of its own for that."""
+        if self.is_lodger:
+            files = {**{name: self.read(name) for name in self.manifest.files}, **files}
+            self.folder, self.is_lodger = self.folder / self.part.folder, False
         for name, content in files.items():
             self._save(name, content)
             self.manifest.files[name] = file_hash(self.folder / name)
@@ -231,7 +240,17 @@ def parts_in(folder: Path) -> dict[Part, Path]:
     """The parts that a folder holds, each with its own folder."""
     if inner := _inner_part(folder):
         return {inner: folder}
-    return {part: folder / part.folder for part in PARTS.values() if (folder / part.folder / MANIFEST).is_file()}
+    places = {part: folder if _lodged(folder, part) else folder / part.folder for part in PARTS.values()}
+    return {part: place for part, place in places.items() if (place / MANIFEST).is_file()}
+
+
+def _lodged(folder: Path, part: Part) -> Manifest | None:
+    if not part.lodger or (folder / part.folder / MANIFEST).is_file():
+        return None
+    try:
+        return part.lodger(LINK.manifest_type.model_validate_json((folder / MANIFEST).read_bytes()))
+    except (OSError, ValidationError):
+        return None
 
 
 def check_is_outer(folder: Path) -> None:

@@ -59,7 +59,8 @@ def replaceable_part(out: Path, manifest: Manifest) -> Bundle | None:
                 raise SemlinkError(
                     f"{earlier.folder} holds {weights}, which recordings made with it need. Choose another folder."
                 )
-    return held.get(part)
+    # A lodger's files are the outer part's to delete.
+    return held[part] if part in held and not held[part].is_lodger else None
 
 
 def write_bundle(out: Path, manifest: Manifest, files: Files) -> None:

@@ -2,9 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal, cast, get_args
-
-from pydantic import BaseModel
+from typing import Any, Literal, cast, get_args
 
 from ...common.errors import SemlinkError
 from ..chains import Chain
@@ -16,33 +14,15 @@ PaperRatio = Literal[10, 30, 50]
 PAPER_SHRINK: dict[int, tuple[int, int]] = {10: (6, 1), 30: (6, 2), 50: (8, 4)}
 """For each nominal ratio, the factors by which the global and the key-area latents are smaller than a view."""
 ENTROPY_TABLES = "entropy.npz"
-_DETECTOR_PIXELS = 120_000
-
-
-class Yolo(BaseModel):
-    """A user's detector, which takes one view at a time, at one size."""
-
-    width: int
-    height: int
-    anchors: int
-    labels: list[str | None]
-    """Each class's name. None marks one that an older bundle left out, and did not name."""
-    has_objectness: bool
-    """YOLOv5 has it, and later versions do not."""
-
-    @property
-    def stage(self) -> Stage:
-        images = TensorSpec("images", (1, self.height, self.width, 3), "uint8")
-        detections = TensorSpec("detections", (1, self.anchors, 4 + self.has_objectness + len(self.labels)))
-        return Stage("detector", "transmitter", (images,), (detections,), fp32_tolerance=0.25, int8_tolerance=0.5)
 
 
 class CodecManifest(Manifest):
-    """The link's `weights_id` names its codec's weights and tables, and leaves out detector and concealer."""
+    """The link's `weights_id` names its codec's weights and tables, and leaves out the concealer."""
 
     preset: PresetName
     paper_ratio: PaperRatio | None = None
-    yolo: Yolo | None = None
+    yolo: dict[str, Any] | None = None
+    """Describes a user's detector that an earlier release kept in this part."""
     has_concealer: bool = False
 
 
@@ -51,9 +31,6 @@ def per(unit: str, name: str, channels: int, dtype: Literal["float32", "uint8"] 
     return TensorSpec(name, ("batch", f"{unit}_rows", f"{unit}_columns", channels), dtype)
 
 
-_IMAGES = per("image", "images", 3, "uint8")
-_SCORES = per("score", "scores", 3)
-_EDGES = per("score", "edges_px", 4)
 _VIEWS = per("pixel", "views", 3, "uint8")
 REBUILT = per("pixel", "rebuilt", 3, "uint8")
 _LATENTS = per("block", "latents", 192)
@@ -74,9 +51,7 @@ _MENDED = per("cell", "colours", 3), per("cell", "detail_shares", 2)
 
 CONCEALER = "concealer"
 """The one stage of a link that runs only when packets are lost, and that an older bundle lacks."""
-DETECTOR = Stage("detector", "transmitter", (_IMAGES,), (_SCORES, _EDGES), fp32_tolerance=0.02, int8_tolerance=0.5)
 EDGE_STAGES = by_name(
-    DETECTOR,
     Stage("analysis", "transmitter", (_VIEWS,), (_LATENTS,), fp32_tolerance=0.01),
     Stage("global_encoder", "transmitter", (_LATENTS, _STEPS), (_THRESHOLDS, _CONTEXT)),
     Stage("key_encoder", "transmitter", (_CONTEXT, _THRESHOLDS, _KEY_MASK), (_KEY_THRESHOLDS,)),
@@ -98,7 +73,6 @@ _GLOBAL_VIEWS = per("pixel", "global_views", 3)
 _KEY_VIEWS = per("pixel", "key_views", 3)
 
 _PAPER_STAGES = by_name(
-    DETECTOR,
     Stage("global_encoder", "transmitter", (_VIEWS,), (_GLOBAL_LATENTS,), fp32_tolerance=1.0),
     Stage("key_encoder", "transmitter", (_VIEWS, _KEY_PIXELS), (_KEY_LATENTS,), fp32_tolerance=1.0),
     Stage("spynet", "receiver", (_GLOBAL_LATENTS,), (_GLOBAL_FLOW,), fp32_tolerance=0.01, int8_tolerance=0.5),
@@ -123,25 +97,15 @@ _CHAINS = (
 )
 
 
-def decimation(width: int, height: int) -> int:
-    """The whole factor by which views shrink for the detector, so that its cost hardly grows with their size."""
-    return max(1, round(math.sqrt(width * height / _DETECTOR_PIXELS)))
-
-
-def detector_side_px(side_px: int, factor: int) -> int:
-    return 32 * math.ceil(side_px // factor / 32)
-
-
 @dataclass(frozen=True)
 class Preset(Layout):
     paper_ratio: PaperRatio | None = None
     """None for `edge`."""
-    yolo: Yolo | None = None
     has_concealer: bool = True
 
     @classmethod
     def of(cls, manifest: CodecManifest) -> "Preset":
-        return cls(manifest.paper_ratio, manifest.yolo, manifest.has_concealer)
+        return cls(manifest.paper_ratio, manifest.has_concealer)
 
     @property
     def fixed_ratio(self) -> int | None:
@@ -160,8 +124,7 @@ class Preset(Layout):
     def stages(self) -> dict[str, Stage]:
         """In the order in which they run."""
         stages = _PAPER_STAGES if self.paper_ratio else EDGE_STAGES
-        stages = {name: stage for name, stage in stages.items() if self.has_concealer or name != CONCEALER}
-        return stages | {"detector": self.yolo.stage if self.yolo else DETECTOR}
+        return {name: stage for name, stage in stages.items() if self.has_concealer or name != CONCEALER}
 
     @property
     def chains(self) -> tuple[Chain, ...]:
@@ -177,19 +140,14 @@ class Preset(Layout):
         coarse_px, key_px = self.paper_factors or (8, 8)
         for axis, side_px in (("rows", height), ("columns", width)):
             padded_px = coarse_px * math.ceil(side_px / coarse_px)
-            image_px = detector_side_px(side_px, decimation(width, height))
             units_px = {"global": coarse_px, "key": key_px} if self.paper_ratio else {"block": 8, "cell": 4}
             by_unit = {unit: padded_px // unit_px for unit, unit_px in units_px.items()}
-            by_unit |= {"pixel": padded_px, "image": image_px, "score": image_px // 8}
+            by_unit |= {"pixel": padded_px}
             lengths |= {f"{unit}_{axis}": length for unit, length in by_unit.items()}
         return lengths
 
 
 TENSOR_NOTES = {
-    "images": "RGB, 0 to 255: the views, shrunk for the detector and padded to a multiple of 32.",
-    "scores": "For each 8x8 pixels of the images, the chance of a vehicle, a person and a cyclist, 0 to 1.",
-    "edges_px": "From the middle of those pixels to the box's left, top, right and bottom, in the images' pixels.",
-    "detections": "A row for each candidate: middle and size in the images' pixels, any objectness, and class scores.",
     "views": "RGB, 0 to 255, padded to whole blocks.",
     "latents": "Each block's 192 values after an orthonormal transform, in grey levels. The first three are its means.",
     "steps": "Each block's quantiser step, in the latents' unit, above 0.",

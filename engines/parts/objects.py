@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ..stages import Stage, TensorSpec
-from .link import DETECTOR, TENSOR_NOTES, Preset
+from .detector import ROAD_CLASSES, TENSOR_NOTES, cell_lengths, cell_stage
 from .part import Layout, Lengths, Part, by_name
 
 CROP_PX = 64
@@ -16,7 +16,7 @@ _DESCRIPTION = tuple(
     for name, length in {"presence": 1, "kinds": 5, "edges": 4, "centre": 3, "log_size_m": 3, "heading": 4}.items()
 )
 OBJECT_STAGES = by_name(
-    replace(DETECTOR, name="proposer", side="receiver"),
+    replace(cell_stage(len(ROAD_CLASSES)), name="proposer", side="receiver"),
     Stage("describer", "receiver", (_CROPS,), _DESCRIPTION, int8_tolerance=0.5),
 )
 
@@ -27,7 +27,7 @@ class _ObjectsLayout(Layout):
 
     def usual_lengths(self, stage: Stage, pairs: int, size: tuple[int, int]) -> Lengths:
         """The proposer sees only left views."""
-        return Preset().axis_lengths(pairs, *size) | {"batch": pairs, "crops": pairs * _USUAL_CROPS}
+        return cell_lengths(*size) | {"batch": pairs, "crops": pairs * _USUAL_CROPS}
 
     def length_limits(self, stage: Stage, pairs: int, largest_size: tuple[int, int]) -> tuple[Lengths, Lengths]:
         shortest, longest = super().length_limits(stage, pairs, largest_size)
@@ -35,6 +35,7 @@ class _ObjectsLayout(Layout):
 
 
 _TENSOR_NOTES = TENSOR_NOTES | {
+    "scores": "For each 8x8 pixels of the images, the chance of a vehicle, a person and a cyclist, 0 to 1.",
     "crops": "RGB, 0 to 255: a window around each proposed box.",
     "presence": "The logit that the window shows an object.",
     "kinds": "Logits of car, van, truck, pedestrian and cyclist.",

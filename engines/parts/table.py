@@ -1,6 +1,7 @@
 """The parts that a bundle's folder may hold."""
 
 from ...common.errors import SemlinkError
+from .detector import DETECTOR
 from .link import LINK
 from .objects import OBJECTS
 from .part import Part
@@ -8,7 +9,7 @@ from .predicted import PREDICTED
 from .radio import RADIO
 from .sound import SOUND
 
-PARTS = {part.name: part for part in (LINK, RADIO, SOUND, OBJECTS, PREDICTED)}
+PARTS = {part.name: part for part in (LINK, DETECTOR, RADIO, SOUND, OBJECTS, PREDICTED)}
 """A part comes after any that it is made for."""
 
 

@@ -3,7 +3,6 @@
 import torch
 from torch import nn
 
-from ...engines.backends.cpu.backend import OnnxRunner
 from ...engines.bundle.bundle import array_bytes
 from ...engines.parts.link import CONCEALER, ENTROPY_TABLES, LINK, PAPER_SHRINK, CodecManifest, Preset, checked_ratio
 from ...engines.parts.part import SMALLEST_SIZE
@@ -15,48 +14,37 @@ from ...models.state_dicts import mismatch
 from ..exporter import Exporter, PartSource, Request, shipped_checkpoint, weights_id
 from ..samples import sample_tensors
 
-_OUTSIDE_THE_CODEC = ("detector", CONCEALER)
-
 
 def _source(given: Checkpoint, request: Request) -> PartSource:
     """The shipped networks, replaced by any in `given`."""
-    from ..importers.yolo import import_yolo  # The PyTorch backend has no use for the slow imports behind it.
-
     given_ratio = given.recipes.get(PAPER, {}).get("ratio")
     nominal = checked_ratio(request.preset, given_ratio if request.ratio is None else request.ratio)
-    yolo, checkpoint = import_yolo(request.detector) if request.detector else None, shipped_checkpoint(LINK)
-    if nominal:
-        checkpoint = _paper_checkpoint(checkpoint, given, nominal, untrained=request.untrained)
+    checkpoint = _paper_checkpoint(given, nominal, untrained=request.untrained) if nominal else shipped_checkpoint(LINK)
     checkpoint = Checkpoint(checkpoint.tensors | given.tensors, checkpoint.recipes | given.recipes)
-    layout = Preset(nominal, yolo.layout if yolo else None)
+    layout = Preset(nominal)
     manifest = CodecManifest(
         preset="paper" if nominal else "edge",
-        weights_id=weights_id(checkpoint.split(_OUTSIDE_THE_CODEC)[0].tensors),
+        weights_id=weights_id(checkpoint.split([CONCEALER])[0].tensors),
         paper_ratio=nominal,
         untrained=checkpoint.recipes.get(PAPER, {}).get("untrained", False),
-        yolo=layout.yolo,
         has_concealer=CONCEALER in layout.stages,
     )
 
     def samples(runners: dict[str, Runner]) -> list[Tensors]:
-        if yolo:
-            runners["detector"] = OnnxRunner(yolo.layout.stage, "fp32", yolo.reference_graph)
         return [sample_tensors(layout, runners, 1, *SMALLEST_SIZE), sample_tensors(layout, runners, 2, 152, 88)]
 
-    networks = _modules(checkpoint, manifest) | ({"detector": yolo.graph} if yolo else {})
+    networks = _modules(checkpoint, manifest)
     tables = {name: table.numpy() for name, table in sorted(checkpoint.part("entropy").items())}
     return PartSource(manifest, checkpoint, networks, samples, {ENTROPY_TABLES: array_bytes(tables)} if tables else {})
 
 
 def _modules(checkpoint: Checkpoint, manifest: CodecManifest) -> dict[str, nn.Module]:
-    modules = stage_modules(checkpoint.tensors, Preset.of(manifest).paper_factors)
-    return {name: module for name, module in modules.items() if not (name == "detector" and manifest.yolo)}
+    return stage_modules(checkpoint.tensors, Preset.of(manifest).paper_factors)
 
 
-def _paper_checkpoint(shipped: Checkpoint, given: Checkpoint, ratio: int, *, untrained: bool) -> Checkpoint:
-    """The shipped detector, and with `untrained`, seeded random networks for those that `given` lacks."""
-    base = Checkpoint({f"detector.{name}": tensor for name, tensor in shipped.part("detector").items()})
-    base.recipes["detector"] = shipped.recipes.get("detector")
+def _paper_checkpoint(given: Checkpoint, ratio: int, *, untrained: bool) -> Checkpoint:
+    """With `untrained`, seeded random networks for those that `given` lacks."""
+    base = Checkpoint()
     if recipe := given.recipes.get(PAPER):
         if recipe["ratio"] != ratio:
             raise CheckpointError(f"These weights are for --ratio {recipe['ratio']}, and not {ratio}.")
@@ -79,10 +67,4 @@ def _paper_checkpoint(shipped: Checkpoint, given: Checkpoint, ratio: int, *, unt
     return base
 
 
-EXPORTER = Exporter(
-    (),
-    _source,
-    _modules,
-    options=("ratio", "detector"),
-    ids={"weights_id": lambda stage: stage not in _OUTSIDE_THE_CODEC},
-)
+EXPORTER = Exporter((), _source, _modules, options=["ratio"], ids={"weights_id": lambda stage: stage != CONCEALER})

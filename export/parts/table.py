@@ -1,9 +1,10 @@
 """How each part is exported."""
 
-from . import link, objects, predicted, radio, sound
+from . import detector, link, objects, predicted, radio, sound
 
 EXPORTERS = {
     "link": link.EXPORTER,
+    "detector": detector.EXPORTER,
     "radio": radio.EXPORTER,
     "sound": sound.EXPORTER,
     "objects": objects.EXPORTER,

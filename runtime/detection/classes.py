@@ -1,6 +1,6 @@
 """Which of a detector's classes are key areas, and the weight of each."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 
@@ -28,7 +28,7 @@ class Classes:
 
     def __str__(self) -> str:
         used = _listed([name if weight == 1 else f"{name} (weight {weight:g})" for name, weight in self.used.items()])
-        return f"Classes used: {used}." + (f" Left out: {_listed(self.left_out)}." if self.left_out else "")
+        return f"Classes used: {used or 'none'}." + (f" Left out: {_listed(self.left_out)}." if self.left_out else "")
 
 
 def road_user(label: str) -> str | None:
@@ -41,12 +41,12 @@ def label_of(name: str) -> str:
     return name.encode()[:MAX_LABEL_BYTES].decode(errors="ignore")
 
 
-def choose_classes(names: Iterable[str], choice: ClassChoice | None) -> Classes:
-    """By default, of COCO's classes only road users count. Any other set was chosen by the user, so all of it does."""
+def choose_classes(names: Iterable[str], choice: ClassChoice | None, left_out: Collection[str] = ()) -> Classes:
+    """By default, of COCO's classes only road users count, and of any other set all but those `left_out`."""
     known = list(dict.fromkeys(names))
     if choice is None:
         is_coco = len(known) == _COCO_CLASSES and [road_user(name) for name in known[:3]] == _COCO_START
-        used = {name: 1.0 for name in known if not is_coco or road_user(name)}
+        used = {name: 1.0 for name in known if (road_user(name) if is_coco else name not in left_out)}
     elif choice == ALL_CLASSES:
         used = dict.fromkeys(known, 1.0)
     else:
@@ -55,7 +55,8 @@ def choose_classes(names: Iterable[str], choice: ClassChoice | None) -> Classes:
             if (name := _known_name(asked, known)) in used:
                 raise SemlinkError(f"The class {name!r} is chosen twice.")
             used[name] = _checked_weight(name, weight)
-        if not used:
+        # An empty mapping is how a running link is told to favour no class.
+        if not (used or isinstance(choice, Mapping)):
             raise SemlinkError("No class is chosen. To do without the detector, use --detector none.")
     return Classes(used, [name for name in known if name not in used])
 

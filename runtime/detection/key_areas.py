@@ -1,18 +1,16 @@
 """A frame's key areas: the user's regions, with the boxes that were given or else the detector's."""
 
 import math
-import os
+from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from pathlib import Path
+from dataclasses import dataclass, replace
 
 from ...common.errors import SemlinkError
-from ...engines.parts.link import Yolo
-from ...engines.runner import Runner
 from ..values.frames import MAX_WEIGHT, Box, Image, StereoBoxes, box_mask, size_text
 from ..wire.packets import MAX_VIEW_BOXES
+from .beside import Beside
 from .classes import ClassChoice
-from .detector import Detector, YoloFile
+from .detector import Detector
 from .scenes import Scene
 from .steady import SteadyBoxes
 
@@ -21,6 +19,8 @@ _KEEPING_SCORE = 0.75
 """As a share of the score that starts a key area: the least that keeps one going."""
 _EARLY = 0.4
 """The detector runs this share of a frame early rather than a whole frame late."""
+_WAITING_SHARE = 0.05
+"""Of the time between two live frames. A detector as quick as that is waited for, and so sees the very frame."""
 _CELL_PX = 16
 _MOST_KEY_SHARE = 1 / 3
 """Of a view. Past it, a coder cannot afford to give key areas all that it would."""
@@ -30,46 +30,62 @@ _WEIGHT_POWER = 4
 """A step goes as the root of a weight, and at low rates bits go as about the root of a step."""
 
 
-class KeyAreaFinder:
-    """Follows one stream.
+@dataclass(frozen=True)
+class _Run:
+    views: Beside[list[tuple[Box, ...]]]
+    time_s: float
+    scene: int
 
-    `runner` and `yolo` are the bundle's detector. `detector` is a YOLO file to use instead, or "none".
-    """
+
+class KeyAreaFinder:
+    """Follows one camera. Any thread may change its classes and regions, from the next frame on."""
 
     def __init__(
         self,
-        runner: Runner,
-        yolo: Yolo | None = None,
+        detector: Detector | None,
         *,
         regions: Sequence[Box] = (),
-        detector: str | os.PathLike[str] | None = None,
         classes: ClassChoice | None = None,
         mono: bool = False,
     ) -> None:
-        if not _are_boxes(regions):
-            raise SemlinkError("regions must be a sequence of Box.")
-        self._regions, self._views = tuple(regions), 1 if mono else 2
-        self.detector: Detector | None = None
-        if detector is None:
-            self.detector, self._name = Detector(runner, yolo, classes), "the bundle's"
-        elif not isinstance(detector, str | os.PathLike):
-            raise SemlinkError(f'detector must be the path of a YOLO file, or "none"; got {detector!r}.')
-        elif str(detector).lower() != "none":
-            self.detector = own = YoloFile(Path(detector), classes)
-            self._name = f"{Path(detector).name}, on the {own.device}"
-        elif classes is not None:
-            raise SemlinkError("Classes need a detector. Leave out --classes, or --detector none.")
-        else:
-            self._name = "none"
-        self._steady = [SteadyBoxes(self.detector.sure_score) for _ in range(self._views)] if self.detector else []
-        self._scene, self._ran_s, self._runs = Scene(), 0.0, 0
+        self.live = False
+        """Whether the detector runs beside the coder, as often as it can, while its last boxes are carried forward."""
+        self.detector, self._views = detector, 1 if mono else 2
+        self.set_regions(regions)
+        if classes is not None:
+            self.set_classes(classes)
+        self._steady = [SteadyBoxes(detector.sure_score) for _ in range(self._views)] if detector else []
+        self._scene, self._scenes, self._last_detector = Scene(), 0, self.detector
+        self._ran_s = self._frame_s = -math.inf
+        self._run: _Run | None = None
+        self._runs, self._run_took_s, self._counts = 0, 0.0, Counter[str]()
 
     def __str__(self) -> str:
-        return f"Detector: {self._name}." + (f" {self.detector.classes}" if self.detector else "")
+        return f"Detector: {self.detector.name}. {self.detector.classes}" if self.detector else "Detector: none."
+
+    def set_regions(self, regions: Sequence[Box]) -> None:
+        if not _are_boxes(regions):
+            raise SemlinkError("regions must be a sequence of Box.")
+        self.regions = tuple(regions)
+
+    def set_classes(self, classes: ClassChoice | None) -> None:
+        """None goes back to the detector's usual ones."""
+        if self.detector:
+            self.detector = self.detector.choosing(classes)
+        elif classes is not None:
+            raise SemlinkError("Classes need a detector. Leave out --classes, or --detector none.")
 
     def report(self) -> dict[str, object]:
-        used, left_out = (self.detector.classes.used, self.detector.classes.left_out) if self.detector else ({}, [])
-        return {"name": self._name, "runs": self._runs, "classes": used, "left_out": left_out}
+        """`boxes` counts the left view's, by class, over all frames."""
+        own = self.detector
+        name, used, left_out = (own.name, own.classes.used, own.classes.left_out) if own else ("none", {}, [])
+        boxes = dict(Counter(dict(self._counts)).most_common())
+        return {"name": name, "runs": self._runs, "classes": used, "left_out": left_out, "boxes": boxes}
+
+    def wait(self) -> None:
+        """Until no run is left beside the coder."""
+        if run := self._run:
+            run.views.is_done(None)
 
     def start(
         self,
@@ -86,8 +102,8 @@ class KeyAreaFinder:
         the place of the detector's.
         """
         regions = self._regions_in(left)
-        if given is None and self.detector:
-            found = self._start_detector(self.detector, (left, right)[: self._views], time_s, runs_per_s)
+        if given is None and (detector := self.detector):
+            found = self._start_detector(detector, (left, right)[: self._views], time_s, runs_per_s)
             return lambda: _pair([_outranked(regions, _inside(boxes, left), left) for boxes in found()])
         self._scene.forget()
         if given is not None and not (isinstance(given, Sequence) and len(given) == 2 and all(map(_are_boxes, given))):
@@ -98,25 +114,48 @@ class KeyAreaFinder:
     def _start_detector(
         self, detector: Detector, views: Sequence[Image], time_s: float, runs_per_s: float
     ) -> Callable[[], list[list[Box]]]:
-        step_s, finish = self._scene.step_s(views[0], time_s), None
-        if step_s is None or (time_s - self._ran_s + _EARLY * step_s) * runs_per_s >= 1:
-            finish = detector.start(*views, least_score=_KEEPING_SCORE * detector.sure_score)
+        step_s, least_score = self._scene.step_s(views[0], time_s), _KEEPING_SCORE * detector.sure_score
+        is_new = step_s is None or detector is not self._last_detector
+        if is_new:
+            self._scenes, self._ran_s = self._scenes + 1, -math.inf
+        gap_s, self._frame_s, self._last_detector = time_s - self._frame_s, time_s, detector
+        seen, finish, wait_s = self._collected(0), None, 0.0
+        if self._run is None and (time_s - self._ran_s + _EARLY * (step_s or 0)) * runs_per_s >= 1:
             self._ran_s, self._runs = time_s, self._runs + 1
+            if self.live:
+                # The caller may fill its arrays again meanwhile.
+                own = [view.copy() for view in views]
+                self._run = _Run(Beside(lambda: detector.start(*own, least_score=least_score)()), time_s, self._scenes)
+                wait_s = _WAITING_SHARE * gap_s if self._run_took_s < _WAITING_SHARE * gap_s < math.inf else 0
+            else:
+                finish = detector.start(*views, least_score=least_score)
 
         def found() -> list[list[Box]]:
-            for steady, boxes in zip(self._steady, finish() if finish else (), strict=False):
-                if step_s is None:
+            results = seen + ([(finish(), time_s)] if finish else self._collected(wait_s))
+            for index, steady in enumerate(self._steady):
+                if is_new:
                     steady.reset()
-                steady.see(boxes, time_s)
-            return [steady.at(time_s) for steady in self._steady]
+                for boxes, seen_s in results:
+                    steady.see(boxes[index], seen_s)
+            shown = [steady.at(time_s) for steady in self._steady]
+            self._counts.update(box.label for box in shown[0])
+            return shown
 
         return found
 
+    def _collected(self, wait_s: float) -> list[tuple[list[tuple[Box, ...]], float]]:
+        """The boxes of a run that has ended, and their frame's time, unless the scene has changed since."""
+        if not ((run := self._run) and run.views.is_done(wait_s)):
+            return []
+        self._run, self._run_took_s = None, run.views.took_s
+        boxes = run.views.result()
+        return [(boxes, run.time_s)] if run.scene == self._scenes else []
+
     def _regions_in(self, view: Image) -> list[Box]:
-        for region in self._regions:
+        for region in (regions := self.regions):
             if not _inside([region], view):
                 raise SemlinkError(f"The region {region.corners} lies outside a view of {size_text(view)}.")
-        return _inside(self._regions, view)
+        return _inside(regions, view)
 
 
 def _inside(boxes: Sequence[Box], view: Image) -> list[Box]:

@@ -31,14 +31,14 @@ def merged(corners: NDArray[np.float64], scores: NDArray[np.float32], rules: Rul
     return objects[:found]
 
 
-def cell_boxes(edges_px: NDArray[np.float32], factor: int) -> NDArray[np.float64]:
+def cell_boxes(edges_px: NDArray[np.float32], factor: float) -> NDArray[np.float64]:
     """The detector's [rows, columns, 4] to a box for each cell, in the pixels of a view `factor` times as large."""
     centres, outwards = _cells(*edges_px.shape[:2], factor)
     return centres + np.maximum(edges_px, 0.5).reshape(-1, 4) * outwards
 
 
 @lru_cache(maxsize=8)
-def _cells(rows: int, columns: int, factor: int) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+def _cells(rows: int, columns: int, factor: float) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """For each cell and edge, in a view's pixels: the cell's centre, and how far one of the detector's pixels goes."""
     down, across = (np.indices((rows, columns)).reshape(2, -1) + 0.5) * _CELL_PX * factor
     return np.column_stack([across, down, across, down]), np.tile([-1.0, -1, 1, 1], (rows * columns, 1)) * factor

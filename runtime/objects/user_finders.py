@@ -1,4 +1,4 @@
-"""A user's own detector, as a finder: a YOLO file, an ONNX file with a finder's tensors, or a Python callable."""
+"""A user's own finder: any detector, an ONNX file with a finder's tensors, or a Python callable."""
 
 import importlib
 import json
@@ -14,8 +14,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...common.errors import SemlinkError
+from ...engines.backend import DEFAULT_BACKEND, Backend
+from ...engines.backends.cpu.backend import session_options
+from ...engines.backends.cpu.library import import_onnxruntime
 from ..detection.classes import ALL_CLASSES
-from ..detection.detector import YoloFile, users_session
+from ..detection.detector import Detector, open_detector
 from ..values.calibration import Calibration
 from ..values.frames import Image
 from ..values.object3d import Finder, Object3D
@@ -26,16 +29,27 @@ MAX_OBJECTS = 1000
 _INPUTS = ("left", "right", "projections")
 _ROW_SHAPES = {"boxes": (4,), "scores": (), "kinds": (), "right_boxes": (4,), "solids": (7,)}
 _NEEDED_OUTPUTS = ("boxes", "scores")
+_PROVIDERS = ("CUDAExecutionProvider", "CPUExecutionProvider")
 
 
-def open_finder(name: str | os.PathLike[str]) -> Finder:
-    """`FILE.onnx`, `FILE.py:NAME` or `MODULE:NAME`. The last two run that code, and a class is instantiated."""
+def open_finder(
+    name: str | os.PathLike[str], *, backend: str | Backend = DEFAULT_BACKEND, precision: str = "auto"
+) -> Finder:
+    """Whatever `open_detector` takes, which runs on `backend`, or a `FILE.onnx` with a finder's own tensors.
+
+    `FILE.py:NAME` and `MODULE:NAME` run that code, and a class is instantiated.
+    """
     text = os.fspath(name)
-    if text.lower().endswith(".onnx"):
-        return OnnxFinder(Path(text)) if _has_finders_tensors(Path(text)) else YoloFinder(Path(text))
     place, _, attribute = text.rpartition(":")
-    if not (place and attribute.isidentifier()):
-        raise SemlinkError(f"{text!r} names no finder. Give FILE.onnx, FILE.py:NAME or MODULE:NAME.")
+    if text.lower().endswith(".onnx") and _has_finders_tensors(Path(text)):
+        return OnnxFinder(Path(text))
+    if Path(text).exists() or not (place and attribute.isidentifier()):
+        if text.lower().endswith(".py") or not (Path(text).exists() or "/" in text or text.lower().endswith(".onnx")):
+            raise SemlinkError(
+                f"{text!r} names no finder. Give FILE.onnx, a detector's folder, a Hugging Face model, FILE.py:NAME or "
+                "MODULE:NAME."
+            )
+        return DetectorFinder(open_detector(text, classes=ALL_CLASSES, backend=backend, precision=precision))
     try:
         found = _names_in(place).get(attribute)
         finder = found() if isinstance(found, type) else found
@@ -75,26 +89,24 @@ def _check_count(count: int) -> None:
 
 
 def _has_finders_tensors(path: Path) -> bool:
-    """Any other graph is taken for a YOLO. Of a file that is no graph, `OnnxFinder` says what is wrong."""
+    """Any other graph is taken for a detector. Of a file that is no graph, `OnnxFinder` says what is wrong."""
     import onnx  # It would slow every start.
 
     try:
         graph = onnx.load(path, "protobuf", load_external_data=False).graph
     except Exception:  # The errors of protobuf and of the file system share no narrower base.
         return True
-    outputs = {tensor.name for tensor in graph.output}
-    return any(tensor.name in _INPUTS for tensor in graph.input) or outputs >= set(_NEEDED_OUTPUTS)
+    return any(tensor.name in _INPUTS for tensor in graph.input)
 
 
-class YoloFinder:
-    """Objects of all its classes, in 2D and in the left view."""
+class DetectorFinder:
+    """A detector's objects, in 2D and in the left view."""
 
-    def __init__(self, path: Path) -> None:
-        self._detector = YoloFile(path, ALL_CLASSES)
+    def __init__(self, detector: Detector) -> None:
+        self.detector = detector
 
     def __call__(self, left: Image, right: Image, calibration: Calibration | None = None) -> list[Object3D]:
-        (boxes,) = self._detector.start(left, margin=0)()
-        inside = ((box, np.clip(box.corners, 0, left.shape[1::-1] * 2)) for box in boxes)
+        inside = ((box, np.clip(box.corners, 0, left.shape[1::-1] * 2)) for box in self.detector(left))
         return [
             Object3D("_".join(box.label.split()), box.score, corners.tolist())
             for box, corners in inside
@@ -110,7 +122,10 @@ class OnnxFinder:
         if not path.is_file():
             raise SemlinkError(f"There is no file {path}.")
         try:
-            self._session = users_session(path)
+            # It may give any number of rows, which no engine can, so it runs as it is.
+            onnxruntime = import_onnxruntime()
+            providers = [each for each in _PROVIDERS if each in onnxruntime.get_available_providers()]
+            self._session = onnxruntime.InferenceSession(path, session_options(), providers)
         except Exception as error:  # ONNX Runtime's errors share no narrower base.
             raise SemlinkError(f"{path} is not an ONNX model that ONNX Runtime loads: {error}") from error
         self._inputs = {tensor.name: tensor for tensor in self._session.get_inputs()}

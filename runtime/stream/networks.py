@@ -1,7 +1,6 @@
 """One side's networks, of whichever parts it uses: loading them, timing them and giving them back."""
 
 import logging
-import os
 import time
 from collections.abc import Callable, Sequence
 from typing import TypeVar
@@ -9,12 +8,14 @@ from typing import TypeVar
 from ...common.errors import SemlinkError
 from ...engines.backend import Backend
 from ...engines.chains import Runners
+from ...engines.detectors.opening import DetectorName
 from ...engines.parts.predicted import PREDICTED as PREDICTED_PART
 from ...engines.stages import Side
 from ..codec.choice import CODINGS, INDEPENDENT, PREDICTED, codec_of
 from ..codec.predicted.codec import PredictedCodec
 from ..codec.protocol import Codec
 from ..detection.classes import ClassChoice
+from ..detection.detector import Detector, open_detector
 from ..detection.key_areas import KeyAreaFinder
 from ..support.statistics import Recent
 from ..values.frames import Box
@@ -27,6 +28,8 @@ class Networks:
     def __init__(self, backend: Backend, side: Side) -> None:
         self.backend, self.side = backend, side
         self.runners = Runners({}, {})
+        self._detectors: dict[str, Detector] = {}
+        self._finders: list[KeyAreaFinder] = []
         self._untrained = False
         self._frame_s, self._engine_s = Recent(), Recent()
 
@@ -45,10 +48,12 @@ class Networks:
         return runners
 
     def load_codecs(self, coding: str | None = None) -> dict[str, tuple[Codec, Runners]]:
-        """Those that a coding may use, or else all, each with its stages. The link's own are always loaded."""
+        """Those that a coding may use, or else all, each with its stages."""
         if coding not in (None, *CODINGS):
             raise SemlinkError(f"There is no coding {coding!r}. Choose from {', '.join(CODINGS)}.")
-        own, link = self.backend.bundle, self.load(self.backend)
+        # Predicted coding runs none of the link's stages, but for the receiver's concealment.
+        is_needless = coding == PREDICTED and self.side == "transmitter"
+        own, link = self.backend.bundle, Runners({}, {}) if is_needless else self.load(self.backend)
         codecs = {} if coding == PREDICTED else {INDEPENDENT: (codec_of(own), link)}
         if coding in (None, PREDICTED) or (coding == "auto" and own.preset.has_rate_control):
             # No stream depends on this part, so the shipped one serves a bundle that is older than it.
@@ -59,24 +64,40 @@ class Networks:
     def key_area_finder(
         self,
         regions: Sequence[Box],
-        detector: str | os.PathLike[str] | None,
+        detector: DetectorName | Detector | None,
         classes: ClassChoice | None,
         *,
         mono: bool = False,
     ) -> KeyAreaFinder:
-        """A user's detector takes the place of the bundle's, in the figures too."""
-        own, yolo = self.runners.pop("detector"), self.backend.bundle.preset.yolo
-        finder = KeyAreaFinder(own, yolo, regions=regions, detector=detector, classes=classes, mono=mono)
-        if finder.detector:
-            self.runners = Runners({"detector": finder.detector.runner, **self.runners}, self.runners.chains)
+        """One for each camera. Those that name the same detector share its engine. "none" names none."""
+        if detector is not None and str(detector).lower() == "none":
+            shared = None
+        elif isinstance(detector, Detector):
+            shared = detector
+        elif (shared := self._detectors.get(key := repr(detector))) is None:
+            shared = self._detectors[key] = open_detector(detector, backend=self.backend)
+            name = "detector" if len(self._detectors) == 1 else f"detector {len(self._detectors)}"
+            self.runners = Runners({name: shared.runner, **self.runners}, self.runners.chains)
+        self._finders.append(finder := KeyAreaFinder(shared, regions=regions, classes=classes, mono=mono))
         return finder
+
+    def close(self) -> None:
+        for finder in self._finders:
+            finder.wait()
+        self.runners.close()
+
+    @property
+    def _busy_s(self) -> float:
+        """A detector that runs beside the coder takes none of a frame's time."""
+        beside = {each.detector.runner for each in self._finders if each.live and each.detector}
+        return self.runners.busy_s - sum(each.busy_s for each in self.runners.values() if each in beside)
 
     def start_frame(self, earlier_s: float = 0.0) -> Callable[[], float]:
         """Call the result when the frame is done, for the time that it took. `earlier_s` was spent on it before."""
-        started_s, busy_s = time.perf_counter() - earlier_s, self.runners.busy_s
+        started_s, busy_s = time.perf_counter() - earlier_s, self._busy_s
 
         def done() -> float:
-            self._engine_s.add(self.runners.busy_s - busy_s)
+            self._engine_s.add(self._busy_s - busy_s)
             self._frame_s.add(frame_s := time.perf_counter() - started_s)
             return frame_s
 
@@ -108,7 +129,7 @@ class Endpoint:
 
     def close(self) -> None:
         """Give back any GPU memory now. Otherwise that happens on collection, or when Python exits."""
-        self.networks.runners.close()
+        self.networks.close()
 
     def report(self) -> dict[str, object]:
         """The figures so far, as the command's `--json` gives them."""

@@ -7,7 +7,7 @@ from semlink.calibration.calibrate import calibrate
 from semlink.calibration.graphs.kinds import CALIBRATED_KINDS, GraphMaker
 from semlink.calibration.graphs.weights import integer_weights
 from semlink.calibration.methods import METHODS
-from semlink.calibration.parts.link import LinkReport
+from semlink.calibration.reports import CalibrationReport
 from semlink.calibration.trials import INT8_LIMIT_DB
 from semlink.calibration.verify import verify
 from semlink.engines.backend import open_backend
@@ -20,7 +20,7 @@ from support import stereo_pairs
 @pytest.mark.parametrize("stage", EDGE_STAGES)
 def test_every_shipped_graph_follows_from_one_set_of_ranges(stage):
     bundle = Bundle.open()
-    report = LinkReport.model_validate_json(bundle.read(CALIBRATION_REPORT)).stages[stage]
+    report = CalibrationReport.model_validate_json(bundle.read(CALIBRATION_REPORT)).stages[stage]
     maker = GraphMaker(onnx.load_from_string(bundle.graph(stage, "fp32")), report.ranges)
     for kind in CALIBRATED_KINDS:
         shipped = onnx.load_from_string(bundle.graph(stage, kind))
@@ -38,11 +38,11 @@ def test_a_layer_that_costs_too_much_stays_wider_and_is_reported(bundle_copy, me
         assert synthesis.wider_layers
         assert synthesis.cost <= INT8_LIMIT_DB < synthesis.cost_of_all_layers
         assert report.stages["key_decoder"].graphs[kind].wider_layers == []
-    assert LinkReport.model_validate_json(Bundle.open(bundle_copy).read(CALIBRATION_REPORT)) == report
+    assert CalibrationReport.model_validate_json(Bundle.open(bundle_copy).read(CALIBRATION_REPORT)) == report
     assert {check.passed for check in verify(open_backend(bundle=bundle_copy), pairs)} == {True}
     if method == "minmax":
         assert max(synthesis.sensitivity, key=synthesis.sensitivity.get) in synthesis.wider_layers
-        assert len(report.stages["detector"].graphs[kind].sensitivity) == report.stages["detector"].graphs[kind].layers
+        assert len(report.stages["spynet"].graphs[kind].sensitivity) == report.stages["spynet"].graphs[kind].layers
 
 
 def test_only_min_max_lets_a_stray_value_set_the_range():

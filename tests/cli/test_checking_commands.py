@@ -28,7 +28,7 @@ def test_verify_fails_and_names_a_stage_that_computes_wrongly(bundle_copy):
 
 
 def test_doctor_fails_when_the_cpu_backend_cannot_run(bundle_copy):
-    (bundle_copy / graph_file("detector", "int8")).unlink()
+    (bundle_copy / graph_file("analysis", "int8")).unlink()
     done = semlink("doctor", "--bundle", bundle_copy, "--json")
     (problem,) = [finding for finding in json.loads(done.stdout)["findings"] if finding["state"] == "problem"]
     assert (done.returncode, problem["subject"]) == (1, "backend onnxruntime")

@@ -9,7 +9,7 @@ def test_every_stage_of_the_bundle_is_listed_with_its_tensors_and_their_ranges()
     listed = {stage["name"]: stage for stage in semlink_here("stages")["stages"]}
     assert list(listed) == [name for bundle in open_parts().values() for name in bundle.stages()]
     assert (listed["spynet"]["side"], listed["spynet"]["int8_tolerance"]) == ("receiver", 0.5)
-    (scores, _) = listed["detector"]["outputs"]
+    (scores, _) = listed["proposer"]["outputs"]
     assert scores["shape"] == ["batch", "score_rows", "score_columns", 3]
     assert 0 <= scores["sample_range"][0] < scores["sample_range"][1] <= 1
 

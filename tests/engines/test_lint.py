@@ -89,8 +89,8 @@ def test_every_shipped_graph_for_tensorrt_passes(kind):
 def test_every_build_runs_the_lint(gpu, bundle_copy, target, monkeypatch):
     monkeypatch.chdir(bundle_copy.parent)
     bundle = Bundle.open(bundle_copy)
-    bundle.write({graph_file("detector", "fp32"): MUST_FAIL["opset is 20"].SerializeToString()})
-    with pytest.raises(SemlinkError, match=r"detector.* is not safe for TensorRT: its opset is 20"):
+    bundle.write({graph_file("analysis", "fp32"): MUST_FAIL["opset is 20"].SerializeToString()})
+    with pytest.raises(SemlinkError, match=r"analysis.* is not safe for TensorRT: its opset is 20"):
         build(bundle, target, precision="fp32")
 
 

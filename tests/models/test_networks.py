@@ -5,7 +5,6 @@ from semlink.engines.parts.link import Preset
 from semlink.export.exporter import TorchRunner
 from semlink.export.samples import sample_tensors
 from semlink.models.checkpoint import Checkpoint, CheckpointError, checkpoint_from_bytes
-from semlink.models.detector import Detector
 from semlink.models.layers import other_view
 from semlink.models.link.codec import Codec
 from semlink.models.link.concealer import Concealer
@@ -13,7 +12,7 @@ from semlink.models.link.spynet import warp
 
 
 def test_an_untrained_codec_is_a_lossless_linear_path():
-    modules = {"detector": Detector().eval(), "concealer": Concealer(), **Codec().stages()}
+    modules = {"concealer": Concealer(), **Codec().stages()}
     runners = {name: TorchRunner(stage, modules[name]) for name, stage in Preset().stages.items()}
     tensors = sample_tensors(Preset(), runners, 1, 72, 64)
     assert (tensors["rebuilt"] == tensors["views"]).all()

@@ -9,7 +9,7 @@ from ...backend import Backend
 from ...bundle.bundle import TENSORRT_GRAPHS, Bundle
 from ...bundle.engine_store import EngineStore, Recipe, read_sealed
 from ...chains import Chain, narrowest, stages_in
-from ...lint import check_graph, for_tensorrt
+from ...lint import check_graph, first_fault, for_tensorrt
 from ...parts.part import GraphKind
 from ...runner import Runner
 from ...stages import Precision, Stage
@@ -57,6 +57,9 @@ class TensorRtBackend(Backend):
         lane.close()
         check_driver(self.library, lane.cuda.driver_version)
         return f"TensorRT {self.trt.__version__} on {lane.cuda.gpu}"
+
+    def obstacle(self, bundle: Bundle) -> str | None:
+        return first_fault(bundle.graph(name, "fp32") for name in bundle.stages())
 
     def kind(self, stage: Stage) -> GraphKind:
         return self.bundle.stored_kind(stage.name, TENSORRT_GRAPHS[self._recipes[stage.name].precision])

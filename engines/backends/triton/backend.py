@@ -50,6 +50,9 @@ class TritonBackend(Backend):
     def at(cls, url: str, bundle: Bundle, precision: str) -> Backend:
         return cls(bundle, precision, url)
 
+    def obstacle(self, bundle: Bundle) -> str | None:
+        return "Triton serves only what `semlink export` and `semlink build --target triton` have put in its repository"
+
     def kind(self, stage: Stage) -> GraphKind:
         if stage.name not in self._kinds:
             raise self._lacks(f"no {stage.name}")

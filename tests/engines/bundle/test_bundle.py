@@ -54,7 +54,7 @@ def test_a_stage_that_computes_something_else_is_refused(bundle_copy, precision)
 
 def test_built_engines_are_loaded_until_their_graph_changes(bundle_copy):
     built = build(Bundle.open(bundle_copy), "cpu", size=(64, 64), side="transmitter").stages
-    assert list(built) == ["detector", "analysis", "global_encoder", "key_encoder"]
+    assert list(built) == ["analysis", "global_encoder", "key_encoder"]
     engine = built["analysis"].engine
     assert engine.is_relative_to(bundle_copy)
     engine.write_bytes(b"damaged")

@@ -61,15 +61,17 @@ def test_a_sibling_has_the_same_backend_and_precision(part):
     assert sibling.sibling(LINK).precision == "fp16"
 
 
-def test_the_batcher_shares_its_stages_and_chains_and_closes_them(part, int8):
+@pytest.mark.parametrize("name", [name for name, bundle in open_parts().items() if "receiver" in bundle.declared_sides])
+def test_the_batcher_shares_its_stages_and_chains_and_closes_them(name, int8):
+    part = PARTS[name]
     with BatchingBackend(int8, 2, 0, 1) as link:
         shared, direct = link.sibling(part), int8.sibling(part).runners("receiver")
         assert link.sibling(part) is shared
         queued = shared.runners("receiver")
-        for name, runner in queued.items():
-            np.testing.assert_equal(runner(shared.reference), direct[name](shared.reference))
-        for name, chain in queued.chains.items():
-            np.testing.assert_equal(chain(shared.reference), direct.chains[name](shared.reference))
+        for stage, runner in queued.items():
+            np.testing.assert_equal(runner(shared.reference), direct[stage](shared.reference))
+        for stage, chain in queued.chains.items():
+            np.testing.assert_equal(chain(shared.reference), direct.chains[stage](shared.reference))
     with pytest.raises(SemlinkError, match="stopping"):
         runner(shared.reference)
 

@@ -1,33 +1,43 @@
 import itertools
+import threading
 
 import cv2
 import numpy as np
 import pytest
-from semlink.engines.parts.link import Yolo
+from semlink.engines.parts.detector import DETECTOR, DetectorManifest, Imported
 from semlink.engines.runner import Runner
 from semlink.runtime import Box, SemlinkError
+from semlink.runtime.detection.detector import Detector, open_detector
 from semlink.runtime.detection.key_areas import KeyAreaFinder
 from semlink.runtime.inputs.video import read_video
 from semlink.runtime.values.frames import box_mask
 from support import DATA, needs_data
 
 WIDTH, HEIGHT = 320, 192
-LAYOUT = Yolo(width=WIDTH, height=HEIGHT, anchors=8, labels=["vehicle", "person"], has_objectness=False)
+MANIFEST = DetectorManifest(
+    weights_id="0" * 8,
+    classes=["vehicle", "person"],
+    sure_score=0.25,
+    imported=Imported(width=WIDTH, height=HEIGHT, rows=8),
+)
 
 
 class Scripted(Runner):
     """A test double, which sees whatever `objects` says: rows of corners, class and score."""
 
     def __init__(self):
-        super().__init__(LAYOUT.stage, "fp32")
+        super().__init__(DETECTOR.layout(MANIFEST).stages["detector"], "fp32")
         self.objects, self.calls = [], 0
+        self.may_end = threading.Event()
+        self.may_end.set()
 
     def _run(self, inputs):
         self.calls += 1
         rows = np.zeros((1, 8, 6), np.float32)
         for row, (x0, y0, x1, y1, kind, score) in zip(rows[0], self.objects, strict=False):
-            row[:4], row[4 + kind] = ((x0 + x1) / 2, (y0 + y1) / 2, x1 - x0, y1 - y0), score
-        return [rows]
+            row[:4], row[4 + kind] = (x0, y0, x1, y1), score
+        assert self.may_end.wait(60)
+        return [rows[..., :4], rows[..., 4:]]
 
 
 def scene(seed=0, size=(WIDTH, HEIGHT)):
@@ -37,10 +47,10 @@ def scene(seed=0, size=(WIDTH, HEIGHT)):
 VIEW, CAR = scene(), (40, 60, 120, 110, 0, 0.9)
 
 
-def stream(**options):
+def stream(has_detector=True, **options):
     """A function from what the detector would see, and the time, to the left view's key areas."""
     detector = Scripted()
-    finder = KeyAreaFinder(detector, LAYOUT, mono=True, **options)
+    finder = KeyAreaFinder(Detector(detector, MANIFEST) if has_detector else None, mono=True, **options)
 
     def left_boxes(objects, time_s, view=VIEW, **options):
         detector.objects = objects
@@ -108,11 +118,62 @@ def test_a_new_scene_is_looked_at_at_once_and_inherits_nothing(time_s, view, inh
 
 def test_finishing_may_wait_until_the_next_frame_has_started():
     detector = Scripted()
-    finder, detector.objects = KeyAreaFinder(detector, LAYOUT), [CAR]
+    finder, detector.objects = KeyAreaFinder(Detector(detector, MANIFEST)), [CAR]
     first = finder.start(VIEW, VIEW, 0)
     detector.objects = []
     second = finder.start(scene(1), scene(1), 0.03)
     assert [list(map(len, finish())) for finish in (first, second)] == [[1, 1], [0, 0]]
+
+
+def test_a_slow_detector_holds_up_no_live_frame_and_its_boxes_are_carried_forward():
+    """Each run takes nine frames, or 300 ms, of an object that moves 2 pixels a frame."""
+    runner = Scripted()
+    finder = KeyAreaFinder(Detector(runner, MANIFEST), mono=True)
+    finder.live = True
+    for number in range(45):
+        x = 10 + 2 * number
+        if number % 9 == 0:
+            runner.may_end.set()
+            finder.wait()
+            runner.may_end.clear()
+            runner.objects = [(x, 60, x + 80, 110, 0, 0.9)]
+        boxes, _ = finder.start(VIEW, VIEW, number / 30)()
+        assert len(boxes) == (number >= 9)
+        assert number < 18 or (x - 8 <= boxes[0].x0 <= x + 3 and x + 77 <= boxes[0].x1 <= x + 88)
+    runner.may_end.set()
+    finder.wait()
+    assert (runner.calls, finder.report()["boxes"]) == (5, {"vehicle": 36})
+
+
+def test_a_live_run_that_ends_after_a_cut_is_dropped_and_one_that_fails_is_heard_of():
+    runner = Scripted()
+    finder = KeyAreaFinder(Detector(runner, MANIFEST), mono=True)
+    finder.live, runner.objects = True, [CAR]
+    finder.start(VIEW, VIEW, 0)()
+    finder.wait()
+    runner.may_end.clear()
+    runner.objects = None
+    with pytest.raises(TypeError):  # noqa: PT012 - whichever frame finds that the run has ended.
+        assert finder.start(scene(1), scene(1), 1e-6)() == ((), ())
+        finder.wait()
+        finder.start(scene(1), scene(1), 2e-6)()
+
+
+def test_cameras_share_a_detector_and_each_may_change_its_classes_and_regions():
+    runner, region = Scripted(), Box(240, 120, 300, 160)
+    runner.objects, shared = [CAR, (200, 20, 230, 100, 1, 0.9)], Detector(runner, MANIFEST)
+    front, rear = KeyAreaFinder(shared, mono=True), KeyAreaFinder(shared, classes="person", mono=True)
+
+    def labels(time_s):
+        return [sorted(box.label for box in each.start(VIEW, VIEW, time_s)()[0]) for each in (front, rear)]
+
+    assert labels(0) == [["person", "vehicle"], ["person"]]
+    front.set_classes("vehicle:4"), rear.set_regions([region])
+    with pytest.raises(SemlinkError, match="no class 'cow'"):
+        rear.set_classes("cow")
+    assert labels(0.01) == [["vehicle"], ["person", "region"]]
+    front.set_classes({}), rear.set_classes(None)
+    assert labels(0.02) == [[], ["person", "region", "vehicle"]]
 
 
 def test_a_region_outranks_the_detector():
@@ -136,17 +197,17 @@ def test_given_boxes_are_used_as_they_are():
 
 def test_with_no_detector_only_regions_are_left():
     region = Box(240, 20, 300, 60)
-    boxes, detector = stream(regions=[region], detector="none")
+    boxes, detector = stream(regions=[region], has_detector=False)
     assert (boxes([CAR], 0), detector.calls) == ((region,), 0)
     with pytest.raises(SemlinkError, match="Classes need a detector"):
-        stream(detector="none", classes="vehicle")
+        stream(has_detector=False, classes="vehicle")
 
 
 @pytest.mark.parametrize("classes", ["person:4", " Person : 4 ,", {"person": 4}, ["PERSON:4.0"]])
 def test_classes_are_chosen_and_weighted(classes):
     (box,) = stream(classes=classes)[0]([CAR, (200, 20, 230, 100, 1, 0.5)], 0)
     assert (box.label, box.weight) == ("person", 4)
-    finder = KeyAreaFinder(Scripted(), LAYOUT, classes=classes)
+    finder = KeyAreaFinder(Detector(Scripted(), MANIFEST), classes=classes)
     assert str(finder) == "Detector: the bundle's. Classes used: person (weight 4). Left out: vehicle."
 
 
@@ -169,7 +230,7 @@ def test_a_bad_choice_of_classes_names_its_cause(classes, cause):
 
 @needs_data
 def test_the_shipped_detector_leaves_a_room_unmarked(int8):
-    finder, shares = KeyAreaFinder(int8.runner(int8.bundle.stages()["detector"])), []
+    finder, shares = KeyAreaFinder(open_detector(backend=int8)), []
     for picture, time_s in itertools.islice(read_video(DATA / "video/conveyor.mp4"), 0, None, 6):
         left, right = np.split(picture, 2, 1)
         shares += [box_mask(boxes, *left.shape[:2]).mean() for boxes in finder.start(left, right, time_s)()]

@@ -24,14 +24,14 @@ def bundle(bundle_copy):
 @pytest.mark.long
 def test_auto_keeps_the_faster_precision_of_each_stage(gpu, bundle, monkeypatch):
     def pretended_ms(request, runner):
-        return {"int8": 1 if runner.stage.name == "detector" else 3, "fp16": 2}[runner.precision]
+        return {"int8": 1 if runner.stage.name == "key_encoder" else 3, "fp16": 2}[runner.precision]
 
     monkeypatch.setattr(building._Request, "run_ms", pretended_ms)
     stages = build(bundle, "server", **SMALL).stages
-    expected = {"detector": "int8", "analysis": "fp16", "global_encoder": "fp16", "key_encoder": "fp16"}
+    expected = {"analysis": "fp16", "global_encoder": "fp16", "key_encoder": "int8"}
     assert {name: stage.precision for name, stage in stages.items()} == expected
-    assert stages["detector"].run_ms == {"int8": 1, "fp16": 2}
-    with Transmitter(bundle=bundle.folder, coding="independent") as transmitter:
+    assert stages["key_encoder"].run_ms == {"int8": 1, "fp16": 2}
+    with Transmitter(bundle=bundle.folder, coding="independent", detector="none") as transmitter:
         assert (transmitter.report()["precision"], transmitter.report()["stage_precisions"]) == ("mixed", expected)
 
 
@@ -39,14 +39,14 @@ def test_auto_keeps_the_faster_precision_of_each_stage(gpu, bundle, monkeypatch)
 def test_auto_leaves_out_a_precision_that_does_not_build_and_says_so(gpu, bundle, monkeypatch, caplog):
     monkeypatch.setenv("DOUBLE_TENSORRT_FAULT", "builder refuses int8")
     assert {stage.precision for stage in build(bundle, "server", **SMALL).stages.values()} == {"fp16"}
-    assert "Leaving out detector in int8" in caplog.text
-    with pytest.raises(SemlinkError, match="could not build detector in int8: Error Code 10"):
+    assert "Leaving out global_encoder in int8" in caplog.text
+    with pytest.raises(SemlinkError, match=r"could not build (analysis|global_encoder) in int8: Error Code 10"):
         build(bundle, "server", precision="int8", **SMALL)
 
 
 @pytest.mark.long
 def test_a_stopped_build_resumes_and_shares_its_timings(gpu, bundle):
-    def stop_at_the_third(work):
+    def stop_at_the_second(work):
         if work.startswith("Building global_encoder"):
             raise KeyboardInterrupt
 
@@ -56,17 +56,17 @@ def test_a_stopped_build_resumes_and_shares_its_timings(gpu, bundle):
         return list(dict.fromkeys(line.split()[1] for line in work))
 
     with pytest.raises(KeyboardInterrupt):
-        build(bundle, "server", precision="fp16", progress=stop_at_the_third, **SMALL)
+        build(bundle, "server", precision="fp16", progress=stop_at_the_second, **SMALL)
     assert open_backend(bundle=bundle.folder).name == "onnxruntime"
     assert built_now() == ["global_encoder", "key_encoder"]
     (timings,) = bundle.folder.glob("tensorrt/timing-*.cache")
-    assert timings.read_bytes() == b"." * 4
+    assert timings.read_bytes() == b"." * 3
 
     assert built_now() == []
-    next(bundle.folder.glob("tensorrt/detector-*.engine")).write_bytes(b"damaged")
+    next(bundle.folder.glob("tensorrt/key_encoder-*.engine")).write_bytes(b"damaged")
     bundle.write({graph_file("analysis", "fp16"): bundle.graph("analysis", "fp32")})
-    assert built_now() == ["detector", "analysis"]
-    assert len(built_now(batch=2)) == 4
+    assert built_now() == ["analysis", "key_encoder"]
+    assert len(built_now(batch=2)) == 3
 
 
 @pytest.mark.parametrize(
@@ -92,7 +92,7 @@ def test_a_packed_transmitter_builds_verifies_and_sends_on_the_board(gpu, tmp_pa
 
     (tmp_path / "model").write_text("NVIDIA Jetson Orin Nano Developer Kit\0")
     monkeypatch.setattr(machine, "_DEVICE_MODEL", tmp_path / "model")
-    engine = build(Bundle.open(packed), "orin-nano", precision="int8", size=(160, 96)).stages["detector"].engine
+    engine = build(Bundle.open(packed), "orin-nano", precision="int8", size=(160, 96)).stages["analysis"].engine
     assert json.loads(engine.read_bytes().split(b"\n")[0].split(b" ", 1)[1])["workspace_bytes"] == 512 * 2**20
     assert {check.passed for check in verify(open_backend(bundle=packed))} == {True}
     pair = stereo_pair()

@@ -21,11 +21,11 @@ def test_every_stage_of_edge_builds_in_fp32(bundle_copy):
 def test_a_graph_that_the_real_parser_refuses_gives_one_message(bundle_copy):
     skip_without("tensorrt_rtx")
     bundle = Bundle.open(bundle_copy)
-    model = onnx.load_from_string(bundle.graph("detector", "fp32"))
+    model = onnx.load_from_string(bundle.graph("global_encoder", "fp32"))
     convolution = next(node for node in model.graph.node if node.op_type == "Conv")
     next(attribute for attribute in convolution.attribute if attribute.name == "group").i = 7
-    bundle.write({graph_file("detector", "fp32"): model.SerializeToString()})
-    with pytest.raises(SemlinkError, match=r"TensorRT could not build detector in fp32: .*Conv"):
+    bundle.write({graph_file("global_encoder", "fp32"): model.SerializeToString()})
+    with pytest.raises(SemlinkError, match=r"TensorRT could not build global_encoder in fp32: .*Conv"):
         build(bundle, "rtx", precision="fp32")
 
 

@@ -154,7 +154,7 @@ def test_a_damaged_or_foreign_engine_names_the_fix(gpu, built, fault):
     if fault in ("cut off", "one bit"):
         engine.write_bytes(whole[:-100] if fault == "cut off" else whole[:-1] + bytes([whole[-1] ^ 1]))
     else:
-        write_sealed(engine, b"ftrt" * 99 if fault == "foreign" else engine_of(built, "detector").read_bytes())
+        write_sealed(engine, b"ftrt" * 99 if fault == "foreign" else engine_of(built, "key_encoder").read_bytes())
     with pytest.raises(SemlinkError, match=r"is damaged, or was not built here.*`semlink build --target server`"):
         Transmitter(bundle=built)
 

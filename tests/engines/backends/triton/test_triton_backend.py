@@ -81,7 +81,7 @@ def test_the_command_receives_through_it(server, recording, tmp_path):
 def test_what_the_server_lacks_is_named(server):
     with pytest.raises(SemlinkError, match=r"has no stage of .* in fp32"):
         open_backend(server.url, precision="fp32")
-    with pytest.raises(SemlinkError, match="has no detector"):
+    with pytest.raises(SemlinkError, match="has no analysis"):
         Transmitter(backend=server.url)
     with pytest.raises(SemlinkError, match=r"batch of 9 pairs.*batch-size must be <= 16"):
         BatchingBackend(open_backend(server.url), 9, 0, 1)

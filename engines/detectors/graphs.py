@@ -1,0 +1,152 @@
+"""Tidying a user's graph, and adding nodes before and after it."""
+
+from collections.abc import Iterator, Sequence
+from graphlib import TopologicalSorter
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import TensorProto, helper, numpy_helper
+
+_PREFIX = "theirs/"
+_MOVES = ("Identity", "Cast", "Reshape", "Transpose", "Squeeze", "Unsqueeze")
+
+
+def tidy(model: onnx.ModelProto) -> None:
+    """Make it FP32, in order, and with no weights among its inputs."""
+    for graph in _graphs(model.graph):
+        _widen_halves(graph)
+        _sort_nodes(graph)
+    stored = {tensor.name for tensor in model.graph.initializer}
+    inputs = [value for value in model.graph.input if value.name not in stored]
+    del model.graph.input[:]
+    model.graph.input.extend(inputs)
+    model.ir_version = min(max(model.ir_version, 8), 10)
+
+
+def opset_of(model: onnx.ModelProto) -> int:
+    return int(max(entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")))
+
+
+def constant_of(graph: onnx.GraphProto, name: str) -> NDArray[Any] | None:
+    tensors = [tensor for tensor in graph.initializer if tensor.name == name]
+    tensors += [node.attribute[0].t for node in graph.node if node.op_type == "Constant" and name in node.output]
+    return numpy_helper.to_array(tensors[0]) if tensors else None
+
+
+def rounding_step(graph: onnx.GraphProto, output: str) -> float:
+    """The step to which a quantised graph has rounded this output, or 0."""
+    makers = {name: node for node in graph.node for name in node.output}
+    while (node := makers.get(output, onnx.NodeProto())).op_type in _MOVES:
+        output = node.input[0]
+    scale = constant_of(graph, node.input[1]) if node.op_type == "DequantizeLinear" else None
+    return float(scale.item()) if scale is not None and scale.size == 1 else 0.0
+
+
+class Nodes:
+    """New nodes, whose operands are tensors' names or constants. They are valid in every opset from 10."""
+
+    def __init__(self, stem: str) -> None:
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: list[TensorProto] = []
+        self._stem = stem
+
+    def __call__(
+        self, operator: str, *operands: str | float | NDArray[Any], output: str = "", **attributes: Any
+    ) -> str:
+        inputs = [each if isinstance(each, str) else self._constant(each) for each in operands]
+        output = output or f"{self._stem}/{len(self.nodes)}"
+        self.nodes.append(helper.make_node(operator, inputs, [output], **attributes))
+        return output
+
+    def table(self, output: str, columns: int) -> str:
+        """One of the user's outputs as float [1, rows, columns]."""
+        return self("Reshape", self("Cast", theirs(output), to=TensorProto.FLOAT), np.array([1, -1, columns]))
+
+    def columns(self, table: str, start: int, end: int) -> str:
+        return self("Slice", table, np.array([start]), np.array([end]), np.array([2]))
+
+    def corners(self, middles: str, sizes: str) -> str:
+        halves = self("Mul", sizes, 0.5)
+        return self("Concat", self("Sub", middles, halves), self("Add", middles, halves), axis=2)
+
+    def _constant(self, value: float | NDArray[Any]) -> str:
+        array = np.asarray(value)
+        name = f"{self._stem}/constant_{len(self.constants)}"
+        self.constants.append(numpy_helper.from_array(array.astype("i8" if array.dtype.kind == "i" else "f4"), name))
+        return name
+
+
+def theirs(name: str) -> str:
+    """What `add_prefix` calls a tensor of the user's."""
+    return name and _PREFIX + name
+
+
+def add_prefix(outer: onnx.GraphProto) -> None:
+    """So that no tensor of the user's has the name of one of ours."""
+    for graph in _graphs(outer):
+        for named in (*graph.input, *graph.output, *graph.initializer):
+            named.name = theirs(named.name)
+        for node in graph.node:
+            for names in (node.input, node.output):
+                names[:] = list(map(theirs, names))
+
+
+def surrounded(
+    model: onnx.ModelProto,
+    before: Nodes,
+    after: Nodes,
+    inputs: Sequence[onnx.ValueInfoProto],
+    outputs: Sequence[onnx.ValueInfoProto],
+) -> bytes:
+    nodes, constants = [*before.nodes, *model.graph.node, *after.nodes], [*before.constants, *after.constants]
+    graph = helper.make_graph(nodes, "detector", inputs, outputs, [*model.graph.initializer, *constants])
+    whole = helper.make_model(
+        graph, ir_version=model.ir_version, opset_imports=model.opset_import, functions=model.functions
+    )
+    return bytes(whole.SerializeToString())
+
+
+def _graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    """Itself, and the bodies of its branches and loops."""
+    yield graph
+    for node in graph.node:
+        yield from _bodies(node)
+
+
+def _bodies(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+    for attribute in node.attribute:
+        if attribute.HasField("g"):
+            yield from _graphs(attribute.g)
+
+
+def _widen_halves(graph: onnx.GraphProto) -> None:
+    """Such files are often saved in FP16. A CPU runs FP32, and calibration starts from it."""
+    attributes = [attribute for node in graph.node for attribute in node.attribute]
+    for tensor in (*graph.initializer, *(attribute.t for attribute in attributes)):
+        if tensor.data_location == TensorProto.EXTERNAL:
+            raise ValueError("its weights are in another file. Join them with onnx.save(onnx.load(FILE), FILE)")
+        if tensor.data_type == TensorProto.FLOAT16:
+            tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype(np.float32), tensor.name))
+    for attribute in attributes:
+        if attribute.name == "to" and attribute.i == TensorProto.FLOAT16:
+            attribute.i = TensorProto.FLOAT
+    for value in (*graph.input, *graph.output):
+        if value.type.tensor_type.elem_type == TensorProto.FLOAT16:
+            value.type.tensor_type.elem_type = TensorProto.FLOAT
+    del graph.value_info[:]
+
+
+def _sort_nodes(graph: onnx.GraphProto) -> None:
+    """Ultralytics' FP16 export on a CPU leaves its casts out of order, and ONNX's own tools refuse that."""
+    nodes = list(graph.node)
+    makers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
+    needs = {}
+    for index, node in enumerate(nodes):
+        if node.op_type.endswith("_TRT"):
+            raise ValueError(f"{node.op_type} is a TensorRT plugin. Export it for ONNX Runtime, or without NMS")
+        readers = [node, *(inner for body in _bodies(node) for inner in body.node)]
+        needs[index] = [makers[name] for reader in readers for name in reader.input if name in makers]
+    del graph.node[:]
+    graph.node.extend(nodes[index] for index in TopologicalSorter(needs).static_order())
