@@ -86,9 +86,12 @@ def test_the_concealer_beats_a_plain_blend_which_a_bundle_without_it_falls_back_
     (bundle_copy / MANIFEST).write_text(json.dumps(manifest))
     receivers, pair = (Receiver(backend=int8), Receiver(bundle=bundle_copy)), stereo_pair(*SIZE)
     assert ["concealer" in each.report()["stage_precisions"] for each in receivers] == [True, False]
-    packets = [packet for number, packet in enumerate(sent(int8, expected_loss=0)) if number % 3]
-    frames = [received(receiver, packets) for receiver in receivers]
-    learnt_db, plain_db = (psnr_db(np.stack([pair.left, pair.right]), np.stack([f.left, f.right])) for f in frames)
+    qualities_db = []
+    for lost in range(3):
+        packets = [packet for number, packet in enumerate(sent(int8, expected_loss=0)) if number % 3 != lost]
+        frames = [received(receiver, packets) for receiver in receivers]
+        qualities_db.append([psnr_db(np.stack([pair.left, pair.right]), np.stack([f.left, f.right])) for f in frames])
+    learnt_db, plain_db = np.mean(qualities_db, axis=0)
     assert learnt_db > plain_db + 0.2 > 20
 
 
