@@ -12,9 +12,8 @@ import typer
 
 from ..common.errors import SemlinkError, needs_extra
 from ..engines.backend import DEFAULT_BACKEND, open_backend
-from ..runtime.serving.logs import JsonLines
 from ..runtime.serving.settings import ServerOptions, StreamSettings, read_streams
-from ..runtime.support.events import log_event
+from ..runtime.support.events import JsonLines, log_event
 from .console import peak_memory_mb, show_json, stopped_by_signal
 from .options.links import InsecureOption
 from .options.objects import FinderOption

@@ -48,8 +48,7 @@ class View:
             yield lambda frame: None
             return
         with needs_extra("view", "--view"):
-            from ...runtime.outputs.viewer.destination import open_stream
-            from ...runtime.outputs.viewer.viewer import Viewer
+            from ...runtime.outputs.viewer import Viewer, open_stream
         with open_stream(self.file, replace(self._rule, stop=stop)) as stream:
             yield Viewer(stream).show
         if self.file in self._rule.written:

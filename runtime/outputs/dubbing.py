@@ -1,6 +1,6 @@
 """Writing a video file again, with generated sound in place of its own."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import av
@@ -28,47 +28,36 @@ def dub(video: Path, sound: Stretches, out: Path, name: str) -> None:
 
     `name` is FFmpeg's for the format.
     """
-    first_s = first_picture_s(video)
+    first_s, stretches = first_picture_s(video), iter(sound)
+    coming = next(stretches, None)
+
+    def catch_up(time_s: float, write: Callable[[NDArray[np.float32], float], None]) -> None:
+        """The sound goes in step with the pictures, so that the muxer holds back neither."""
+        nonlocal coming
+        while coming is not None and coming[1] <= time_s:
+            write(*coming)
+            coming = next(stretches, None)
+
     with opened_container(video) as source:
         stream = moving_pictures(source)
         assert stream
-        if (
-            source.format.name.split(",")[0] in _COPIED_CONTAINERS
-            and stream.codec_context.codec.canonical_name in _COPIED_CODECS[name]
-        ):
+        codec = stream.codec_context.codec.canonical_name
+        if source.format.name.split(",")[0] in _COPIED_CONTAINERS and codec in _COPIED_CODECS[name]:
             with out.open("wb") as file, av.open(file, "w", name) as container:
                 copy, track = container.add_stream_from_template(stream, opaque=True), AudioTrack(container)
-                stretches, first_pts = _Upto(sound), round(first_s / (stream.time_base or 1))
+                first_pts = round(first_s / (stream.time_base or 1))
                 for packet in source.demux(stream):
                     if packet.size and packet.pts is not None:
                         packet.pts -= first_pts
                         packet.dts = None if packet.dts is None else packet.dts - first_pts
-                        for stretch in stretches.until(float(packet.pts * packet.time_base)):
-                            track.write(*stretch)
+                        catch_up(float(packet.pts * packet.time_base), track.write)
                         packet.stream = copy
                         container.mux(packet)
-                for stretch in stretches.until(np.inf):
-                    track.write(*stretch)
+                catch_up(np.inf, track.write)
                 track.flush()
             return
     with VideoWriter(out, sound=True) as writer:
-        stretches = _Upto(sound)
         for picture, start_s, end_s in timed_pictures(video):
             writer.write(picture, start_s, end_s - start_s)
-            for stretch in stretches.until(start_s):
-                writer.write_sound(*stretch)
-        for stretch in stretches.until(np.inf):
-            writer.write_sound(*stretch)
-
-
-class _Upto:
-    """Hands out the sound in step with the pictures, so that the muxer holds back neither."""
-
-    def __init__(self, sound: Stretches) -> None:
-        self._sound = iter(sound)
-        self._next = next(self._sound, None)
-
-    def until(self, time_s: float) -> Iterator[tuple[NDArray[np.float32], float]]:
-        while self._next is not None and self._next[1] <= time_s:
-            yield self._next
-            self._next = next(self._sound, None)
+            catch_up(start_s, writer.write_sound)
+        catch_up(np.inf, writer.write_sound)

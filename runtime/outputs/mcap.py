@@ -6,6 +6,7 @@ import math
 import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +39,7 @@ _STATISTICS_INTERVAL_S = 1.0
 _KEY_AREA_COLOUR, _OBJECT_COLOUR = fox.Color(r=1, g=0.84, b=0, a=1), fox.Color(r=0.24, g=1, b=0.47, a=1)
 _SOLID_COLOUR = fox.Color(r=0.24, g=1, b=0.47, a=0.4)
 _LETTER_PX = 12
+_SCREEN_TEXT: dict[str, Any] = {"billboard": True, "font_size": _LETTER_PX, "scale_invariant": True}
 
 
 @contextmanager
@@ -106,8 +108,8 @@ class _Log:
             self._put("/tf", _transforms(frame.calibration, names, stamp), time_ns)
         if frame.objects is not None:
             self._put("/objects/scene", _scene(objects, stamp), time_ns)
-            self._put_json("/objects", json.loads(json_line(frame)), time_ns)
-        self._put_json("/link/frame", {**frame_facts(frame), "lost_fraction": frame.lost_fraction}, time_ns)
+            self._put("/objects", json.loads(json_line(frame)), time_ns)
+        self._put("/link/frame", {**frame_facts(frame), "lost_fraction": frame.lost_fraction}, time_ns)
 
     def sound(self, samples: NDArray[np.float32], time_s: float) -> None:
         time_ns = (self._first_ns or 0) + round(1e9 * time_s)
@@ -120,20 +122,22 @@ class _Log:
     def statistics(self, report: Callable[[], Mapping[str, object]]) -> None:
         if abs(self._last_ns - self._reported_ns) >= 1e9 * (_STATISTICS_INTERVAL_S - 1e-3):
             self._reported_ns = self._last_ns
-            self._put_json("/link/statistics", json.loads(json.dumps(report(), default=str)), self._last_ns)
+            self._put("/link/statistics", json.loads(json.dumps(report(), default=str)), self._last_ns)
 
     def _put(self, topic: str, message: Any, time_ns: int) -> None:
+        """A dict goes as JSON, and anything else is one of Foxglove's messages."""
+        is_json = isinstance(message, dict)
         if topic not in self._channels:
-            self._channels[topic] = foxglove.Channel(
-                topic, schema=message.get_schema(), message_encoding="protobuf", context=self._context
+            schema = (
+                {"title": "semlink" + topic.replace("/", "."), **_schema_of(message)}
+                if is_json
+                else message.get_schema()
             )
-        self._channels[topic].log(message.encode(), log_time=time_ns)
-
-    def _put_json(self, topic: str, message: dict[str, Any], time_ns: int) -> None:
-        if topic not in self._channels:
-            schema = {"title": "semlink" + topic.replace("/", "."), **_schema_of(message)}
-            self._channels[topic] = foxglove.Channel(topic, schema=schema, context=self._context)
-        self._channels[topic].log(message, log_time=time_ns)
+            encoding = "json" if is_json else "protobuf"
+            self._channels[topic] = foxglove.Channel(
+                topic, schema=schema, message_encoding=encoding, context=self._context
+            )
+        self._channels[topic].log(message if is_json else message.encode(), log_time=time_ns)
 
 
 def _stamp(time_ns: int) -> fox.Timestamp:
@@ -179,23 +183,18 @@ def _camera(calibration: Calibration, side: str, name: str, view: Image, stamp: 
 
 
 def _transforms(calibration: Calibration, names: Sequence[str], stamp: fox.Timestamp) -> fox.FrameTransforms:
-    def link(parent: str, child: str, place_m: Sequence[float], rotation: fox.Quaternion) -> fox.FrameTransform:
-        return fox.FrameTransform(
-            timestamp=stamp,
-            parent_frame_id=parent,
-            child_frame_id=child,
-            translation=_vector(place_m),
-            rotation=rotation,
-        )
-
-    links = [link(_BASE_FRAME, _CAMERA_FRAME, (0, 0, 0), _CAMERA_IN_BASE)]
+    links = [(_BASE_FRAME, _CAMERA_FRAME, _vector((0, 0, 0)), _CAMERA_IN_BASE)]
     # In ROS both views of a pair often have the left one's frame.
     for name, projection in reversed({names[1]: calibration.right, names[0]: calibration.left}.items()):
-        place_m = -np.linalg.pinv(projection[:, :3]) @ projection[:, 3]
         if name not in (_BASE_FRAME, _CAMERA_FRAME):
-            links.append(link(_CAMERA_FRAME, name, place_m.tolist(), fox.Quaternion(w=1)))
-
-    return fox.FrameTransforms(transforms=links)
+            place_m = -np.linalg.pinv(projection[:, :3]) @ projection[:, 3]
+            links.append((_CAMERA_FRAME, name, _vector(place_m.tolist()), fox.Quaternion(w=1)))
+    link = partial(fox.FrameTransform, timestamp=stamp)
+    return fox.FrameTransforms(
+        transforms=[
+            link(parent_frame_id=a, child_frame_id=b, translation=at, rotation=turn) for a, b, at, turn in links
+        ]
+    )
 
 
 def _scene(objects: Sequence[Object3D], stamp: fox.Timestamp) -> fox.SceneUpdate:
@@ -207,16 +206,7 @@ def _scene(objects: Sequence[Object3D], stamp: fox.Timestamp) -> fox.SceneUpdate
             turn = fox.Quaternion(y=math.sin(found.heading_rad / 2), w=math.cos(found.heading_rad / 2))
             pose = fox.Pose(position=_vector(found.centre_m), orientation=turn)
             cubes.append(fox.CubePrimitive(pose=pose, size=_vector((length_m, height_m, width_m)), color=_SOLID_COLOUR))
-            texts.append(
-                fox.TextPrimitive(
-                    pose=pose,
-                    billboard=True,
-                    font_size=_LETTER_PX,
-                    scale_invariant=True,
-                    color=_OBJECT_COLOUR,
-                    text=found.kind,
-                )
-            )
+            texts.append(fox.TextPrimitive(pose=pose, text=found.kind, color=_OBJECT_COLOUR, **_SCREEN_TEXT))
     entity = fox.SceneEntity(timestamp=stamp, frame_id=_CAMERA_FRAME, id="objects", cubes=cubes, texts=texts)
     return fox.SceneUpdate(entities=[entity])
 

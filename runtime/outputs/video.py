@@ -41,8 +41,7 @@ class VideoWriter:
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         # After a failed write, closing fails too, with an error that would hide the cause.
-        aftermath = (av.FFmpegError, OSError) if error else ()
-        with suppress(*aftermath), self._open:
+        with suppress(*(OSError,) if error else ()), self._open:
             self._start()
             if self._audio:
                 self._audio.flush()

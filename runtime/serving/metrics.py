@@ -79,7 +79,7 @@ class Metrics(Collector):
             live.add_metric([name], stream.is_live)
             frames.add_metric([name], stream.frames)
             size.add_metric([name], counts.bytes)
-            hurried.add_metric([name], stream.hurried_frames)
+            hurried.add_metric([name], stream.receiver.reception.hurried_frames)
             paused.add_metric([name], stream.listener.paused_s)
             if state := stream.link_state:
                 round_trip.add_metric([name], state.round_trip_s)

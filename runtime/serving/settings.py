@@ -1,6 +1,5 @@
 """A server's options, and the file that lists its streams."""
 
-import difflib
 import os
 import re
 import unicodedata
@@ -19,13 +18,12 @@ from ...engines.targets import MAX_BATCH_PAIRS
 from ..outputs.h264 import CHROMAS
 from ..outputs.sinks import CAMERA, uses_standard_output
 from ..stream.reception import DEFAULT_FINISH_MS
+from ..support.yaml_file import YamlFile, is_nothing
 from ..values.frames import MAX_FPS, MAX_SIDE_PX, MIN_FPS, MIN_SIDE_PX
 
 MAX_LISTED_STREAMS = 256
 MAX_NAME_BYTES = 64
-_MAX_FILE_BYTES = 2**20
 _PATHS = ("key_file", "record")
-_NOTHING = ("", "~", "null", "Null", "NULL")
 
 
 @dataclass(frozen=True)
@@ -110,7 +108,13 @@ def file_name(name: str) -> str:
 
 
 def read_streams(path: Path) -> list[StreamSettings]:
-    return _Reader(path).streams(_document(path))
+    file = _Reader(path, "stream", "docs/serving.md")
+    streams = [file.stream(*entry) for entry in file.entries(tuple(StreamSettings.model_fields), MAX_LISTED_STREAMS)]
+    # Some file systems tell neither letter case nor the two ways to write an accent apart.
+    check_distinct(streams, "name", lambda stream: [_folded(stream.name)])
+    check_distinct(streams, "port. Each needs its own", lambda stream: [stream.port])
+    check_distinct(streams, "output. Put {name} in its path", _outputs)
+    return streams
 
 
 def check_distinct(streams: Sequence[StreamSettings], what: str, values: Callable[[StreamSettings], list[Any]]) -> None:
@@ -121,100 +125,37 @@ def check_distinct(streams: Sequence[StreamSettings], what: str, values: Callabl
                 raise SemlinkError(f"The streams {owner.name!r} and {stream.name!r} have the same {what}.")
 
 
-def _document(path: Path) -> yaml.Node:
-    if not path.is_file():
-        raise SemlinkError(f"There is no file {path}. docs/serving.md shows how to list streams.")
-    if path.stat().st_size > _MAX_FILE_BYTES:
-        raise SemlinkError(f"{path} is over {_MAX_FILE_BYTES // 2**20} MB, which is too large for a list of streams.")
-    try:
-        # As nodes, which keep their lines and their repeats, and leave a name such as 007 or no as it was typed.
-        document = yaml.compose(path.read_bytes(), yaml.BaseLoader)
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise SemlinkError(
-            f"{path}, line {line}, is not YAML: {error.problem}. Use plain spaces, and put single quotes around a "
-            "value that starts with {name} or holds a colon."
-        ) from error
-    except (yaml.YAMLError, RecursionError) as error:
-        raise SemlinkError(f"{path} is not YAML text. Save it as UTF-8.") from error
-    if document is None:
-        raise SemlinkError(f"{path} is empty. List the transmitters under `streams:`.")
-    return document
-
-
-class _Reader:
-    def __init__(self, path: Path) -> None:
-        self._path = path
-
-    def streams(self, document: yaml.Node) -> list[StreamSettings]:
-        top = self._mapping(document, ("defaults", "streams"))
-        listed, fields = top.get("streams"), tuple(StreamSettings.model_fields)
-        if not (isinstance(listed, yaml.SequenceNode) and listed.value):
-            raise SemlinkError(f"{self._path} lists no stream. Under `streams:`, start each with `- name:`.")
-        if len(listed.value) > MAX_LISTED_STREAMS:
-            raise SemlinkError(
-                f"{self._path} lists {len(listed.value)} streams, and one server takes {MAX_LISTED_STREAMS}. "
-                "Share them among several."
-            )
-        defaults = self._mapping(top["defaults"], fields) if "defaults" in top else {}
-        streams = [self._stream(node, defaults | self._mapping(node, fields)) for node in listed.value]
-        # Some file systems tell neither letter case nor the two ways to write an accent apart.
-        check_distinct(streams, "name", lambda stream: [_folded(stream.name)])
-        check_distinct(streams, "port. Each needs its own", lambda stream: [stream.port])
-        check_distinct(
-            streams,
-            "output. Put {name} in its path",
-            lambda stream: [each and _identity(each) for each in (*stream.out, stream.record)],
-        )
-        return streams
-
-    def _mapping(self, node: yaml.Node, known: Sequence[str]) -> dict[str, yaml.Node]:
-        if _is_nothing(node):
-            return {}
-        if not isinstance(node, yaml.MappingNode):
-            raise self._error(node, f"expected settings such as `{known[-1]}: ...`, with a space after the colon.")
-        found: dict[str, yaml.Node] = {}
-        for key, value in node.value:
-            typed = key.value if isinstance(key, yaml.ScalarNode) else "?"
-            name = re.sub(r"[- ]", "_", typed.lower())
-            if name not in known:
-                near = difflib.get_close_matches(name, known, 1)
-                advice = f"Did you mean {near[0]}?" if near else f"Choose from {', '.join(known)}."
-                raise self._error(key, f"there is no setting {typed!r}. {advice}")
-            if name in found:
-                raise self._error(key, f"{name} is given twice. A new stream starts with a dash.")
-            found[name] = value
-        return found
-
-    def _stream(self, entry: yaml.Node, nodes: dict[str, yaml.Node]) -> StreamSettings:
+class _Reader(YamlFile):
+    def stream(self, entry: yaml.Node, nodes: dict[str, yaml.Node]) -> StreamSettings:
         values: dict[str, Any] = {}
-        outs: list[yaml.Node] = []
-        if out := nodes.get("out"):
-            outs = [
-                node for node in (out.value if isinstance(out, yaml.SequenceNode) else [out]) if not _is_nothing(node)
-            ]
+        out = nodes.get("out")
+        outs = [
+            each
+            for each in (out.value if isinstance(out, yaml.SequenceNode) else [out])
+            if each and not is_nothing(each)
+        ]
         for name, node in [*(each for each in nodes.items() if each[0] != "out"), *(("out", node) for node in outs)]:
             if not isinstance(node, yaml.ScalarNode):
-                raise self._error(node, f"{name} takes one value. Put quotes around one that starts with {{ or [.")
-            if not _is_nothing(node):
+                raise self.error(node, f"{name} takes one value. Put quotes around one that starts with {{ or [.")
+            if not is_nothing(node):
                 values[name] = node.value.strip()
         # In much of the world 5.000 is five thousand, and elsewhere five.
         if re.fullmatch(r"[1-9]\d{0,2}\.000", values.get("port", "")):
-            raise self._error(nodes["port"], f"port is {values['port']!r}. Write it in digits alone.")
+            raise self.error(nodes["port"], f"port is {values['port']!r}. Write it in digits alone.")
         try:
             stream = StreamSettings.model_validate(values)
         except ValidationError as error:
             first = error.errors()[0]
             if (name := str(first["loc"][0])) not in values:
-                raise self._error(entry, f"this stream has no {name}.") from error
+                raise self.error(entry, f"this stream has no {name}.") from error
             cause = first["msg"].removeprefix("Value error, ").replace("Input", "it")
-            raise self._error(nodes[name], f"{name} is {values[name][:80]!r}, but {cause}.") from error
+            raise self.error(nodes[name], f"{name} is {values[name][:80]!r}, but {cause}.") from error
         if not (stream.out or stream.record):
-            raise self._error(entry, f"give {stream.name!r} an `out`, a folder or a video, or a `record`, a .sem file.")
+            raise self.error(entry, f"give {stream.name!r} an `out`, a folder or a video, or a `record`, a .sem file.")
         if stream.two_way and not stream.key_file:
-            raise self._error(entry, f"two_way needs a key_file, and {stream.name!r} has none.")
+            raise self.error(entry, f"two_way needs a key_file, and {stream.name!r} has none.")
         if stream.two_way and stream.one_way:
-            raise self._error(entry, f"{stream.name!r} is one_way or two_way, and not both.")
+            raise self.error(entry, f"{stream.name!r} is one_way or two_way, and not both.")
         paths = {name: self._place(nodes[name], values[name], stream.name) for name in _PATHS if name in values}
         finder = {"finder": self._finder(nodes["finder"], stream.finder, stream.name)} if stream.finder else {}
         return stream.model_copy(
@@ -225,13 +166,13 @@ class _Reader:
         """A file or a folder is looked for beside the list. Anything else is a module's or a hub's name."""
         place, colon, attribute = text.partition(":")
         path = self._place(node, place, name)
-        is_path = path.exists() or path.suffix.lower() in (".onnx", ".py")
+        is_path = (path.exists() and not colon) or path.suffix.lower() in (".onnx", ".py")
         return f"{path}{colon}{attribute}" if is_path else text
 
     def _out(self, node: yaml.Node, name: str) -> str:
         text: str = node.value.strip()
         if uses_standard_output(text):
-            raise self._error(node, "a server's streams cannot share the standard output. Give a file or an address.")
+            raise self.error(node, "a server's streams cannot share the standard output. Give a file or an address.")
         if split_url(text)[0]:
             return text.replace("{name}", quote(name, safe=""))
         return f"{self._place(node, text, name)}{os.sep * text.endswith('/')}"
@@ -239,20 +180,13 @@ class _Reader:
     def _place(self, node: yaml.Node, text: str, name: str) -> Path:
         if re.search(r"[{}\\]", text.replace("{name}", "").replace(CAMERA, "")) or not _is_printable(text):
             advice = f"Write / between folders, and no braces but {{name}} and {CAMERA}."
-            raise self._error(node, f"{text!r} is not a path. {advice}")
+            raise self.error(node, f"{text!r} is not a path. {advice}")
         text = text.replace("{name}", file_name(name))
         try:
             os.fsencode(text)
         except UnicodeEncodeError as error:
-            raise self._error(node, f"this locale has no file name {text!r}. Set LANG to C.UTF-8.") from error
-        return Path.home() / text[2:] if text.startswith("~/") else self._path.absolute().parent / text
-
-    def _error(self, node: yaml.Node, text: str) -> SemlinkError:
-        return SemlinkError(f"{self._path}, line {node.start_mark.line + 1}: {text}")
-
-
-def _is_nothing(node: yaml.Node) -> bool:
-    return isinstance(node, yaml.ScalarNode) and not node.style and node.value in _NOTHING
+            raise self.error(node, f"this locale has no file name {text!r}. Set LANG to C.UTF-8.") from error
+        return self.beside(text)
 
 
 def _is_printable(text: str) -> bool:
@@ -260,8 +194,9 @@ def _is_printable(text: str) -> bool:
     return re.sub("[\u200c\u200d]", "", text).isprintable()
 
 
-def _identity(out: str | Path) -> str:
-    return out if isinstance(out, str) and split_url(out)[0] else _folded(str(Path(out).resolve()))
+def _outputs(stream: StreamSettings) -> list[str]:
+    names = map(str, filter(None, (*stream.out, stream.record)))
+    return [name if split_url(name)[0] else _folded(str(Path(name).resolve())) for name in names]
 
 
 def _folded(text: str) -> str:

@@ -21,7 +21,7 @@ from ..pipeline.receive_loop import Wanted
 from ..pipeline.session import Finish, Session
 from ..receiver import Receiver
 from ..support.clock import steady_time_s
-from ..support.events import Warnings, log_event
+from ..support.events import Warnings, current_stream, log_event
 from ..transport.sockets import with_port
 from ..transport.udp import UdpListener
 from ..values.frames import ReceivedFrame
@@ -31,7 +31,6 @@ from ..wire.inbound import LinkState
 from ..wire.messages import Messenger
 from ..wire.packets import FrameHeader
 from .limits import Places, RateLimit
-from .logs import current_stream
 from .settings import StreamSettings
 
 REFUSAL_REASONS = ("server_full", "too_large", "foreign")
@@ -49,11 +48,8 @@ class _PacedListener(UdpListener):
     def __init__(self, link: str, key: bytes | None, settings: StreamSettings, messages: Messenger) -> None:
         super().__init__(link, key, one_way=settings.one_way, messages=messages)
         self.paused_s = 0.0
-        self._per_s, self._limit, self._warn = (
-            settings.max_packets_per_s,
-            RateLimit(settings.max_packets_per_s),
-            Warnings(),
-        )
+        self._per_s = settings.max_packets_per_s
+        self._limit, self._warn = RateLimit(self._per_s), Warnings()
 
     def read(self, deadline_s: float) -> tuple[list[bytes], float]:
         if wait_s := self._limit.wait_s(time.monotonic()):
@@ -106,7 +102,7 @@ class Stream(Session):
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._is_decoding, self._was_live, self._behind = True, False, 0
         self._socket = ExitStack()
-        self._link_state: LinkState | None = None
+        self.link_state: LinkState | None = None
 
     @property
     def dropped(self) -> dict[str, int]:
@@ -118,14 +114,6 @@ class Stream(Session):
             "unwritten": reception.unwritten_frames,
             "withheld": self.counts.withheld_frames,
         }
-
-    @property
-    def hurried_frames(self) -> int:
-        return self.receiver.reception.hurried_frames
-
-    @property
-    def link_state(self) -> LinkState | None:
-        return self._link_state if self.is_live else None
 
     @property
     def coded_sizes(self) -> dict[str, tuple[int, int]]:
@@ -177,7 +165,7 @@ class Stream(Session):
             "refused_packets": {reason: self.refused[reason] for reason in REFUSAL_REASONS},
             "lost_frames": counts.lost_frames,
             "dropped_frames": self.dropped,
-            "hurried_frames": self.hurried_frames,
+            "hurried_frames": self.receiver.reception.hurried_frames,
         }
 
     def _admits(self, header: FrameHeader) -> bool:
@@ -212,7 +200,7 @@ class Stream(Session):
         assembler, is_live = self.receiver.assembler, self.is_live
         if self._was_live and not is_live:
             log_event(logging.INFO, "idle", "Its packets have stopped.", frames=self.frames)
-        self._was_live, self._link_state = is_live, self.listener.inbound.state(assembler.stream_id)
+        self._was_live, self.link_state = is_live, self.listener.inbound.state(assembler.stream_id) if is_live else None
         for refusal in assembler.take_refusals():
             self._refuse("foreign", str(refusal))
         if self._behind != (behind := self.receiver.reception.dropped_frames):

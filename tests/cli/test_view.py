@@ -39,8 +39,7 @@ def read_back(path, camera=""):
 
 
 def test_a_saved_view_holds_what_was_received(tmp_path, int8, monkeypatch):
-    from semlink.runtime.outputs.viewer.destination import open_stream
-    from semlink.runtime.outputs.viewer.viewer import Viewer
+    from semlink.runtime.outputs.viewer import Viewer, open_stream
 
     monkeypatch.delenv("CI")
     answers = iter([[], [CAR], [], [], []])
@@ -85,8 +84,7 @@ def test_a_saved_view_holds_what_was_received(tmp_path, int8, monkeypatch):
 
 
 def test_a_rigs_cameras_are_shown_apart(tmp_path):
-    from semlink.runtime.outputs.viewer.destination import open_stream
-    from semlink.runtime.outputs.viewer.viewer import Viewer
+    from semlink.runtime.outputs.viewer import Viewer, open_stream
 
     (pair,) = stereo_pairs(1)
     with open_stream(tmp_path / "a.rrd") as stream:

@@ -5,7 +5,7 @@ import logging
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 
 from ....common.errors import SemlinkError
@@ -71,8 +71,8 @@ class Feed:
             began_s = time.monotonic()
             try:
                 with self._connect() as send:
-                    for frame in self._frames():
-                        send(frame)
+                    while self._has_frame():
+                        send(self._waiting.popleft())
                         self._sent += 1
                 self._failure = None
             except Exception as error:  # FFmpeg's errors and the system's share no narrower base.
@@ -84,10 +84,6 @@ class Feed:
                 told = self._failure
                 self._closed.wait(RETRY_S)
                 self._waiting.clear()
-
-    def _frames(self) -> Iterator[ReceivedFrame]:
-        while self._has_frame():
-            yield self._waiting.popleft()
 
     def _has_frame(self) -> bool:
         with self._changed:

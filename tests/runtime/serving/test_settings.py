@@ -76,7 +76,7 @@ def test_it_reads_the_same_however_it_was_saved(tmp_path, saved):
         ("    port: 5601", "\tport: 5601", "line 7, is not YAML"),
         (LISTED, "", "is empty"),
         (LISTED, "streams:", "lists no stream"),
-        (LISTED, json.dumps({"streams": [{}] * 257}), "lists 257 streams, and one server takes 256"),
+        (LISTED, json.dumps({"streams": [{}] * 257}), "there are 257 streams, and the limit is 256"),
     ],
     ids=lambda text: text[:20],
 )

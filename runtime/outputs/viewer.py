@@ -1,7 +1,16 @@
 """Showing what a receiver rebuilds in Rerun: both views, key areas, flow, objects, bitrate, loss and latency."""
 
+import logging
 import math
-from collections.abc import Sequence
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -9,13 +18,15 @@ import rerun as rr
 import rerun.blueprint as rrb
 from numpy.typing import NDArray
 
-from ...objects.drawing import DRAWN_SCORE, drawn
-from ...objects.results import stamp_ns
-from ...support.clock import EARLIEST_DATE_NS, OutputClock
-from ...values.calibration import Calibration
-from ...values.frames import Image, ReceivedFrame
-from ...values.object3d import Object3D
-from ..sink import views
+from ...common.errors import SemlinkError
+from ...common.output_rule import OutputRule
+from ..objects.drawing import DRAWN_SCORE, drawn
+from ..objects.results import stamp_ns
+from ..support.clock import EARLIEST_DATE_NS, OutputClock
+from ..values.calibration import Calibration
+from ..values.frames import Image, ReceivedFrame
+from ..values.object3d import Object3D
+from .sink import views
 
 _JPEG = (cv2.IMWRITE_JPEG_QUALITY, 95, cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444)
 """Raw KITTI pairs would fill a gigabyte in 36 seconds."""
@@ -30,6 +41,65 @@ _SERIES = {
     "latency/capture_to_output": "Capture to output",
     "latency/rebuilding": "Rebuilding",
 }
+_LOOPBACK = "127.0.0.1"
+_START_S = 30.0
+_LAST_DATA_S = 10.0
+_log = logging.getLogger(__name__)
+
+
+@contextmanager
+def open_stream(file: Path | None, rule: OutputRule | None = None) -> Iterator[rr.RecordingStream]:
+    """Without a `file`, a window opens, and stays open afterwards."""
+    # Rerun's only switch for the usage analytics of one process. Its own command would change the user's settings.
+    os.environ.setdefault("CI", "1")
+    stream = rr.RecordingStream("semlink")
+    if file:
+        with (rule or OutputRule()).file(file) as place:
+            stream.save(place)
+            try:
+                yield stream
+                if not _delivered(stream, math.inf):
+                    raise SemlinkError(f"Cannot write {file}. Make room, or choose another disk.")
+            finally:
+                stream.disconnect()
+        return
+    stream.connect_grpc(f"rerun+http://{_LOOPBACK}:{_open_window()}/relay")
+    yield stream
+    if not _delivered(stream, _LAST_DATA_S):
+        _log.warning("The viewer was closed, or fell behind, before the last frame.")
+    stream.disconnect()
+
+
+def _delivered(stream: rr.RecordingStream, timeout_s: float) -> bool:
+    try:
+        stream.flush(timeout_sec=timeout_s)
+    except RuntimeError:
+        return False
+    return True
+
+
+def _open_window() -> int:
+    """Return its port. Rerun's own way would send to whatever holds its usual port, and share our standard output."""
+    with socket.create_server((_LOOPBACK, 0)) as placeholder:
+        port = int(placeholder.getsockname()[1])
+    options = "--bind", _LOOPBACK, "--port", str(port), "--hide-welcome-screen", "--memory-limit", "25%"
+    with tempfile.TemporaryFile() as said:
+        viewer = subprocess.Popen(
+            [sys.executable, "-m", "rerun_cli", *options],
+            stdin=subprocess.DEVNULL,
+            stdout=said,
+            stderr=said,
+            start_new_session=True,
+        )
+        deadline_s = time.monotonic() + _START_S
+        while viewer.poll() is None and time.monotonic() < deadline_s:
+            time.sleep(0.5)
+            with socket.socket() as probe:
+                if probe.connect_ex((_LOOPBACK, port)) == 0 and viewer.poll() is None:
+                    return port
+        said.seek(0)
+        cause = (said.read().decode(errors="replace").strip().splitlines() or ["it did not answer"])[-1]
+    raise SemlinkError(f"Rerun's viewer did not open: {cause.strip()[:200]}. Save the view with --view-file FILE.rrd.")
 
 
 class Viewer:
