@@ -4,24 +4,25 @@ import sys
 from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from .. import runtime
 from ..common.errors import SemlinkError
 from ..common.output_rule import OutputRule
-from ..engines.backend import DEFAULT_BACKEND
 from ..runtime import radio
 from ..runtime.outputs.sinks import uses_standard_output
 from ..runtime.outputs.streams.sinks import is_stream
 from ..runtime.radio.sigmf import is_sigmf
+from ..runtime.stream.reception import DEFAULT_FINISH_MS
 from ..runtime.transport.links import is_udp
 from .console import Status, say, stopped_by_signal
+from .options.groups import Running
 from .options.links import LINK_HELP, InsecureOption, KeyFileOption, refuse_for_symbols
 from .options.objects import BoxesOption, FinderOption, ReceiverCalibOption, finding
 from .options.outputs import ChromaOption, OverwriteOption
-from .options.shared import BackendOption, BundleOption, FramesOption, JsonOption, PrecisionOption
+from .options.shared import FramesOption
 from .options.sound import with_sound_settings
 from .options.view import View, ViewFileOption, ViewOption
 from .summary import Meter, summarise
@@ -60,6 +61,9 @@ def receive(
     insecure: InsecureOption = False,
     overwrite: OverwriteOption = False,
     chroma: ChromaOption = 420,
+    finish_ms: Annotated[
+        float, typer.Option(help="A CPU restores a live frame's background within this time. inf: always whole.")
+    ] = DEFAULT_FINISH_MS,
     sound: Annotated[
         bool, typer.Option("--sound", help="Generate sound, for the video or the folder's sound.wav.")
     ] = False,
@@ -72,10 +76,8 @@ def receive(
     calib: ReceiverCalibOption = None,
     view: ViewOption = False,
     view_file: ViewFileOption = None,
-    bundle: BundleOption = None,
-    backend: BackendOption = DEFAULT_BACKEND,
-    precision: PrecisionOption = "auto",
-    json: JsonOption = False,
+    *,
+    running: Running,
 ) -> None:
     """Rebuild stereo video from a link or a recording."""
     outs, is_live = out or [], not is_sigmf(link) and is_udp(link)
@@ -85,7 +87,7 @@ def receive(
         raise SemlinkError("--steer is for a live link. Leave it out.")
     if not (steer or http or outs or record or viewing.wanted):
         raise SemlinkError("Give --out a folder or a video, or --record a FILE.sem, or --http HOST:PORT to watch.")
-    shared: dict[str, Any] = {"bundle": bundle, "backend": backend, "precision": precision}
+    shared = running.keywords
     shared |= finding(boxes or steer, finder, calib)
     if steer:
         shared |= {"steer": shared["objects"], "objects": boxes and shared["objects"]}
@@ -98,7 +100,7 @@ def receive(
     else:
         if settings and not sound:
             raise SemlinkError("Some of these options are for sound. Add --sound.")
-        receiver = runtime.Receiver(sound=settings or sound, **shared)
+        receiver = runtime.Receiver(sound=settings or sound, finish_ms=finish_ms, **shared)
         receiver.rebuilder.keeps_flow = viewing.wanted
         run = partial(
             runtime.receive,
@@ -122,4 +124,4 @@ def receive(
 
             run(link, outs, frames=frames, overwrite=overwrite, chroma=chroma, stop=stop, on_frame=on_frame)
         with redirect_stdout(sys.stderr if uses_standard_output(outs) else sys.stdout):
-            summarise("Received", receiver.report(), meter, json)
+            summarise("Received", receiver.report(), meter, running.json)

@@ -203,8 +203,9 @@ def _feathered(strengths: NDArray[np.uint8]) -> NDArray[np.uint8]:
 
 
 def _in_blocks(cells: Mask) -> Mask:
-    """Four cells of a row are read at once."""
-    return np.asarray(cells.view(np.uint32).reshape(-1, _BLOCK_CELLS, cells.shape[1] // _BLOCK_CELLS).any(1))
+    """Those that are mostly in the mask."""
+    share = 1 / _BLOCK_CELLS
+    return cv2.resize(cells * np.uint8(255), None, fx=share, fy=share, interpolation=cv2.INTER_AREA) > 127
 
 
 def _changes(planes: Planes, others: Planes) -> NDArray[np.uint8]:

@@ -121,18 +121,19 @@ class _Reader:
         # A start code inside a unit would bring in a second one, unchecked.
         if not 1 < len(data) <= _LONGEST_STORED_BYTES or not 0x20 <= data[0] < 0x80 or _FORBIDDEN_BYTES.search(data):
             raise UnitError("This is no NAL unit of a reference picture.")
-        self._bits = "".join(f"{byte:08b}" for byte in data[1:_HEADER_BYTES].replace(b"\0\0\3", b"\0\0"))
-        self._length = len(self._bits)
+        start = data[1:_HEADER_BYTES].replace(b"\0\0\3", b"\0\0")
+        self._bits, self._length, self._left = int.from_bytes(start, "big"), 8 * len(start), 8 * len(start)
 
     @property
     def bytes_read(self) -> int:
-        return -((len(self._bits) - self._length) // 8)
+        return -((self._left - self._length) // 8)
 
     def fixed(self, count: int) -> int:
-        if not 0 < count <= len(self._bits):
+        if not 0 < count <= self._left:
             raise UnitError("A header is cut short.")
-        value, self._bits = self._bits[:count], self._bits[count:]
-        return int(value, 2)
+        self._left -= count
+        value, self._bits = divmod(self._bits, 1 << self._left)
+        return value
 
     def golomb(self) -> int:
-        return self.fixed(2 * self._bits.find("1") + 1) - 1
+        return self.fixed(2 * (self._left - self._bits.bit_length()) + 1) - 1
