@@ -46,7 +46,9 @@ def untagged_look(frames: Iterable[Taken]) -> Look | None:
         if len(taken.pictures) == 2 or taken.packing:
             return None
         picture, name = taken.pictures[0], taken.names[0]
-        if (look := look_of(picture)) != "blank":
+        latest = look_of(picture)
+        look = look if look and latest == "blank" else latest
+        if look in ("pair", "one"):
             break
     if look == "one":
         _log.warning("%s looks like one camera, and is taken as one. Add --mono to say so. %s", name, _PAIR_ADVICE)

@@ -55,6 +55,11 @@ def test_where_nothing_tells_the_user_does(tmp_path, picture):
     np.testing.assert_array_equal(next(iter(open_source(f"{path}?layout=stacked"))).right, np.vsplit(picture, 2)[1])
 
 
+def test_a_pair_whose_views_share_nothing_at_first_is_judged_by_later_frames(tmp_path):
+    hidden = np.hstack([PAIR.left, cv2.resize(ONE, (320, 192))])
+    assert (look_of(hidden), open_source(video(tmp_path, *[hidden] * 5, *[BOTH] * 10)).mono) == ("unrelated", False)
+
+
 def test_one_camera_that_stays_blank_for_long_is_refused_when_it_shows(tmp_path, monkeypatch):
     monkeypatch.setattr("semlink.runtime.inputs.sources._LOOKED_AT_FRAMES", (0, 1))
     with pytest.raises(SemlinkError, match="now looks like one camera"):
