@@ -1,11 +1,17 @@
 """`transmit`."""
 
+import math
+from collections import deque
+from contextlib import ExitStack
 from functools import partial
+from pathlib import Path
+from statistics import fmean
 from typing import Annotated, Any
 
 import typer
 
 from .. import runtime
+from ..common.errors import SemlinkError
 from ..engines.backend import DEFAULT_BACKEND
 from ..runtime import radio
 from ..runtime.inputs.sources import Source
@@ -22,6 +28,7 @@ from .options.links import (
 )
 from .options.outputs import OverwriteOption
 from .options.shared import (
+    SOURCE,
     BackendOption,
     BundleOption,
     CalibOption,
@@ -30,7 +37,6 @@ from .options.shared import (
     MonoOption,
     PrecisionOption,
     RegionOption,
-    SourceArgument,
     parse_regions,
 )
 from .options.sound import CaptionerOption, PromptOption, RefineOption, model_captioner, refined
@@ -38,8 +44,11 @@ from .summary import Meter, summarise
 
 
 def transmit(
-    source: SourceArgument,
     to: Annotated[str, typer.Option(metavar="LINK", help=LINK_HELP)],
+    source: Annotated[list[str] | None, SOURCE] = None,
+    rig: Annotated[
+        Path | None, typer.Option(metavar="FILE.yaml", help="Several cameras in one bitrate, in place of a SOURCE.")
+    ] = None,
     ratio: Annotated[float | None, typer.Option(help="Raw 24-bit bytes over bytes sent. Default: 30.")] = None,
     bitrate: Annotated[str | None, typer.Option(help="Bits a second, such as 2M, in place of --ratio.")] = None,
     coding: CodingOption = "auto",
@@ -60,6 +69,10 @@ def transmit(
     expected_loss: ExpectedLossOption = None,
     key_file: KeyFileOption = None,
     insecure: InsecureOption = False,
+    steering: Annotated[
+        bool,
+        typer.Option("--steering/--no-steering", help="Whether the receiver may change settings, and ask for stills."),
+    ] = True,
     overwrite: OverwriteOption = False,
     sound: Annotated[bool, typer.Option("--sound", help="Also send what a receiver generates sound from.")] = False,
     prompt: PromptOption = None,
@@ -71,39 +84,56 @@ def transmit(
     json: JsonOption = False,
 ) -> None:
     """Send or record stereo video, with more bits for its objects."""
-    with Status() as status:
-        status.update("Opening the source")
-        pairs = runtime.open_source(source, fps, calib=calib, mono=mono)
-    with pairs:
-        shared: dict[str, Any] = {"bundle": bundle, "backend": backend, "precision": precision}
-        shared |= {"ratio": ratio, "fps": pairs.fps, "regions": parse_regions(region)}
-        shared |= {"detector": detector, "classes": classes}
-        for_packets: dict[str, Any] = {"bitrate": bitrate, "expected_loss": expected_loss, "mono": pairs.mono}
-        for_packets |= {"sound": sound, "size": size}
-        transmitter: runtime.Transmitter | radio.RadioTransmitter
-        if is_sigmf(to):
-            refuse_for_symbols(**for_packets, key_file=key_file, prompt=prompt, refine=refine, coding=coding != "auto")
-            refuse_for_symbols(captioner=captioner)
-            transmitter = radio.RadioTransmitter(**shared)
-            send, unit = partial(radio.transmit_symbols, transmitter), (1e-6, "Msymbol/s")
-        else:
-            is_live = pairs.live or is_udp(to)
-            for_packets["captioner"] = model_captioner(captioner, prompt, wait=not is_live, sound=sound)
-            transmitter = runtime.Transmitter(**shared, **for_packets, coding=coding, prompt=refined(prompt, refine))
-            send, unit = partial(runtime.transmit, transmitter, key_file=key_file, insecure=insecure), (8e-6, "Mbit/s")
-        if detector or classes or bundle:
-            say(str(transmitter.key_areas))
-        meter, total = Meter(), min(filter(None, (frames, None if loop else pairs.frames)), default=None)
-        with stopped_by_signal() as stop:
-            with Status(total) as status:
-                send(
-                    Source(pairs.looped, pairs.fps, None) if loop and not pairs.live else pairs,
-                    to,
-                    frames=frames,
-                    overwrite=overwrite,
-                    stop=stop,
-                    on_frame=lambda sent: status.update(
-                        f"Sending {meter.tick()}, {unit[0] * sent * pairs.fps:.2f} {unit[1]}"
-                    ),
+    if bool(source) == bool(rig):
+        raise SemlinkError("Give a SOURCE, or --rig a file that lists cameras.")
+    shared: dict[str, Any] = {"bundle": bundle, "backend": backend, "precision": precision}
+    own: dict[str, Any] = {"regions": parse_regions(region), "detector": detector, "classes": classes}
+    for_packets: dict[str, Any] = {"bitrate": bitrate, "expected_loss": expected_loss}
+    for_sound = {"sound": sound, "prompt": prompt, "refine": refine, "captioner": captioner}
+    if is_sigmf(to):
+        refuse_for_symbols(**for_packets, **for_sound, rig=rig, size=size, key_file=key_file, coding=coding != "auto")
+    transmitter: runtime.Rig | runtime.Transmitter | radio.RadioTransmitter
+    with ExitStack() as opened:
+        with Status() as status:
+            status.update("Opening the source")
+            if rig:
+                for name in (name for name, value in (for_sound | {"ratio": ratio}).items() if value):
+                    raise SemlinkError(f"--{name} is for one SOURCE. Leave it out with --rig.")
+                given = own | {"size": size, "fps": fps, "calib": calib, "mono": mono}
+                defaults = {name: value for name, value in given.items() if value}
+                transmitter, sources = runtime.open_rig(rig, **shared, **for_packets, coding=coding, defaults=defaults)
+            else:
+                sources = {"": runtime.open_source(source or (), fps, calib=calib, mono=mono)}
+            for each in sources.values():
+                opened.enter_context(each)
+        if pairs := sources.get(""):
+            shared |= own | {"ratio": ratio, "fps": pairs.fps}
+            if is_sigmf(to):
+                refuse_for_symbols(mono=pairs.mono)
+                transmitter = radio.RadioTransmitter(**shared)
+            else:
+                for_packets |= {"mono": pairs.mono, "sound": sound, "size": size, "coding": coding}
+                for_packets["captioner"] = model_captioner(
+                    captioner, prompt, wait=not (pairs.live or is_udp(to)), sound=sound
                 )
-            summarise("Sent", {**transmitter.report(), "source": pairs.report()}, meter, json)
+                transmitter = runtime.Transmitter(**shared, **for_packets, prompt=refined(prompt, refine))
+            if detector or classes or bundle:
+                say(str(transmitter.key_areas))
+        played = {name: Source(s.looped, s.fps, None) if loop and not s.live else s for name, s in sources.items()}
+        if isinstance(transmitter, radio.RadioTransmitter):
+            send, unit = partial(radio.transmit_symbols, transmitter, played[""]), (1e-6, "Msymbol/s")
+        else:
+            options: dict[str, Any] = {"key_file": key_file, "insecure": insecure, "steering": steering}
+            send, unit = partial(runtime.transmit, transmitter, played, **options), (8e-6, "Mbit/s")
+        totals = [min(filter(None, (frames, each.frames)), default=0) for each in played.values()]
+        meter, sent = Meter(), deque[int](maxlen=math.ceil(all_fps := sum(each.fps for each in played.values())))
+        with stopped_by_signal() as stop:
+            with Status(sum(totals) if all(totals) else None) as status:
+
+                def on_frame(size: int) -> None:
+                    sent.append(size)
+                    status.update(f"Sending {meter.tick()}, {unit[0] * fmean(sent) * all_fps:.2f} {unit[1]}")
+
+                send(to, frames=frames, overwrite=overwrite, stop=stop, on_frame=on_frame)
+            about = {name: each.report() for name, each in sources.items()}
+            summarise("Sent", {**transmitter.report(), "source": about.get("", about)}, meter, json)

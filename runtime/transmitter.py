@@ -1,23 +1,28 @@
 """The transmitter: stereo pairs in, packets out."""
 
 import logging
+import math
 import os
 import secrets
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import cast
+from typing import Any, cast
 
 from ..common.errors import SemlinkError
 from ..engines.backend import DEFAULT_BACKEND, Backend, open_backend
+from ..engines.chains import Runners
 from ..engines.parts.sound import SOUND
 from .codec.choice import INDEPENDENT
-from .codec.protocol import Shot
+from .codec.protocol import Codec, Shot
 from .detection.classes import ClassChoice
 from .sound.sending import SoundSender
 from .sound.text.captions import Captioner, ObjectCaptioner
 from .sound.text.model_captions import ModelSource
-from .stream.budget import Budget, check_budget, parse_bitrate
+from .steering.hints import Hints
+from .steering.settings import CameraSettings, CameraState, listed_region
+from .steering.shares import interest
+from .stream.budget import LEAST_BITRATE, Budget, check_budget, parse_bitrate
 from .stream.controller import Controller
 from .stream.networks import Endpoint, Networks
 from .values.calibration import Calibration
@@ -27,6 +32,8 @@ from .values.frames import (
     Box,
     Image,
     StereoBoxes,
+    StereoPair,
+    check_boxes,
     check_calibration,
     check_camera_name,
     check_fps,
@@ -36,7 +43,7 @@ from .values.frames import (
     exact_time_ns,
     parse_size,
 )
-from .wire.header import MAX_SEQUENCE
+from .wire.header import MAX_SEQUENCE, RUN_SHIFT
 from .wire.packets import (
     Companion,
     End,
@@ -72,6 +79,7 @@ class Transmitter(Endpoint):
     `expected_loss` is the share of packets that error correction is to make good, inside the budget. By default it
     follows what a receiver reports, and protects boxes and key areas against 10% at the least; 0 sends none.
     With `mono`, only the left view is sent. `camera` is a name for the receiver to know it by.
+    A rig makes each camera `beside` the one before, whose networks and coding it then shares.
     """
 
     def __init__(
@@ -94,24 +102,31 @@ class Transmitter(Endpoint):
         bundle: str | os.PathLike[str] | None = None,
         backend: str | Backend = DEFAULT_BACKEND,
         precision: str = "auto",
+        beside: "Transmitter | None" = None,
     ) -> None:
         check_fps(fps)
         self.fps, self.budget = fps, Budget(ratio, bitrate, fps, expected_loss)
-        self._pairs, self._spans = 0, SpanProtector()
+        self.camera, self.mono, self.frames = camera and check_camera_name(camera), mono, 0
         self.link_report: dict[str, object] = {}
         """What the link says of itself."""
-        self._views = 1 if mono else 2
         if not sound and (prompt is not None or captioner):
             raise SemlinkError("A prompt or a captioner is for sound. Add --sound, or sound=True.")
-        self._has_sound = sound
+        self.least_bitrate = _LEAST_SOUND_BITRATE if sound else LEAST_BITRATE
+        self._bitrate: float | None = None
         if bitrate is not None:
             self.bitrate = bitrate
         largest = None if size is None else parse_size(size)
-        self.networks = networks = Networks(open_backend(backend, bundle, precision), "transmitter")
-        self._codecs = networks.load_codecs(coding)
-        encoders = {name: codec.encoder(own, self._views, largest) for name, (codec, own) in self._codecs.items()}
-        self._controller = Controller(encoders, self._views, largest)
-        self.key_areas = networks.key_area_finder(regions, detector, classes, mono=mono)
+        networks: Networks = (
+            beside.networks if beside else Networks(open_backend(backend, bundle, precision), "transmitter")
+        )
+        self.codecs: dict[str, tuple[Codec, Runners]] = beside.codecs if beside else networks.load_codecs(coding)
+        self.networks, self._views, self._number, self._spans = networks, 1 if mono else 2, 0, SpanProtector()
+        self._controller = self._controller_for(largest)
+        self.key_areas, self.hints = networks.key_area_finder(regions, detector, classes, mono=mono), Hints()
+        self.settings = self._applied = CameraSettings(regions=tuple(regions), classes=classes, size=largest)
+        """Its own, which a receiver may override."""
+        self._first_settings, self._interest = self.settings, 1.0
+        self.source_size: tuple[int, int] | None = None
         self._sound = None
         if sound:
             self._sound = SoundSender(networks.backend.sibling(SOUND), prompt, captioner or ObjectCaptioner())
@@ -120,21 +135,33 @@ class Transmitter(Endpoint):
         self._cues: list[SoundCues] = []
         """Those that wait for the next frame that is sent."""
         nominal = networks.backend.bundle.preset.fixed_ratio
-        if nominal and INDEPENDENT in self._codecs and (bitrate or ratio not in (None, nominal)):
+        if nominal and INDEPENDENT in self.codecs and (bitrate or ratio not in (None, nominal)):
             _log.warning("The paper preset has no rate control. This bundle sends its nominal %dx.", nominal)
-        first, name = next(iter(self._codecs.values()))[0], camera and check_camera_name(camera)
-        self._header = FrameHeader(
-            secrets.randbits(32), first.weights_id, 0, 0, MIN_SIDE_PX, MIN_SIDE_PX, first.coding, name
-        )
+        first = next(iter(self.codecs.values()))[0]
+        stream_id = beside.stream_id + 1 if beside else secrets.randbits(32 - RUN_SHIFT) << RUN_SHIFT
+        self._header = FrameHeader(stream_id, first.weights_id, 0, 0, MIN_SIDE_PX, MIN_SIDE_PX, first.coding, camera)
 
     @property
     def bitrate(self) -> float | None:
         """Bits a second, or None under a ratio. It may be set between frames."""
-        return self.budget.bitrate
+        return self._bitrate
 
     @bitrate.setter
     def bitrate(self, bitrate: float | str) -> None:
-        self.budget.bitrate = self._checked_bitrate(bitrate)
+        bitrate = parse_bitrate(bitrate) if isinstance(bitrate, str) else bitrate
+        check_budget(None, bitrate)
+        if bitrate < self.least_bitrate:
+            raise SemlinkError(f"Sound needs a bitrate of {self.least_bitrate / 1e3:.0f}k or more.")
+        self._bitrate = self.budget.bitrate = bitrate
+
+    @property
+    def stream_id(self) -> int:
+        return self._header.stream_id
+
+    @property
+    def need(self) -> float | None:
+        """What more bits are worth to its latest frames, beside other cameras'."""
+        return None
 
     def encode(
         self,
@@ -151,22 +178,37 @@ class Transmitter(Endpoint):
         """Return the packets of one pair of uint8 RGB views [height, width, 3], or none if its budget is too thin.
 
         `boxes`, the key areas of the left and of the right view, take the place of the detector's. With `mono`,
-        one list will do. `time_s`, the capture time, defaults to the pair's place over `fps`, and `time_ns` gives it
-        exactly. `number` defaults to its place. A `calibration` and `frame_ids` travel with the pair.
+        one list will do. `time_s`, the capture time, defaults to `number` over `fps`, and `time_ns` gives it
+        exactly. `number` counts on by default. A `calibration` and `frame_ids` travel with the pair.
         """
-        right = left if self._views == 1 else right
-        if self._views == 1 and isinstance(boxes, Sequence) and all(isinstance(box, Box) for box in boxes):
-            boxes = cast("Sequence[Box]", boxes), ()
-        check_calibration(calibration)
-        check_views(left, right)
-        time_ns = exact_time_ns(self._pairs / self.fps if time_s is None else time_s, time_ns)
-        time_s, number = time_ns / 10**9, check_number(self._pairs if number is None else number)
-        standing = [each for each in (calibration, frame_ids and FrameIds(check_frame_ids(frame_ids))) if each]
+        pair = StereoPair(left, right, time_s, calibration, number, time_ns, frame_ids, boxes)
+        return self.code(self.stamped(pair), self.settings)
+
+    def stamped(self, pair: StereoPair) -> StereoPair:
+        """The pair checked, and with its number and its exact time."""
+        right = pair.left if self.mono else pair.right
+        check_calibration(pair.calibration)
+        check_views(pair.left, right)
+        boxes, ids = check_boxes(pair.boxes, mono=self.mono), pair.frame_ids and check_frame_ids(pair.frame_ids)
+        number = check_number(self._number if pair.number is None else pair.number)
+        time_ns = exact_time_ns(number / self.fps if pair.time_s is None else pair.time_s, pair.time_ns)
+        if number >= self._number:
+            self._number = number + 1
+        self.source_size = right.shape[1], right.shape[0]
+        return replace(pair, right=right, number=number, time_ns=time_ns, frame_ids=ids, boxes=boxes)
+
+    def code(
+        self, pair: StereoPair, settings: CameraSettings, room_bytes: float = math.inf, still_bytes: int = 0
+    ) -> list[bytes]:
+        """Encode a `stamped` pair in `room_bytes` at most. Later frames make room for a still of `still_bytes`."""
+        left, right, number, time_ns = pair.left, pair.right, pair.number or 0, pair.time_ns or 0
+        time_s, boxes = time_ns / 10**9, cast("StereoBoxes | None", pair.boxes)
+        standing = [each for each in (pair.calibration, pair.frame_ids and FrameIds(pair.frame_ids)) if each]
+        self._apply(settings, left)
         if self._header.number == MAX_SEQUENCE:
             self._header = replace(self._header, stream_id=self._header.stream_id ^ _NEXT_STREAM, number=0, skipped=0)
             self._controller.break_chain()
         done, (height, width) = self.networks.start_frame(), left.shape[:2]
-        self._pairs += 1
         budget = self.budget.for_frame(time_s, self._views * left.size, self._controller.least_bytes(width, height))
         if budget is None:
             self._cues += self._sound.push(left, time_s, ()) if self._sound else ()
@@ -175,11 +217,15 @@ class Transmitter(Endpoint):
             self._header, time_ns=time_ns, width=width, height=height, skipped=number - self._header.number
         )
         link_bytes = budget.packet_extra_bytes
-        budget = replace(budget, packet_extra_bytes=link_bytes + header_extra_bytes(header))
-        find_boxes = partial(self.key_areas.start, left, right, time_s, cast("StereoBoxes | None", boxes))
+        budget = replace(
+            budget,
+            packet_extra_bytes=link_bytes + header_extra_bytes(header),
+            most_bytes=min(budget.most_bytes, room_bytes),
+        )
+        find_boxes = partial(self.key_areas.start, left, right, time_s, boxes, hinted=self.hints.at(time_s))
         companions = partial(self._companions, left, time_s, standing, budget.share_bytes)
         picture = self._controller.encode(Shot(left, right, find_boxes, companions), budget)
-        codec = self._codecs[str(self._controller.coding)][0]
+        codec = self.codecs[str(self._controller.coding)][0]
         self._header = replace(header, coding=codec.coding, weights_id=codec.weights_id)
         if picture.protection:
             packets = protected_packets(self._header, picture.key, picture.background, picture.protection)
@@ -191,6 +237,7 @@ class Transmitter(Endpoint):
             self.budget.skip()
             return []
         done()
+        self.frames += 1
         return self._sent(packets)
 
     def set_prompt(self, prompt: str | None) -> None:
@@ -215,22 +262,40 @@ class Transmitter(Endpoint):
         return packets[0]
 
     def report(self) -> dict[str, object]:
-        sound = {"sound": self._sound.report()} if self._sound else {}
-        return {
-            **super().report(),
-            **self.budget.report(),
-            **self._controller.report(),
-            "detector": self.key_areas.report(),
-            **self.link_report,
-            **sound,
-        }
+        return {**super().report(), **self.own_report(), **self.link_report}
 
-    def _checked_bitrate(self, bitrate: float | str) -> float:
-        bitrate = parse_bitrate(bitrate) if isinstance(bitrate, str) else bitrate
-        check_budget(None, bitrate)
-        if self._has_sound and bitrate < _LEAST_SOUND_BITRATE:
-            raise SemlinkError(f"Sound needs a bitrate of {_LEAST_SOUND_BITRATE / 1e3:.0f}k or more.")
-        return bitrate
+    def own_report(self) -> dict[str, Any]:
+        """What it shares with no other camera."""
+        sound = {"sound": self._sound.report()} if self._sound else {}
+        own = {"frames": self.frames, **self.budget.report(), **self._controller.report()}
+        return {**own, "detector": self.key_areas.report(), **sound}
+
+    def state(self, settings: CameraSettings) -> CameraState:
+        classes = (detector := self.key_areas.detector) and detector.choosing(settings.classes).classes
+        return CameraState(
+            weight=settings.weight,
+            regions=list(map(listed_region, settings.regions)),
+            classes=classes.used if classes else {},
+            size=settings.size,
+            paused=settings.paused,
+            known_classes=sorted([*classes.used, *classes.left_out]) if classes else [],
+            source_size=self.source_size,
+            mono=self.mono,
+        )
+
+    def _controller_for(self, largest: tuple[int, int] | None) -> Controller:
+        encoders = {name: codec.encoder(own, self._views, largest) for name, (codec, own) in self.codecs.items()}
+        return Controller(encoders, self._views, largest)
+
+    def _apply(self, settings: CameraSettings, view: Image) -> None:
+        before, self._applied = self._applied, settings
+        if settings.size != before.size:
+            self._controller = self._controller_for(settings.size)
+        if settings.classes != before.classes:
+            self.key_areas.set_classes(settings.classes)
+        # A region that came while it ran must not stop it, if the view turns out to be smaller.
+        is_first = settings.regions is self._first_settings.regions
+        self.key_areas.set_regions([box for box in settings.regions if is_first or box.on_pixels(*view.shape[1::-1])])
 
     def _sent(self, packets: list[bytes]) -> list[bytes]:
         self._header = replace(self._header, number=min(self._header.number + 1, MAX_SEQUENCE), skipped=0)
@@ -240,5 +305,6 @@ class Transmitter(Endpoint):
     def _companions(
         self, left: Image, time_s: float, standing: Sequence[Companion], share_bytes: int, boxes: StereoBoxes
     ) -> list[Companion]:
+        self._interest = interest(boxes, left.shape[1], left.shape[0])
         cues, self._cues = [*self._cues, *(self._sound.push(left, time_s, boxes[0]) if self._sound else ())], []
         return [*key_area_bodies(boxes, share_bytes), *cues, *standing]

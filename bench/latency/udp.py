@@ -206,7 +206,7 @@ def _run_transmitter(coder: Coder, clip_file: Path, schedule: Schedule, fps: flo
         # Flat out, each frame takes the bytes that it would at the clip's own pace.
         as_ratio = replace(coder.rate, ratio=coder.rate.as_ratio(pairs[0].size * fps), bitrate=None)
         with replace(coder, rate=coder.rate if schedule.fps else as_ratio).transmitter(fps) as transmitter:
-            for watched in ((transmitter, "encode", _CODING), (sending, "shrink", "shrink"), (X264, "code", "x264")):
+            for watched in ((transmitter, "code", _CODING), (sending, "shrink", "shrink"), (X264, "code", "x264")):
                 log.timeline.watch(*watched)
             for stage, runner in transmitter.networks.runners.items():
                 log.timeline.watch(runner, "resident", stage)

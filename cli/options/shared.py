@@ -9,17 +9,16 @@ import typer
 from ...common.errors import SemlinkError
 from ...engines.backend import Backend
 from ...engines.parts.table import PARTS
+from ...runtime.steering.settings import parse_region
 from ...runtime.values import frames
 from ...runtime.values.frames import Box
 
-SourceArgument = Annotated[
-    list[str],  # A Path would drop a slash from every URL.
-    typer.Argument(
-        metavar="SOURCE",
-        help="A stereo folder, a side-by-side video, image or camera, or a left and a right one of any of these. "
-        "A camera is /dev/videoN, csi://N, rtsp://HOST/PATH or gst:PIPELINE.",
-    ),
-]
+SOURCE = typer.Argument(
+    metavar="SOURCE",
+    help="A stereo folder, a side-by-side video, image or camera, or a left and a right one of any of these. "
+    "A camera is /dev/videoN, csi://N, rtsp://HOST/PATH, gst:PIPELINE or ros2:/TOPIC.",
+)
+SourceArgument = Annotated[list[str], SOURCE]  # A Path would drop a slash from every URL.
 CalibOption = Annotated[
     list[Path] | None,
     typer.Option(
@@ -73,16 +72,7 @@ def capitalised(text: str) -> str:
 
 
 def parse_regions(texts: list[str] | None) -> list[Box]:
-    regions = []
-    for text in texts or []:
-        try:
-            x0, y0, x1, y1 = map(float, text.split(","))
-        except ValueError:
-            raise SemlinkError(f"A region is four numbers, X0,Y0,X1,Y1; got {text!r}.") from None
-        if max(x0, y0, x1, y1) <= 1:
-            raise SemlinkError(f"A region is in pixels, not in fractions of the view; got {text!r}.")
-        regions.append(Box(x0, y0, x1, y1))
-    return regions
+    return list(map(parse_region, texts or []))
 
 
 def parse_size(text: str) -> tuple[int, int]:

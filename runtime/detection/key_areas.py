@@ -5,12 +5,15 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from ...common.errors import SemlinkError
-from ..values.frames import MAX_WEIGHT, Box, Image, StereoBoxes, box_mask, size_text
+from ..values.frames import MAX_WEIGHT, Box, Image, StereoBoxes, are_boxes, box_mask, size_text
 from ..wire.packets import MAX_VIEW_BOXES
 from .beside import Beside
 from .classes import ClassChoice
 from .detector import Detector
+from .overlap import overlaps
 from .scenes import Scene
 from .steady import SteadyBoxes
 
@@ -21,7 +24,7 @@ _EARLY = 0.4
 """The detector runs this share of a frame early rather than a whole frame late."""
 _WAITING_SHARE = 0.05
 """Of the time between two live frames. A detector as quick as that is waited for, and so sees the very frame."""
-_CELL_PX = 16
+_CELL_PX, _SAME_OVERLAP = 16, 0.5
 _MOST_KEY_SHARE = 1 / 3
 """Of a view. Past it, a coder cannot afford to give key areas all that it would."""
 _KEY_BITS = 2.5
@@ -64,7 +67,7 @@ class KeyAreaFinder:
         return f"Detector: {self.detector.name}. {self.detector.classes}" if self.detector else "Detector: none."
 
     def set_regions(self, regions: Sequence[Box]) -> None:
-        if not _are_boxes(regions):
+        if not are_boxes(regions):
             raise SemlinkError("regions must be a sequence of Box.")
         self.regions = tuple(regions)
 
@@ -94,21 +97,26 @@ class KeyAreaFinder:
         time_s: float,
         given: StereoBoxes | None = None,
         *,
+        hinted: StereoBoxes = ((), ()),
         runs_per_s: float = RUNS_PER_S,
     ) -> Callable[[], StereoBoxes]:
         """Run the network, if it is due. What is returned does the rest, on any thread: call each once, in order.
 
         That gives boxes on whole pixels inside the views, and none for the right view of `mono`. `given` boxes take
-        the place of the detector's.
+        the place of the detector's, and a receiver's `hinted` ones add to either.
         """
         regions = self._regions_in(left)
         if given is None and (detector := self.detector):
             found = self._start_detector(detector, (left, right)[: self._views], time_s, runs_per_s)
-            return lambda: _pair([_outranked(regions, _inside(boxes, left), left) for boxes in found()])
+            return lambda: _pair(
+                [
+                    _outranked(regions, _inside(_joined(*both), left), left)
+                    for both in zip(found(), hinted, strict=False)
+                ]
+            )
         self._scene.forget()
-        if given is not None and not (isinstance(given, Sequence) and len(given) == 2 and all(map(_are_boxes, given))):
-            raise SemlinkError("boxes must be two sequences of Box: the left view's, then the right view's.")
-        boxes = _pair([[*regions, *_inside(own, left)] for own in (given or ((), ()))[: self._views]])
+        own = [[*regions, *_inside(boxes, left)] for boxes in (given or ((), ()))[: self._views]]
+        boxes = _pair([_joined(each, _inside(more, left)) for each, more in zip(own, hinted, strict=False)])
         return lambda: boxes
 
     def _start_detector(
@@ -190,5 +198,9 @@ def _outranked(regions: list[Box], found: list[Box], view: Image) -> list[Box]:
     return [replace(each, weight=min(MAX_WEIGHT, max(each.weight * gain, least))) for each in regions] + admitted
 
 
-def _are_boxes(boxes: object) -> bool:
-    return isinstance(boxes, Sequence) and all(isinstance(box, Box) for box in boxes)
+def _joined(own: list[Box], hinted: Sequence[Box]) -> list[Box]:
+    """With those of a receiver's boxes that are new, as far as there is room."""
+    if own and hinted:
+        alike = overlaps(*(np.array([box.corners for box in boxes]) for boxes in (hinted, own))).max(1)
+        hinted = [box for box, overlap in zip(hinted, alike, strict=True) if overlap < _SAME_OVERLAP]
+    return [*own, *hinted[: max(0, MAX_VIEW_BOXES - len(own))]]

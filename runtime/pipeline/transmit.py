@@ -1,62 +1,187 @@
-"""Transmitting packets, over UDP or into a recording."""
+"""Transmitting packets, from one camera or several, over UDP or into a recording."""
 
+import heapq
+import logging
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 
+from ...common.errors import SemlinkError
 from ...common.output_rule import OutputRule
+from ..inputs.sources import Source
+from ..rig import Rig
+from ..support.clock import steady_time_s
 from ..transmitter import Transmitter
 from ..transport.keys import KeyFile, read_key
-from ..transport.links import Link, open_outlet
+from ..transport.links import Link, Outlet, open_outlet
+from ..transport.udp import UdpSender
 from ..values.frames import StereoPair
-from .pacing import Pacer
-from .transmit_loop import is_live, run_transmit_loop
+from .pacing import Pacer, RunningTime
+from .transmit_loop import is_live, run_transmit_loop, timed_pairs
+
+Sources = Mapping[str, Iterable[StereoPair]]
+_POLL_S = 0.05
+_log = logging.getLogger(__name__)
 
 
 def transmit(
-    transmitter: Transmitter,
-    pairs: Iterable[StereoPair],
+    transmitter: Transmitter | Rig,
+    pairs: Iterable[StereoPair] | Sources,
     link: Link,
     *,
     frames: int | None = None,
     key_file: KeyFile | None = None,
     insecure: bool = False,
     overwrite: bool = False,
+    steering: bool = True,
     stop: threading.Event | None = None,
     on_frame: Callable[[int], None] = lambda size_bytes: None,
 ) -> None:
     """Send `pairs`, or the first `frames` of them, to `udp://HOST:PORT` at their own pace, or to `FILE.sem`.
 
-    With `key_file`, they are encrypted. With no key, they leave this machine only if `insecure`. Setting `stop` ends it
-    cleanly. `on_frame` is given the bytes of each frame's packets. A live source is closed at the end.
+    A rig takes each camera's pairs by its name. With `key_file`, they are encrypted. With no key, they leave this
+    machine only if `insecure`. Without `steering`, the receiver can change nothing. Setting `stop` ends it cleanly.
+    `on_frame` is given the bytes of each frame's packets. A live source is closed at the end.
     """
-    stop, budget, frames_before = stop or threading.Event(), transmitter.budget, transmitter.networks.frames
-    rule = OutputRule(live=is_live(pairs), overwrite=overwrite, inputs=[key_file], stop=stop)
-    with open_outlet(link, 1 / transmitter.fps, budget.bitrate, read_key(key_file), rule, insecure=insecure) as outlet:
+    rig = Rig.of(transmitter)
+    sources = pairs if isinstance(pairs, Mapping) else dict.fromkeys(list(rig.cameras)[:1], pairs)
+    with opened_link(
+        rig, sources, link, key_file, insecure=insecure, overwrite=overwrite, steering=steering, stop=stop
+    ) as run:
+        run.send_all(frames, on_frame)
+
+
+@contextmanager
+def opened_link(
+    rig: Rig,
+    sources: Sources,
+    link: Link,
+    key_file: KeyFile | None,
+    *,
+    insecure: bool,
+    overwrite: bool,
+    steering: bool,
+    stop: threading.Event | None = None,
+) -> Iterator["Run"]:
+    if sources.keys() != rig.cameras.keys() or not sources:
+        raise SemlinkError(f"Give the pairs of each of the cameras {list(rig.cameras)}, by name; got {list(sources)}.")
+    stop, fps = stop or threading.Event(), max(camera.fps for camera in rig.cameras.values())
+    rule = OutputRule(live=any(map(is_live, sources.values())), overwrite=overwrite, inputs=[key_file], stop=stop)
+    key, leaving = read_key(key_file), threading.Event()
+    with open_outlet(link, 1 / fps, rig.bitrate, key, rule, insecure=insecure, messages=rig.messages) as outlet:
+        rig.steerable, rig.keeps_ceiling = steering, not outlet.live
         if not rule.live:
             outlet.wait_for_receiver(stop)
-        pacer = Pacer(transmitter.fps, outlet.set_origin) if outlet.live else None
+        with ThreadPoolExecutor(1) as thread:
+            heeding = thread.submit(_heed_receiver, rig, outlet, leaving)
+            try:
+                yield Run(rig, sources, outlet, stop)
+            finally:
+                leaving.set()
+        heeding.result()
+    rig.link_report |= outlet.report() | {"outputs": list(map(str, rule.written.values()))}
 
-        def code(pair: StereoPair, time_s: float) -> list[bytes]:
-            budget.follow(outlet.allowance())
-            return transmitter.encode(
-                pair.left,
-                pair.right,
-                time_s=time_s,
-                calibration=pair.calibration,
-                number=pair.number,
-                time_ns=pair.time_ns,
-                frame_ids=pair.frame_ids,
-            )
+
+def _heed_receiver(rig: Rig, outlet: Outlet, leaving: threading.Event) -> None:
+    """On a thread of its own, so that a setting is confirmed even while no camera gives a frame."""
+    ceiling_bps = rig.bitrate
+    while isinstance(outlet, UdpSender) and not leaving.is_set():
+        rig.poll(_POLL_S)
+        if rig.bitrate and (now_bps := rig.ceiling_bps) and now_bps != ceiling_bps:
+            outlet.set_bitrate(ceiling_bps := now_bps)
+
+
+@dataclass
+class Run:
+    """Each camera has a loop of its own, so that none waits for another. Files go into a recording in turn."""
+
+    rig: Rig
+    sources: Sources
+    outlet: Outlet
+    stop: threading.Event
+    _pacers: list[Pacer] = field(default_factory=list)
+    _sending: threading.Lock = field(default_factory=threading.Lock)
+
+    def send_all(self, frames: int | None = None, on_frame: Callable[[int], None] = lambda size_bytes: None) -> None:
+        """A camera that fails leaves the others running, and its error is raised at their end."""
+        rig, errors = self.rig, list[BaseException]()
+        before = {name: camera.frames for name, camera in rig.cameras.items()}
 
         def send(packets: list[bytes]) -> None:
-            if packets:
-                outlet.send(packets)
-            transmitter.link_report = outlet.report() | {"late_frames": pacer.skipped if pacer else 0}
-            on_frame(sum(map(len, packets)))
+            with self._sending:
+                if packets:
+                    self.outlet.send(packets)
+                rig.link_report |= self.outlet.report() | {
+                    "late_frames": sum(pacer.skipped for pacer in self._pacers),
+                    "slowed_frames": sum(pacer.slowed for pacer in self._pacers),
+                }
+                on_frame(sum(map(len, packets)))
 
-        run_transmit_loop(pairs, code, send, fps=transmitter.fps, pacer=pacer, frames=frames, stop=stop)
-        budget.follow(outlet.allowance())
+        try:
+            if len(self.sources) == 1:
+                self._send_camera(next(iter(self.sources)), frames, send)
+            elif self.outlet.live or any(map(is_live, self.sources.values())):
+                errors = self._send_side_by_side(frames, send)
+            else:
+                self._send_in_turn(frames, send)
+        finally:
+            rig.leave_link(self.outlet.allowance().spent_bytes)
         # An interrupted live stream is not over: its receiver waits for the transmitter to come back.
-        if transmitter.networks.frames > frames_before and not (outlet.live and stop.is_set()):
-            outlet.send([*transmitter.flush(), transmitter.finish()])
-    transmitter.link_report |= outlet.report() | {"outputs": list(map(str, rule.written.values()))}
+        for name, camera in rig.cameras.items() if not (self.outlet.live and self.stop.is_set()) else ():
+            if camera.frames > before[name]:
+                self.outlet.send([*camera.flush(), camera.finish()])
+        if errors:
+            raise errors[0]
+
+    def _send_camera(self, name: str, frames: int | None, send: Callable[[list[bytes]], None]) -> None:
+        camera, outlet = self.rig.cameras[name], self.outlet
+        pacer = None
+        if isinstance(outlet, UdpSender):
+            self._pacers.append(
+                pacer := Pacer(camera.fps, lambda origin_s: outlet.set_origin(origin_s, camera.stream_id))
+            )
+
+        def code(pair: StereoPair, time_s: float) -> list[bytes]:
+            return self.rig.encode(replace(pair, camera=name), outlet.allowance(), steady_time_s())
+
+        pairs = self.sources[name]
+        camera.key_areas.live = outlet.live or (isinstance(pairs, Source) and pairs.live)
+        try:
+            run_transmit_loop(pairs, code, send, fps=camera.fps, pacer=pacer, frames=frames, stop=self.stop)
+        finally:
+            camera.key_areas.live = False
+            camera.key_areas.wait()
+
+    def _send_side_by_side(self, frames: int | None, send: Callable[[list[bytes]], None]) -> list[BaseException]:
+        def send_camera(name: str) -> None:
+            try:
+                self._send_camera(name, frames, send)
+            except Exception as error:
+                _log.warning("The camera %s has stopped, and the others go on. %s", name, error)
+                raise
+
+        with ThreadPoolExecutor(len(self.sources)) as threads:
+            runs = [threads.submit(send_camera, name) for name in self.sources]
+            try:
+                return [error for run in runs if (error := run.exception())]
+            except BaseException:
+                self.stop.set()
+                raise
+
+    def _send_in_turn(self, frames: int | None, send: Callable[[list[bytes]], None]) -> None:
+        """By their times, each counted from its camera's first."""
+        cameras = self.rig.cameras
+        clocks = {name: RunningTime(camera.fps) for name, camera in cameras.items()}
+
+        def timed(name: str) -> Iterator[tuple[float, StereoPair]]:
+            clock = RunningTime(cameras[name].fps)
+            for pair, time_s in timed_pairs(self.sources[name], cameras[name].fps, frames):
+                yield clock(time_s), replace(pair, camera=name)
+
+        def code(pair: StereoPair, time_s: float) -> list[bytes]:
+            return self.rig.encode(pair, self.outlet.allowance(), clocks[pair.camera](time_s))
+
+        merged = (pair for _, pair in heapq.merge(*map(timed, cameras), key=lambda each: each[0]))
+        run_transmit_loop(Source(lambda: merged, 1, None), code, send, fps=1, stop=self.stop)

@@ -1,5 +1,6 @@
 """The one transmit loop, for packets and symbols. Reading, coding and sending overlap."""
 
+import copy
 import itertools
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -31,7 +32,7 @@ def run_transmit_loop(
 ) -> None:
     """`code` is given each pair with its time. With no `pacer`, they go as fast as they can. A camera is closed."""
     camera = pairs if isinstance(pairs, Source) and pairs.live else None
-    timed: Iterable[Timed] = _timed(itertools.islice(pairs, frames), fps, copies=not isinstance(pairs, Source))
+    timed: Iterable[Timed] = timed_pairs(pairs, fps, frames)
     with ExitStack() as stack:
         if camera:
             stack.enter_context(_closed_at(stop, camera))
@@ -39,7 +40,7 @@ def run_transmit_loop(
             timed = pacer.as_captured(timed) if pacer else timed
         else:
             timed = stack.enter_context(Ahead(timed, 2))
-            timed = pacer.paced(timed, stop) if pacer else timed
+            timed = pacer.paced(timed, stop, may_skip=is_live(pairs)) if pacer else timed
         coded = itertools.starmap(code, itertools.takewhile(lambda _: not stop.is_set(), timed))
         ready = stack.enter_context(Ahead(coded, 1 if pacer else 2))
         if camera:
@@ -54,21 +55,24 @@ def is_live(pairs: Iterable[StereoPair]) -> bool:
     return pairs.live if isinstance(pairs, Source) else not isinstance(pairs, Sequence)
 
 
-def _timed(pairs: Iterable[StereoPair], fps: float, *, copies: bool) -> Iterator[Timed]:
-    """A caller's generator may fill the same arrays again, as cameras' libraries do, while they wait to be coded."""
-    for number, pair in enumerate(pairs):
+def timed_pairs(pairs: Iterable[StereoPair], fps: float, frames: int | None) -> Iterator[Timed]:
+    """The first `frames`, each with its number and its time."""
+    for number, pair in enumerate(itertools.islice(pairs, frames)):
         if isinstance(pair, tuple | list) and 2 <= len(pair) <= 4:
             pair = StereoPair(*pair)
         if not isinstance(pair, StereoPair):
             raise SemlinkError(f"Each pair must be a StereoPair, or (left, right); got {type(pair).__name__}.")
-        time_s = exact_time_ns(number / fps if pair.time_s is None else pair.time_s, pair.time_ns) / 10**9
-        pair = replace(pair, number=number if pair.number is None else pair.number)
-        if copies:
-            left = np.copy(pair.left, "C") if isinstance(pair.left, np.ndarray) else pair.left
-            is_own = isinstance(pair.right, np.ndarray) and pair.right is not pair.left
-            right = np.copy(pair.right, "C") if is_own else left if pair.right is pair.left else pair.right
-            pair = replace(pair, left=left, right=right)
-        yield pair, time_s
+        time_ns = exact_time_ns(number / fps if pair.time_s is None else pair.time_s, pair.time_ns)
+        pair = replace(pair, number=number if pair.number is None else pair.number, time_ns=time_ns)
+        yield pair if isinstance(pairs, Source) else copied(pair), time_ns / 10**9
+
+
+def copied(pair: StereoPair) -> StereoPair:
+    """A caller may fill the same arrays again, as cameras' libraries do, while they wait to be coded."""
+    left = np.copy(pair.left, "C") if isinstance(pair.left, np.ndarray) else pair.left
+    is_own = isinstance(pair.right, np.ndarray) and pair.right is not pair.left
+    right = np.copy(pair.right, "C") if is_own else left if pair.right is pair.left else pair.right
+    return replace(pair, left=left, right=right, boxes=copy.deepcopy(pair.boxes))
 
 
 @contextmanager

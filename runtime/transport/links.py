@@ -31,9 +31,6 @@ class Outlet(Protocol):
 
     def allowance(self) -> Allowance: ...
 
-    def set_origin(self, origin_s: float) -> None:
-        """Take the time, by `steady_time_s`, at which the stream's capture times were 0."""
-
     def report(self) -> dict[str, object]: ...
 
 

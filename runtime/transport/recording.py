@@ -55,9 +55,6 @@ class RecordingWriter:
     def allowance(self) -> Allowance:
         return Allowance(seal_bytes=SEAL_BYTES if self._sealer else 0)
 
-    def set_origin(self, origin_s: float) -> None:
-        """A recording holds only the capture times themselves."""
-
     def report(self) -> dict[str, object]:
         return {"encrypted": self._sealer is not None}
 

@@ -156,9 +156,9 @@ def test_stalled_sound_never_holds_up_live_video(int8, monkeypatch):
     class Unpaced(Transmitter):
         """Its 30 pairs span 6 s of capture time, and leave as fast as they are shown."""
 
-        def encode(self, left, right, *, time_s, calibration):
+        def code(self, pair, *others):
             assert shown.acquire(timeout=60)
-            return super().encode(left, right, time_s=200 * time_s)
+            return super().code(replace(pair, time_ns=200 * pair.time_ns), *others)
 
     with ThreadPoolExecutor(1) as pool:
         options = {"on_listening": address.put, "on_frame": on_frame, "on_sound": sounds.append}
