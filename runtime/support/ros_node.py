@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import os
 import re
 import secrets
 import time
@@ -17,6 +18,8 @@ ROS_SCHEME = "ros2"
 _TOPIC = re.compile(r"(/[A-Za-z_]\w*)+", re.ASCII)
 _TYPE = re.compile(r"([a-z]\w*)/msg/([A-Z]\w*)", re.ASCII)
 _MATCHING_S = 0.25
+_PROFILE_NAMES = ("FASTDDS_DEFAULT_PROFILES_FILE", "FASTRTPS_DEFAULT_PROFILES_FILE")
+_DDS_PROFILE = Path(__file__).with_name("fastdds.xml")
 
 
 def topic_name(name: str) -> str:
@@ -61,6 +64,8 @@ class Node(ExitStack):
         """`depth` is how many messages of a topic may wait."""
         super().__init__()
         self.ros, self._depth = ros_library(), depth
+        if not any(map(os.environ.get, _PROFILE_NAMES)) and not any(Path().glob("DEFAULT_FAST*_PROFILES.xml")):
+            os.environ.update(dict.fromkeys(_PROFILE_NAMES, str(_DDS_PROFILE)))
         context = self.ros.Context()
         self.ros.init(args=[], context=context)
         self.callback(context.try_shutdown)

@@ -75,7 +75,7 @@ class RosCamera:
             )
         return (
             f"the node {publishers[0].node_name} offers it, but nothing came in {SILENCE_S:g} s. Check it with: ros2 "
-            f"topic hz {self.topic}. Large raw pictures need a reliable publisher, or larger DDS buffers."
+            f"topic hz {self.topic}. Large raw pictures need larger DDS buffers: see docs/ros.md."
         )
 
 

@@ -1,6 +1,5 @@
 """Received frames as ROS 2 topics: each view with its camera_info, and objects as markers."""
 
-import array
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -45,7 +44,7 @@ def _new(name: str, /, **fields: Any) -> Any:
 def _image(view: Image, header: Any) -> Any:
     height, width = view.shape[:2]
     image = _new("sensor_msgs/Image", header=header, height=height, width=width, encoding="rgb8", step=3 * width)
-    image.data = array.array("B", view.tobytes())  # Any other type is checked byte by byte.
+    image.data.frombytes(np.ascontiguousarray(view).data.cast("B"))  # Setting it may check it byte by byte.
     return image
 
 
