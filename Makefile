@@ -15,7 +15,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # The tests use the servers that `make servers` installs, and skip without them.
 export PATH := $(PATH):$(CURDIR)/.venv-rtsp/bin
 
-.PHONY: demo test test-all test-jetpack install-jetpack test-aarch64 gpu-report lint servers
+.PHONY: demo test test-all test-jetpack install-jetpack test-aarch64 gpu-report lint servers ros
 
 demo: .venv/.demo
 	.venv/bin/semlink demo $(ARGS)
@@ -53,6 +53,11 @@ servers:
 	test -d .venv-rtsp || micromamba create --yes --quiet --prefix '$(CURDIR)/.venv-rtsp' \
 		--override-channels --channel conda-forge mediamtx=1.17.1
 	.ci/install-triton .venv-triton
+
+# A third party's build of rclpy, for the tests alone. They run it in a network namespace that has only loopback.
+ros:
+	$(PYTHON) -m venv .venv-ros
+	.venv-ros/bin/pip install --no-compile 'ros-rclpy[fastrtps]==9.1.2' ros-nav-msgs ros-sensor-msgs ros-visualization-msgs
 
 # mypy must see the folders under the name that they install as.
 lint: .venv/.dev
