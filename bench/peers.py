@@ -251,14 +251,10 @@ class VideoDecoder:
         return np.array(self._reformatter.reformat(frame, format="rgb24", **options).to_ndarray(), np.uint8)
 
 
-def x264(preset: str, tune: str) -> VideoCodec:
-    fixed = {"preset": preset, "tune": tune, "x264-params": "bframes=0"}
-    return VideoCodec("libx264", "h264", lambda crf: {**fixed, "crf": f"{crf:.3f}"})
-
-
-def x265(preset: str, tune: str) -> VideoCodec:
-    fixed = {"preset": preset, "tune": tune, "x265-params": "bframes=0:log-level=error:info=0"}
-    return VideoCodec("libx265", "hevc", lambda crf: {**fixed, "crf": f"{crf:.3f}"})
+def _at_crf(encoder: str, preset: str, tune: str) -> VideoCodec:
+    decoder, quiet = {"x264": ("h264", ""), "x265": ("hevc", ":log-level=error:info=0")}[encoder]
+    fixed = {"preset": preset, "tune": tune, f"{encoder}-params": f"bframes=0{quiet}"}
+    return VideoCodec(f"lib{encoder}", decoder, lambda crf: {**fixed, "crf": f"{crf:.3f}"})
 
 
 def live_x264(**settings: str) -> VideoCodec:
@@ -269,12 +265,23 @@ def live_x264(**settings: str) -> VideoCodec:
     )
 
 
-VIDEO_PEERS = {"x264": live_x264(), "x264 medium": x264("medium", "psnr"), "x265": x265("medium", "psnr")}
+_NVENC = {"preset": "p4", "tune": "ull", "zerolatency": "1", "delay": "0", "bf": "0", "rc": "constqp"}
+_SVT = {"preset": "10", "svtav1-params": "pred-struct=1:rtc=1"}
+VIDEO_PEERS = {
+    "x264": live_x264(),
+    "x264 medium": _at_crf("x264", "medium", "psnr"),
+    "x264-ultrafast": _at_crf("x264", "ultrafast", "zerolatency"),
+    "x265": _at_crf("x265", "medium", "psnr"),
+    "x265-zerolatency": _at_crf("x265", "medium", "zerolatency"),
+    # Its scale ends at 63, and it has no 4:4:4.
+    "svt-av1": VideoCodec("libsvtav1", "libdav1d", lambda crf: {**_SVT, "crf": f"{round(crf * 63 / 51)}"}, "yuv420p"),
+    "nvenc": VideoCodec("hevc_nvenc", "hevc", lambda crf: {**_NVENC, "qp": f"{round(crf)}"}),
+}
 PEERS = {
     "JPEG": _jpeg("4:4:4"),
     "JPEG 4:2:0": _jpeg("4:2:0"),
     "JPEG 2000": Peer(_jpeg2000, (0, 10), math.log, 1.0),
-    **{name: codec.peer for name, codec in VIDEO_PEERS.items()},
+    **{name: VIDEO_PEERS[name].peer for name in ("x264", "x264 medium", "x265")},
 }
 WITH_REGIONS = {"x264 with regions": "x264", "x265 with regions": "x265"}
 """The peers that are given semlink's boxes, each with its codec."""

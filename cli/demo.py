@@ -1,5 +1,6 @@
 """`demo`."""
 
+import math
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -9,14 +10,14 @@ import typer
 from ..common.errors import SemlinkError, needs_extra
 from ..common.output_rule import OutputRule
 from ..common.plurals import counted
-from ..engines.backend import DEFAULT_BACKEND, open_backend
 from ..engines.bundle.bundle import parts_in
 from ..engines.parts.objects import OBJECTS
 from ..runtime import ReceivedFrame, Receiver
 from .console import Status, show, show_json, stopped_by_signal
 from .eval.shared import key_area_name, show_quality
+from .options.groups import Running
 from .options.outputs import OverwriteOption
-from .options.shared import BackendOption, BundleOption, JsonOption, PrecisionOption, RegionOption, parse_regions
+from .options.shared import RegionOption, parse_regions
 from .options.view import View, ViewFileOption, ViewOption
 from .summary import Meter
 
@@ -42,10 +43,8 @@ def demo(
     overwrite: OverwriteOption = False,
     view: ViewOption = False,
     view_file: ViewFileOption = None,
-    bundle: BundleOption = None,
-    backend: BackendOption = DEFAULT_BACKEND,
-    precision: PrecisionOption = "auto",
-    json: JsonOption = False,
+    *,
+    running: Running,
 ) -> None:
     """Show a thin link beside x264. Both ends run over loopback UDP, and x264 gets as many bytes."""
     with needs_extra("demo", "The demo"):
@@ -59,7 +58,7 @@ def demo(
     rule = OutputRule(live=is_live, overwrite=overwrite, inputs=source or ())
     outputs = rule.claim(video, lambda place: [place, place.with_suffix(picture.suffix)])
     viewing = View(view, view_file, video, rule)
-    opened, regions = open_backend(backend, bundle, precision), parse_regions(region)
+    opened, regions = running.open(), parse_regions(region)
     clip = load_clip(source, frames) if source else steps.motorcycle_clip(frames)
     # The shipped detector knows roads, and the demo's own clip is a workshop.
     regions = regions or ([] if source else [steps.MOTORCYCLE_REGION])
@@ -72,7 +71,7 @@ def demo(
     has_metres = clip.pairs[0].calibration is not None and OBJECTS in parts_in(opened.bundle.folder)
     transmitter, receiver = (
         rate.transmitter(opened, clip.fps, regions=regions, detector=None if source else "none"),
-        Receiver(objects=viewing.wanted and has_metres, backend=opened),
+        Receiver(objects=viewing.wanted and has_metres, finish_ms=math.inf, backend=opened),
     )
     with stopped_by_signal() as stop:
         receiver.rebuilder.keeps_flow = viewing.wanted
@@ -95,7 +94,7 @@ def demo(
                 write_pictures(captioned, shown, clip.fps, outputs.place, outputs.place.with_suffix(picture.suffix))
         video = outputs.place
         picture = video.with_suffix(picture.suffix)
-        if json:
+        if running.json:
             files = {"video": video, "picture": picture, "regions": [box.corners for box in regions]}
             ends = {"transmitter": sent, "receiver": receiver.report(), "pairs_per_s": meter.pairs_per_s}
             show_json({**files, **ends, "key_area": key_area_name(clip), "rows": [row.as_json() for row in rows]})

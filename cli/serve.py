@@ -11,13 +11,12 @@ from typing import Annotated
 import typer
 
 from ..common.errors import SemlinkError, needs_extra
-from ..engines.backend import DEFAULT_BACKEND, open_backend
 from ..runtime.serving.settings import ServerOptions, StreamSettings, read_streams
 from ..runtime.support.events import JsonLines, log_event
 from .console import peak_memory_mb, show_json, stopped_by_signal
+from .options.groups import Running
 from .options.links import InsecureOption
 from .options.objects import FinderOption
-from .options.shared import BackendOption, BundleOption, JsonOption, PrecisionOption
 
 _POLL_S = 0.1
 """The signal may reach another thread, and then wakes no wait in this one."""
@@ -40,10 +39,8 @@ def serve(
     max_delay_ms: DelayOption = ServerOptions.max_delay_ms,
     workers: WorkersOption = ServerOptions.workers,
     finder: FinderOption = None,
-    bundle: BundleOption = None,
-    backend: BackendOption = DEFAULT_BACKEND,
-    precision: PrecisionOption = "auto",
-    json: JsonOption = False,
+    *,
+    running: Running,
 ) -> None:
     """Receive many transmitters at once, until SIGTERM or Ctrl-C. SIGHUP reads the file again."""
     reloading = threading.Event()
@@ -60,7 +57,7 @@ def serve(
     handler.setFormatter(JsonLines())
     log.handlers = [handler]
     log.setLevel(logging.INFO)
-    server = Server(first, open_backend(backend, bundle, precision), options)
+    server = Server(first, running.open(), options)
     # A signal is how a server is meant to end, so it is no failure.
     with suppress(typer.Exit), stopped_by_signal() as stop, server:
         while not stop.is_set():
@@ -71,7 +68,7 @@ def serve(
                     server.reload(listed())
                 except (SemlinkError, OSError) as error:
                     log_event(logging.ERROR, "not_reloaded", f"{error} The streams go on as they were.")
-    if json:
+    if running.json:
         show_json({**server.report(), "peak_memory_mb": peak_memory_mb()})
     if server.unfinished:
         raise typer.Exit(1)

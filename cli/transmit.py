@@ -12,30 +12,28 @@ import typer
 
 from .. import runtime
 from ..common.errors import SemlinkError
-from ..engines.backend import DEFAULT_BACKEND
 from ..runtime import radio
 from ..runtime.inputs.sources import Source
 from ..runtime.radio.sigmf import is_sigmf
 from ..runtime.transport.links import is_udp
 from .console import Status, say, stopped_by_signal
+from .options.groups import Running
 from .options.links import (
     LINK_HELP,
+    BitrateOption,
     CodingOption,
     ExpectedLossOption,
     InsecureOption,
     KeyFileOption,
+    RatioOption,
     refuse_for_symbols,
 )
 from .options.outputs import OverwriteOption
 from .options.shared import (
     SOURCE,
-    BackendOption,
-    BundleOption,
     CalibOption,
     FramesOption,
-    JsonOption,
     MonoOption,
-    PrecisionOption,
     RegionOption,
     parse_regions,
 )
@@ -49,8 +47,8 @@ def transmit(
     rig: Annotated[
         Path | None, typer.Option(metavar="FILE.yaml", help="Several cameras in one bitrate, in place of a SOURCE.")
     ] = None,
-    ratio: Annotated[float | None, typer.Option(help="Raw 24-bit bytes over bytes sent. Default: 30.")] = None,
-    bitrate: Annotated[str | None, typer.Option(help="Bits a second, such as 2M, in place of --ratio.")] = None,
+    ratio: RatioOption = None,
+    bitrate: BitrateOption = None,
     coding: CodingOption = "auto",
     size: Annotated[str | None, typer.Option(metavar="WxH", help="The largest size at which a view is coded.")] = None,
     fps: Annotated[float | None, typer.Option(help="Pairs a second. Default: a video's own, or 10.")] = None,
@@ -78,15 +76,13 @@ def transmit(
     prompt: PromptOption = None,
     refine: RefineOption = None,
     captioner: CaptionerOption = None,
-    bundle: BundleOption = None,
-    backend: BackendOption = DEFAULT_BACKEND,
-    precision: PrecisionOption = "auto",
-    json: JsonOption = False,
+    *,
+    running: Running,
 ) -> None:
     """Send or record stereo video, with more bits for its objects."""
     if bool(source) == bool(rig):
         raise SemlinkError("Give a SOURCE, or --rig a file that lists cameras.")
-    shared: dict[str, Any] = {"bundle": bundle, "backend": backend, "precision": precision}
+    shared = running.keywords
     own: dict[str, Any] = {"regions": parse_regions(region), "detector": detector, "classes": classes}
     for_packets: dict[str, Any] = {"bitrate": bitrate, "expected_loss": expected_loss}
     for_sound = {"sound": sound, "prompt": prompt, "refine": refine, "captioner": captioner}
@@ -117,7 +113,7 @@ def transmit(
                     captioner, prompt, wait=not (pairs.live or is_udp(to)), sound=sound
                 )
                 transmitter = runtime.Transmitter(**shared, **for_packets, prompt=refined(prompt, refine))
-            if detector or classes or bundle:
+            if detector or classes or running.bundle:
                 say(str(transmitter.key_areas))
         played = {name: Source(s.looped, s.fps, None) if loop and not s.live else s for name, s in sources.items()}
         if isinstance(transmitter, radio.RadioTransmitter):
@@ -136,4 +132,4 @@ def transmit(
 
                 send(to, frames=frames, overwrite=overwrite, stop=stop, on_frame=on_frame)
             about = {name: each.report() for name, each in sources.items()}
-            summarise("Sent", {**transmitter.report(), "source": about.get("", about)}, meter, json)
+            summarise("Sent", {**transmitter.report(), "source": about.get("", about)}, meter, running.json)

@@ -20,27 +20,16 @@ from ...engines.parts.link import PAPER_SHRINK
 from ...engines.runner import Runner
 from ...engines.stages import Stage
 from ...runtime.transmitter import Transmitter
-from ..peers import VideoCodec, VideoEncoder, live_x264, x264, x265
+from ..peers import VIDEO_PEERS, VideoCodec, VideoEncoder
 from ..rate import Rate
 from .plan import Progress
 
 SUBJECT, PLAIN, COMPILED = "semlink", "onnxruntime-plain", "torch-compile"
-_NVENC = {"preset": "p4", "tune": "ull", "zerolatency": "1", "delay": "0", "bf": "0", "rc": "constqp"}
-_SVT = {"preset": "10", "svtav1-params": "pred-struct=1:rtc=1"}
-VIDEO_CODECS = {
-    "x264": live_x264(),
-    "x264-ultrafast": x264("ultrafast", "zerolatency"),
-    "x265": x265("medium", "psnr"),
-    "x265-zerolatency": x265("medium", "zerolatency"),
-    # Its scale ends at 63, and it has no 4:4:4.
-    "svt-av1": VideoCodec("libsvtav1", "libdav1d", lambda crf: {**_SVT, "crf": f"{round(crf * 63 / 51)}"}, "yuv420p"),
-    "nvenc": VideoCodec("hevc_nvenc", "hevc", lambda crf: {**_NVENC, "qp": f"{round(crf)}"}),
-}
 _NETWORK_PEERS = {"torch": "torch", COMPILED: COMPILED, "onnxruntime-fp32": PLAIN}
 _GPU_PEERS = {"torch-cuda": "auto", "torch-cuda-fp32": "fp32"}
 """Each with its precision."""
 _PAPER_PEERS = {f"paper-{ratio}": ratio for ratio in PAPER_SHRINK}
-USUAL_PEERS = (*_NETWORK_PEERS, *_GPU_PEERS, *VIDEO_CODECS)
+USUAL_PEERS = (*_NETWORK_PEERS, *_GPU_PEERS, *(name for name in VIDEO_PEERS if " " not in name))
 PEER_NAMES = (*USUAL_PEERS, *_PAPER_PEERS)
 _PROBE_SHAPE = (256, 256, 3)
 
@@ -105,7 +94,7 @@ class VideoCoder:
 
     @property
     def codec(self) -> VideoCodec:
-        return VIDEO_CODECS[self.name]
+        return VIDEO_PEERS[self.name]
 
 
 Coder = LinkCoder | VideoCoder
@@ -133,11 +122,11 @@ def chosen_peers(subject: LinkCoder, asked: Sequence[str], progress: Progress) -
 
 
 def _why_absent(name: str) -> str | None:
-    if name in VIDEO_CODECS:
+    if name in VIDEO_PEERS:
         try:
-            VideoEncoder(VIDEO_CODECS[name], _PROBE_SHAPE, 10, 5).encode(None)
+            VideoEncoder(VIDEO_PEERS[name], _PROBE_SHAPE, 10, 5).encode(None)
         except (av.FFmpegError, ValueError):
-            return f"FFmpeg cannot open {VIDEO_CODECS[name].encoder} on this machine"
+            return f"FFmpeg cannot open {VIDEO_PEERS[name].encoder} on this machine"
     if name in ("torch", COMPILED, *_PAPER_PEERS) and not find_spec("torch"):
         return "it needs PyTorch, from pip install '.[export]'"
     if name in _GPU_PEERS:
@@ -151,7 +140,7 @@ def _why_absent(name: str) -> str | None:
 
 
 def _peer(name: str, subject: LinkCoder, progress: Progress) -> Coder:
-    if name in VIDEO_CODECS:
+    if name in VIDEO_PEERS:
         return VideoCoder(name, mono=subject.mono)
     if name in _GPU_PEERS:
         return replace(subject, name=name, backend="torch-cuda", precision=_GPU_PEERS[name])

@@ -1,7 +1,6 @@
 """Two reports side by side: which of semlink's figures moved by more than their noise."""
 
 import math
-import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
@@ -80,11 +79,10 @@ def _change(name: str, before: _Figure, after: _Figure | None, tolerance: float)
 
 def _noise(first: tuple[float, ...], second: tuple[float, ...]) -> float:
     """Half the width of Welch's confidence interval for the difference between the rounds' means."""
-    parts = [(statistics.variance(rounds) / len(rounds), len(rounds) - 1) for rounds in (first, second)]
-    if not (variance := sum(part for part, _ in parts)):
+    if len({*first}) == len({*second}) == 1:
         return 0.0
-    freedom = 1 / sum((part / variance) ** 2 / count for part, count in parts)
-    return float(stats.t.ppf((1 + _CONFIDENCE) / 2, freedom)) * math.sqrt(variance)
+    low, high = stats.ttest_ind(first, second, equal_var=False).confidence_interval(_CONFIDENCE)
+    return float(high - low) / 2
 
 
 def _figures(report: Report) -> Iterator[tuple[str, _Figure]]:
@@ -117,12 +115,8 @@ def _quality(quality: Quality) -> Iterator[tuple[str, _Figure]]:
 
 
 def _over_udp(run: str, row: UdpRow) -> Iterator[tuple[str, _Figure]]:
-    for name, times in (
-        ("transmitter", row.transmitter_ms),
-        ("receiver", row.receiver_ms),
-        ("latency", row.latency_ms),
-    ):
-        yield f"{run}: {name} ms", _median(times)
+    for name in ("transmitter", "receiver", "latency"):
+        yield f"{run}: {name} ms", _median(getattr(row, f"{name}_ms"))
     for side, cpu_ms in row.cpu_ms.items():
         yield f"{run}: {side} processor ms", _Figure(cpu_ms, tolerances=_TAIL_ALLOWANCE)
     for side, peak_mb in row.peak_memory_mb.items():

@@ -1,11 +1,17 @@
-"""Quality against SNR, for the channel codec and for digital peers that take as many symbols."""
+"""Quality against SNR, for the channel codec and for digital peers that take as many symbols.
+
+Their physical layer is 5G's LDPC codes and QAM, from Sionna, over semlink's own channel.
+"""
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from sionna.phy.fec.ldpc import LDPC5GDecoder, LDPC5GEncoder
+from sionna.phy.mapping import Demapper, Mapper
 
 from ...engines.backend import Backend
 from ...runtime.radio import Channel, RadioReceiver, RadioTransmitter
@@ -16,10 +22,27 @@ from ...runtime.transmitter import Transmitter
 from ...runtime.values.frames import Box, Image
 from ..clips import Clip, key_psnr_db, known_mean, stacked, through_link
 from ..quality.rates import through_peer
-from .ldpc import Scheme, block_error_rate
 
 SYMBOLS = "semlink symbols"
 PACKETS = "semlink packets"
+_CODED_BITS, _BATCH_BLOCKS, _ENOUGH_ERRORS = 6144, 8, 8
+
+
+@dataclass(frozen=True)
+class Scheme:
+    name: str
+    code_rate: float
+    coded_bits_per_symbol: int
+
+    @property
+    def block_bits(self) -> int:
+        return round(self.code_rate * _CODED_BITS)
+
+    @property
+    def bits_per_symbol(self) -> float:
+        return self.block_bits * self.coded_bits_per_symbol / _CODED_BITS
+
+
 _QAM64, _QAM256 = Scheme("LDPC 2/3 + 64-QAM", 2 / 3, 6), Scheme("LDPC 1/2 + 256-QAM", 1 / 2, 8)
 PEERS = {
     "JPEG": (_QAM64, _QAM256),
@@ -154,3 +177,25 @@ def steepest_db_per_db(points: Sequence[Point]) -> float | None:
 def curves(points: Sequence[Point], model: str) -> dict[str, list[Point]]:
     own = [point for point in points if point.model == model]
     return {name: [point for point in own if point.name == name] for name in dict.fromkeys(p.name for p in own)}
+
+
+def block_error_rate(scheme: Scheme, channel: Channel, blocks: int) -> float:
+    """Of so many blocks of random bits, or fewer once enough have failed.
+
+    The receiver zero-forces, and knows the noise in each quotient.
+    """
+    order, generator = scheme.coded_bits_per_symbol, np.random.default_rng(channel.seed)
+    encoder = LDPC5GEncoder(scheme.block_bits, _CODED_BITS, order, device="cpu")
+    decoder = LDPC5GDecoder(encoder, device="cpu")
+    mapper, demapper = Mapper("qam", order, device="cpu"), Demapper("app", "qam", order, device="cpu")
+    sent = failed = 0
+    while sent < blocks and failed < _ENOUGH_ERRORS:
+        count = min(_BATCH_BLOCKS, blocks - sent)
+        bits = torch.from_numpy(generator.integers(2, size=(count, scheme.block_bits))).float()
+        received, gains = channel(mapper(encoder(bits)).numpy().ravel())
+        gains = np.ones_like(received) if gains is None else gains
+        quotients, noise = received / gains, 10 ** (-channel.snr_db / 10) / np.square(np.abs(gains))
+        likelihoods = demapper(*(torch.from_numpy(each.reshape(count, -1)) for each in (quotients, noise)))
+        failed += int((decoder(likelihoods) != bits).any(1).sum())
+        sent += count
+    return failed / sent

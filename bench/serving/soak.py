@@ -1,7 +1,9 @@
-"""A long run of the real server: its memory over time, and every frame that it writes against what it should be."""
+"""A long run of the real server in a child process: its memory over time, and every frame against what it should be."""
 
 import itertools
 import json
+import subprocess
+import sys
 import tempfile
 import threading
 import time
@@ -10,12 +12,16 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
+from http.client import HTTPConnection
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
+from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 
+from ...common.errors import SemlinkError
 from ...runtime.support.clock import steady_time_s
 from ...runtime.transport.keys import read_key, write_key
 from ...runtime.transport.sockets import calling_socket
@@ -24,7 +30,6 @@ from ...runtime.values.frames import Image
 from ...runtime.wire.packets import MAX_PACKET_BYTES
 from ...runtime.wire.sealing import SEALED_MAGIC
 from .cameras import LOOP_FRAMES, Camera
-from .child import ChildServer, total
 
 TROUBLES = ("too-fast", "stalled", "flood")
 _TOO_FAST_FPS, _FLOOD_PER_S, _FLOOD_RUN = 200, 20_000, 200
@@ -32,6 +37,7 @@ _SAMPLES, _SHORTEST_SAMPLE_S = 120, 0.5
 _SETTLED_SHARE = 0.1
 _ROUNDING = 1
 """In grey levels. A batch may order a sum differently."""
+_PATIENCE_S = 300
 
 
 @dataclass(frozen=True)
@@ -60,6 +66,63 @@ class Soak:
     trouble: dict[str, object]
     history: list[tuple[float, float]]
     """Seconds, and resident megabytes."""
+
+
+class ChildServer:
+    """`semlink serve` on loopback, seen as its user sees it: by its log, routes and exit."""
+
+    def __init__(self, streams: Path, options: Sequence[str] = ()) -> None:
+        program = [sys.executable, "-c", "from semlink.cli.main import main; main()"]
+        command = [*program, "serve", str(streams), "--http", "127.0.0.1:0", "--json", *options]
+        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+        self.log: list[str] = []
+        assert self.process.stderr
+        for line in self.process.stderr:
+            self.log.append(line)
+            if line.startswith("{") and (ready := json.loads(line))["event"] == "ready":
+                break
+        else:
+            self.process.communicate()
+            raise SemlinkError(f"The server did not start. {''.join(self.log[-1:]).strip()}")
+        self.links: dict[str, str] = ready["links"]
+        self._address = ready["http"].removeprefix("http://")
+        self._reading = threading.Thread(target=self.log.extend, args=(self.process.stderr,), daemon=True)
+        self._reading.start()
+
+    def __enter__(self) -> "ChildServer":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.process.kill()
+        self._reading.join()
+        self.process.__exit__(None, None, None)
+
+    def get(self, route: str) -> tuple[int, str]:
+        connection = HTTPConnection(self._address, timeout=_PATIENCE_S)
+        try:
+            connection.request("GET", route)
+            response = connection.getresponse()
+            return response.status, response.read().decode()
+        finally:
+            connection.close()
+
+    def samples(self) -> list[Sample]:
+        families = text_string_to_metric_families(self.get("/metrics")[1])
+        return [sample for family in families for sample in family.samples]
+
+    def stop(self) -> dict[str, Any]:
+        """Send SIGTERM, and return its report."""
+        assert self.process.stdout
+        self.process.terminate()
+        report = self.process.stdout.read()
+        self._reading.join()
+        if self.process.wait():
+            raise SemlinkError(f"The server ended with status {self.process.returncode}. {self.log[-1].strip()}")
+        return json.loads(report)
+
+
+def total(samples: Sequence[Sample], name: str, **labels: str) -> float:
+    return sum(each.value for each in samples if each.name == name and labels.items() <= each.labels.items())
 
 
 def soak(
@@ -117,11 +180,8 @@ def soak(
         checker.check()
 
     times_s, memory_mb = np.transpose(history)
-    cpu_s, half = (
-        total(last, "process_cpu_seconds_total") - total(first, "process_cpu_seconds_total"),
-        len(history) // 2,
-    )
-    settled_mb = memory_mb[int(_SETTLED_SHARE * len(history))]
+    cpu_s = total(last, "process_cpu_seconds_total") - total(first, "process_cpu_seconds_total")
+    settled_mb, half = memory_mb[int(_SETTLED_SHARE * len(history))], len(history) // 2
     events = (json.loads(line) for line in server.log if line.startswith("{"))
     return Soak(
         sent=count * len(names),

@@ -7,24 +7,21 @@ from typing import Annotated
 import typer
 
 from ...common.plurals import counted
-from ...engines.backend import DEFAULT_BACKEND, open_backend
 from ..console import Status, figure, show, show_json, show_table
-from ..options.shared import BackendOption, BundleOption, JsonOption, PrecisionOption
+from ..options.groups import Running
 
 
 def detector(
     folders: Annotated[list[Path], typer.Argument(metavar="FOLDER...", help="KITTI-style folders with label_2.")],
-    bundle: BundleOption = None,
-    backend: BackendOption = DEFAULT_BACKEND,
-    precision: PrecisionOption = "auto",
-    json: JsonOption = False,
+    *,
+    running: Running,
 ) -> None:
     """The share of labelled pixels that the detector's boxes cover, and the area that they mark."""
     from ...bench.quality.coverage import measure_coverage
 
     with Status() as status:
-        coverage = measure_coverage(folders, open_backend(backend, bundle, precision), status.update)
-    if json:
+        coverage = measure_coverage(folders, running.open(), status.update)
+    if running.json:
         show_json(asdict(coverage))
         return
     show_table(("Class", "Pixels covered"), [(label, f"{share:.1%}") for label, share in coverage.covered.items()])

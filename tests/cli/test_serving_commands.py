@@ -9,8 +9,7 @@ from support import semlink_here, stereo_pairs, wait_until
 
 pytest.importorskip("prometheus_client")
 from semlink.bench.serving.cameras import cameras
-from semlink.bench.serving.child import ChildServer, total
-from semlink.bench.serving.soak import _Checker
+from semlink.bench.serving.soak import ChildServer, _Checker, total
 
 NAME = '../gate "1" \\ {x} é'
 
