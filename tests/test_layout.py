@@ -33,7 +33,7 @@ def test_the_manual_describes_every_public_name():
 def test_the_manuals_examples_run(tmp_path):
     examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "python.md").read_text(), re.DOTALL)
     printed = [subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True) for code in examples]
-    assert printed == ["0 (500, 741, 3) 0.0\n", "0.0\n0.1\n0.2\n", "(32000,)\n"]
+    assert printed == ["0 (500, 741, 3) 0.0\n", "0.0\n0.1\n0.2\n", "500000.0\nb'left'\n", "(32000,)\n"]
 
 
 def test_no_modules_import_each_other_in_a_circle():

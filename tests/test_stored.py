@@ -65,6 +65,30 @@ def test_a_shrunk_independent_stream_of_format_3_comes_back_at_its_own_size():
     assert psnr_db(stereo_pairs(1, 480, 300)[0].right, frames[0].right) == pytest.approx(26.14, abs=0.02)
 
 
+def test_a_rig_of_format_4_keeps_its_names_numbers_and_stamps_through_a_repair():
+    receiver, pairs = Receiver(precision="fp32"), {"front": stereo_pairs(5, 157, 91), "rear": stereo_pairs(5, 128, 96)}
+    with RecordingReader(ROOT / "tests/stored/format-4-rig-lossy.sem") as reader:
+        coded = [frame for packet in reader.packets() for frame in receiver.assembler.push(packet)]
+    frames = [receiver.rebuilder.decode(frame)(HURRIED) for frame in coded]
+    assert (receiver.report()["packets"]["recovered"], receiver.assembler.ended) == (1, True)
+    assert [(frame.camera, frame.number, frame.time_ns, frame.frame_ids) for frame in frames] == [
+        (name, 100 + n * n, 1_767_225_600_123_456_789 + 100_000_001 * n, (f"{name}_left", f"{name}_right"))
+        for n in range(5)
+        for name in pairs
+    ]
+    qualities_db = [psnr_db(pairs[frame.camera][frame.link.sequence].left, frame.left) for frame in frames]
+    assert qualities_db == pytest.approx(
+        [24.23, 28.11, 25.32, 28.07, 25.85, 28.87, 26.57, 29.44, 27.12, 30.17], abs=0.02
+    )
+
+
+def test_an_independent_stream_of_format_4_opens_whole():
+    frames = []
+    receive(Receiver(precision="fp32"), ROOT / "tests/stored/format-4-independent.sem", on_frame=frames.append)
+    assert [(frame.number, frame.time_ns, frame.camera) for frame in frames] == [(2**33, -5, "")]
+    assert psnr_db(stereo_pairs(1, 157, 91)[0].right, frames[0].right) == pytest.approx(32.117, abs=0.005)
+
+
 def test_a_recording_of_format_1_keeps_its_sound():
     """The networks after the video encoder may be retrained, so the samples themselves are not pinned."""
     frames, sounds, receiver = [], [], Receiver(sound=True)

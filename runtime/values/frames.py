@@ -221,8 +221,8 @@ def is_camera_name(name: object) -> bool:
 def check_camera_name(name: str) -> str:
     if not is_camera_name(name):
         raise SemlinkError(
-            f"A camera's name must be a letter and then letters, digits, _ or -, {MAX_CAMERA_BYTES} at most; "
-            f"got {name!r}."
+            "A camera's name must start with a letter, and hold only A to Z, digits, _ and -, "
+            f"{MAX_CAMERA_BYTES} at most; got {name!r}."
         )
     return name
 

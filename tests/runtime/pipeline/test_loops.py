@@ -68,7 +68,7 @@ def test_a_gap_in_a_stream_with_sound_swells_no_frame():
     assert max(sizes) <= 2 * pair.left.size / 10
 
 
-def paced(monkeypatch, times_s, *, coding_s=0.0, reading_s=0.0):
+def paced(monkeypatch, times_s, *, coding_s=0.0, reading_s=0.0, may_skip=True):
     """Each pair's own time and the clock's, as it leaves."""
 
     class Clock:
@@ -84,7 +84,7 @@ def paced(monkeypatch, times_s, *, coding_s=0.0, reading_s=0.0):
 
     clock, left = Clock(), []
     monkeypatch.setattr(pacing, "steady_time_s", lambda: clock.now_s)
-    for _, time_s in pacing.Pacer(10, lambda origin_s: None).paced(source(), clock):
+    for _, time_s in pacing.Pacer(10, lambda origin_s: None).paced(source(), clock, may_skip=may_skip):
         left.append((time_s, clock.now_s))
         clock.wait(coding_s)
     return np.transpose(left)
@@ -140,3 +140,8 @@ def test_only_a_live_frame_has_a_deadline(finish_ms, is_whole):
         (allowed,) = frames
     assert (allowed == WHOLE) == is_whole
     assert is_whole or allowed.rest_s <= min(0.008, allowed.key_s)
+
+
+def test_a_slow_coder_sends_a_file_more_slowly_and_whole(monkeypatch):
+    own_s, clock_s = paced(monkeypatch, np.arange(50) / 10, coding_s=0.25, may_skip=False)
+    np.testing.assert_allclose([own_s, clock_s], np.outer([0.1, 0.25], np.arange(50)), atol=1e-6)

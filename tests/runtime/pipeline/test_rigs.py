@@ -78,7 +78,7 @@ def test_cameras_share_their_networks(int8):
         ("fps: 5", "fps: 7,5", "line 7: The frame rate must be .* got '7,5'"),
         ("mono: yes", "mono: maybe", "line 6: mono must be true or false"),
         ("name: rear", "name: Front", "line 4: two cameras are named"),
-        ("name: rear", "name: ../rear", "line 4: A camera's name must be"),
+        ("name: rear", "name: ../rear", "line 4: A camera's name must start"),
         ("    source: rear/left\n", "", "line 4: this camera has no source"),
         ("rear/left", "nowhere", "line 5: There is no folder"),
         ("rear/left", "ftp://camera", "line 5: .* is not a source"),
