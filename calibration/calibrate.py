@@ -20,13 +20,14 @@ def calibrate_parts(
     progress: Progress = lambda work: None,
     *,
     frames: int = 24,
+    mono: bool = False,
     method: str = "minmax",
     sensitivity: bool = False,
 ) -> dict[str, Report]:
     """Calibrate each of `open_parts` on the source `data`. Nothing starts unless all can be done."""
     for bundle in parts.values():
         _check_request(bundle, method)
-    footage = read_footage(data, parts.values(), frames, progress, spread=True)
+    footage = read_footage(data, parts.values(), frames, progress, spread=True, mono=mono)
     return {
         name: calibrate(bundle, footage, progress, method=method, sensitivity=sensitivity)
         for name, bundle in parts.items()

@@ -25,14 +25,20 @@ class Footage:
 
 
 def read_footage(
-    data: Sequence[Path], bundles: Iterable[Bundle], frames: int, progress: Progress, *, spread: bool
+    data: Sequence[Path],
+    bundles: Iterable[Bundle],
+    frames: int,
+    progress: Progress,
+    *,
+    spread: bool,
+    mono: bool = False,
 ) -> Footage:
     """Take the first `frames` pairs, or `spread` them evenly. Where no part takes views, one video is taken whole."""
-    source, takes_views = open_source(data), any(bundle.part.takes_views for bundle in bundles)
+    source, takes_views = open_source(data, mono=mono), any(bundle.part.takes_views for bundle in bundles)
     if not takes_views and len(data) == 1 and data[0].is_file() and data[0].suffix.lower() not in IMAGE_SUFFIXES:
         return Footage((), ((image, start_s) for image, start_s, _ in timed_pictures(data[0])))
     stride, pairs = max(1, (source.frames or 0) // frames) if spread else 1, []
-    for pair in itertools.islice(open_source(data), 0, stride * frames, stride) if takes_views else ():
+    for pair in itertools.islice(open_source(data, mono=mono), 0, stride * frames, stride) if takes_views else ():
         progress("reading frames")
         pairs.append(pair)
     return Footage(pairs, ((pair.left, pair.time_s or 0.0) for pair in source))

@@ -17,10 +17,11 @@ def verify_parts(
     progress: Progress = lambda work: None,
     *,
     frames: int = 12,
+    mono: bool = False,
 ) -> dict[str, list[Check]]:
     """`backends` are by part. With the source `data`, the whole of each is checked too."""
     bundles = [backend.bundle for backend in backends.values()]
-    footage = read_footage(data, bundles, frames, progress, spread=False) if data else Footage()
+    footage = read_footage(data, bundles, frames, progress, spread=False, mono=mono) if data else Footage()
     return {name: verify(backend, footage, progress) for name, backend in backends.items()}
 
 

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ..common.plurals import counted
-from ..engines.bundle.bundle import open_parts
 from .console import Status, show, show_json, show_table
-from .options.shared import JsonOption, PartOption, capitalised, joined
+from .options.parts import PartsOption, chosen_parts
+from .options.shared import JsonOption, MonoOption, capitalised, joined
 
 if TYPE_CHECKING:
     from ..calibration.reports import Report
@@ -23,7 +23,8 @@ def calibrate(
         ),
     ],
     frames: Annotated[int, typer.Option(min=1, max=300, help="How many pairs the link takes, evenly spread.")] = 24,
-    part: PartOption = None,
+    mono: MonoOption = False,
+    part: PartsOption = None,
     method: Annotated[str, typer.Option(help="How ranges are chosen: minmax, percentile or entropy.")] = "minmax",
     sensitivity: Annotated[
         bool, typer.Option("--sensitivity", help="Also report what each layer alone costs in INT8.")
@@ -33,13 +34,14 @@ def calibrate(
     """Add FP16 and INT8 graphs to a bundle. Layers that cost too much quality stay in a wider type."""
     from ..calibration.calibrate import calibrate_parts
 
-    parts = open_parts(bundle, part)
+    parts = chosen_parts(bundle, part)
     with Status() as status:
         reports = calibrate_parts(
             parts,
             data,
             lambda work: status.update(capitalised(work)),
             frames=frames,
+            mono=mono,
             method=method,
             sensitivity=sensitivity,
         )

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ..common.errors import SemlinkError, needs_extra
-from ..engines.bundle.bundle import Bundle
+from ..engines.bundle.bundle import Bundle, terms_text
 from ..engines.parts.table import PARTS
 from .console import Status, show, show_json, show_table
 from .options.shared import PART_CHOICES, JsonOption, PaperRatioOption, joined
@@ -18,6 +18,7 @@ _ABOUT = {
     "preset",
     "weights_id",
     "untrained",
+    "non_commercial",
     "features_id",
     "agent_attention",
     "embedded_classifier",
@@ -30,8 +31,8 @@ def export(
     out: Annotated[Path, typer.Option(help="The bundle's folder.")],
     preset: _Preset = "edge",
     part: Annotated[
-        str | None,
-        typer.Option(help=f"{PART_CHOICES}. Default: all of the preset; for paper, those in --weights, else link."),
+        list[str] | None,
+        typer.Option(help=f"{PART_CHOICES}. Repeatable. Default: all; for paper, those in --weights, else link."),
     ] = None,
     ratio: PaperRatioOption = None,
     weights: Annotated[
@@ -55,7 +56,9 @@ def export(
     untrained: Annotated[
         bool, typer.Option("--untrained", help="Give the paper preset seeded random weights, for timing.")
     ] = False,
-    detector: Annotated[Path | None, typer.Option(help="A YOLO file in ONNX, in place of ours.")] = None,
+    detector: Annotated[
+        str | None, typer.Option(help="An ONNX file or a Hugging Face model, in place of ours.")
+    ] = None,
     text_model: Annotated[
         str | None,
         typer.Option(help="The paper preset's Flan-T5: a hub name or a folder. Default: google/flan-t5-base."),
@@ -109,6 +112,7 @@ def export(
         for bundle in bundles.values()
     )
     show(f"Wrote {out}, with {weights_ids}. `semlink calibrate` adds FP16 and INT8.")
+    show(terms_text(bundles.values()))
 
 
 def _parse_stages(texts: list[str]) -> dict[str, str]:

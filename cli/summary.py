@@ -6,7 +6,7 @@ from typing import Any
 
 from ..common.plurals import counted
 from .console import figure, peak_memory_mb, say, show, show_json
-from .options.objects import show_objects
+from .options.objects import show_key_areas, show_objects
 
 _WARNINGS = {
     "dropped_frames": "the receiver fell behind, and dropped {frames}. Lower the frame rate.",
@@ -63,6 +63,8 @@ def summarise(verb: str, report: Mapping[str, Any], meter: Meter, as_json: bool)
     for name, own in report.get("cameras", {}).items():
         size = "x".join(map(str, own["coded_size"] or ()))
         show(f"{name}: {counted(own['frames'], 'frame')}, {own['bytes']:,} bytes{f', last at {size}' * bool(size)}.")
+        show_key_areas(own, name)
+    show_key_areas(report)
     if any(packets.values()):
         show(f"Packets: {', '.join(f'{count} {name}' for name, count in packets.items())}.")
     if report.get("clock_offset_ms") is not None:

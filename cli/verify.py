@@ -14,6 +14,7 @@ from .options.groups import Running
 from .options.parts import PartsOption, chosen_parts
 from .options.shared import (
     BundleArgument,
+    MonoOption,
     capitalised,
     joined,
     one_bundle,
@@ -30,6 +31,7 @@ def verify(
         list[Path] | None, typer.Option(metavar="SOURCE", help="Frames on which to check the whole link and sound too.")
     ] = None,
     frames: Annotated[int, typer.Option(min=1, max=300, help="Take the first so many pairs for the link.")] = 12,
+    mono: MonoOption = False,
     part: PartsOption = None,
     side: Annotated[str | None, typer.Option(help="transmitter or receiver. Default: all that the bundle has.")] = None,
     *,
@@ -45,7 +47,9 @@ def verify(
         parts = _cut_to(parts, side)
     backends = {name: backend_for(opened, running.backend, running.precision) for name, opened in parts.items()}
     with Status() as status:
-        by_part = verify_parts(backends, data or (), lambda work: status.update(capitalised(work)), frames=frames)
+        by_part = verify_parts(
+            backends, data or (), lambda work: status.update(capitalised(work)), frames=frames, mono=mono
+        )
     checks = [check for found in by_part.values() for check in found]
     if running.json:
         reports = {name: _report(backends[name], found) for name, found in by_part.items()}

@@ -17,7 +17,7 @@ from .backends.providers import SWAP_TO_GPU
 from .backends.tensorrt.backend import TensorRtBackend
 from .backends.tensorrt.lane import Lane
 from .backends.tensorrt.machine import jetson_model, this_machine
-from .bundle.bundle import Bundle, open_parts
+from .bundle.bundle import Bundle, open_parts, terms_text
 from .parts.table import PARTS
 
 _VERSIONS_OF = (
@@ -53,7 +53,8 @@ def diagnose(folder: Path | None = None, progress: Callable[[str], None] = lambd
     for name in backend_names():
         progress(f"Trying {name}")
         findings.append(_backend(name, bundle, has_gpu=gpu.state == "ok"))
-    return findings + [diagnose_part(name, parts.get(name)) for name, part in PARTS.items() if not part.is_outer]
+    findings += [diagnose_part(name, parts.get(name)) for name, part in PARTS.items() if not part.is_outer]
+    return [*findings, Finding("terms", "ok", terms_text(parts.values()))]
 
 
 def package_versions() -> dict[str, str]:

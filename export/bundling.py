@@ -1,6 +1,7 @@
 """Checkpoints to a bundle of FP32 graphs."""
 
-from collections.abc import Callable, Mapping, Sequence
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +12,13 @@ from ..engines.bundle.packing import replaceable_part, write_bundle
 from ..engines.parts.detector import DETECTOR
 from ..engines.parts.table import PARTS, part_named
 from ..models.checkpoint import DIFF_FOLEY, PAPER, RESNET_PREFIX, Checkpoint, CheckpointError, read_checkpoints
-from .exporter import Request
+from .exporter import PartSource, Request, shipped_checkpoint
 from .importers.user_networks import UserNetwork, open_networks
 from .part_files import exported_files
 from .parts.table import EXPORTERS
 from .user_stages import with_user_stages
+
+_log = logging.getLogger(__name__)
 
 
 def export_parts(
@@ -42,11 +45,12 @@ def export_parts(
     try:
         # That model's weights are a folder in its authors' format, which its own importer reads.
         request.given.update(_shares(read_checkpoints(() if preset == DIFF_FOLEY else weights, preset)))
-        names = _chosen_parts(request.part, preset, request.given)
+        names = _chosen_parts(request)
         _check_options(request, names)
         for name in names:
             if source := EXPORTERS[name].source(request.given[name], request):
                 source.manifest.standalone |= request.standalone
+                _note_terms(source, request.given[name], says_so=bool(weights or networks or request.detector))
                 request.sources[name] = with_user_stages(source, EXPORTERS[name], networks)
     except CheckpointError as error:
         raise SemlinkError(str(error)) from error
@@ -66,10 +70,32 @@ def export_detector(checkpoint: Checkpoint, out: Path) -> Bundle:
     """Write a detector into the subfolder `detector` of `out`, whatever else lies there."""
     source = EXPORTERS[DETECTOR.name].source(checkpoint, Request(out))
     assert source
+    _note_terms(source, checkpoint, says_so=False)
     with scratch_folder(out) as scratch:
         files, _ = exported_files(source, scratch / DETECTOR.name, lambda stage: None)
         (bundle := Bundle(out / DETECTOR.folder, source.manifest)).write(files)
     return bundle
+
+
+def _note_terms(source: PartSource, given: Checkpoint, *, says_so: bool) -> None:
+    """The terms pass to a part whose gaps shipped weights fill, and to whatever was trained from those."""
+    shipped = {part.name: shipped_checkpoint(part) for part in PARTS.values()}
+    filled = (source.checkpoint.tensors.keys() - given.tensors.keys()) & shipped[source.manifest.part].tensors.keys()
+    ours = [recipe for each in shipped.values() for recipe in each.recipes.values()]
+    descends = any(each in ours or each.get("non_commercial") for each in _recipes_in(given.recipes))
+    source.manifest.non_commercial = bool(filled) or descends
+    if filled and says_so:
+        title = PARTS[source.manifest.part].title
+        what = f"gaps in the {title}" if given.tensors else f"the {title}"
+        _log.warning("Shipped weights fill %s, so it is not for commercial use.", what)
+
+
+def _recipes_in(recipes: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
+    """Each holds those of the weights that it started from."""
+    for each in recipes.values():
+        if isinstance(each, Mapping):
+            yield each
+            yield from _recipes_in(each)
 
 
 def _shares(given: Checkpoint) -> dict[str, Checkpoint]:
@@ -81,17 +107,23 @@ def _shares(given: Checkpoint) -> dict[str, Checkpoint]:
     }
 
 
-def _chosen_parts(choice: str | None, preset: str, given: Mapping[str, Checkpoint]) -> list[str]:
-    offered = [name for name in PARTS if preset in EXPORTERS[name].presets]
-    held = [name for name, checkpoint in given.items() if checkpoint.tensors]
-    if choice is None:
+def _chosen_parts(request: Request) -> list[str]:
+    offered = [name for name in PARTS if request.preset in EXPORTERS[name].presets]
+    held = [name for name, checkpoint in request.given.items() if checkpoint.tensors]
+    chosen = [request.part] if isinstance(request.part, str) else request.part
+    if not chosen and request.preset != PAPER:
+        return offered
+    if not chosen:
         # Nothing ships for the paper's networks, so only those that were given can be meant.
-        return (held or offered[:1]) if preset == PAPER else offered
-    if part_named(choice).name not in offered:
-        raise SemlinkError(f"The {preset} preset has only {', '.join(offered)}. Leave --part out.")
-    if held and choice not in held:
+        wanted = {*(set(held) - {DETECTOR.name} or offered[:1]), *held, request.detector and DETECTOR.name}
+        return [name for name in PARTS if name in wanted]
+    if any(part_named(name).name not in offered for name in chosen):
+        raise SemlinkError(f"The {request.preset} preset has only {', '.join(offered)}. Leave --part out.")
+    if held and set(held).isdisjoint(chosen):
         raise SemlinkError(f"These --weights hold networks of --part {held[0]} alone, and would go unused.")
-    return [choice]
+    for name in (name for name in held if name not in chosen):
+        _log.warning("The %s in --weights is left out. Add --part %s to export it.", PARTS[name].title, name)
+    return [name for name in PARTS if name in chosen]
 
 
 def _check_options(request: Request, names: Sequence[str]) -> None:

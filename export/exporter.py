@@ -64,7 +64,7 @@ class Request:
     weights: Sequence[Path] = ()
     preset: str = "edge"
     progress: Callable[[str], None] = lambda stage: None
-    part: str | None = None
+    part: str | Sequence[str] | None = None
     ratio: int | None = None
     untrained: bool = False
     detector: str | Path | None = None

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +12,9 @@ from torch import Tensor, nn
 from ..common.errors import SemlinkError
 from ..common.output_rule import OutputRule
 from ..engines.bundle.bundle import CHECKPOINT, SHIPPED_BUNDLE
-from ..engines.parts.link import CONCEALER, PAPER_SHRINK, checked_ratio
-from ..engines.parts.objects import OBJECT_STAGES
+from ..engines.parts.link import CONCEALER, LINK, PAPER_SHRINK, checked_ratio
+from ..engines.parts.objects import OBJECT_STAGES, OBJECTS
+from ..engines.parts.part import Part
 from ..models.checkpoint import (
     OBJECTS_PREFIX,
     PAPER,
@@ -76,6 +77,12 @@ class _Request:
     start: Checkpoint
     device: torch.device
     fine_tunes: bool
+    borrowed: list[str] = field(default_factory=list)
+    """The shipped parts that it leans on, whose terms pass to its result."""
+
+    def shipped(self, part: Part) -> Checkpoint:
+        self.borrowed.append(part.name)
+        return read_checkpoints([SHIPPED_BUNDLE / part.folder / CHECKPOINT])
 
 
 @dataclass(frozen=True)
@@ -162,6 +169,8 @@ def train(
         phases = [*phases[:-1], fine_tuning(phases[-1], max(1, steps - sum(phase.steps for phase in phases[:-1])))]
     run = Run(seed, claim, {"network": network, **recipe}, progress)
     optimise(job.model, phases, run)
+    if request.borrowed:
+        recipe["non_commercial"] = True
     if init:
         recipe["init"] = request.start.recipes
     # The paper's step 5 changes its codec too, so that goes along, with the recipe that holds its ratio.
@@ -205,7 +214,7 @@ def _objects_job(request: _Request, network: str) -> _Job:
     detector = start.part(own) or ({} if is_general else start.part("detector"))
     if start.tensors and not (detector or start.part(prefix) or (network == "describer" and start.part(RESNET_PREFIX))):
         raise CheckpointError(f"--init holds nothing that the {network} can start from.")
-    load_weights(proposer, detector or read_checkpoints([SHIPPED_BUNDLE / OBJECTS_PREFIX / CHECKPOINT]).part(own))
+    load_weights(proposer, detector or request.shipped(OBJECTS).part(own))
     if network == "proposer":
         phases = [proposer_phase(proposer, general_sets(request.folders), request.steps, request.device)]
         return _Job(proposer, phases, lambda: proposer.state_dict(prefix=f"{prefix}."))
@@ -227,7 +236,7 @@ def _codec_job(request: _Request) -> _Job:
         load_weights(codec, start.tensors)
     else:
         # As in the paper, SpyNet comes already trained.
-        flow = start if start.tensors else read_checkpoints([SHIPPED_BUNDLE / CHECKPOINT])
+        flow = start if start.tensors else request.shipped(LINK)
         load_weights(codec.spynet, flow.tensors, "spynet.")
     rotation = Rotation(codec.transform.basis)
     model = nn.ModuleDict({"codec": codec, "rate": rate, "rotation": rotation})
@@ -258,7 +267,7 @@ def _paper_job(request: _Request, ratio: int) -> _Job:
 def _radio_job(request: _Request, seed: int) -> _Job:
     """For the link's codec in `start`, or else the shipped one."""
     codec, radio, start, prefix = Codec(), Radio(), request.start, RADIO_PREFIXES["edge"]
-    load_weights(codec, (start if start.part("transform") else read_checkpoints([SHIPPED_BUNDLE / CHECKPOINT])).tensors)
+    load_weights(codec, (start if start.part("transform") else request.shipped(LINK)).tensors)
     crops = Crops(request.folders, request.device)
     codec.requires_grad_(False).to(request.device)
     if start.part(prefix):

@@ -7,6 +7,7 @@ from typing import Annotated, Any, TypedDict
 import typer
 
 from ...common.errors import SemlinkError
+from ...common.plurals import counted
 from ...runtime import open_finder
 from ...runtime.objects import Finder
 from ..console import figure, show
@@ -16,7 +17,7 @@ BoxesOption = Annotated[
     typer.Option("--boxes", help="Find objects in 3D: as KITTI results in a folder, drawn on a video, and as .jsonl."),
 ]
 FinderOption = Annotated[
-    str | None, typer.Option(metavar="DETECTOR", help="Your own detector: FILE.onnx, FILE.py:NAME or MODULE:NAME.")
+    str | None, typer.Option(metavar="DETECTOR", help="Whatever --detector takes, or FILE.py:NAME or MODULE:NAME.")
 ]
 ReceiverCalibOption = Annotated[
     list[Path] | None,
@@ -31,10 +32,21 @@ class Finding(TypedDict):
     calib: list[Path] | None
 
 
-def finding(boxes: bool, finder: str | None, calib: list[Path] | None) -> Finding:
+def finding(
+    boxes: bool, finder: str | None, calib: list[Path] | None, backend: str = "auto", precision: str = "auto"
+) -> Finding:
     if finder is not None and not boxes:
         raise SemlinkError("--finder is for finding objects. Add --boxes.")
-    return Finding(objects=boxes if finder is None else open_finder(finder), calib=calib)
+    return Finding(
+        objects=boxes if finder is None else open_finder(finder, backend=backend, precision=precision), calib=calib
+    )
+
+
+def show_key_areas(report: Mapping[str, Any], camera: str = "") -> None:
+    if (detector := report.get("detector")) and detector["runs"]:
+        counts = ", ".join(f"{count:,} {label}" for label, count in detector["boxes"].items())
+        none = f"none in {counted(detector['runs'], 'run')} of the detector, so no object got more bits"
+        show(f"Boxes{f' of {camera}' * bool(camera)}: {counts or none}.")
 
 
 def show_objects(report: Mapping[str, Any]) -> None:

@@ -1,12 +1,16 @@
 """ONNX Runtime on a GPU, through its CUDA and TensorRT providers."""
 
+import ctypes
 import os
+import re
+import subprocess
 import sys
 import time
 from collections.abc import Mapping
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -33,6 +37,26 @@ SWAP_TO_GPU = "pip uninstall -y onnxruntime onnxruntime-gpu && pip install 'onnx
 _CUDA = "CUDAExecutionProvider"
 _TF32 = "NVIDIA_TF32_OVERRIDE"
 _MAX_BATCH_PAIRS = 2
+_CAUSE_CHARACTERS = 400
+_TENSORRT_10 = "For TensorRT 10, run in semlink's checkout: pip install '.[onnxruntime-tensorrt]'."
+_FIXES = {
+    "libcuda.so": "Install NVIDIA's driver.",
+    "libnvinfer": _TENSORRT_10,
+    "libnvonnxparser": _TENSORRT_10,
+    "": "For CUDA and cuDNN, run: pip install 'onnxruntime-gpu[cuda,cudnn]'.",
+}
+
+
+def _missing_libraries(library: Path) -> list[str]:
+    """Those that it links to, and that are neither on the loader's path nor loaded already."""
+    missing = []
+    listing = subprocess.run(["ldd", library], capture_output=True, text=True, check=False).stdout
+    for name in dict.fromkeys(re.findall(r"(\S+) => not found", listing)):
+        try:
+            ctypes.CDLL(name)
+        except OSError:
+            missing.append(name)
+    return missing
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +107,7 @@ class BindingRunner(Runner):
 class CudaProviderBackend(Backend):
     name = "onnxruntime-cuda"
     graphs: Mapping[Precision, GraphKind] = {"fp16": "fp16", "fp32": "fp32"}
-    provider, device = _CUDA, "cuda"
+    provider, device, library = _CUDA, "cuda", "cuda"
 
     def __init__(self, bundle: Bundle, precision: str = "auto") -> None:
         super().__init__(bundle, precision)
@@ -98,17 +122,25 @@ class CudaProviderBackend(Backend):
         if self._kind == "int8-tensorrt":
             # Its own rewrites of quantised layers are for CPUs, and TensorRT refuses them.
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        not_loaded = SemlinkError(
-            f"ONNX Runtime could not load its {self.provider}, and would have run on the CPU. Install NVIDIA's driver, "
-            "and the CUDA, cuDNN and TensorRT libraries that its version needs, or use --backend onnxruntime."
-        )
         try:
             session = onnxruntime.InferenceSession(graph, options, self._providers(stage), enable_fallback=False)
         except Exception as error:  # ONNX Runtime's errors share no narrower base.
-            raise not_loaded from error
+            raise self._not_loaded(stage, " ".join(str(error).split())[-_CAUSE_CHARACTERS:]) from error
         if self.provider not in session.get_providers():
-            raise not_loaded
+            raise self._not_loaded(stage, "it would have run on the CPU")
         return BindingRunner(stage, self.bundle.precision(stage.name, self._kind), session, self.device)
+
+    def _not_loaded(self, stage: Stage, cause: str) -> SemlinkError:
+        library = Path(import_onnxruntime().__file__).parent / "capi" / f"libonnxruntime_providers_{self.library}.so"
+        if missing := _missing_libraries(library):
+            fixes = dict.fromkeys(
+                next(fix for start, fix in _FIXES.items() if name.startswith(start)) for name in missing
+            )
+            cause = f"it lacks {', '.join(missing)}, and would have run on the CPU. {' '.join(fixes)}"
+        return SemlinkError(
+            f"ONNX Runtime could not load {stage.name} with its {self.provider}: {cause.rstrip('.')}. "
+            "--backend onnxruntime runs without it."
+        )
 
     def _graph(self, stage: Stage) -> bytes:
         return self.bundle.graph(stage.name, self._kind)
@@ -125,7 +157,7 @@ class CudaProviderBackend(Backend):
 class TensorRtProviderBackend(CudaProviderBackend):
     name = "onnxruntime-tensorrt"
     graphs = TENSORRT_GRAPHS
-    provider = "TensorrtExecutionProvider"
+    provider, library = "TensorrtExecutionProvider", "tensorrt"
 
     def load(self, stage: Stage) -> Runner:
         """The provider builds while it loads. It has no option against TF32, whose ten bits fail the FP32 checks."""

@@ -230,6 +230,13 @@ def open_parts(folder: Path | None = None, choice: str | None = None) -> dict[st
     return {part.name: Bundle.open(folder, part) for part in parts or [LINK]}
 
 
+def terms_text(bundles: Iterable[Bundle]) -> str:
+    """semlink knows only the terms of its own weights."""
+    if bound := [each.part.name for each in bundles if each.manifest.non_commercial]:
+        return f"Not for commercial use, as they hold or were trained from shipped weights: {', '.join(bound)}."
+    return "No part holds shipped weights, so only the terms of your own data and networks apply."
+
+
 def shipped_bundles(part: Part = LINK) -> dict[int | None, Bundle]:
     """By the id of the streams that need them. Those of earlier releases stay beside the newest."""
     bundles = (Bundle.open(folder, part) for folder in sorted(SHIPPED.iterdir()) if part in parts_in(folder))

@@ -106,6 +106,7 @@ def _in_an_earlier_link(link: CodecManifest) -> DetectorManifest | None:
         preset=link.preset,
         weights_id=link.files[f"fp32/{STAGE}.onnx"][:8],
         user_stages=[STAGE] if yolo or STAGE in link.user_stages else [],
+        non_commercial=not yolo,
         standalone=True,
         sides=["transmitter"],
         files={name: digest for name, digest in link.files.items() if name.endswith(own)},

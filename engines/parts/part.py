@@ -34,6 +34,11 @@ class Manifest(ManifestHead):
     """The `weights_id` of the link that this part was made for. None if it suits any."""
     untrained: bool = False
     """Whether any network has random weights."""
+    non_commercial: bool = True
+    """Whether its weights are shipped ones, or were trained from those, and so are not for commercial use.
+
+    Earlier releases did not say, and filled every gap with shipped weights.
+    """
     user_stages: list[str] = []
     """Those that the user brought. They exist only as graphs, and the checkpoint keeps the networks they replaced."""
     standalone: bool = False

@@ -1,5 +1,7 @@
 """The stereo link's networks, ready for export."""
 
+import logging
+
 import torch
 from torch import nn
 
@@ -13,6 +15,8 @@ from ...models.paper.networks import PaperCodec
 from ...models.state_dicts import mismatch
 from ..exporter import Exporter, PartSource, Request, shipped_checkpoint, weights_id
 from ..samples import sample_tensors
+
+_log = logging.getLogger(__name__)
 
 
 def _source(given: Checkpoint, request: Request) -> PartSource:
@@ -51,7 +55,10 @@ def _paper_checkpoint(given: Checkpoint, ratio: int, *, untrained: bool) -> Chec
         return base
     tensors = given.part(PAPER)
     networks = {name.partition(".")[0] for name in tensors}
-    if not untrained and networks <= {"spynet"}:
+    if networks == {"spynet"} and not untrained:
+        untrained = True
+        _log.warning("Only SpyNet was given. The other networks get random weights, which serve only for timing.")
+    if not (untrained or networks):
         raise CheckpointError(
             "The paper's weights were never released. Give --weights from `semlink train codec --preset paper` or a "
             "plain state dict, or --untrained for random ones, which serve only for timing."

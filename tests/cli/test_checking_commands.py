@@ -1,11 +1,17 @@
 import json
 import re
+import shutil
 
+import numpy as np
 import onnx
+import pytest
+from detector_files import MARK, by_column, write_detector
 from onnx import numpy_helper
 from semlink.cli.main import app
 from semlink.engines.bundle.bundle import Bundle, graph_file
-from support import semlink, semlink_json
+from semlink.engines.parts.detector import DETECTOR
+from semlink.runtime import StereoPair
+from support import semlink, semlink_here, semlink_json, write_folder
 
 
 def test_verify_checks_the_link_too_when_given_frames(source):
@@ -49,3 +55,23 @@ def test_build_prints_no_empty_column_and_estimates_only_for_a_jetson(capsys, tm
         app(["build", "--part", "radio", "--size", "64x64", "--target", *target], standalone_mode=False)
         printed.append(capsys.readouterr().out)
     assert [("Measured ms" in text, "Orin Nano" in text) for text in printed] == [(True, False), (False, True)]
+
+
+def test_one_cameras_pictures_calibrate_and_verify(source, tmp_path):
+    own, (pictures, _) = shutil.copytree(Bundle.open(None, DETECTOR).folder, tmp_path / "own"), sorted(source.iterdir())
+    assert semlink_here("calibrate", own, "--data", pictures, "--mono", "--frames", 2)["detector"]["frames"] == 2
+    checks = semlink_here("verify", own, "--data", pictures, "--mono")["checks"]
+    assert (checks[-1]["name"], checks[-1]["passed"]) == ("detector: share of key area changed", True)
+
+
+@pytest.mark.parametrize(
+    ("colour", "line"), [(MARK, "Boxes: 2 forklift, 2 wooden pallet, 2 dog."), (90, "Boxes: none in")]
+)
+def test_the_summary_counts_boxes_by_class(tmp_path, capsys, colour, line):
+    view = np.full((128, 256, 3), colour, np.uint8)
+    source, detector = (
+        write_folder(tmp_path / "in", [StereoPair(view, view)] * 2),
+        write_detector(tmp_path / "a.onnx", by_column),
+    )
+    app(["transmit", str(source), "--to", str(tmp_path / "a.sem"), "--detector", str(detector)], standalone_mode=False)
+    assert line in capsys.readouterr().out

@@ -9,6 +9,7 @@ from semlink.calibration.footage import Footage
 from semlink.calibration.parts.link import LinkTrials
 from semlink.calibration.ranges import WatchingRunner
 from semlink.calibration.reports import CalibrationReport
+from semlink.cli.main import app
 from semlink.common.errors import SemlinkError
 from semlink.engines.bundle.bundle import (
     CALIBRATION_REPORT,
@@ -17,11 +18,15 @@ from semlink.engines.bundle.bundle import (
     SHIPPED_BUNDLE,
     Bundle,
     graph_file,
+    open_parts,
 )
+from semlink.engines.parts.detector import DETECTOR
 from semlink.engines.parts.link import EDGE_STAGES, ENTROPY_TABLES
-from semlink.export.bundling import export_parts
+from semlink.export.bundling import export_detector, export_parts
+from semlink.export.exporter import shipped_checkpoint
 from semlink.export.parity import check_parity
 from semlink.models.checkpoint import Checkpoint, read_checkpoints
+from semlink.models.detector import Detector
 from semlink.runtime import open_source
 from support import KITTI, needs_data, semlink_here, semlink_json
 
@@ -106,3 +111,22 @@ def test_export_harms_no_bundle_with_other_or_bad_weights(bundle_copy, tmp_path,
 def test_export_never_writes_among_other_files(source):
     with pytest.raises(SemlinkError, match="is not a bundle"):
         export_parts(source, part="link")
+
+
+def test_export_keeps_every_part_and_says_which_carry_the_shipped_terms(tmp_path, capsys, caplog):
+    own = Checkpoint(Detector().state_dict(prefix="detector."), {"detector": {"data": ["yard"]}})
+    own.save(tmp_path / "own")
+    options = ["--part", "detector", "--part", "predicted", "--weights", tmp_path / "own", "--out", tmp_path / "out"]
+    app(["export", *map(str, options)], standalone_mode=False)
+    terms = {name: bundle.manifest.non_commercial for name, bundle in open_parts(tmp_path / "out").items()}
+    assert terms == {"detector": False, "predicted": True}
+    printed = capsys.readouterr()
+    assert "Shipped weights fill the predicted codec" in caplog.text + printed.err
+    assert "shipped weights: predicted." in " ".join(printed.out.split())
+
+    own.recipes["detector"]["init"] = shipped_checkpoint(DETECTOR).recipes
+    assert export_detector(own, tmp_path / "tuned").manifest.non_commercial
+
+
+def test_every_shipped_part_states_its_terms():
+    assert {bundle.manifest.non_commercial for bundle in open_parts().values()} == {True}

@@ -46,7 +46,7 @@ def test_mmagics_spynet_lands_on_the_same_layers_and_leaves_the_rest_untrained(l
             for kind in ("weight", "bias"):
                 ours = weights[f"spynet.levels.{level}.{2 * layer}.{kind}"]
                 theirs[f"basic_module.{level}.basic_module.{layer}.conv.{kind}"] = ours
-    source = loaded(theirs, untrained=True)
+    source = loaded(theirs)
     assert source.manifest.untrained
     assert all(
         torch.equal(each, weights[f"spynet.{name}"]) for name, each in source.networks["spynet"].state_dict().items()
