@@ -1,7 +1,7 @@
 """`receive`."""
 
 import sys
-from contextlib import redirect_stdout
+from contextlib import AbstractContextManager, nullcontext, redirect_stdout
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -19,7 +19,15 @@ from ..runtime.stream.reception import DEFAULT_FINISH_MS
 from ..runtime.transport.links import is_udp
 from .console import Status, say, stopped_by_signal
 from .options.groups import Running
-from .options.links import LINK_HELP, InsecureOption, KeyFileOption, refuse_for_symbols
+from .options.links import (
+    LINK_HELP,
+    InsecureOption,
+    KeyFileOption,
+    RosReceiveOption,
+    RosSendOption,
+    crossing_topics,
+    refuse_for_symbols,
+)
 from .options.objects import BoxesOption, FinderOption, ReceiverCalibOption, finding
 from .options.outputs import ChromaOption, OverwriteOption
 from .options.shared import FramesOption
@@ -37,7 +45,7 @@ def receive(
             "--out",
             metavar="OUT",
             help="A folder; a file: .mp4, .mov, .mkv, .mcap, .jsonl, .wav; live video: rtsp://, srt://, udp://, -; "
-            "or live objects: jsonl+tcp://, jsonl:-. Repeatable.",
+            "ROS 2 topics: ros2:/PREFIX; or live objects: jsonl+tcp://, jsonl:-. Repeatable.",
         ),
     ] = None,
     record: Annotated[Path | None, typer.Option(metavar="FILE.sem", help="Keep the stream too, as it arrived.")] = None,
@@ -59,6 +67,8 @@ def receive(
         ),
     ] = None,
     insecure: InsecureOption = False,
+    ros_send: RosSendOption = None,
+    ros_receive: RosReceiveOption = None,
     overwrite: OverwriteOption = False,
     chroma: ChromaOption = 420,
     finish_ms: Annotated[
@@ -91,6 +101,8 @@ def receive(
     shared |= finding(boxes or steer, finder, calib)
     if steer:
         shared |= {"steer": shared["objects"], "objects": boxes and shared["objects"]}
+    topics = crossing_topics(link, ros_send, ros_receive)
+    crossing: AbstractContextManager[None] = nullcontext()
     receiver: runtime.Receiver | radio.RadioReceiver
     if is_sigmf(link):
         refuse_for_symbols(record=record, idle_timeout=idle_timeout, key_file=key_file, two_way=one_way is False)
@@ -101,6 +113,7 @@ def receive(
         if settings and not sound:
             raise SemlinkError("Some of these options are for sound. Add --sound.")
         receiver = runtime.Receiver(sound=settings or sound, finish_ms=finish_ms, **shared)
+        crossing = runtime.ros_topics(receiver.remote, **topics)
         receiver.rebuilder.keeps_flow = viewing.wanted
         run = partial(
             runtime.receive,
@@ -116,7 +129,7 @@ def receive(
         )
     meter = Meter()
     with stopped_by_signal() as stop:
-        with viewing.shown(stop) as show_frame, Status(frames) as status:
+        with crossing, viewing.shown(stop) as show_frame, Status(frames) as status:
 
             def on_frame(frame: runtime.ReceivedFrame) -> None:
                 show_frame(frame)

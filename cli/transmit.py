@@ -26,6 +26,9 @@ from .options.links import (
     InsecureOption,
     KeyFileOption,
     RatioOption,
+    RosReceiveOption,
+    RosSendOption,
+    crossing_topics,
     refuse_for_symbols,
 )
 from .options.outputs import OverwriteOption
@@ -67,6 +70,8 @@ def transmit(
     expected_loss: ExpectedLossOption = None,
     key_file: KeyFileOption = None,
     insecure: InsecureOption = False,
+    ros_send: RosSendOption = None,
+    ros_receive: RosReceiveOption = None,
     steering: Annotated[
         bool,
         typer.Option("--steering/--no-steering", help="Whether the receiver may change settings, and ask for stills."),
@@ -88,6 +93,7 @@ def transmit(
     for_sound = {"sound": sound, "prompt": prompt, "refine": refine, "captioner": captioner}
     if is_sigmf(to):
         refuse_for_symbols(**for_packets, **for_sound, rig=rig, size=size, key_file=key_file, coding=coding != "auto")
+    topics = crossing_topics(to, ros_send, ros_receive)
     transmitter: runtime.Rig | runtime.Transmitter | radio.RadioTransmitter
     with ExitStack() as opened:
         with Status() as status:
@@ -120,7 +126,8 @@ def transmit(
             send, unit = partial(radio.transmit_symbols, transmitter, played[""]), (1e-6, "Msymbol/s")
         else:
             options: dict[str, Any] = {"key_file": key_file, "insecure": insecure, "steering": steering}
-            send, unit = partial(runtime.transmit, transmitter, played, **options), (8e-6, "Mbit/s")
+            opened.enter_context(runtime.ros_topics(cameras := runtime.Rig.of(transmitter), **topics))
+            send, unit = partial(runtime.transmit, cameras, played, **options), (8e-6, "Mbit/s")
         totals = [min(filter(None, (frames, each.frames)), default=0) for each in played.values()]
         meter, sent = Meter(), deque[int](maxlen=math.ceil(all_fps := sum(each.fps for each in played.values())))
         with stopped_by_signal() as stop:

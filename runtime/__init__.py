@@ -8,6 +8,7 @@ from .objects.user_finders import open_finder
 from .pipeline.ends import Listener, Sender
 from .pipeline.receive import receive
 from .pipeline.rig_file import open_rig
+from .pipeline.ros_topics import ros_topics
 from .pipeline.transmit import transmit
 from .receiver import Receiver
 from .rig import Rig
@@ -42,5 +43,6 @@ __all__ = [
     "open_rig",
     "open_source",
     "receive",
+    "ros_topics",
     "transmit",
 ]

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from ...common.errors import SemlinkError
+from ...runtime.transport.links import is_udp
 
 LINK_HELP = "udp://HOST:PORT, FILE.sem, or for a radio's symbols FILE.sigmf-data or FILE.sigmf."
 KeyFileOption = Annotated[
@@ -22,6 +23,21 @@ CodingOption = Annotated[
 ExpectedLossOption = Annotated[
     float | None, typer.Option(help="The share of packets that parity is to make good, up to 0.4. 0 sends none.")
 ]
+RosSendOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="/TOPIC[?reliable]", help="A ROS 2 topic to carry to the other end. Repeatable."),
+]
+RosReceiveOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="/TOPIC[:=/NAME]", help="A ROS 2 topic from the other end to publish here. Repeatable."),
+]
+
+
+def crossing_topics(link: str, send: list[str] | None, receive: list[str] | None) -> dict[str, list[str]]:
+    """The keywords of `ros_topics`."""
+    if (send or receive) and not is_udp(link):
+        raise SemlinkError("ROS topics cross only a udp:// link. Leave out --ros-send and --ros-receive.")
+    return {"send": send or [], "receive": receive or []}
 
 
 def refuse_for_symbols(**options: object) -> None:

@@ -24,7 +24,7 @@ CalibOption = Annotated[
     typer.Option(
         metavar="FILE",
         help="Stereo calibration from KITTI, OpenCV, ROS or EuRoC, with which raw views are rectified. "
-        "Give it twice for two files. Default: a data set's own.",
+        "Give it twice for two files. Default: a data set's own; none ignores that.",
     ),
 ]
 MonoOption = Annotated[bool, typer.Option("--mono", help="The source is one camera alone, not two views.")]
