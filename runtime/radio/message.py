@@ -8,7 +8,7 @@ import numpy as np
 from ...common.errors import SemlinkError
 from ..values.calibration import Calibration
 from ..values.frames import Box, StereoBoxes
-from ..wire.labels import label_bytes, numbered_labels, parse_labels
+from ..wire.packets import label_bytes, numbered_labels, parse_labels
 
 _COUNTS = struct.Struct("<HH?")
 _BOX = struct.Struct("<4HBB")

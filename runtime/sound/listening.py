@@ -7,16 +7,18 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from dataclasses import replace
 
+import numpy as np
+
 from ...common.errors import SemlinkError
 from ...engines.backend import Backend
 from ...engines.parts.sound import SAMPLE_RATE_HZ, SoundPreset
 from ..support.clock import OutputClock
 from ..wire.packets import SoundCues
-from ..wire.sound import cue_features
 from .generation.generator import WindowGenerator
 from .generation.joining import Joiner, Sound
 from .generation.windows import Window, WindowPlanner
 from .settings import SoundSettings
+from .spectra import Floats
 from .text.prompts import PROMPT_MARK
 from .video import LONGEST_GAP_S
 from .worker import background_worker
@@ -151,3 +153,8 @@ class SoundListener:
         self._made_s += len(sound.samples) / SAMPLE_RATE_HZ
         self._longest_delay_s = max(self._longest_delay_s, stream_less_wall_s + time.monotonic() - sound.time_s)
         return sound
+
+
+def cue_features(cues: SoundCues) -> Floats:
+    rows = np.frombuffer(cues.rows, np.int8).reshape(-1, cues.width).astype(np.float32)
+    return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1)

@@ -4,11 +4,12 @@ import math
 from collections import deque
 from collections.abc import Sequence
 
+import numpy as np
+
 from ...engines.backend import Backend
 from ...engines.parts.sound import SoundPreset
 from ..values.frames import Box, Image
-from ..wire.packets import SoundCues, sent_bytes
-from ..wire.sound import cue_rows
+from ..wire.packets import MAX_CUE_BYTES, SoundCues, sent_bytes
 from .spectra import Floats
 from .text.captions import Captioner
 from .text.model_captions import ModelSource, open_captioner
@@ -92,3 +93,10 @@ class SoundSender:
             features, self._sent_frames = features[count:], self._sent_frames + count
         self._bytes += sent_bytes(bodies)
         return bodies
+
+
+def cue_rows(features: Floats, text: str | None) -> tuple[int, bytes]:
+    """As many frames as fit in a packet beside the text, and their bytes. Having unit length, they need no scale."""
+    rows = features[: (MAX_CUE_BYTES - len((text or "").encode())) // features.shape[1]]
+    scaled = np.rint(127 * rows / np.maximum(np.abs(rows).max(1, keepdims=True), 1e-9))
+    return len(rows), scaled.astype(np.int8).tobytes()

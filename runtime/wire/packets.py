@@ -25,9 +25,9 @@ from .header import (
     parse_header,
     parse_old_header,
 )
-from .labels import label_bytes, numbered_labels, parse_labels
 
 __all__ = ["INDEPENDENT", "NO_WEIGHTS", "PREDICTED", "Coding", "FrameHeader"]
+"""The header's names, which it passes on."""
 STREAM_VERSION = 4
 MAX_PACKET_BYTES = 1200
 MAX_FRAME_PACKETS = 16384
@@ -254,6 +254,25 @@ def key_area_bodies(boxes: StereoBoxes, frame_bytes: int = 2**20) -> list[KeyAre
     name_bytes = 1 + MAX_LABEL_BYTES
     per_packet = max((_MAX_BODY_BYTES - names * name_bytes) // _BOX.size, _MAX_BODY_BYTES // (_BOX.size + name_bytes))
     return [KeyAreas(listed[start : start + per_packet]) for start in range(0, len(listed), per_packet)]
+
+
+def numbered_labels(boxes: Iterable[Box]) -> list[str]:
+    """The four that every receiver knows, and then these boxes' others."""
+    return list(dict.fromkeys([*LABELS, *(box.label for box in boxes)]))
+
+
+def label_bytes(labels: Sequence[str]) -> bytes:
+    """Each name past the known four, after its length."""
+    return b"".join(bytes([len(name)]) + name for name in map(str.encode, labels[len(LABELS) :]))
+
+
+def parse_labels(data: bytes, count: int) -> tuple[list[str], bytes]:
+    """Return `count` labels, the known four among them, and the bytes that follow."""
+    labels = list(LABELS)
+    for _ in range(count - len(LABELS)):
+        labels.append(data[1 : 1 + data[0]].decode())
+        data = data[1 + data[0] :]
+    return labels, data
 
 
 def packed_slices(

@@ -11,8 +11,9 @@ from semlink.runtime import Foley, Receiver, SemlinkError, SoundSettings, Stereo
 from semlink.runtime.inputs.video import read_audio
 from semlink.runtime.sound.generation.generator import WindowGenerator
 from semlink.runtime.sound.generation.joining import Joiner
+from semlink.runtime.sound.listening import cue_features
+from semlink.runtime.sound.sending import cue_rows
 from semlink.runtime.wire.packets import FrameHeader, SoundCues, frame_packets, parse_packet
-from semlink.runtime.wire.sound import cue_features, cue_rows
 from sound_support import RATE, moving_pictures, rms, tags
 from support import pushed
 
