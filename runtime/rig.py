@@ -112,13 +112,10 @@ class Rig(Endpoint, Messaging):
             raise SemlinkError(f"Two cameras are named {name!r}.")
         if len(self.cameras) == MAX_CAMERAS:
             raise SemlinkError(f"A rig has {MAX_CAMERAS} cameras at most.")
-        if self._shared["bitrate"] is None:
-            raise SemlinkError("A rig's cameras share a bitrate. Give --bitrate.")
+        check_shared_bitrate(self.bitrate if self.cameras else self._shared["bitrate"], len(self.cameras) + 1)
         own = {key: CAMERA_SETTINGS[key](value) for key, value in (("weight", weight), ("paused", paused))}
         shared: dict[str, Any] = self._shared | ({"bitrate": self.bitrate} if self.cameras else {})
         camera = Transmitter(**shared, **options, camera=name, beside=next(reversed(self.cameras.values()), None))
-        if (camera.bitrate or 0) < (least := LEAST_BITRATE * (len(self.cameras) + 1)):
-            raise SemlinkError(f"So many cameras need a bitrate of {least / 1e3:.0f}k or more.")
         camera.settings = replace(camera.settings, **own)
         self.cameras[name] = camera
         return camera
@@ -279,6 +276,13 @@ class Rig(Endpoint, Messaging):
             return
         _log.info("The receiver's settings are now %s.", asked[1])
         self._steered, self._answer = steered, (asked[0], None)
+
+
+def check_shared_bitrate(bitrate: float | str | None, cameras: int) -> None:
+    if bitrate is None:
+        raise SemlinkError("A rig's cameras share a bitrate. Give --bitrate.")
+    if parse_changes({"bitrate": bitrate})[BITRATE] < (least := cameras * LEAST_BITRATE):
+        raise SemlinkError(f"So many cameras need a bitrate of {least / 1e3:.0f}k or more.")
 
 
 def _part(allowance: Allowance, stream_id: int, share: float) -> Allowance:

@@ -18,7 +18,7 @@ from ..inputs.cameras.addresses import live_feed
 from ..inputs.cameras.live import CameraError
 from ..inputs.names import exists
 from ..inputs.sources import Source, open_source
-from ..rig import Rig
+from ..rig import Rig, check_shared_bitrate
 from ..steering.settings import CAMERA_SETTINGS, parse_number
 from ..support.yaml_file import YamlFile, is_nothing
 from ..values.frames import DEFAULT_FPS, MAX_CAMERAS, StereoPair, check_camera_name, check_fps
@@ -67,6 +67,7 @@ def open_rig(
 
     A live camera that cannot be read is tried until it can. `defaults` are for settings that the file leaves out.
     """
+    check_shared_bitrate(bitrate, 1)
     file, rig, sources = YamlFile(Path(path), "camera", "docs/rigs.md"), Rig(bitrate=bitrate, **shared), {}
     cameras = [replace(each, settings=(defaults or {}) | each.settings) for each in read_rig(file)]
     with ThreadPoolExecutor(len(cameras)) as threads:
