@@ -11,7 +11,7 @@ import typer
 from ..common.errors import SemlinkError
 from . import bench, build, calibrate, channel, demo, export, foley, receive, serve, setting_up, train, transmit, verify
 from .console import say, show
-from .eval import ap, detector, loss, quality, serving, sound, task
+from .eval import ap, detector, loss, planner, quality, serving, sound, task
 from .eval import channel as channel_quality
 from .options.groups import grouped
 
@@ -44,7 +44,7 @@ evaluate = typer.Typer(
 )
 for command in (quality.quality, task.task, loss.loss, ap.ap, channel_quality.channel, sound.sound, serving.serving):
     evaluate.command()(grouped(command))
-for command in (detector.detector, quality.ablation, quality.flow, serving.batching):
+for command in (planner.planner, detector.detector, quality.ablation, quality.flow, serving.batching):
     evaluate.command()(grouped(command))
 app.add_typer(evaluate, name="eval")
 app.add_typer(bench.app, name="bench")

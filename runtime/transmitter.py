@@ -121,7 +121,8 @@ class Transmitter(Endpoint):
         )
         self.codecs: dict[str, tuple[Codec, Runners]] = beside.codecs if beside else networks.load_codecs(coding)
         self.networks, self._views, self._number, self._spans = networks, 1 if mono else 2, 0, SpanProtector()
-        self._controller = self._controller_for(largest)
+        encoders = {name: codec.encoder(own, self._views) for name, (codec, own) in self.codecs.items()}
+        self._controller = Controller(encoders, self._views, largest)
         self.key_areas, self.hints = networks.key_area_finder(regions, detector, classes, mono=mono), Hints()
         self.settings = self._applied = CameraSettings(regions=tuple(regions), classes=classes, size=largest)
         """Its own, which a receiver may override."""
@@ -161,7 +162,8 @@ class Transmitter(Endpoint):
     @property
     def need(self) -> float | None:
         """What more bits are worth to its latest frames, beside other cameras'."""
-        return None
+        error = self._controller.error
+        return None if error is None else error * self._controller.gain_db * self._interest
 
     def encode(
         self,
@@ -209,33 +211,30 @@ class Transmitter(Endpoint):
             self._header = replace(self._header, stream_id=self._header.stream_id ^ _NEXT_STREAM, number=0, skipped=0)
             self._controller.break_chain()
         done, (height, width) = self.networks.start_frame(), left.shape[:2]
-        budget = self.budget.for_frame(time_s, self._views * left.size, self._controller.least_bytes(width, height))
-        if budget is None:
-            self._cues += self._sound.push(left, time_s, ()) if self._sound else ()
-            return []
         header = replace(
             self._header, time_ns=time_ns, width=width, height=height, skipped=number - self._header.number
         )
-        link_bytes = budget.packet_extra_bytes
-        budget = replace(
-            budget,
-            packet_extra_bytes=link_bytes + header_extra_bytes(header),
-            most_bytes=min(budget.most_bytes, room_bytes),
-        )
+        self.budget.make_room(still_bytes)
+        path = self.budget.tick(time_s, self._views * left.size, header_extra_bytes(header), room_bytes)
+        plan = self._controller.plan(left, path)
+        if plan is None:
+            self._cues += self._sound.push(left, time_s, ()) if self._sound else ()
+            return self._skipped()
         find_boxes = partial(self.key_areas.start, left, right, time_s, boxes, hinted=self.hints.at(time_s))
-        companions = partial(self._companions, left, time_s, standing, budget.share_bytes)
-        picture = self._controller.encode(Shot(left, right, find_boxes, companions), budget)
+        companions = partial(self._companions, left, time_s, standing, plan.share_bytes)
+        picture = self._controller.encode(Shot(left, right, find_boxes, companions), plan)
+        if picture is None:
+            return self._skipped()
         codec = self.codecs[str(self._controller.coding)][0]
         self._header = replace(header, coding=codec.coding, weights_id=codec.weights_id)
         if picture.protection:
             packets = protected_packets(self._header, picture.key, picture.background, picture.protection)
         else:
-            limits = budget.parity_share, budget.most_bytes, link_bytes
+            limits = plan.parity_share, plan.room_bytes, self.budget.packet_extra_bytes
             packets = self._spans.packets(self._header, picture.key, *limits)
-        if self.budget.cost_bytes(packets) > budget.most_bytes:
+        if self.budget.cost_bytes(packets) > plan.most_bytes:
             self._controller.break_chain()
-            self.budget.skip()
-            return []
+            return self._skipped()
         done()
         self.frames += 1
         return self._sent(packets)
@@ -283,21 +282,21 @@ class Transmitter(Endpoint):
             mono=self.mono,
         )
 
-    def _controller_for(self, largest: tuple[int, int] | None) -> Controller:
-        encoders = {name: codec.encoder(own, self._views, largest) for name, (codec, own) in self.codecs.items()}
-        return Controller(encoders, self._views, largest)
-
     def _apply(self, settings: CameraSettings, view: Image) -> None:
         before, self._applied = self._applied, settings
-        if settings.size != before.size:
-            self._controller = self._controller_for(settings.size)
+        self._controller.largest = settings.size
         if settings.classes != before.classes:
             self.key_areas.set_classes(settings.classes)
         # A region that came while it ran must not stop it, if the view turns out to be smaller.
         is_first = settings.regions is self._first_settings.regions
         self.key_areas.set_regions([box for box in settings.regions if is_first or box.on_pixels(*view.shape[1::-1])])
 
+    def _skipped(self) -> list[bytes]:
+        self.budget.skip()
+        return []
+
     def _sent(self, packets: list[bytes]) -> list[bytes]:
+        self._cues = []
         self._header = replace(self._header, number=min(self._header.number + 1, MAX_SEQUENCE), skipped=0)
         self.budget.spend(packets)
         return packets
@@ -306,5 +305,5 @@ class Transmitter(Endpoint):
         self, left: Image, time_s: float, standing: Sequence[Companion], share_bytes: int, boxes: StereoBoxes
     ) -> list[Companion]:
         self._interest = interest(boxes, left.shape[1], left.shape[0])
-        cues, self._cues = [*self._cues, *(self._sound.push(left, time_s, boxes[0]) if self._sound else ())], []
-        return [*key_area_bodies(boxes, share_bytes), *cues, *standing]
+        self._cues += self._sound.push(left, time_s, boxes[0]) if self._sound else ()
+        return [*key_area_bodies(boxes, share_bytes), *self._cues, *standing]

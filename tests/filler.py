@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from semlink.bench.loss.simulation import SimulatedLink
-from semlink.runtime.codec.protocol import Picture
+from semlink.runtime.codec.plans import QPS, Option, Scene
+from semlink.runtime.codec.protocol import Picture, Shot
 from semlink.runtime.stream.budget import Budget
 from semlink.runtime.stream.controller import PREDICTED, Controller
 from semlink.runtime.transport.impairment import Impairments
@@ -16,7 +17,7 @@ from semlink.runtime.wire.packets import NO_WEIGHTS, FrameHeader, Patch, Slices,
 from semlink.runtime.wire.repair.spans import SpanProtector
 
 WEIGHTS = 0xABCD
-_LEAST_BYTES = 1250
+_LEAST_BYTES, _VIEW = 1250, np.zeros((64, 64, 3), np.uint8)
 
 
 def patch_packets(number, size_bytes, stream=1, time_s=0.0):
@@ -33,12 +34,20 @@ def slices(size_bytes, is_refresh=False, extra_bytes=0, seed=0):
 
 @dataclass
 class FillerEncoder:
-    fill: float
+    """Its scene is new in every frame, and has one size."""
 
-    def encode(self, shot, budget):
-        size_bytes = budget.refresh_bytes if budget.refresh else min(budget.share_bytes, self.fill * budget.usual_bytes)
-        bodies = slices((1 - budget.parity_share) * size_bytes, budget.refresh, budget.packet_extra_bytes)
-        return Picture(bodies, [], None, (64, 64), budget.refresh)
+    fill: float
+    least_bytes: int
+
+    def scene(self, view, largest, fps):
+        sizes = self.least_bytes * 2 ** ((46 - QPS) / 6)
+        option = Option((64, 64), sizes, sizes, 2 ** (QPS / 6), 0)
+        return Scene(0, [option], option, 46)
+
+    def encode(self, shot, plan):
+        size_bytes = plan.share_bytes * (1 if plan.refresh else self.fill)
+        bodies = slices((1 - plan.parity_share) * size_bytes, plan.refresh, plan.packet_extra_bytes)
+        return Picture(bodies, [], None, (64, 64))
 
 
 class FillerCoder:
@@ -46,18 +55,17 @@ class FillerCoder:
 
     def __init__(self, stream, bitrate, fps, expected_loss, fill):
         self.budget, self._fps, self._spans = Budget(None, bitrate, fps, expected_loss), fps, SpanProtector()
-        self._controller = Controller({PREDICTED: FillerEncoder(fill)}, 1, None)
+        self._controller = Controller({PREDICTED: FillerEncoder(fill, _LEAST_BYTES * 10 // fps)}, 1, None)
         self._header = FrameHeader(stream, NO_WEIGHTS, 0, 0, 64, 64, header.PREDICTED)
 
     def __call__(self, number, allowance):
         self.budget.follow(allowance)
-        if self.is_paused or not (
-            budget := self.budget.for_frame(number / self._fps, 10**8, _LEAST_BYTES * 10 // self._fps)
-        ):
+        plan = None if self.is_paused else self._controller.plan(_VIEW, self.budget.tick(number / self._fps, 10**8))
+        if not (picture := plan and self._controller.encode(Shot(_VIEW, _VIEW, None, None), plan)):
             return []
         header = replace(self._header, time_ns=round(1e9 * number / self._fps))
-        limits = budget.parity_share, budget.most_bytes, budget.packet_extra_bytes
-        packets = self._spans.packets(header, self._controller.encode(None, budget).key, *limits)
+        limits = plan.parity_share, plan.room_bytes, plan.packet_extra_bytes
+        packets = self._spans.packets(header, picture.key, *limits)
         self.budget.spend(packets)
         self._header = replace(header, number=header.number + 1)
         return packets
@@ -70,7 +78,7 @@ class FillerLink(SimulatedLink):
     """
 
     def __init__(
-        self, *, bitrate=1e6, fps=10, expected_loss=None, fill=0.93, key=None, one_way=False, seed=0, clock=(), **path
+        self, *, bitrate=1e6, fps=10, expected_loss=None, fill=0.99, key=None, one_way=False, seed=0, clock=(), **path
     ):
         super().__init__(Impairments(**path), fps, bitrate=bitrate, key=key, one_way=one_way, seed=seed, **dict(clock))
         self.stream, self.sent, self.returned, self.clean = 0, [], [], []

@@ -15,7 +15,8 @@ from ..values.frames import Image, ReceivedFrame, StereoBoxes, box_mask, check_c
 from ..wire.assembly import CodedFrame
 from ..wire.packets import INDEPENDENT, MAX_TILE_CELLS, PictureBody, Tile
 from ..wire.parity import Protection
-from .protocol import WHOLE, Allowed, FrameBudget, Picture, Shot, Size
+from .plans import Plan, Scene, Size
+from .protocol import WHOLE, Allowed, Picture, Shot
 
 _GLOBAL, _KEY = 0, 1
 
@@ -40,16 +41,18 @@ class PaperEncoder:
             tiles += _tiles(_KEY, self._runners["key_encoder"](inputs)["key_latents"], key_cells)
         return tiles
 
-    def least_bytes(self, width: int, height: int) -> int:
-        return 0
+    def scene(self, view: Image, largest: Size | None, fps: float) -> Scene:
+        if largest:
+            raise SemlinkError("The paper's networks code views at their own size. Leave out --size.")
+        return Scene(0)
 
-    def encode(self, shot: Shot, budget: FrameBudget) -> Picture:
+    def encode(self, shot: Shot, plan: Plan) -> Picture:
         """It has no rate control, so parity is sent on top, and only against a known loss."""
         check_codable(shot.left, "the paper preset")
         tiles = self.tiles(shot.left, shot.right, boxes := shot.find_boxes()())
         key, background = ([tile for tile in tiles if tile.plane == plane] for plane in (_KEY, _GLOBAL))
         protection = Protection()
-        if loss := budget.loss:
+        if loss := plan.loss:
             protection = Protection.against(loss, len(key) / (1 - loss), len(background) / (1 - loss))
         return Picture(
             [*shot.companions(boxes), *key], background, protection, (shot.left.shape[1], shot.left.shape[0])
@@ -115,11 +118,9 @@ class PaperCodec:
     def __init__(self, weights_id: int, factors: tuple[int, int]) -> None:
         self.weights_id, self._factors = weights_id, factors
 
-    def encoder(self, runners: Runners, views: int, largest: Size | None = None) -> PaperEncoder:
+    def encoder(self, runners: Runners, views: int) -> PaperEncoder:
         if views == 1:
             raise SemlinkError("The paper's networks need two views. For one camera, use the `edge` preset.")
-        if largest:
-            raise SemlinkError("The paper's networks code views at their own size. Leave out --size.")
         return PaperEncoder(runners, self._factors)
 
     def decoder(self, runners: Runners) -> PaperDecoder:

@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 from ...engines.chains import Runners
-from ..values.frames import DEFAULT_FPS, Image, ReceivedFrame, StereoBoxes
+from ..values.frames import Image, ReceivedFrame, StereoBoxes
 from ..wire.assembly import CodedFrame
 from ..wire.packets import Body, Coding, Companion, PictureBody
 from ..wire.parity import Protection
+from .plans import Plan, Scene, Size
 
 Decoded = TypeVar("Decoded")
-Size = tuple[int, int]
-"""Width and height."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,43 +28,15 @@ class Shot:
 
 
 @dataclass(frozen=True)
-class FrameBudget:
-    share_bytes: int
-    """What this frame should take, with everything that is added to it."""
-    usual_bytes: int
-    """What it would be, had no frame before taken more than its share."""
-    most_bytes: float = math.inf
-    """Past this, the frame cannot be sent."""
-    interval_s: float = 1 / DEFAULT_FPS
-    """Between the frames that are sent."""
-    refresh: bool = False
-    """Whether the frame must need no earlier one."""
-    refresh_bytes: int = 0
-    """What it may take in that case, even if the encoder decides on that itself."""
-    has_feedback: bool = False
-    """Whether a receiver can ask for that."""
-    packet_extra_bytes: int = 0
-    """What the link adds to each packet."""
-    loss: float | None = None
-    """The share of packets to protect against, or None for no parity at all."""
-    parity_share: float = 0.0
-    """The share of the bytes that does so, as parity across frames."""
-
-
-@dataclass(frozen=True)
 class Picture:
     """A frame's packet bodies, and the parity that they leave room for."""
 
     key: Sequence[Body]
     background: Sequence[Body]
     protection: Protection | None
-    """None if they leave room for the budget's parity across frames."""
+    """None if they leave room for the plan's parity across frames."""
     size: Size
     """At which the views were coded."""
-    is_refresh: bool = True
-    refresh_frames: float = 1.0
-    """How many frames' bytes a refresh of this scene needs."""
-    """Whether it needs no earlier frame."""
 
 
 @dataclass(frozen=True)
@@ -84,10 +55,10 @@ WHOLE, HURRIED = Allowed(), Allowed(0, 0, is_hurried=True)
 
 
 class Encoder(Protocol):
-    def least_bytes(self, width: int, height: int) -> int:
-        """The smallest budget for which a picture of views of this size is of any use."""
+    def scene(self, view: Image, largest: Size | None, fps: float) -> Scene:
+        """What it would cost to code views like this one, at no more than the `largest` size."""
 
-    def encode(self, shot: Shot, budget: FrameBudget) -> Picture: ...
+    def encode(self, shot: Shot, plan: Plan) -> Picture: ...
 
 
 class Decoder(Protocol[Decoded]):
@@ -119,7 +90,6 @@ class Codec(Protocol):
     weights_id: int
     """Names the weights that a receiver needs for them."""
 
-    def encoder(self, runners: Runners, views: int, largest: Size | None = None) -> Encoder:
-        """`largest` caps the size at which views are coded."""
+    def encoder(self, runners: Runners, views: int) -> Encoder: ...
 
     def decoder(self, runners: Runners) -> Decoder[Any]: ...

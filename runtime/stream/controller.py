@@ -1,4 +1,4 @@
-"""Choosing each frame's coding from its budget, and when a predicted stream starts afresh."""
+"""Following the planner from frame to frame: it keeps the past, and has the chosen encoder carry out each plan."""
 
 import logging
 import math
@@ -7,75 +7,80 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from ..codec.choice import INDEPENDENT, PREDICTED
-from ..codec.protocol import Encoder, FrameBudget, Picture, Shot, Size
-from ..values.frames import MAX_CODED_PIXELS
+from ..codec.plans import Plan, Size
+from ..codec.protocol import Encoder, Picture, Shot
+from ..values.frames import MAX_CODED_PIXELS, Image
+from ..wire.packets import sent_bytes
+from .planner import History, Path, plan
 
-_RICH_RATIO = 52.0
-"""Up to this many raw bytes for each one sent, frames are coded on their own."""
-_SLACK, _SETTLING_S = 1.15, 2.0
-"""A budget that hovers there must pass it by this much to end independent coding, and for this long to start it."""
-_REFRESH_INTERVAL_S = 1.8
-"""Where no receiver can ask for one. It leaves time for the refresh to arrive within two seconds."""
-_REFRESH_FRAMES, _REFRESH_S = 1.5, 0.2
-"""A refresh takes the budget of so many frames, or of so long if that is more. One-way, the scene decides."""
 _log = logging.getLogger(__name__)
 
 
 class Controller:
-    """`encoders` are those of the codings that it may choose from."""
+    """`encoders` are those of the codings that it may choose from. For each frame, call `plan` and then `encode`."""
 
     def __init__(self, encoders: Mapping[str, Encoder], views: int, largest: Size | None) -> None:
         self.coding: str | None = None
         """Of the latest frame."""
-        self._encoders, self._views = encoders, views
-        self._most_pixels = min(MAX_CODED_PIXELS, math.prod(largest) if largest else math.inf)
-        self._rich_s, self._unrefreshed_s = 0.0, math.inf
-        self._refresh_frames = _REFRESH_FRAMES
+        self.largest = largest
+        """Of a coded view. It may be set between frames."""
+        self.error: float | None = None
+        """The mean squared error that a predicted stream is heading for, in grey levels."""
+        self.gain_db = Plan.gain_db
+        """What twice the bytes would add."""
+        self._encoders, self._views, self._history = encoders, views, History()
         self._frames: Counter[str] = Counter()
         self._size: Size | None = None
 
-    def least_bytes(self, width: int, height: int) -> int:
-        return min(encoder.least_bytes(width, height) for encoder in self._encoders.values())
-
     def break_chain(self) -> None:
         """The next frame must need no earlier one."""
-        self._unrefreshed_s = math.inf
+        self._history = replace(self._history, is_broken=True)
 
-    def encode(self, shot: Shot, budget: FrameBudget) -> Picture:
-        coding = self._coding_for(shot, budget)
-        if coding != self.coding:
+    def plan(self, view: Image, path: Path) -> Plan | None:
+        """None means that the frame is skipped."""
+        pixels = min(math.prod(view.shape[:2]), MAX_CODED_PIXELS, math.prod(self.largest or view.shape[:2]))
+        self._path = path
+        self._history = self._history.before(path, 3 * self._views * pixels / max(1.0, path.frame_bytes))
+        if self._chosen != self.coding:
             self.break_chain()
-        picture = self._encoders[coding].encode(shot, self._with_refreshes(budget) if coding == PREDICTED else budget)
-        self._unrefreshed_s = 0.0 if picture.is_refresh else self._unrefreshed_s
-        self._refresh_frames = picture.refresh_frames
-        if (coding, picture.size) != (self.coding, self._size):
-            _log.info("Coding is %s, at %dx%d a view.", coding, *picture.size)
-        self.coding, self._size = coding, picture.size
-        self._frames[coding] += 1
+        return self._plan(view)
+
+    def encode(self, shot: Shot, planned: Plan) -> Picture | None:
+        """None means that the frame is skipped after all."""
+        picture = self._fitting(shot, planned)
+        if picture is None and planned.option and (again := self._plan(shot.left)):
+            # The scene took the encoder by surprise, and it knows better now.
+            picture, planned = self._fitting(shot, again), again
+        if picture is None:
+            return None
+        if (self._chosen, picture.size) != (self.coding, self._size):
+            _log.info("Coding is %s, at %dx%d a view.", self._chosen, *picture.size)
+        self.coding, self._size, self._history = self._chosen, picture.size, self._history.after(planned)
+        self.error, self.gain_db = planned.error, planned.gain_db
+        self._frames[self.coding] += 1
         return picture
 
     def report(self) -> dict[str, object]:
         return {"coding": self.coding, "coded_size": self._size and list(self._size), "codings": dict(self._frames)}
 
-    def _coding_for(self, shot: Shot, budget: FrameBudget) -> str:
+    @property
+    def _chosen(self) -> str:
         if len(self._encoders) == 1:
             return next(iter(self._encoders))
-        ratio = 3 * self._views * min(math.prod(shot.left.shape[:2]), self._most_pixels) / budget.usual_bytes
-        self._rich_s = self._rich_s + budget.interval_s if ratio <= _RICH_RATIO else 0.0
-        if self.coding == PREDICTED:
-            return INDEPENDENT if self._rich_s >= _SETTLING_S else PREDICTED
-        return INDEPENDENT if ratio <= _RICH_RATIO * (_SLACK if self.coding else 1) else PREDICTED
+        return INDEPENDENT if self._history.is_rich else PREDICTED
 
-    def _with_refreshes(self, budget: FrameBudget) -> FrameBudget:
-        """A refresh is larger than other frames, so those of the second before it save up."""
-        self._unrefreshed_s += budget.interval_s
-        frames = _REFRESH_S / budget.interval_s if budget.has_feedback else self._refresh_frames
-        refresh_bytes = min(budget.usual_bytes, budget.share_bytes) * max(_REFRESH_FRAMES, frames)
-        budget = replace(budget, refresh_bytes=int(min(refresh_bytes, budget.most_bytes)))
-        wait_s = math.inf if budget.has_feedback else _REFRESH_INTERVAL_S - self._unrefreshed_s
-        if budget.refresh or self._unrefreshed_s == math.inf or wait_s < budget.interval_s / 2:
-            return replace(budget, refresh=True)
-        if wait_s > 1:
-            return budget
-        saving_bytes = max(0, refresh_bytes - budget.usual_bytes) * min(budget.interval_s, 0.5)
-        return replace(budget, share_bytes=int(min(budget.share_bytes, budget.usual_bytes - saving_bytes)))
+    def _plan(self, view: Image) -> Plan | None:
+        planned = plan(
+            self._path, self._encoders[self._chosen].scene(view, self.largest, self._path.fps), self._history
+        )
+        if planned is None:
+            self._history = self._history.after(None)
+        return planned and replace(planned, largest=self.largest)
+
+    def _fitting(self, shot: Shot, planned: Plan) -> Picture | None:
+        picture = self._encoders[self._chosen].encode(shot, planned)
+        bodies = [*picture.key, *picture.background]
+        if sent_bytes(bodies) + len(bodies) * planned.packet_extra_bytes <= planned.most_bytes:
+            return picture
+        self.break_chain()
+        return None

@@ -6,7 +6,6 @@ from ....engines.bundle.bundle import Bundle
 from ....engines.chains import Runners
 from ....engines.parts.link import ENTROPY_TABLES
 from ...wire.packets import INDEPENDENT, Patch, PictureBody
-from ..protocol import Size
 from .decoder import BlockDecoder
 from .encoder import BlockEncoder
 from .tables import EntropyTables
@@ -21,8 +20,8 @@ class IndependentCodec:
         self.tables = EntropyTables.from_arrays(bundle.arrays(ENTROPY_TABLES))
         self._turn = threading.Lock()
 
-    def encoder(self, runners: Runners, views: int, largest: Size | None = None) -> BlockEncoder:
-        return BlockEncoder(runners, self.tables, views, largest, self._turn)
+    def encoder(self, runners: Runners, views: int) -> BlockEncoder:
+        return BlockEncoder(runners, self.tables, views, self._turn)
 
     def decoder(self, runners: Runners) -> BlockDecoder:
         return BlockDecoder(runners, self.tables)

@@ -16,7 +16,8 @@ from ...values.frames import Image, StereoBoxes, padded_views
 from ...values.grid import BLOCK_PX, shrunk_size
 from ...wire.packets import LONGEST_USUAL_BYTES, STEP_UNIT, Patch, sent_bytes
 from ...wire.parity import Protection
-from ..protocol import FrameBudget, Picture, Shot, Size
+from ..plans import Plan, Scene, Size
+from ..protocol import Picture, Shot
 from . import rate, sizes
 from .entropy import SendingOrder, Trace, encode_patches
 from .tables import EntropyTables
@@ -135,27 +136,26 @@ class BlockEncoder:
         runners: Mapping[str, Runner],
         tables: EntropyTables,
         views: int = 2,
-        largest: Size | None = None,
         turn: AbstractContextManager[object] | None = None,
     ) -> None:
         """Encoders that share their runners share a `turn`, since a GPU keeps one frame's tensors at a time."""
         self._turn = turn or nullcontext()
-        self._runners, self._tables, self._views, self._largest = runners, tables, views, largest
+        self._runners, self._tables, self._views = runners, tables, views
         self._last_step: int | None = None
         self._bytes_per_count = _USUAL_BYTES_PER_COUNT
         """Of the frame before's `busyness`."""
         self._shrink = 0
 
-    def least_bytes(self, width: int, height: int) -> int:
-        return max(_LEAST_BYTES, sizes.useful_bytes(width, height, self._views, self._largest))
+    def scene(self, view: Image, largest: Size | None, fps: float) -> Scene:
+        return Scene(max(_LEAST_BYTES, sizes.useful_bytes(view.shape[1], view.shape[0], self._views, largest)))
 
-    def encode(self, shot: Shot, budget: FrameBudget) -> Picture:
+    def encode(self, shot: Shot, plan: Plan) -> Picture:
         with self._turn:
-            return self._encode(shot, budget)
+            return self._encode(shot, plan)
 
-    def _encode(self, shot: Shot, budget: FrameBudget) -> Picture:
+    def _encode(self, shot: Shot, plan: Plan) -> Picture:
         height, width = shot.left.shape[:2]
-        self._shrink = sizes.shrink_for(width, height, budget.usual_bytes / self._views, self._largest, self._shrink)
+        self._shrink = sizes.shrink_for(width, height, plan.usual_bytes / self._views, plan.largest, self._shrink)
         size, found = shrunk_size(width, height, self._shrink), list[StereoBoxes]()
 
         def find_boxes() -> Callable[[], StereoBoxes]:
@@ -169,13 +169,13 @@ class BlockEncoder:
 
         left = sizes.resized(shot.left, size)
         right = left if shot.right is shot.left else sizes.resized(shot.right, size)
-        lanes = max(lanes for lanes in _LANE_COUNTS if lanes == 1 or budget.share_bytes >= lanes * _LANE_BYTES)
+        lanes = max(lanes for lanes in _LANE_COUNTS if lanes == 1 or plan.share_bytes >= lanes * _LANE_BYTES)
         pair = AnalysedPair(self._runners, left, right, find_boxes, self._views, lanes)
         companions = shot.companions(found[0])
-        packets = len(companions) + math.ceil(budget.share_bytes / _USUAL_PACKET_BYTES)
-        patch_bytes = budget.share_bytes - sent_bytes(companions) - packets * budget.packet_extra_bytes
+        packets = len(companions) + math.ceil(plan.share_bytes / _USUAL_PACKET_BYTES)
+        patch_bytes = plan.share_bytes - sent_bytes(companions) - packets * plan.packet_extra_bytes
         patch_bytes = max(patch_bytes, rate.minimum_budget_bytes(pair.key_mask[: self._views].size))
-        key, background, protection = self._protected_patches(pair, patch_bytes, budget.loss)
+        key, background, protection = self._protected_patches(pair, patch_bytes, plan.loss)
         return Picture([*companions, *key], background, protection, size)
 
     def _protected_patches(

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...values.frames import Image, StereoBoxes, size_is_codable
 from ...values.grid import MAX_SHRINK, shrunk_size
-from ..protocol import Size
+from ..plans import Size
 
 MOST_RATIO = 200
 """The weights are trained up to here. Past it, a smaller view is the better one."""

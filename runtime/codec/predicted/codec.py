@@ -2,7 +2,6 @@
 
 from ....engines.chains import Runners
 from ...wire.packets import NO_WEIGHTS, PREDICTED, PictureBody, Slices
-from ..protocol import Size
 from .receiving import PredictedDecoder
 from .sending import PredictedEncoder
 
@@ -12,8 +11,8 @@ class PredictedCodec:
     picture_type: type[PictureBody] = Slices
     weights_id = NO_WEIGHTS
 
-    def encoder(self, runners: Runners, views: int, largest: Size | None = None) -> PredictedEncoder:
-        return PredictedEncoder(runners, views, largest)
+    def encoder(self, runners: Runners, views: int) -> PredictedEncoder:
+        return PredictedEncoder(runners, views)
 
     def decoder(self, runners: Runners) -> PredictedDecoder:
         return PredictedDecoder(runners)

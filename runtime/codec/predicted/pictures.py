@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ....engines.parts.predicted import MACROBLOCK_PX, RATIOS
-from ...values.frames import Box
+from ...values.frames import MAX_CODED_PIXELS, MAX_CODED_SIDE_PX, Box
 
 FACTORS = (1.0, 1.5, 2.0, 3.0, 4.0, 6.0, 8.0, 12.0)
 """By how much views can be shrunk, across and down."""
@@ -47,6 +47,18 @@ class Scale:
     @property
     def coded_height(self) -> int:
         return MACROBLOCK_PX * self.macroblocks[0]
+
+    @property
+    def is_codable(self) -> bool:
+        """A receiver must check this before it makes a decoder."""
+        if self.factor not in FACTORS or min(self.width, self.height) < self.factor:
+            return False
+        width, height = self.width / self.factor, self.height / self.factor
+        return max(width, height) <= MAX_CODED_SIDE_PX and width * height <= MAX_CODED_PIXELS
+
+    def fits(self, largest: tuple[int, int] | None) -> bool:
+        """Whether coded views are within this width and height, padding aside."""
+        return largest is None or (self.width <= largest[0] * self.factor and self.height <= largest[1] * self.factor)
 
     def spanned(self, box: Box, unit_px: int, overlap: float = 0.0) -> tuple[slice, slice]:
         """The rows and columns that a box reaches into, on a grid of squares of `unit_px` coded pixels.

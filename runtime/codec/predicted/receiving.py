@@ -23,7 +23,6 @@ from .mending import Mender, patched
 from .pictures import Scale
 from .resampling import plainly_enlarged
 from .restoring import Restorer
-from .sizing import is_codable
 
 _LEAST_ERROR = 2
 """In grey levels. The other view has nothing to add to a block that is likely to be this near."""
@@ -55,7 +54,7 @@ class PredictedDecoder:
     def decode(self, frame: CodedFrame) -> DecodedFrame | None:
         header, bodies = frame.header, frame.all_of(Slices)
         scale, view_count = Scale(header.width, header.height, bodies[0].halves / 2), bodies[0].views
-        if not is_codable(scale) or len({(body.halves, body.views) for body in bodies}) > 1:
+        if not scale.is_codable or len({(body.halves, body.views) for body in bodies}) > 1:
             self.rejected += len(bodies)
             self.wants_refresh = True
             return None

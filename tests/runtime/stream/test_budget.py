@@ -3,7 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from semlink.runtime import Box, Receiver, Transmitter
+from semlink.runtime.codec.plans import Scene
 from semlink.runtime.stream.budget import Budget
+from semlink.runtime.stream.planner import History, plan
 from semlink.runtime.support.psnr import psnr_db
 from support import pushed, stereo_pair
 
@@ -15,10 +17,11 @@ def fullest_second_bits(times_s, sizes_bytes):
     return max(8 * sizes[(start <= times_us) & (times_us < start + 1e6)].sum() for start in times_us)
 
 
-def spent(times_s, least_bytes=300, bitrate=1e6):
-    budget, sizes = Budget(None, bitrate, 10, None), []
+def spent(times_s, least_bytes=300, bitrate=1e6, fps=10):
+    budget, history, sizes = Budget(None, bitrate, fps, None), History(), []
     for time_s in times_s:
-        allowed = budget.for_frame(time_s, 10**7, least_bytes)
+        allowed = plan(budget.tick(time_s, 10**7), Scene(least_bytes), history)
+        history = history.after(allowed)
         sizes.append(allowed.share_bytes if allowed else 0)
         budget.spend([bytes(sizes[-1])])
     return sizes
@@ -38,6 +41,31 @@ def test_steady_frames_get_even_shares_of_nearly_all_of_it(fps, jitter_s, use):
     sizes = spent(times_s)[70:]
     assert 8 * np.mean(sizes) * fps >= use * 1e6
     assert min(sizes) > 0.9 * max(sizes)
+
+
+@pytest.mark.parametrize(
+    ("times_s", "use"),
+    [
+        (np.cumsum(np.random.default_rng(0).uniform(0, 0.2, 300)), 0.75),
+        (np.cumsum(np.random.default_rng(0).exponential(0.1, 300)), 0.65),
+        (np.arange(300) // 5 * 0.5 + np.arange(300) % 5 * 0.001, 0.97),
+    ],
+    ids=["uneven", "random", "bursts"],
+)
+def test_frames_that_come_unevenly_still_get_most_of_it(times_s, use):
+    sizes = spent(times_s.tolist())
+    assert fullest_second_bits(times_s, sizes) <= 1e6
+    assert 8 * sum(sizes) / times_s[-1] >= use * 1e6
+    assert np.count_nonzero(sizes) >= 0.93 * len(sizes)
+
+
+@pytest.mark.parametrize(("fps", "stated_fps", "tick_s"), [(10, 10, 1), (30, 10, 1), (30, 30, 0.1), (10, 10, np.inf)])
+def test_a_coarse_or_stopped_clock_neither_lifts_the_ceiling_nor_stops_the_stream(fps, stated_fps, tick_s):
+    true_s = np.arange(30 * fps) / fps
+    sizes = spent(((true_s + 1e-9) // tick_s * min(tick_s, 1)).tolist(), fps=stated_fps)
+    assert fullest_second_bits(true_s, sizes) <= 1e6
+    assert 8 * np.mean(sizes[-5 * fps :]) * fps >= 0.9e6
+    assert all(sizes[-5 * fps :])
 
 
 def test_a_budget_too_thin_for_every_frame_goes_to_evenly_spaced_ones():

@@ -1,52 +1,41 @@
-"""Coding a frame's views in turn, within a budget, with finer quantisers on its key areas."""
+"""Coding a frame's views in turn, near a size, with finer quantisers on its key areas."""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
 from .....engines.parts.predicted import MACROBLOCK_PX
 from ....values.frames import Box
+from ...plans import KEY_QPS, QPS
 from ..pictures import Planes, Scale
 from .rate import Map, ViewModel
 from .units import REFRESH_SLICE, Unit
-from .x264 import EMPTY_QP, X264, Area
+from .x264 import MAX_QP, X264, Area
 
-_FINEST_QP, _FIRST_QP = 8, 36
-_KEY_QPS = 8.0
-"""How much finer a key area of weight 1 is coded than the rest."""
-_QPS_A_DOUBLING = 3.0
-"""Of a weight. Distortion doubles every three quantisers, so this spends bits as the weights ask."""
-_SMALLEST_OVERLAP = 0.25
-"""Of a macroblock's side. A box that reaches in less far than this is not worth the whole block's bits."""
+RIGHT_SHARE = 0.65
+"""Of the left view's bytes, what a right view takes that is predicted from it."""
 _RIGHT_QPS = 2
-"""The right view is predicted from the left, so bits spent on the left serve both."""
-_RIGHT_QP_RANGE = (-1, 5)
-"""How far the right view's quantiser may move to make up for the left view's size."""
-_RIGHT_SHARE_OF_FRESH = 0.65
-_REFRESH_AIM, _REFRESH_FLOOR = 0.94, 0.8
-"""As shares of the allowance."""
-_SURPRISE_MARGIN, _SURPRISE_FADING = 1.2, 0.9
-_LEAST_SURPRISE, _FIRST_SURPRISE, _MOST_SURPRISE = 1.3, 1.6, 2.5
-"""By how much a frame may pass its expected size. Recent misses raise it."""
-_COARSEST_STAND_IN_QP = 48
+"""Bits spent on the left view serve both, so the right one is this much coarser."""
+_SWEEP_QPS = 6
+_REFRESH_AIM = 0.92
+"""Of its allowance. One that misses by more is coded again."""
 
 
 @dataclass(frozen=True)
 class CodedFrame:
     units: list[Unit]
     qp: float
-    """The mean over the views of the quantiser outside key areas. Past 51, x264 leaves more and more out."""
+    """The left view's, outside key areas."""
+    plain_bytes: float
+    """About what it would take with no key areas, leaving out what only made still areas finer."""
+    held_qp: float
+    """The mean over the decoder's picture, in which still areas keep the finest quantiser that they had."""
     key_share: float
-    """Of the macroblocks."""
-    change_bytes: float
-    """About how many of its bytes went to what had changed. The rest made still areas finer."""
-    novelty: float
-    """`change_bytes`, as a share of what the views would take with no prediction."""
-    weight_qps: float = 0.0
-    """How much finer its heaviest key area is than one of weight 1."""
+    """Of the bytes of a refresh with no key areas, what falls to them."""
+    weight: float
+    """The mean weight on errors, over what it would be if no key area weighed more than 1."""
 
     @property
     def size_bytes(self) -> int:
@@ -58,32 +47,64 @@ class CodedFrame:
 
 
 class _View:
-    def __init__(self, planes: Planes, boxes: Sequence[Box], scale: Scale, model: ViewModel) -> None:
+    def __init__(self, planes: Planes, boxes: Sequence[Box], scale: Scale, model: ViewModel, key_qps: int) -> None:
         self.planes, self.model = planes, model
-        self._offsets = np.zeros(scale.macroblocks, np.float32)
+        self.offsets = np.zeros(scale.macroblocks, np.float32)
         self._areas: list[Area] = []
         for box in sorted(boxes, key=lambda box: -box.weight):
-            offset = min(-2, -round(_KEY_QPS + _QPS_A_DOUBLING * math.log2(box.weight)))
-            span = scale.spanned(box, MACROBLOCK_PX, _SMALLEST_OVERLAP)
-            if (self._offsets[span] > offset).any():
-                self._offsets[span] = np.minimum(self._offsets[span], offset)
+            # Squared error doubles every three quantisers, so this spends bits as the weights ask.
+            offset = min(-1, -round(key_qps + 3 * math.log2(box.weight)))
+            # A box that barely reaches into a block is not worth the whole block's bits.
+            span = scale.spanned(box, MACROBLOCK_PX, overlap=0.25)
+            if (self.offsets[span] > offset).any():
+                self.offsets[span] = np.minimum(self.offsets[span], offset)
                 self._areas.append((*span, offset))
-        self.key_share = float(np.mean(self._offsets < 0))
-        self.weight_qps = max(0.0, -float(self._offsets.min()) - _KEY_QPS)
-        self._expected_bytes: dict[int, float] = {}
+        self._costs: dict[int, tuple[float, float]] = {}
         model.look(planes.luma)
 
     def qps(self, qp: int) -> Map:
-        return np.maximum(qp + self._offsets, _FINEST_QP)
+        """Past the last quantiser, only key areas become coarser."""
+        return np.clip(qp + self.offsets, float(QPS[0]), MAX_QP)
+
+    def costs(self, qp: int) -> tuple[float, float]:
+        """The bytes for what has changed, and for making the rest finer."""
+        if qp not in self._costs:
+            change, refining = self.model.costs(self.qps(qp))
+            self._costs[qp] = float(change.sum()), float(refining.sum())
+        return self._costs[qp]
 
     def expected_bytes(self, qp: int) -> float:
-        if qp not in self._expected_bytes:
-            self._expected_bytes[qp] = self.model.expected_bytes(self.qps(qp))
-        return self._expected_bytes[qp]
+        return sum(self.costs(qp))
 
-    def code(self, coder: X264, qp: int, *, refresh: bool = False) -> list[Unit]:
-        areas = [(rows, columns, max(_FINEST_QP, qp + offset)) for rows, columns, offset in self._areas]
-        return coder.code(self.planes, qp, areas if qp < EMPTY_QP else [], refresh=refresh)
+    def reach(self, qp: int, finer_qp: int, first: int, spare_bytes: float) -> int:
+        """Where a run of macroblocks ends that starts at `first` and is coded finer for so many more bytes."""
+        plain, finer = (np.add(*self.model.costs(self.qps(each))) for each in (qp, finer_qp))
+        return first + int(np.searchsorted(np.cumsum((finer - plain).ravel()[first:]), spare_bytes))
+
+    def code(
+        self, coder: X264, qp: int, run: range = range(0), run_qp: int = 0, *, refresh: bool = False
+    ) -> tuple[list[Unit], Map]:
+        """The `run` of macroblocks, in reading order, has a quantiser of its own. Also return each one's."""
+        qps, areas = self.qps(qp), list[Area]()
+        keys = [(rows, columns, max(int(QPS[0]), qp + offset)) for rows, columns, offset in self._areas]
+        for rows, columns in _rectangles(run, qps.shape[1]):
+            qps[rows, columns] = self.qps(run_qp)[rows, columns]
+            for key_rows, key_columns, offset in (*self._areas, (rows, columns, 0)):
+                both = _common(rows, key_rows), _common(columns, key_columns)
+                areas += [(*both, max(int(QPS[0]), run_qp + offset))] if qps[both].size else []
+        return coder.code(self.planes, qp, areas + keys, refresh=refresh), qps
+
+
+@dataclass
+class _Sweep:
+    """A still view is sharpened a run of macroblocks at a time, from the top down.
+
+    A step of one quantiser for the whole view may be more than a frame can hold, and gains 3 dB less for its bytes.
+    """
+
+    qp: int = MAX_QP
+    """Of what it has yet to reach."""
+    first: int = 0
 
 
 class Encoder:
@@ -93,9 +114,9 @@ class Encoder:
         self.scale = scale
         self._coder = X264(scale, views)
         self._models = [ViewModel() for _ in range(views)]
-        self._has_started = False
-        self._qp, self._refresh_gain = _FIRST_QP, 1.0
-        self._surprise = _FIRST_SURPRISE
+        self._sweeps = [_Sweep() for _ in range(views)]
+        self._qp: int | None = None
+        self._refresh_gain = 1.0
 
     def encode(
         self,
@@ -105,87 +126,112 @@ class Encoder:
         *,
         refresh: bool = False,
         max_bytes: float = math.inf,
+        key_qps: int = KEY_QPS,
+        finest_qp: int = int(QPS[0]),
     ) -> CodedFrame:
         """`boxes` holds each view's key areas, in the source's pixels. Bytes are those of the units' data.
 
         A refresh, as the first frame always is, needs no earlier frame and stays within `target_bytes`. Any other
-        frame comes near them. If it passes `max_bytes`, a refresh of that size takes its place. Where that would
-        be useless, the frame is returned as it is: send it late, or drop it and ask for a refresh.
+        frame comes near them, and tries to stay within `max_bytes`. Both take more where the last quantiser does.
         """
-        views = [_View(own, boxes[index], self.scale, self._models[index]) for index, own in enumerate(planes)]
-        if refresh or not self._has_started:
-            self._has_started = True
-            return self._refresh(views, min(target_bytes, max_bytes))
-        frame = self._predicted(views, min(target_bytes, max_bytes / self._surprise), max_bytes)
-        if frame.size_bytes <= max_bytes or self._fresh_bytes(views, _COARSEST_STAND_IN_QP) > max_bytes:
-            return frame
-        return self._refresh(views, max_bytes)
+        views = [_View(own, boxes[side], self.scale, self._models[side], key_qps) for side, own in enumerate(planes)]
+        limits = finest_qp, MAX_QP - int(min(view.offsets.min() for view in views))
+        if refresh or self._qp is None:
+            qp, units = self._refresh(views, min(target_bytes, max_bytes), limits)
+            size_bytes: float = _size_bytes(units)
+        else:
+            qp, units, size_bytes = self._predicted(views, target_bytes, max_bytes, self._qp, limits)
+        self._qp, left = qp, views[0]
+        plain = left.model.fresh_map(np.full_like(left.offsets, min(qp, MAX_QP)))
+        weights = 2 ** (-left.offsets / 3)
+        return CodedFrame(
+            units,
+            min(qp, MAX_QP),
+            size_bytes * float(plain.sum() / left.model.fresh_map(left.qps(qp)).sum()),
+            float(np.mean([view.model.held_qp for view in views])),
+            float(plain[left.offsets < 0].sum() / plain.sum()),
+            float(weights.sum() / np.minimum(weights, 2 ** (key_qps / 3)).sum()),
+        )
 
-    def _predicted(self, views: list[_View], target_bytes: float, max_bytes: float) -> CodedFrame:
+    def _predicted(
+        self, views: list[_View], target_bytes: float, max_bytes: float, qp: int, limits: tuple[int, int]
+    ) -> tuple[int, list[Unit], float]:
+        """Also return the bytes that went to what had changed."""
         right_qps = 0 if self.scale.views_apart else _RIGHT_QPS
 
         def expected_bytes(qp: int) -> float:
-            return sum(view.expected_bytes(qp + index * right_qps) for index, view in enumerate(views))
+            return sum(view.expected_bytes(qp + side * right_qps) for side, view in enumerate(views))
 
-        self._qp = _qp_for(target_bytes, expected_bytes, self._qp)
-        qps, units = [self._qp], [views[0].code(self._coder, self._qp)]
-        for right in views[1:]:
-            left_bytes, (finest, coarsest) = _size_bytes(units[0]), (self._qp + step for step in _RIGHT_QP_RANGE)
-            qp = _qp_for(target_bytes - left_bytes, right.expected_bytes, self._qp + right_qps, finest, coarsest)
-            qps.append(_qp_for((max_bytes - left_bytes) / self._surprise, right.expected_bytes, qp, qp))
-            units.append(right.code(self._coder, qps[1]))
-        miss = sum(map(_size_bytes, units)) / sum(map(_View.expected_bytes, views, qps))
-        faded = _LEAST_SURPRISE + _SURPRISE_FADING * (self._surprise - _LEAST_SURPRISE)
-        self._surprise = max(faded, min(_SURPRISE_MARGIN * miss, _MOST_SURPRISE))
-        change_bytes = sum(
-            view.model.coded(view.qps(qp), _size_bytes(own)) for view, qp, own in zip(views, qps, units, strict=True)
-        )
-        novelty = change_bytes / (len(views) * views[0].model.fresh_bytes(views[0].qps(qps[0])))
-        all_units = [unit for own in units for unit in own]
-        return CodedFrame(
-            all_units, float(np.mean(qps)), views[0].key_share, change_bytes, novelty, views[0].weight_qps
-        )
+        # A sudden change is expected to cost the most that it can, and may have a few frames' bytes.
+        target_bytes += views[0].model.surprise * max(0, min(max_bytes / 2, 4 * target_bytes) - target_bytes)
+        qp = _qp_for(target_bytes, expected_bytes, qp, *limits)
+        finer_bytes = np.sum([view.costs(qp - 1 + side * right_qps) for side, view in enumerate(views)], 0)
+        is_still = finer_bytes[1] > finer_bytes[0]
+        units, change_bytes, own_qps = list[Unit](), 0.0, []
+        for side, (view, sweep) in enumerate(zip(views, self._sweeps, strict=True)):
+            own_qp, run, run_qp, spent_bytes = qp + side * right_qps, range(0), 0, _size_bytes(units)
+            if is_still:
+                own_qp = sweep.qp = max(own_qp, sweep.qp)
+                run_qp = max(limits[0], own_qp - _SWEEP_QPS)
+                spare_bytes = (target_bytes - spent_bytes) / (len(views) - side) - view.expected_bytes(own_qp)
+                run = range(sweep.first, view.reach(own_qp, run_qp, sweep.first, spare_bytes))
+                sweep.qp, sweep.first = (run_qp, 0) if run.stop == view.offsets.size else (own_qp, run.stop)
+            elif side:
+                # It makes up for the left view's size: a little for the target, and all that it can for the limit.
+                finest = max(limits[0], own_qp - 3)
+                own_qp = _qp_for(target_bytes - spent_bytes, view.expected_bytes, own_qp, finest, own_qp + 3)
+                own_qp = _qp_for((max_bytes - spent_bytes) / 1.5, view.expected_bytes, own_qp, own_qp, limits[1])
+            sweep.qp = sweep.qp if is_still else own_qp
+            own, qps = view.code(self._coder, own_qp, run, run_qp)
+            change_bytes += view.model.coded(qps, _size_bytes(own))
+            units += own
+            own_qps.append(own_qp)
+        return own_qps[0], units, change_bytes
 
-    def _refresh(self, views: list[_View], allowance_bytes: float) -> CodedFrame:
+    def _refresh(self, views: list[_View], allowance_bytes: float, limits: tuple[int, int]) -> tuple[int, list[Unit]]:
         """It depends on nothing before it, so one that misses its size can be coded again."""
-        expected_bytes = partial(self._fresh_bytes, views)
-        too_fine, tries = _FINEST_QP - 1, 0
-        qp = _qp_for(_REFRESH_AIM * allowance_bytes, expected_bytes, self._qp)
+
+        def expected_bytes(qp: int) -> float:
+            left, *right = (float(view.model.fresh_map(view.qps(qp)).sum()) for view in views)
+            return self._refresh_gain * (left + sum(right) * (1 if self.scale.views_apart else RIGHT_SHARE))
+
+        (finest, coarsest), tries = limits, 0
+        qp = _qp_for(_REFRESH_AIM * allowance_bytes, expected_bytes, self._qp or coarsest, finest, coarsest)
         while True:
-            units = [unit for view in views for unit in view.code(self._coder, qp, refresh=view is views[0])]
-            frame, tries = CodedFrame(units, qp, views[0].key_share, _size_bytes(units), 1.0), tries + 1
-            self._refresh_gain *= frame.size_bytes / expected_bytes(qp)
-            fits = frame.size_bytes <= allowance_bytes
-            too_fine = too_fine if fits else qp
-            better = max(too_fine + tries, _qp_for(_REFRESH_AIM * allowance_bytes, expected_bytes, qp))
-            is_near = frame.size_bytes >= _REFRESH_FLOOR * allowance_bytes or better >= qp or tries > 2
-            if (fits and is_near) or too_fine >= EMPTY_QP:
+            units = [unit for view in views for unit in view.code(self._coder, qp, refresh=view is views[0])[0]]
+            size_bytes, tries = _size_bytes(units), tries + 1
+            self._refresh_gain *= size_bytes / expected_bytes(qp)
+            finest = finest if size_bytes <= allowance_bytes else min(qp + tries, coarsest)
+            better = _qp_for(_REFRESH_AIM * allowance_bytes, expected_bytes, qp, finest, coarsest)
+            if better == qp or ((2 * _REFRESH_AIM - 1) * (tries < 3) <= size_bytes / allowance_bytes <= 1):
                 break
-            qp = min(better, EMPTY_QP)
+            qp = better
         for view in views:
             view.model.refreshed(view.qps(qp))
-        self._qp = qp
-        return frame
-
-    def _fresh_bytes(self, views: list[_View], qp: int) -> float:
-        left, *right = (view.model.fresh_bytes(view.qps(qp)) for view in views)
-        return self._refresh_gain * (left + sum(right) * (1 if self.scale.views_apart else _RIGHT_SHARE_OF_FRESH))
+        self._sweeps = [_Sweep(qp) for _ in views]
+        return qp, units
 
 
 def _size_bytes(units: Sequence[Unit]) -> int:
     return sum(len(unit.data) for unit in units)
 
 
-def _qp_for(
-    size_bytes: float,
-    expected_bytes: Callable[[int], float],
-    qp: int,
-    finest: int = _FINEST_QP,
-    coarsest: int = EMPTY_QP,
-) -> int:
+def _rectangles(run: range, columns: int) -> list[tuple[slice, slice]]:
+    """The rows and columns of a run's first row, of the whole rows after it, and of its last."""
+    (top, start), (bottom, stop) = divmod(run.start, columns), divmod(run.stop, columns)
+    if top == bottom:
+        return [(slice(top, top + 1), slice(start, stop))] if run else []
+    parts = (top, top + 1, start, columns), (top + 1, bottom, 0, columns), (bottom, bottom + 1, 0, stop)
+    return [(slice(y0, y1), slice(x0, x1)) for y0, y1, x0, x1 in parts]
+
+
+def _common(one: slice, other: slice) -> slice:
+    return slice(max(one.start, other.start), min(one.stop, other.stop))
+
+
+def _qp_for(size_bytes: float, expected_bytes: Callable[[int], float], qp: int, finest: int, coarsest: int) -> int:
     """Walk from `qp`, which is seldom far off, to the quantiser that comes nearest."""
-    finest, coarsest = max(finest, _FINEST_QP), min(coarsest, EMPTY_QP)
-    qp = min(qp, coarsest)
+    qp = max(finest, min(qp, coarsest))
     while qp < coarsest and expected_bytes(qp) + expected_bytes(qp + 1) > 2 * size_bytes:
         qp += 1
     while qp > finest and expected_bytes(qp) + expected_bytes(qp - 1) < 2 * size_bytes:

@@ -4,7 +4,6 @@ x264's own rate control follows a change two frames late, and leaves a still sce
 """
 
 import math
-from dataclasses import dataclass
 
 import cv2
 import numpy as np
@@ -15,21 +14,9 @@ from .....engines.parts.predicted import MACROBLOCK_PX
 Map = NDArray[np.float32]
 """One value for each macroblock."""
 
-# Fitted to x264's output on several kinds of video, while its quantiser wandered and jumped.
-_BYTES_A_NAT, _POWER, _QP_OF_UNIT_DETAIL = 105.0, 1.4, 5.0
-_CHANGE_AS_DETAIL, _MOST_DETAIL_FROM_CHANGE = 0.67, 2.2
-_FIRST_REFINING_GAIN, _REFINING_GAIN_LIMITS, _SAVING_A_FINER_QP = 0.7, (0.3, 1.5), 0.067
-_FRESH_FLOOR_BYTES, _SKIPPED_BYTES, _HEADER_BYTES = 1.5, 0.015, 10
-_FIRST_GAIN, _GAIN_LIMITS, _LEARNING_RATE = 0.5, (0.05, 4.0), 0.6
-_ROW_STEP = 4
-
-
-@dataclass(frozen=True, eq=False)
-class _Cost:
-    change_bytes: float
-    refining_bytes: float
-    """For bringing what has not changed to a finer quantiser than the decoder holds it at."""
-    changed_shares: Map
+_BYTES_A_NAT, _POWER, _EMPTY_BYTES = 105.0, 1.4, 1.5
+"""A macroblock takes the last, and log(1 + (detail / step) ** power) nats. They were fitted to x264's output."""
+_LEARNING_RATE = 0.6
 
 
 class ViewModel:
@@ -37,65 +24,73 @@ class ViewModel:
 
     def __init__(self) -> None:
         self._rows: NDArray[np.uint8] | None = None
-        empty: Map = np.zeros(0, np.float32)
+        empty: Map = np.zeros(1, np.float32)
         self._details = self._changes = self._held_qps = self._held_bytes = empty
-        self._gain = _FIRST_GAIN
+        self._gain = 0.5
         """How much of a change's cost is left after motion compensation."""
-        self._refining_gain = _FIRST_REFINING_GAIN
+        self._refining_gain = 1.0
+        self.surprise = 0.0
+        """The share of the change that is new since the last frame, and of which that gain says nothing."""
+
+    @property
+    def held_qp(self) -> float:
+        return float(self._held_qps.mean())
 
     def look(self, luma: NDArray[np.uint8]) -> None:
         """Detail is the mean difference between neighbouring samples, and change that from the frame before."""
-        rows = luma[1::_ROW_STEP].copy()
-        details = (_difference(rows, luma[2::_ROW_STEP]) + _difference(rows, np.roll(rows, 1))) / 2
+        rows = luma[1::4].copy()
+        details = (_difference(rows, luma[2::4]) + _difference(rows, np.roll(rows, 1))) / 2
         self._details = np.asarray(details**_POWER, np.float32)
         if self._rows is not None:
-            changes = _CHANGE_AS_DETAIL * _difference(rows, self._rows)
-            self._changes = np.minimum(changes, _MOST_DETAIL_FROM_CHANGE * details) ** _POWER
-            self._held_bytes = _bytes(self._details, self._held_qps)
+            # What has moved far is coded afresh, so its detail limits its cost.
+            changes = np.minimum(_difference(rows, self._rows) / 1.5, 2.2 * details) ** _POWER
+            before, now = (float(_bytes(each, self._held_qps).sum()) for each in (self._changes, changes))
+            self.surprise = max(0.0, now - 1.5 * before) / (now + details.size / 4) if self._changes.size > 1 else 0.0
+            self._changes, self._held_bytes = changes, _bytes(self._details, self._held_qps)
         self._rows = rows
 
-    def fresh_bytes(self, qps: Map) -> float:
-        """If it is predicted from no other picture."""
-        return float(_bytes(self._details, qps).sum()) + _FRESH_FLOOR_BYTES * qps.size
+    def fresh_map(self, qps: Map) -> Map:
+        """Each macroblock's bytes, if it is predicted from no other picture."""
+        return _bytes(self._details, qps) + np.float32(_EMPTY_BYTES)
 
-    def expected_bytes(self, qps: Map) -> float:
-        cost = self._cost(qps)
-        return cost.change_bytes + cost.refining_bytes
+    def costs(self, qps: Map) -> tuple[Map, Map]:
+        """The bytes for what has changed, and for bringing the rest to a finer quantiser than the decoder holds."""
+        fresh, changed = _bytes(self._details, qps), self._changed(qps)
+        refining = np.maximum(0, 1 - changed / (fresh + 1e-6)) * np.maximum(0, fresh - self._held_bytes)
+        # A finer reference leaves less to code.
+        savings = np.exp2(np.minimum(0, self._held_qps - qps) / 10)
+        return changed * savings + self._gain * (_EMPTY_BYTES / 100 + 10 / qps.size), self._refining_gain * refining
 
     def refreshed(self, qps: Map) -> None:
         self._held_qps = qps
 
     def coded(self, qps: Map, size_bytes: int) -> float:
         """Return the bytes that went to what had changed."""
-        cost = self._cost(qps)
-        expected = cost.change_bytes + cost.refining_bytes
-        step, blame = (size_bytes / expected) ** _LEARNING_RATE, cost.change_bytes / expected
-        self._gain = _within(self._gain * step**blame, _GAIN_LIMITS)
-        self._refining_gain = _within(self._refining_gain * step ** (1 - blame), _REFINING_GAIN_LIMITS)
-        self._held_qps = np.minimum(qps, self._held_qps + cost.changed_shares * (qps - self._held_qps))
+        change_bytes, refining_bytes = (float(each.sum()) for each in self.costs(qps))
+        changed = np.minimum(1, self._changed(qps) / (_bytes(self._details, qps) + 1e-6))
+        expected = change_bytes + refining_bytes
+        step, blame = (size_bytes / expected) ** max(_LEARNING_RATE, self.surprise), change_bytes / expected
+        self._gain = min(max(self._gain_now * step**blame, 0.05), 4.0)
+        self._refining_gain = min(max(self._refining_gain * step ** (1 - blame), 0.3), 3.0)
+        self._held_qps = np.minimum(qps, self._held_qps + changed * (qps - self._held_qps))
         return blame * size_bytes
 
-    def _cost(self, qps: Map) -> _Cost:
-        fresh, changed = _bytes(self._details, qps), self._gain * _bytes(self._changes, qps)
-        shares = np.minimum(1, changed / (fresh + 1e-6))
-        savings = np.exp(_SAVING_A_FINER_QP * np.minimum(0, self._held_qps - qps))
-        refining = (1 - shares) * np.maximum(0, fresh - self._held_bytes)
-        change_bytes = (changed * savings).sum() + self._gain * (_SKIPPED_BYTES * qps.size + _HEADER_BYTES)
-        return _Cost(float(change_bytes), self._refining_gain * float(refining.sum()), shares)
+    @property
+    def _gain_now(self) -> float:
+        return self._gain + self.surprise * max(0.0, 1 - self._gain)
+
+    def _changed(self, qps: Map) -> Map:
+        return self._gain_now * _bytes(self._changes, qps)
 
 
 def _bytes(powered_details: Map, qps: Map) -> Map:
-    """A quantiser's step doubles every six."""
-    per_step = np.exp((_QP_OF_UNIT_DETAIL - qps) * (_POWER * math.log(2) / 6))
+    """A quantiser's step is about 1 at 5, and doubles every six."""
+    per_step = np.exp((5 - qps) * (_POWER * math.log(2) / 6))
     return np.asarray(_BYTES_A_NAT * np.log(1 + powered_details * per_step))
 
 
-def _within(value: float, limits: tuple[float, float]) -> float:
-    return min(max(value, limits[0]), limits[1])
-
-
 def _difference(rows: NDArray[np.uint8], others: NDArray[np.uint8]) -> Map:
-    rows_each = MACROBLOCK_PX // _ROW_STEP
-    corners = cv2.integral(cv2.absdiff(rows, others))[::rows_each, ::MACROBLOCK_PX]
+    """The mean in each macroblock, of which these are every fourth row."""
+    corners = cv2.integral(cv2.absdiff(rows, others))[:: MACROBLOCK_PX // 4, ::MACROBLOCK_PX]
     columns = corners[1:] - corners[:-1]
-    return np.asarray((columns[:, 1:] - columns[:, :-1]) / (rows_each * MACROBLOCK_PX), np.float32)
+    return np.asarray((columns[:, 1:] - columns[:, :-1]) * (4 / MACROBLOCK_PX**2), np.float32)

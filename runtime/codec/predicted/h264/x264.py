@@ -7,13 +7,12 @@ import av
 import numpy as np
 from av.video.frame import PictureType
 
+from .....common.errors import SemlinkError
 from .....engines.parts.predicted import MACROBLOCK_PX
 from ..pictures import Planes, Scale
 from .units import MAX_UNIT_BYTES, REFRESH_SLICE, SEI, SLICE, START_CODE, Unit, interleaved, kind_of, slice_header
 
 MAX_QP = 51
-EMPTY_QP = 69
-"""x264 takes quantisers past H.264's last, and drops more and more of the picture. At this one it sends nothing new."""
 Area = tuple[slice, slice, float]
 """Rows and columns of macroblocks, and their quantiser."""
 
@@ -51,8 +50,17 @@ On a still scene, an encoder for each view therefore takes half the time and two
 """
 
 
+def check_x264() -> None:
+    if "libx264" not in av.codecs_available:
+        raise SemlinkError(
+            "Predicted coding needs libx264, and this PyAV's FFmpeg has none. Install PyAV's own wheel "
+            "(pip install --force-reinstall --only-binary av av), or use --coding independent."
+        )
+
+
 class X264:
     def __init__(self, scale: Scale, views: int) -> None:
+        check_x264()
         if views == 2:
             layouts = [_VIEWS_APART] * 2 if scale.views_apart else [_VIEWS_IN_TURN]
         else:
@@ -104,7 +112,7 @@ def _with_areas(picture: av.VideoFrame, areas: Sequence[Area]) -> av.VideoFrame:
     nodes = [graph.add_buffer(width=picture.width, height=picture.height, format=picture.format, time_base=_TIME_BASE)]
     for rows, columns, qp in areas:
         x0, y0, x1, y1 = (MACROBLOCK_PX * edge for edge in (columns.start, rows.start, columns.stop, rows.stop))
-        offset = (min(qp, EMPTY_QP) - _PLAIN_QP) / MAX_QP
+        offset = (min(qp, MAX_QP) - _PLAIN_QP) / MAX_QP
         nodes.append(graph.add("addroi", f"x={x0}:y={y0}:w={x1 - x0}:h={y1 - y0}:qoffset={offset:.4f}"))
     graph.link_nodes(*nodes, graph.add("buffersink")).configure()
     graph.vpush(picture)

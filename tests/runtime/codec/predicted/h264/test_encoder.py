@@ -58,28 +58,31 @@ def test_a_still_scene_spends_its_budget_on_growing_finer():
     assert qualities[-1] > qualities[0] + 10
 
 
-@pytest.mark.parametrize("allowance_bytes", [200, 900, 4000, 30000])
+@pytest.mark.parametrize("allowance_bytes", [1100, 4000, 30000])
 def test_a_refresh_keeps_to_its_allowance_and_needs_no_history(allowance_bytes):
     encoder, frames = Encoder(SCALE, 2), clip(4)
     decoders = Decoder(SCALE, 2), Decoder(SCALE, 2)
     for planes in frames[:3]:
         decoders[0].decode(encoder.encode(planes, NO_BOXES, 2000).units)
     refresh = encoder.encode(frames[3], NO_BOXES, allowance_bytes, refresh=True)
-    assert (0.75 if allowance_bytes > 500 else 0) * allowance_bytes < refresh.size_bytes <= allowance_bytes
+    assert 0.75 * allowance_bytes < refresh.size_bytes <= allowance_bytes
     for old, new in zip(*(decoder.decode(refresh.units) for decoder in decoders), strict=True):
         assert not new.lost.any()
         assert np.array_equal(old.planes.luma, new.planes.luma)
 
 
-def test_a_cut_stays_within_the_limit_unless_nothing_useful_would():
-    noise = np.random.default_rng(0).integers(256, size=(288, 320), dtype=np.uint8)
-    frames = clip(1) * 5 + [[Planes(noise[:192], noise[192:].reshape(96, 160, 2))] * 2] + clip(3, name="astronaut")
-    encoder, decoder = Encoder(SCALE, 2), Decoder(SCALE, 2)
-    for planes in frames:
-        frame = encoder.encode(planes, NO_BOXES, 3000, max_bytes=3300)
-        assert frame.size_bytes <= 3300 or planes is frames[5]
-        decoded = decoder.decode(frame.units)
-    assert luma_db(frames[-1][1], decoded[1]) > 25
+def test_a_refresh_passes_its_allowance_rather_than_leave_the_picture_out():
+    (planes,) = clip(1)
+    frame = Encoder(SCALE, 2).encode(planes, NO_BOXES, 200)
+    assert luma_db(planes[0], Decoder(SCALE, 2).decode(frame.units)[0]) > 22
+
+
+def test_a_still_scene_grows_finer_even_if_no_frame_can_hold_a_whole_step():
+    encoder, decoder, (planes,) = Encoder(SCALE, 1), Decoder(SCALE, 1), clip(1, 1)
+    frames = [encoder.encode(planes, NO_BOXES, size) for size in [6000] + [200] * 30]
+    qualities = [luma_db(planes[0], decoder.decode(frame.units)[0]) for frame in frames]
+    assert np.mean([frame.size_bytes for frame in frames[1:]]) < 260
+    assert qualities[-1] > qualities[0] + 3
 
 
 def test_key_areas_are_finer_by_their_weight():
