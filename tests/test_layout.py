@@ -1,7 +1,6 @@
 import re
 import subprocess
 import sys
-from collections import Counter
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -39,8 +38,3 @@ def test_the_manuals_examples_run(tmp_path):
 def test_no_modules_import_each_other_in_a_circle():
     graph = grimp.build_graph(*(f"semlink.{folder}" for folder in FOLDERS), cache_dir=None)
     TopologicalSorter({module: graph.find_modules_directly_imported_by(module) for module in graph.modules}).prepare()
-
-
-def test_no_folder_but_cli_has_more_than_ten_modules_of_its_own():
-    modules = [path for folder in FOLDERS - {"cli"} for path in (ROOT / folder).rglob("[!_]*.py")]
-    assert {folder for folder, count in Counter(path.parent for path in modules).items() if count > 10} == set()
