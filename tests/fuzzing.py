@@ -24,7 +24,8 @@ from semlink.runtime.codec.independent.tables import EntropyTables
 from semlink.runtime.support import c_calls as compiled
 from semlink.runtime.values.grid import BANDS, LATENTS, grid_shape
 from semlink.runtime.wire.assembly import Assembler
-from semlink.runtime.wire.feedback.control import Answer, Report, Request, Wants, control_bytes
+from semlink.runtime.wire.feedback.control import Answer, Parcel, Piece, Report, Request, Wants, control_bytes
+from semlink.runtime.wire.halves import Halver
 from semlink.runtime.wire.inbound import Inbound
 from semlink.runtime.wire.outbound import Outbound
 from semlink.runtime.wire.packets import (
@@ -110,10 +111,22 @@ def spanned_frames(draw):
     return [packet for header in headers for packet in protector.packets(header, bodies, 0.5, 1e6, 0)]
 
 
+def parcels(number, draw):
+    """One for each end, with every form of piece."""
+    pieces = (
+        Piece(0, number, 0, 0, "semlink.settings", b"{}"),
+        Piece(5, number, 0, 0, "speed", b"1"),
+        Piece(19, number, number, 0, "", bytes(99)),
+        Piece(11, number, 0, 0, "", b"\2"),
+    )
+    return [mutated(control_bytes(Parcel(_TOKEN, 0, _TOKEN, tuple(draw.sample(pieces, 4)))), draw) for _ in range(2)]
+
+
 def fuzz(rounds, seed=0):
     """Nothing may raise. Return counts of what was reached."""
     tables = EntropyTables.from_arrays(Bundle.open(SHIPPED_BUNDLE).arrays(ENTROPY_TABLES))
-    draw, reached = random.Random(seed), Counter()
+    draw, reached, halver = random.Random(seed), Counter(), Halver()
+    halver.is_needed = True
     for done in range(rounds):
         if done % 100 == 99:
             print(f"Round {done + 1} of {rounds}", file=sys.stderr)
@@ -124,7 +137,7 @@ def fuzz(rounds, seed=0):
             now_s = place / 100
             outbound.queue([packet], now_s)
             outbound.datagrams(now_s)
-            answer = control_bytes(Answer(_TOKEN, 1, now_s, now_s, now_s, 0))
+            answer = control_bytes(Answer(_TOKEN, 1, now_s, now_s, now_s, 0, _TOKEN, 1e6, 0.1, ((1, 0),)))
             for datagram in draw.sample(
                 [packet, mutated(packet, draw), mutated(packet, draw), mutated(answer, draw)], 3
             ):
@@ -134,9 +147,17 @@ def fuzz(rounds, seed=0):
             outbound.push(mutated(report, draw), now_s, now_s)
             request = control_bytes(Request(_TOKEN, 1, now_s, packet[-4:], Wants(0, True, ((0, 0, 9), (1, 2, 3)))))
             outbound.push(mutated(request, draw), now_s, now_s)
+            for end, parcel in zip((outbound, inbound), parcels(place, draw), strict=True):
+                end.messages.meet(_TOKEN)
+                end.messages.send("bulk", bytes(1500), bulk=True)
+                end.push(parcel, *((now_s, now_s) if end is outbound else (0, now_s)))
+                reached["messages"] += len(end.messages.take() + end.messages.take(reserved=True)[place == 0 :])
+            for half in halver.datagrams(packet):
+                inbound.push(draw.choice([half, mutated(half, draw)]), 0, now_s)
+            inbound.parcels(now_s)
             assert outbound.allowance(now_s).rate_bps > 0
             inbound.requests(now_s)
-            reached["datagrams"] += 5
+            reached["datagrams"] += 8
         for frame in frames + assembler.flush():
             grid = (2, *grid_shape(frame.header.width, frame.header.height))
             latents, block_info = np.zeros((*grid, LATENTS), np.float32), np.zeros((*grid, 3), np.float32)

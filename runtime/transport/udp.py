@@ -80,7 +80,8 @@ class UdpSender:
         self.messages.wake = self._bell.ring
         self._serving = threading.Thread(target=self._serve, daemon=True)
         self._first_sent_s: float | None = None
-        self._is_silent, self._is_unheard, self._failed_s = False, False, -math.inf
+        self._is_silent = self._is_unheard = self._is_halved = False
+        self._failed_s = -math.inf
 
     def __enter__(self) -> "UdpSender":
         self._serving.start()
@@ -117,6 +118,9 @@ class UdpSender:
                     self._link,
                     ONE_WAY_S,
                 )
+            if self._outbound.path.halver.is_needed and not self._is_halved:
+                self._is_halved = True
+                _log.warning("The path to %s drops large datagrams. Each now goes in two halves.", self._link)
             if now_s - (self._first_sent_s or now_s) > _WARNING_GAP_S:
                 self._note_unheard()
             return self._outbound.allowance(now_s)

@@ -189,7 +189,8 @@ class PacketCounts:
     """Frames that came, but could have shown only a false picture."""
 
     def fates(self) -> dict[str, int]:
-        return {"lost": self.lost, "recovered": self.recovered, "late": self.late, "rejected": self.rejected}
+        recovered = self.recovered + self.resent
+        return {"lost": self.lost, "recovered": recovered, "late": self.late, "rejected": self.rejected}
 
 
 class Assembler:

@@ -26,6 +26,7 @@ from .feedback.control import (
     parse_control,
     report_size_bytes,
 )
+from .halves import HALF_MAGIC, Joiner
 from .messages import MESSAGE_BPS, Messenger
 from .packets import BadPacketError, can_be_resent, is_end, is_intact
 from .recent import put_last
@@ -146,7 +147,7 @@ class Inbound:
         """The runs that have been met."""
         self._states: dict[int, LinkState] = {}
         self._held: deque[tuple[float, Session, bytes]] = deque()
-        self._answered_s = -math.inf
+        self._answered_s, self._halves = -math.inf, Joiner()
 
     @property
     def deadline_s(self) -> float:
@@ -176,6 +177,8 @@ class Inbound:
     def push(self, datagram: bytes, source: Hashable, now_s: float) -> list[bytes]:
         """Return the packets that this datagram brings, or frees."""
         self.drop_held(now_s - _HOLD_S)
+        if datagram.startswith(HALF_MAGIC) and not (datagram := self._halves.push(datagram, source) or b""):
+            return []
         try:
             session, data = self._opener.open(datagram) if self._opener else (None, datagram)
             if data.startswith(CONTROL_MAGIC):

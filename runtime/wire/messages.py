@@ -238,8 +238,9 @@ class Messenger:
                 return math.inf
             if self._newest or any(inbox.owes_receipt for inbox in self._peers[self.peer].inboxes):
                 return self._free_s(0)
-            due_s = [min((each.due_s for each in box.window()), default=math.inf) for box in self._outboxes]
-            return min(max(due_s[lane], self._free_s(lane)) for lane in _LANES)
+            busy = ((lane, outbox.window()) for lane, outbox in enumerate(self._outboxes) if outbox.pieces)
+            due_s = [max(self._free_s(lane), min(each.due_s for each in window)) for lane, window in busy]
+            return min(due_s, default=math.inf)
 
     def pieces(self, now_s: float, round_trip_s: float) -> tuple[Piece, ...]:
         """Return the next parcel's, the most urgent first, and count them as sent. Then `pay` for the parcel."""

@@ -24,7 +24,9 @@ from .feedback.control import (
     packet_mark,
     parse_control,
 )
+from .feedback.rate import NOISE_S
 from .feedback.send_queue import Leaving, SendQueue
+from .halves import HALF_HEAD_BYTES
 from .messages import MESSAGE_BPS, Messenger, is_bulk
 from .packets import MAX_PACKET_BYTES, BadPacketError, FrameHeader, is_end, is_refresh, packet_place, resent
 from .recent import put_last
@@ -33,7 +35,7 @@ from .sealing import SEAL_BYTES, Direction, Opener, ReplayedError, Sealer
 
 OUTAGE_S = 0.45
 """After a silence this long, what was sent is given up, and the next frame is a refresh."""
-BLIND_INTERVAL_S = 1.8
+BLIND_INTERVAL_S, _BLIND_BPS = 1.8, 250e3
 """Only the way back may be cut, so a silent path still gets one small refresh in this long."""
 ONE_WAY_S = 9.0
 """A silence this long is taken for the end of the way back, until a report comes."""
@@ -41,14 +43,12 @@ REFRESH_GAP_S = 0.3
 """The least time from one refresh to a request for another that is heeded."""
 _FASTEST_PACE_BPS = 75e6
 """Much faster would overflow a default receive buffer."""
-_BLIND_SHARE, _BLIND_SPREAD_S = 0.5, 0.05
-"""With no report, a frame leaves over this share of its interval, or this long if that is less."""
-_LONGEST_SHARE, _INTERVALS = 0.8, 5
-_ANSWER_GAP_S = 0.04
-_FIRST_PROBE_S, _LONGEST_PROBE_GAP_S, _MOST_PROBE_SHARE = 0.05, 0.1, 0.1
-_STALE_S = 1.0
-"""A frame that has been held back this long gives way to the newest."""
-_LINGER_S = 0.06
+_SPREAD_SHARE, _INTERVALS = 0.8, 5
+"""A frame leaves within this share of the interval between frames, which is the median of so many."""
+_REPEAT_S = 0.05
+"""About how often probes, answers and ends are repeated."""
+_OWN_SHARE = 0.1
+"""The most of the bitrate that probes take, or that is kept free for messages."""
 
 
 @dataclass(frozen=True)
@@ -148,7 +148,7 @@ class Outbound:
         """From when it may be closed: all has left, and the receiver has had time to ask for it again."""
         if self._queue.deadline_s < math.inf or self._ends:
             return math.inf
-        return self._busy_s + (self.path.round_trip_s + _LINGER_S if self.path.reports else 0)
+        return self._busy_s + (self.path.round_trip_s + _REPEAT_S if self.path.reports else 0)
 
     def set_bitrate(self, bitrate: float) -> None:
         self._queue.bitrate = bitrate
@@ -158,11 +158,11 @@ class Outbound:
         self._note_outage(now_s)
         is_one_way = now_s - path.silent_since_s > ONE_WAY_S
         is_blind = now_s - path.silent_since_s > OUTAGE_S and now_s - self._queued_s >= BLIND_INTERVAL_S
-        rate_bps = path.blind_bps if is_blind and not is_one_way else path.control.rate_bps
+        rate_bps = min(path.control.rate_bps, _BLIND_BPS if is_blind and not is_one_way else math.inf)
         if queue.reserve_bytes:
             rate_bps = min(rate_bps, queue.bitrate - 8 * queue.reserve_bytes)
             rate_bps = max(rate_bps / 2, rate_bps - 8 * (1 - self._parcel_bytes.room(now_s)))
-        draining_bps = path.draining_bps(now_s, queue.late_s(now_s), queue.bitrate)
+        draining_bps = path.draining_bps(now_s, queue.late_s(now_s, self._shortest_interval_s), queue.bitrate)
         refresh_ids = frozenset(name for name, stream in self._streams.items() if stream.wants_refresh)
         soon_ids = frozenset(name for name, stream in self._streams.items() if stream.wants_refresh_soon)
         return Allowance(
@@ -170,7 +170,7 @@ class Outbound:
             path.loss,
             self._seal_bytes,
             spent_bytes,
-            self._header_bytes,
+            queue.extra_bytes - self._seal_bytes,
             has_feedback=path.reports > 0 and not is_one_way,
             wants_refresh=bool(refresh_ids),
             burst=path.burst,
@@ -183,7 +183,7 @@ class Outbound:
 
     def queue(self, packets: Sequence[bytes], now_s: float) -> None:
         """Take the packets of one frame of any stream, or those that end a stream."""
-        if self._queue.late_s(now_s) > _STALE_S:
+        if self._queue.late_s(now_s, math.inf) > 2 * OUTAGE_S:
             self._queue.clear()
             self._give_up()
         self._train, self._queued_s = self._train + (not self._queue.fresh), now_s
@@ -208,11 +208,11 @@ class Outbound:
         self._queue_ends(now_s)
         while leaving := self._next(now_s):
             packet = resent(leaving.kept.packet, leaving.resending) if leaving.resending else leaving.kept.packet
-            datagrams.append(self._sealed(packet))
-            leaving.kept.sending = self.path.sent(packet_mark(packet), len(datagrams[-1]), leaving.train, now_s)
+            datagrams += self.path.halver.datagrams(whole := self._sealed(packet))
+            leaving.kept.sending = self.path.sent(packet_mark(packet), len(whole), leaving.train, now_s)
             self._busy_s = now_s
             self.resent_packets += leaving.resending > 0
-            self._spent_bytes += leaving.is_own * len(datagrams[-1])
+            self._spent_bytes += leaving.is_own * len(whole)
         if self._probe_s <= now_s:
             self._probed_s = now_s
             probe = control_bytes(Probe(next(reversed(self._streams), self._idle_id), next(self._numbers)))
@@ -250,6 +250,7 @@ class Outbound:
             "queue_ms": round(1e3 * path.queue_s, 1),
             "round_trip_ms": round(1e3 * path.round_trip_s, 1) if path.reports else None,
             "limit_bps": round(path.control.rate_bps) if path.control.rate_bps < math.inf else None,
+            "halved": path.halver.is_needed,
             "resent_packets": self.resent_packets,
             "refreshes": self.refreshes,
         }
@@ -258,10 +259,14 @@ class Outbound:
     def _probe_s(self) -> float:
         """Often at first, when it is mostly reports that were lost. With no frames, they keep the link alive."""
         since_s = self.path.silent_since_s
-        gap_s = min(max(self._probed_s - since_s, _FIRST_PROBE_S) / 2, _LONGEST_PROBE_GAP_S)
-        gap_s = max(gap_s, 8 * PROBE_BYTES / _MOST_PROBE_SHARE / self._queue.bitrate)
-        silent_s = max(since_s + _FIRST_PROBE_S, self._probed_s + gap_s)
+        gap_s = min(max(self._probed_s - since_s, _REPEAT_S) / 2, 2 * _REPEAT_S)
+        gap_s = max(gap_s, 8 * PROBE_BYTES / _OWN_SHARE / self._queue.bitrate)
+        silent_s = max(since_s + _REPEAT_S, self._probed_s + gap_s, self._queue.spaced_s)
         idle_s = max(self._started_s, self._queued_s, self._probed_s) + HEARTBEAT_S
+        if not self.path.reports:
+            # A path may drop every packet of a frame for its size, and only a small one can show that.
+            gap_s = max(BLIND_INTERVAL_S, gap_s / _OWN_SHARE)
+            return min(idle_s, max(self._started_s + HEARTBEAT_S, self._probed_s + gap_s))
         return min(silent_s if silent_s < since_s + ONE_WAY_S else math.inf, idle_s)
 
     @property
@@ -269,6 +274,10 @@ class Outbound:
         """A path that is out gets none."""
         due_s = math.inf if self._queue.parcels else max(self.messages.deadline_s, self._parcelled_s)
         return due_s if max(due_s, self._probed_s) < self.path.silent_since_s + OUTAGE_S else math.inf
+
+    @property
+    def _shortest_interval_s(self) -> float:
+        return min((statistics.median_low(each.intervals_s) for each in self._streams.values()), default=math.inf)
 
     def _stream(self, header: FrameHeader) -> _Stream:
         stream = self._streams.get(header.stream_id) or _Stream(header, deque([self._interval_s], _INTERVALS))
@@ -284,11 +293,13 @@ class Outbound:
             size_bytes, rate_bps = len(parcel) + queue.extra_bytes, min(queue.bitrate, self.path.control.rate_bps)
             messages.pay(size_bytes, MESSAGE_BPS if rate_bps == math.inf else rate_bps / 2, now_s)
             (queue.resendings if is_bulk(pieces[0]) else queue.parcels).append(Leaving(now_s, Kept(parcel)))
+            for leaving in queue.fresh:
+                leaving.due_s += 8 * size_bytes / self.path.control.most_bps
             self._parcel_bytes.room(now_s)
             self._parcel_bytes.spend(now_s, size_bytes)
             self._parcelled_s = now_s
         is_in_use = now_s - self._parcelled_s < ONE_WAY_S
-        queue.reserve_bytes = is_in_use * min(MAX_PACKET_BYTES, _MOST_PROBE_SHARE * queue.bitrate / 8)
+        queue.reserve_bytes = is_in_use * min(MAX_PACKET_BYTES, _OWN_SHARE * queue.bitrate / 8)
         return queue.pop(now_s)
 
     def _queue_ends(self, now_s: float) -> None:
@@ -299,7 +310,7 @@ class Outbound:
             if has_arrived or now_s - end.queued_s > patience_s:
                 del self._ends[stream_id]
             elif end.due_s <= now_s:
-                end.due_s = now_s + _LINGER_S
+                end.due_s = now_s + _REPEAT_S
                 is_awaited = self.path.reports and self.messages.unconfirmed and now_s - end.queued_s < patience_s / 2
                 is_leaving = end.sendings and not end.sendings[-1].sending
                 if not (is_awaited or is_leaving):
@@ -309,12 +320,16 @@ class Outbound:
 
     def _take_report(self, report: Report, arrived_s: float, now_s: float) -> bytes | None:
         path, receivers, reports = self.path, self.path.receivers, self.path.reports
+        path.control.is_cautious = self._queue.reserve_bytes > 0
         path.push(report, arrived_s)
+        self._queue.policed_bps = path.control.policed_bps
+        if path.halver.is_needed:
+            self._queue.extra_bytes = self._seal_bytes + 2 * (self._header_bytes + HALF_HEAD_BYTES)
         if path.receivers > receivers > 0:
             self._give_up()
         if path.reports > reports:
             self.messages.meet(report.token)
-        if not report.wants_answer or now_s - self._answered_s < _ANSWER_GAP_S:
+        if not report.wants_answer or now_s - self._answered_s < _REPEAT_S:
             return None
         times_s = report.sent_s, arrived_s, now_s, self.origin_s
         origins_s = tuple((stream_id, self.origins_s.get(stream_id, self.origin_s)) for stream_id in self._streams)
@@ -346,12 +361,11 @@ class Outbound:
 
     def _spread_s(self, size_bytes: int) -> float:
         """How long the packets that wait are to take to leave."""
-        interval_s = min(statistics.median_low(stream.intervals_s) for stream in self._streams.values())
-        if self.path.control.pace_bps is None:
-            spread_s = min(_BLIND_SHARE * interval_s, _BLIND_SPREAD_S)
-        else:
-            spread_s = 8 * size_bytes / self.path.control.pace_bps
-        return min(max(spread_s, 8 * size_bytes / _FASTEST_PACE_BPS), _LONGEST_SHARE * interval_s)
+        control, bits, longest_s = self.path.control, 8 * size_bytes, _SPREAD_SHARE * self._shortest_interval_s
+        spread_s = bits / control.pace_bps if control.pace_bps else min(longest_s / 2, _REPEAT_S)
+        spread_s = min(max(spread_s, bits / _FASTEST_PACE_BPS), longest_s)
+        # A message can overtake only what waits here, so then next to nothing may wait on the path.
+        return max(spread_s, bits / control.most_bps - NOISE_S / 2) if self._queue.reserve_bytes else spread_s
 
     def _own(self, message: bytes, now_s: float) -> bytes | None:
         """An answer or a probe is of use only now, so it does not wait for room."""

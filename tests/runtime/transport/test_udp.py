@@ -319,14 +319,27 @@ def test_stopping_wakes_a_transmitter_that_waits_for_its_camera(int8, tmp_path):
 
 
 def test_a_predicted_stream_is_repaired_over_a_lossy_relay_and_its_record_replays_it(int8, key_file, tmp_path):
-    transmitter, receiver = Transmitter(bitrate=4e5, coding="predicted", backend=int8), Receiver(backend=int8)
+    transmitter, receiver = (
+        Transmitter(bitrate=4e5, coding="predicted", backend=int8),
+        Receiver(backend=int8, finish_ms=math.inf),
+    )
     options, replayed = {"key_file": key_file, "record": tmp_path / "a.sem"}, []
     with ExitStack() as relays, listening(receiver, **options) as (address, frames):
         near = relays.enter_context(relayed(address, loss=0.15, delay_s=0.005))
         transmit(transmitter, stereo_pairs(20, 320, 192), near, key_file=key_file)
     assert transmitter.report()["feedback"]["resent_packets"] >= receiver.report()["resent_packets"] > 0
+    assert receiver.report()["packets"]["recovered"] >= receiver.report()["resent_packets"]
     assert frames[-1].lost_fraction == 0
     receive(Receiver(backend=int8), tmp_path / "a.sem", on_frame=replayed.append)
     assert {frame.number for frame in frames} <= {frame.number for frame in replayed}
     if not receiver.report()["hurried_frames"]:
         np.testing.assert_array_equal([frame.left for frame in replayed], [frame.left for frame in frames])
+
+
+def test_a_receiver_outlasts_one_transmitter_while_another_is_live(int8):
+    first, second = Transmitter(backend=int8), Transmitter(backend=int8)
+    with listening(Receiver(backend=int8)) as (address, frames):
+        earlier = [first.encode(pair.left, pair.right) for pair in stereo_pairs(8)]
+        other = [*second.encode(*[stereo_pairs(1)[0].left] * 2), second.finish()]
+        send(address, [*earlier[0], *other, *itertools.chain(*earlier[1:]), first.finish()])
+    assert frames[-1].number == 7

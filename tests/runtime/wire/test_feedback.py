@@ -101,8 +101,10 @@ def test_a_longer_route_is_not_taken_for_congestion():
     link.play(2)
     link.forward = Channel(Impairments(delay_s=0.3))
     link.play(2)
-    assert len(link.play(1)) == 10
+    link.play(1)
     assert allowed_bps(link) > 2e6
+    link.play(0.5)
+    assert sum(3.65 < frame.captured_s < 4.65 for frame in link.clean) == 10
 
 
 @pytest.mark.parametrize("key", [None, KEY])

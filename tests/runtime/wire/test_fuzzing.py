@@ -10,4 +10,4 @@ def test_mutated_datagrams_break_nothing_under_the_sanitizers():
     done = sanitized_run(rounds=15)
     assert done.returncode == 0
     reached = json.loads(done.stdout)
-    assert min(reached[name] for name in ("blocks", "rejected", "recovered", "reports")) > 0
+    assert min(reached[name] for name in ("blocks", "rejected", "recovered", "reports", "messages")) > 0

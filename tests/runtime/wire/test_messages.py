@@ -39,6 +39,8 @@ def delays_s(link, forward, count, name="pose", **options):
     """Of 100 bytes about 30 times a second, to the next 2 ms, by the simulation's own clock."""
     (sender, taker), sent_s, delays = ends(link, forward), [], []
     for step in range(17 * count + 250):
+        if len(delays) == count:
+            break
         if step % 17 == 0 and len(sent_s) < count:
             sender.send(name, b"%100d" % len(sent_s), **options)
             sent_s.append(link.now_s)
@@ -75,11 +77,20 @@ def test_at_a_tenth_lost_a_setting_comes_in_time():
     assert max(delays_s(met(loss=0.1), False, 200, "semlink.settings")) < 0.3 - 0.033
 
 
-@pytest.mark.parametrize("fps", [10, 30])
-def test_video_that_fills_the_bitrate_holds_up_no_message(fps):
-    link = met(fill=1, fps=fps)
-    assert np.percentile(delays_s(link, True, 150), 99) < 0.02 + 0.02
-    assert picture_bps(link, link.clean[-3 * fps :]) > 7e5
+@pytest.mark.parametrize(("fps", "capacity_bps"), [(10, np.inf), (30, np.inf), (10, 1.1e6), (30, 9e5)])
+def test_video_that_fills_the_link_holds_up_no_message(fps, capacity_bps):
+    link = met(fill=1, fps=fps, capacity_bps=capacity_bps)
+    delays_s(link, True, 10)
+    idle_s = 0.02 + 8 * 200 / capacity_bps
+    assert np.percentile(delays_s(link, True, 150), 99) < idle_s + 0.02
+    sent_bps = 8 * sum(len(datagram) for time_s, datagram in link.sent if time_s > link.now_s - 2) / 2
+    assert sent_bps > 0.75 * min(1e6, capacity_bps)
+
+
+def test_they_cost_video_little_on_a_path_with_jitter():
+    link = met(jitter_s=0.15)
+    delays_s(link, True, 200)
+    assert picture_bps(link, link.clean[-30:]) > 2 / 3 * 1e6
 
 
 @both_ways

@@ -2,14 +2,14 @@
 
 import numpy as np
 import pytest
-from filler import WEIGHTS, FillerLink, fullest_second_bits, patch_packets, picture_bps
+from filler import WEIGHTS, FillerLink, fullest_second_bits, patch_packets, picture_bps, slices
 from semlink.bench.loss.simulation import SimulatedLink
 from semlink.runtime.transport.impairment import Channel, Impairments, Trace
 from semlink.runtime.wire.assembly import Assembler
 from semlink.runtime.wire.feedback.control import Request, Wants, control_bytes, packet_mark, parse_control
 from semlink.runtime.wire.inbound import Inbound
 from semlink.runtime.wire.outbound import REFRESH_GAP_S
-from semlink.runtime.wire.packets import MAX_FRAME_PACKETS, checksum
+from semlink.runtime.wire.packets import MAX_FRAME_PACKETS, NO_WEIGHTS, PREDICTED, FrameHeader, checksum, frame_packets
 from support import DATA
 
 KEY = bytes(range(32))
@@ -111,6 +111,31 @@ def test_an_outage_is_sent_little_and_ends_with_a_new_picture(outage_s, key):
     frames = link.play(2)
     assert next(frame for frame in frames if frame.captured_s >= end_s).shown_s < end_s + 0.5
     assert picture_bps(link, frames[-10:]) > 8e5
+
+
+def test_several_streams_share_one_ceiling_and_each_is_repaired_and_refreshed_alone():
+    link, frames, needs = SimulatedLink(Impairments(loss=0.1, delay_s=0.02), 10, bitrate=1e6), [], set()
+    link.sent = []
+    link.on_sent = lambda datagram: link.sent.append((link.now_s, datagram))
+
+    def code(number, allowance):
+        needs.update(allowance.refresh_ids)
+        for stream, camera in enumerate(("front", "rear"), 1):
+            header = FrameHeader(stream, NO_WEIGHTS, number, number * 10**8, 64, 64, PREDICTED, camera)
+            link.outbound.queue(frame_packets(header, slices(5000, number < 2, seed=number)), link.now_s)
+        return []
+
+    link.start_transmitter(code, 40)
+    link.start_receiver(Assembler([NO_WEIGHTS]))
+    link.run(3, frames.append)
+    assert needs == set()
+    link.assembler.ask_for_refresh("rear")
+    link.run(2, frames.append)
+    assert needs == {2}
+    assert sum(each.frame.is_whole for each in frames) >= 78
+    assert fullest_second_bits(link) <= 1e6
+    assert link.inbound.state(1).round_trip_s == pytest.approx(0.04, abs=0.002)
+    assert link.inbound.state(2).limit_bps == 1e6
 
 
 def test_with_only_the_way_back_cut_pictures_go_on_slowly():
