@@ -1,6 +1,10 @@
 """`demo`."""
 
 import math
+import sys
+import threading
+import webbrowser
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -18,7 +22,7 @@ from .eval.shared import key_area_name, show_quality
 from .options.groups import Running
 from .options.outputs import OverwriteOption
 from .options.shared import RegionOption, parse_regions
-from .options.view import View, ViewFileOption, ViewOption
+from .options.view import View, ViewFileOption, ViewOption, has_display
 from .summary import Meter
 
 if TYPE_CHECKING:
@@ -26,6 +30,7 @@ if TYPE_CHECKING:
 
 _BITRATE, _OWN_CLIP_BITRATE = 1e6, 3e5
 """The demo's own clip is small and calm, so it needs a thinner link to be as hard as a road is at 1 Mbit/s."""
+_HTTP = "127.0.0.1:0"
 
 
 def demo(
@@ -33,6 +38,10 @@ def demo(
         list[str] | None,
         typer.Argument(metavar="[SOURCE]", help="As for transmit. Default: a pan across a motorcycle."),
     ] = None,
+    live: Annotated[
+        bool, typer.Option("--live", help="Keep playing, on a page where you can watch and steer, until Ctrl-C.")
+    ] = False,
+    http: Annotated[str, typer.Option(metavar="HOST:PORT", help="With --live, the page's address.")] = _HTTP,
     out: Annotated[Path, typer.Option(help="The folder for the video and the picture.")] = Path("demo-out"),
     bitrate: Annotated[str | None, typer.Option(help="Bits a second. Default: 1M, or 300k for the motorcycle.")] = None,
     ratio: Annotated[
@@ -50,9 +59,19 @@ def demo(
     with needs_extra("demo", "The demo"):
         from ..bench.clips import load_clip
         from ..bench.demo import run as steps
+        from ..bench.demo.live import run_live
         from ..bench.demo.pictures import write_pictures
         from ..bench.quality.rates import at_equal_bytes
         from ..bench.rate import Rate, chosen_rates
+    if live:
+        if ratio or view or view_file or running.json:
+            raise SemlinkError("--live takes a --bitrate and shows its own page. Leave out --ratio, --view and --json.")
+        opened = running.open()
+        with suppress(typer.Exit), stopped_by_signal() as stop:
+            run_live(source, bitrate or "1M", parse_regions(region), http, opened, stop, _open_page)
+        return
+    if http != _HTTP:
+        raise SemlinkError("--http is for the live demo. Add --live.")
     video, picture, meter = out / "demo.mp4", out / "demo.png", Meter()
     is_live = not all(Path(each).is_file() or Path(each).is_dir() for each in source or ())
     rule = OutputRule(live=is_live, overwrite=overwrite, inputs=source or ())
@@ -104,6 +123,13 @@ def demo(
         show(f"{crossed} crossed loopback UDP on {opened.name} {opened.precision}{pace}.")
         show_quality(rows, key_area_name(clip))
         show(f"Watch {video}, or look at {picture}.")
+
+
+def _open_page(address: str) -> None:
+    print(f"Watch at {address} and stop with Ctrl-C.", file=sys.stderr, flush=True)
+    # Without a display, Python would start a browser in the terminal.
+    if sys.stderr.isatty() and has_display():
+        threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()
 
 
 def _caption(row: "Row") -> str:

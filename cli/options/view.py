@@ -30,7 +30,7 @@ class View:
     def __init__(self, view: bool, file: Path | None, out: Path | None, rule: OutputRule | None = None) -> None:
         """`out` is the command's own output."""
         self.wanted, self._rule = view or file is not None, rule or OutputRule()
-        if view and not (file or _has_display()):
+        if view and not (file or has_display()):
             if out is None:
                 raise SemlinkError("There is no display for --view. Save it with --view-file FILE.rrd.")
             is_file = out.suffix.lower() in (*FILE_KINDS, ".sem") and not out.is_dir()
@@ -55,5 +55,5 @@ class View:
             say(f"Saved the view as {self._rule.written[self.file]}. Open it with the command rerun.")
 
 
-def _has_display() -> bool:
+def has_display() -> bool:
     return sys.platform != "linux" or bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))

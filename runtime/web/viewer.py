@@ -18,13 +18,13 @@ from ..wire.assembly import CodedFrame
 from .monitor import Monitor
 from .pictures import Finished, Stamp, access_units
 
-_MOST_UNTAKEN_S = 1.0
+_MOST_UNTAKEN_S = 2.0
 """A browser that is this far behind with H.264 gets finished pictures, of which any can be left out."""
 _MOST_UNTAKEN_FINISHED = 3
 _LEAST_UNTAKEN_CODED = 4
 """A hardware decoder may hold a few pictures back, however slowly they come."""
-_RETRY_S = 30.0
-"""A refresh costs the link bytes, so a browser that could not keep up asks for no other for this long."""
+_FIRST_WAIT_S, _LONGEST_WAIT_S = 2.0, 120.0
+"""A refresh costs the link bytes, so a browser that falls behind again and again waits ever longer to ask for one."""
 _MOST_QUEUED = 64
 """Of messages that the socket has had no room for."""
 
@@ -50,6 +50,7 @@ class _Flow:
     latest: tuple[int, int] = (-1, -1)
     """The stream's id and the frame's number."""
     retry_s: float = -math.inf
+    wait_s: float = _FIRST_WAIT_S
     is_coding: bool = False
 
 
@@ -143,7 +144,10 @@ class Viewer:
             self._offer_latest(said.camera)
 
     def _give_up(self, flow: _Flow) -> None:
-        flow.is_chained, flow.retry_s = False, steady_time_s() + _RETRY_S
+        if flow.is_chained:
+            is_again = (now_s := steady_time_s()) - flow.retry_s < _LONGEST_WAIT_S
+            flow.wait_s = min(2 * flow.wait_s, _LONGEST_WAIT_S) if is_again else _FIRST_WAIT_S
+            flow.is_chained, flow.retry_s = False, now_s + flow.wait_s
 
     async def _send_queued(self) -> None:
         with suppress(ConnectionError):
