@@ -45,6 +45,9 @@ def test_an_installed_copy_transmits_and_receives(origin, repository, programs, 
     assert (sent["frames"], received["frames"], received["precision"]) == (4, 4, "int8")
     assert len(list(tmp_path.glob("out/image_3/*.png"))) == 4
     assert "needs the package torch" in refusal("transmit", source, "--to", "b.sem", "--backend", "torch", **installed)
+    assert "needs the package aiohttp" in refusal("receive", "udp://127.0.0.1:0", "--http", "127.0.0.1:0", **installed)
+    pages = programs.parent.glob("lib/*/site-packages/semlink/runtime/web/page/*"), ROOT.glob("runtime/web/page/*")
+    assert {path.name for path in pages[0]} == {path.name for path in pages[1]}
     assert subprocess.run([python, "-c", "import runtime"], cwd=tmp_path).returncode == 1
 
 

@@ -41,7 +41,7 @@ def run_live(
         rig = Rig(bitrate=bitrate, backend=backend)
         photographs = {
             "workshop": skimage.data.stereo_motorcycle()[0],
-            "astronaut": skimage.data.astronaut()[:400],
+            "astronaut": skimage.data.astronaut()[:300],
             "cat": skimage.data.chelsea(),
         }
         for name in photographs:

@@ -26,6 +26,7 @@ export class Controls {
     $("#mark").onclick = () => this.#camera.startMarking();
     $("#pause").onclick = () => this.actions.steer(this.#camera, {paused: !this.#camera.state.settings.paused});
     $("#still").onclick = () => this.#takeStill(this.#camera.name);
+    $("dialog img").onclick = ({target}) => target.classList.toggle("whole");
     $("#classes").onchange = () => this.#chooseClasses();
   }
 

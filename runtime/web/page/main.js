@@ -131,7 +131,7 @@ function showAges() {
   if (!tones.length) showStatus(cameras.size ? "Paused" : "Waiting", "");
   else if (live === tones.length) showStatus("Live", "live");
   else if (live) showStatus(`${live} of ${tones.length} cameras live`, "late");
-  else showStatus(...tones.includes("late") ? ["Late", "late"] : ["No signal", "lost"]);
+  else showStatus(...tones.includes("late") ? ["Late", "late"] : ["Not live", "lost"]);
 }
 
 function showStreams(streams) {
