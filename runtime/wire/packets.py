@@ -45,6 +45,7 @@ _SPAN_PARITY, _FRAME_IDS = 11, 12
 _TRY_SHIFT = 14
 """From stream 3 on, an index's two highest bits tell a packet's resendings from it, and from each other."""
 _UNIT_FLAG = _REFRESH_FLAG = 0x80
+_VIEWS_MASK, _CUTS_SHIFT, CUT_COUNTS = 3, 2, 32
 _MOST_BOX_SHARE = 1 / 3
 _NO_TEXT = 2**16 - 1
 _LARGEST_PATCH_BLOCKS = 16
@@ -223,6 +224,8 @@ class Slices(PictureBody):
     units: tuple[tuple[int, int, bytes], ...] = ()
     """Each with its view, its count of macroblocks, and its bytes with no start code."""
     companions: tuple[Companion, ...] = ()
+    cuts: int = 0
+    """How often the scene has changed at a stroke, modulo `CUT_COUNTS`. It tells of a cut in a frame that was lost."""
 
     def coded_size(self, header: FrameHeader) -> tuple[int, int]:
         factor = max(self.halves, 1) / 2
@@ -456,7 +459,9 @@ def _body_bytes(body: Body) -> tuple[int, bytes]:
         left, right = (name.encode() for name in body.names)
         return _FRAME_IDS, bytes([len(left)]) + left + right
     if isinstance(body, Slices):
-        fields = _SLICES_FIELDS.pack(body.halves, body.views | _REFRESH_FLAG * body.is_refresh)
+        fields = _SLICES_FIELDS.pack(
+            body.halves, body.views | body.cuts << _CUTS_SHIFT | _REFRESH_FLAG * body.is_refresh
+        )
         units = (_UNIT.pack(_UNIT_FLAG | view, len(data), count) + data for view, count, data in body.units)
         return _SLICES, b"".join([fields, *units, *map(body_row, body.companions)])
     if isinstance(body, Tile):
@@ -541,7 +546,7 @@ def _parse_patch(body: bytes, header: FrameHeader, *, is_picked: bool) -> Patch:
 
 def _parse_slices(body: bytes, header: FrameHeader) -> Slices:
     halves, flags = _SLICES_FIELDS.unpack_from(body)
-    views, start, units, companions = flags & ~_REFRESH_FLAG, _SLICES_FIELDS.size, [], []
+    views, start, units, companions = flags & _VIEWS_MASK, _SLICES_FIELDS.size, [], []
     while start < len(body):
         kind, length = _ROW.unpack_from(body, start)
         first = start + (_UNIT.size if kind & _UNIT_FLAG else _ROW.size)
@@ -554,7 +559,8 @@ def _parse_slices(body: bytes, header: FrameHeader) -> Slices:
         start = first + length
     if start > len(body) or views not in (1, 2) or any(view >= views for view, *_ in units):
         raise BadPacketError("The slices are out of range.")
-    return Slices(halves, views, bool(flags & _REFRESH_FLAG), tuple(units), tuple(companions))
+    cuts = (flags >> _CUTS_SHIFT) % CUT_COUNTS
+    return Slices(halves, views, bool(flags & _REFRESH_FLAG), tuple(units), tuple(companions), cuts)
 
 
 def _parse_cues(body: bytes) -> SoundCues:

@@ -19,7 +19,7 @@ def sent(request, int8):
     return views, [transmitter.encode(view, view) for view in views]
 
 
-@pytest.mark.parametrize(("first", "end"), [(0, 3), (CUT - 3, CUT + 3)])
+@pytest.mark.parametrize(("first", "end"), [(0, 3), (CUT - 3, CUT + 3), (CUT, CUT + 1)])
 def test_no_false_picture_is_shown_and_each_that_is_withheld_is_counted(sent, int8, first, end):
     (views, frames), receiver = sent, Receiver(backend=int8)
     came = [*frames[:first], frames[end][:1], *frames[end + 1 :]]

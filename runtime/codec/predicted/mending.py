@@ -58,10 +58,15 @@ class Mender:
     def is_clean(self) -> bool:
         return self.decoder.has_picture and self._tracker.is_clean
 
-    def decode(self, units: Sequence[Unit], time_s: float, lost_frames: int = 0) -> list[DecodedView] | None:
-        """`lost_frames` came just before this one. None means that too little is known to be worth showing."""
+    def decode(
+        self, units: Sequence[Unit], time_s: float, lost_frames: int = 0, *, is_cut: bool = False
+    ) -> list[DecodedView] | None:
+        """None means that too little is known to show a true picture.
+
+        `lost_frames` came just before this one. `is_cut` says that the scene changed in this one, or in those.
+        """
         is_long = bool(lost_frames and self._past) and time_s - self._past[-1].time_s > OUTAGE_S
-        follows_outage = is_long or self._intervals(time_s) > _MOST_INTERVALS
+        follows_outage = is_long or (is_cut and bool(self._past)) or self._intervals(time_s) > _MOST_INTERVALS
         if lost_frames and self.decoder.has_picture and not any(unit.kind == REFRESH_SLICE for unit in units):
             self._mended([], time_s - (time_s - self._past[-1].time_s) / (lost_frames + 1), follows_outage)
             follows_outage = False

@@ -49,7 +49,7 @@ class PredictedDecoder:
         """How long cross-checking a damaged pair last took."""
         self._stream: tuple[int, ...] = ()
         self._mender: Mender | None = None
-        self._number = 0
+        self._number = self._cuts = 0
 
     def decode(self, frame: CodedFrame) -> DecodedFrame | None:
         header, bodies = frame.header, frame.all_of(Slices)
@@ -61,7 +61,8 @@ class PredictedDecoder:
         stream = header.stream_id, header.width, header.height, view_count
         mender = self._mender.at_scale(scale) if self._mender and stream == self._stream else Mender(scale, view_count)
         units = [Unit(view, data, count) for body in bodies for view, count, data in body.units]
-        views = mender.decode(units, header.time_s, max(0, header.number - self._number - 1))
+        is_cut, self._cuts = bodies[0].cuts != self._cuts, bodies[0].cuts
+        views = mender.decode(units, header.time_s, max(0, header.number - self._number - 1), is_cut=is_cut)
         self._stream, self._mender, self._number = stream, mender, header.number
         self.rejected, mender.decoder.rejected_units = self.rejected + mender.decoder.rejected_units, 0
         self.wants_refresh = not mender.is_clean

@@ -7,7 +7,8 @@ from typing import cast
 from ....engines.runner import Runner
 from ...support.spare_threads import Aside
 from ...values.frames import Image, StereoBoxes
-from ...wire.packets import Companion, Slices, Standing, packed_slices, sent_bytes
+from ...wire.packets import CUT_COUNTS, Companion, Slices, Standing, packed_slices, sent_bytes
+from ..concealment.trust import CutCounter
 from ..plans import Option, Plan, Scene, Size
 from ..protocol import Picture, Shot
 from .h264.encoder import Encoder
@@ -19,7 +20,7 @@ from .survey import LOOKS_PER_S, Survey
 
 class PredictedEncoder:
     def __init__(self, runners: Mapping[str, Runner], views: int) -> None:
-        self._runners, self._views = runners, views
+        self._runners, self._views, self._cuts = runners, views, CutCounter()
         self._survey: Survey | None = None
         self._encoder: Encoder | None = None
         self._standing: list[Companion] = []
@@ -46,7 +47,7 @@ class PredictedEncoder:
         # Each holds until the next, and whoever joins late waits for a refresh anyway.
         companions = [each for each in found[2] if plan.refresh or each not in told]
 
-        empty = Slices(round(2 * scale.factor), self._views, plan.refresh)
+        empty = Slices(round(2 * scale.factor), self._views, plan.refresh, cuts=self._cuts(planes[0].luma) % CUT_COUNTS)
         packet_bytes = sent_bytes([replace(empty, units=((0, 0, b""),))]) + plan.packet_extra_bytes
         fixed_bytes = sent_bytes(companions) + (self._views + plan.refresh) * packet_bytes
         unit_share = 1 - packet_bytes / MAX_UNIT_BYTES

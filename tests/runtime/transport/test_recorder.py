@@ -1,5 +1,6 @@
 """Recordings of a live link, on the simulated clock."""
 
+import numpy as np
 import pytest
 from filler import FillerLink
 from full_disk import disk_with_room
@@ -60,6 +61,16 @@ def test_a_recording_that_joins_late_begins_with_a_refresh(tmp_path):
         record(link, recorder, 3)
     assert next(iter(stored(tmp_path / "a.sem").values()))
     assert recorder.unwritten_frames == 0
+
+
+@pytest.mark.parametrize("fps", [1, 10])
+def test_a_recording_of_a_clean_two_way_link_has_a_refresh_in_every_10_s_and_few_more(tmp_path, fps):
+    link = FillerLink(delay_s=0.02, bitrate=2e5, fps=fps)
+    with Recorder(tmp_path / "a.sem", rule=OutputRule(live=True)) as recorder:
+        record(link, recorder, 32)
+    gaps_s = np.diff([number for number, is_refresh in stored(tmp_path / "a.sem").items() if is_refresh]) / fps
+    assert len(gaps_s) >= 3
+    assert 7 <= min(gaps_s[1:]) <= max(gaps_s) <= 10
 
 
 def test_a_live_camera_into_a_recording_outlasts_a_full_disk_too(tmp_path, int8):

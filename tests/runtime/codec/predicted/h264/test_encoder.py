@@ -8,7 +8,6 @@ from semlink.runtime.codec.predicted.h264.decoder import Decoder
 from semlink.runtime.codec.predicted.h264.encoder import Encoder
 from semlink.runtime.codec.predicted.h264.units import MAX_UNIT_BYTES
 from semlink.runtime.codec.predicted.h264.x264 import X264
-from semlink.runtime.codec.predicted.pictures import Planes
 from semlink.runtime.values.frames import Box
 
 NO_BOXES = ((), ())
