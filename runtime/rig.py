@@ -78,6 +78,7 @@ class Rig(Endpoint, Messaging):
         """What each camera has yet to be charged of the link's own bytes, and to make room for."""
         self._stills_asked: set[str] = set()
         self._latest_shares: dict[str, float] = {}
+        self._path_bps = math.inf
 
     @classmethod
     def of(cls, transmitter: "Transmitter | Rig", clock: Callable[[], float] = steady_time_s) -> "Rig":
@@ -150,6 +151,7 @@ class Rig(Endpoint, Messaging):
         self._send_still(pair, now_s)
         with self._lock:
             settings, ceiling_bps = self._settings(name), self.ceiling_bps
+            self._path_bps = allowance.rate_bps
             self._shares.note_frame(name, now_s, 1 / camera.fps, camera.need)
             share = self._charge(self._owed_bytes, allowance.spent_bytes, now_s).get(name, 0.0)
             owed_bytes, still_bytes = self._owed_bytes.pop(name, 0), self._still_bytes.pop(name, 0)
@@ -226,7 +228,8 @@ class Rig(Endpoint, Messaging):
     def _charge(self, owed: Counter[str], size_bytes: int, now_s: float) -> dict[str, float]:
         """Share out bytes that belong to no camera, and return the shares."""
         weights = {name: own.weight for name in self.cameras if not (own := self._settings(name)).paused}
-        self._latest_shares = shares = self._shares.at(now_s, weights)
+        bitrate = min(self.ceiling_bps or math.inf, self._path_bps)
+        self._latest_shares = shares = self._shares.at(now_s, weights, bitrate)
         parts = {name: int(share * size_bytes) for name, share in shares.items()}
         owed.update(parts)
         owed[next(iter(shares or self.cameras))] += size_bytes - sum(parts.values())

@@ -21,7 +21,7 @@ from .sound.text.captions import Captioner, ObjectCaptioner
 from .sound.text.model_captions import ModelSource
 from .steering.hints import Hints
 from .steering.settings import CameraSettings, CameraState, listed_region
-from .steering.shares import interest
+from .steering.shares import Need, interest
 from .stream.budget import LEAST_BITRATE, Budget, check_budget, parse_bitrate
 from .stream.controller import Controller
 from .stream.networks import Endpoint, Networks
@@ -160,10 +160,9 @@ class Transmitter(Endpoint):
         return self._header.stream_id
 
     @property
-    def need(self) -> float | None:
-        """What more bits are worth to its latest frames, beside other cameras'."""
-        error = self._controller.error
-        return None if error is None else error * self._controller.gain_db * self._interest
+    def need(self) -> Need:
+        error, least_bps = self._controller.error, self._controller.least_bps
+        return Need(None if error is None else error * self._controller.gain_db * self._interest, least_bps)
 
     def encode(
         self,

@@ -80,3 +80,5 @@ class Plan:
     """The mean squared error that the stream is heading for."""
     gain_db: float = 3.0
     """What twice the bytes would add to that."""
+    least_bps: float = 0.0
+    """With less, frames are skipped."""

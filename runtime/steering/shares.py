@@ -11,7 +11,9 @@ from dataclasses import dataclass
 from ..values.frames import StereoBoxes
 
 _EVEN_PART = 0.25
-"""Of the bitrate, what is shared out by weight alone, so that no camera is starved."""
+"""Of its share by weight alone, what no camera falls below."""
+_HEADROOM = 1.25
+"""Over the least bitrate that keeps a camera's frame rate, since that is only a forecast."""
 _SETTLING_S = 1.0
 """A ceiling spans a second, so a share that moved faster could not be followed."""
 _SILENT_S, _SILENT_FRAMES = 0.5, 3
@@ -20,11 +22,20 @@ _SEEING_GAIN = 3.0
 """What a camera counts for besides, if key areas fill its view. It goes as their side, so that small ones matter."""
 
 
+@dataclass(frozen=True)
+class Need:
+    worth: float | None = None
+    """Of more bits to a camera's latest frames, if that is known."""
+    least_bps: float = 0.0
+    """With less, it skips frames."""
+
+
 @dataclass
 class _Camera:
     live_until_s: float
     seen_s: float
-    log_need: float | None = None
+    log_worth: float | None = None
+    least_bps: float = 0.0
 
 
 class Shares:
@@ -32,24 +43,33 @@ class Shares:
         self._cameras: dict[str, _Camera] = {}
         self._start_s: float | None = None
 
-    def note_frame(self, name: str, now_s: float, interval_s: float, need: float | None) -> None:
-        """Take what a camera's latest frames would gain by more bits, if that is known."""
+    def note_frame(self, name: str, now_s: float, interval_s: float, need: Need) -> None:
         camera = self._cameras.setdefault(name, _Camera(now_s, now_s))
-        if need is not None:
-            log_need, kept = math.log(max(need, 1e-3)), math.exp(-max(0, now_s - camera.seen_s) / _SETTLING_S)
-            camera.log_need = log_need if camera.log_need is None else kept * camera.log_need + (1 - kept) * log_need
+        kept = math.exp(-max(0, now_s - camera.seen_s) / _SETTLING_S)
+        if need.worth is not None:
+            latest = math.log(max(need.worth, 1e-3))
+            camera.log_worth = latest if camera.log_worth is None else kept * camera.log_worth + (1 - kept) * latest
+        camera.least_bps = max(need.least_bps, kept * camera.least_bps)
         camera.seen_s, camera.live_until_s = now_s, now_s + max(_SILENT_S, _SILENT_FRAMES * interval_s)
 
-    def at(self, now_s: float, weights: Mapping[str, float]) -> dict[str, float]:
+    def at(self, now_s: float, weights: Mapping[str, float], bitrate: float) -> dict[str, float]:
         """Of the cameras with those weights, each live one's share. At first all are taken to be live."""
         self._start_s = now_s if self._start_s is None else self._start_s
         unseen = _Camera(self._start_s + _SILENT_S, now_s)
         live = {name: each for name in weights if (each := self._cameras.get(name, unseen)).live_until_s >= now_s}
-        known = [each.log_need for each in live.values() if each.log_need is not None]
-        usual = sum(known) / len(known) if known else 0.0
-        needs = {n: weights[n] * math.exp(usual if c.log_need is None else c.log_need) for n, c in live.items()}
-        all_weights, all_needs = sum(weights[name] for name in live), sum(needs.values())
-        return {n: _EVEN_PART * weights[n] / all_weights + (1 - _EVEN_PART) * needs[n] / all_needs for n in live}
+        known = [each.log_worth for each in live.values() if each.log_worth is not None]
+        usual, all_weights = sum(known) / max(1, len(known)), sum(weights[name] for name in live)
+        claims, floors = {}, {}
+        for name, camera in live.items():
+            claims[name] = weights[name] * math.exp(usual if camera.log_worth is None else camera.log_worth)
+            fair = weights[name] / all_weights
+            floors[name] = min(fair, max(_EVEN_PART * fair, _HEADROOM * camera.least_bps / bitrate))
+        shares: dict[str, float] = {}
+        # Those whose claims are furthest below their floors come first, and the others share what is left.
+        for name in sorted(live, key=lambda name: claims[name] / floors[name]):
+            shares[name] = max(floors[name], (1 - sum(shares.values())) * claims[name] / sum(claims.values()))
+            del claims[name]
+        return shares
 
 
 def interest(boxes: StereoBoxes, width: int, height: int) -> float:

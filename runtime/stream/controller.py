@@ -22,12 +22,14 @@ class Controller:
     def __init__(self, encoders: Mapping[str, Encoder], views: int, largest: Size | None) -> None:
         self.coding: str | None = None
         """Of the latest frame."""
-        self.largest = largest
+        self.largest = self._largest = largest
         """Of a coded view. It may be set between frames."""
         self.error: float | None = None
         """The mean squared error that a predicted stream is heading for, in grey levels."""
         self.gain_db = Plan.gain_db
         """What twice the bytes would add."""
+        self.least_bps = 0.0
+        """With less, frames are skipped."""
         self._encoders, self._views, self._history = encoders, views, History()
         self._frames: Counter[str] = Counter()
         self._size: Size | None = None
@@ -41,8 +43,9 @@ class Controller:
         pixels = min(math.prod(view.shape[:2]), MAX_CODED_PIXELS, math.prod(self.largest or view.shape[:2]))
         self._path = path
         self._history = self._history.before(path, 3 * self._views * pixels / max(1.0, path.frame_bytes))
-        if self._chosen != self.coding:
+        if self._chosen != self.coding or (self.largest != self._largest and self._is_too_large):
             self.break_chain()
+        self._largest = self.largest
         return self._plan(view)
 
     def encode(self, shot: Shot, planned: Plan) -> Picture | None:
@@ -56,12 +59,16 @@ class Controller:
         if (self._chosen, picture.size) != (self.coding, self._size):
             _log.info("Coding is %s, at %dx%d a view.", self._chosen, *picture.size)
         self.coding, self._size, self._history = self._chosen, picture.size, self._history.after(planned)
-        self.error, self.gain_db = planned.error, planned.gain_db
+        self.error, self.gain_db, self.least_bps = planned.error, planned.gain_db, planned.least_bps
         self._frames[self.coding] += 1
         return picture
 
     def report(self) -> dict[str, object]:
         return {"coding": self.coding, "coded_size": self._size and list(self._size), "codings": dict(self._frames)}
+
+    @property
+    def _is_too_large(self) -> bool:
+        return any(side > most for side, most in zip(self._size or (), self.largest or (), strict=False))
 
     @property
     def _chosen(self) -> str:

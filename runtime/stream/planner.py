@@ -140,6 +140,7 @@ def plan(path: Path, scene: Scene, history: History) -> Plan | None:
         None if path.expected_loss == 0 else loss,
         parity,
         path.allowance.has_feedback,
+        least_bps=8 * least_bytes * path.fps / (1 - resending),
     )
     return _predicted(path, replace(scene, options=options), history, shares, plain) if options else plain
 

@@ -55,6 +55,7 @@ def test_the_hardest_camera_gains_by_sharing_and_no_sharp_one_is_ruined(int8):
     print(f"\nFixed: {fixed}\nShared: {shared}\nFullest second: {most_bps:.0f}\n{cameras}")
     hardest = min(fixed, key=fixed.get)
     assert most_bps <= 1e6
+    assert all(cameras[name][1] >= 0.95 * len(views) for name, (views, _) in clips.items())
     assert shared[hardest] >= fixed[hardest] + 1.5
     assert all(shared[name] >= 30 for name in fixed if fixed[name] > 30)
 

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from semlink.runtime import Box, Object3D, ReceivedFrame, Rig, SemlinkError, StereoPair, Transmitter
 from semlink.runtime.steering.hints import HINTS, Hints, hint_bytes
 from semlink.runtime.steering.settings import SETTINGS, STATE, STILL, packed, parse_changes
-from semlink.runtime.steering.shares import Shares
+from semlink.runtime.steering.shares import Need, Shares
 from semlink.runtime.steering.stills import still_bytes
 from semlink.runtime.support.psnr import psnr_db
 from semlink.runtime.wire.packets import Slices
@@ -87,7 +87,7 @@ def test_the_bitrate_goes_down_and_never_past_the_transmitters_own(link):
 
 def test_regions_and_size_reach_the_pictures(link):
     confirmed(link, {"cameras": {"rear": {"regions": [[8, 8, 72, 72]], "size": "128x80"}}})
-    *_, frame = (frame for frame in link.play(0.5) if frame.header.camera == "rear")
+    *_, frame = (frame for frame in link.play(0.3) if frame.header.camera == "rear")
     assert (frame.boxes[0], frame.all_of(Slices)[0].halves) == ((Box(8, 8, 72, 72),), 4)
 
 
@@ -233,11 +233,12 @@ def test_any_json_is_a_setting_or_is_refused(key, value):
 
 
 def test_shares_follow_need_add_up_to_one_and_starve_nobody():
-    shares, weights = Shares(), {"hard": 1, "easy": 1, "still": 2}
+    shares, needs = Shares(), {"hard": Need(300), "easy": Need(100), "still": Need(0), "quick": Need(0, 120e3)}
     for tick in range(50):
-        for name, need in (("hard", 300), ("easy", 100), ("still", 0)):
+        for name, need in needs.items():
             shares.note_frame(name, tick / 10, 0.1, need)
-    assert shares.at(5, weights) == pytest.approx({"hard": 0.625, "easy": 0.25, "still": 0.125}, abs=1e-3)
+    expected = {"hard": 0.5625, "easy": 0.1875, "still": 0.1, "quick": 0.15}
+    assert shares.at(5, dict.fromkeys(needs, 1) | {"still": 2}, 1e6) == pytest.approx(expected)
 
 
 def test_a_receivers_boxes_are_moved_to_the_present_and_then_forgotten():
