@@ -59,7 +59,8 @@ def transmit(
     loop: Annotated[bool, typer.Option("--loop", help="Play the source again and again.")] = False,
     region: RegionOption = None,
     detector: Annotated[
-        str | None, typer.Option(metavar="FILE.onnx|none", help="Your own YOLO file in place of the shipped detector.")
+        str | None,
+        typer.Option(help="An ONNX file, a folder from `teach` or `export`, a Hugging Face model, or none."),
     ] = None,
     classes: Annotated[
         str | None,

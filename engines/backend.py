@@ -67,7 +67,12 @@ class Backend(ABC):
         if not bundle.is_calibrated and precision not in ("auto", "fp32"):
             _log.warning("%s is not calibrated, so it runs in fp32 and not in %s.", bundle.folder, precision)
             precision = "fp32"
-        return backend_for(bundle, self.opened_as, precision) if self.opened_as else type(self)(bundle, precision)
+        name = (
+            self.name
+            if self.opened_as == "auto" and bundle.part.follows_link and self.name != CPU_BACKEND
+            else self.opened_as
+        )
+        return backend_for(bundle, name, precision) if name else type(self)(bundle, precision)
 
     @abstractmethod
     def load(self, stage: Stage) -> Runner:

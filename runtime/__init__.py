@@ -1,6 +1,7 @@
 """The stereo link and its sound. The names in `__all__` are its public API; docs/python.md describes them."""
 
 from ..common.errors import SemlinkError
+from .detection.detector import open_detector
 from .foley import Foley
 from .inputs.sources import open_source
 from .objects import Object3D
@@ -39,6 +40,7 @@ __all__ = [
     "StereoPair",
     "Still",
     "Transmitter",
+    "open_detector",
     "open_finder",
     "open_rig",
     "open_source",

@@ -131,7 +131,7 @@ class CudaProviderBackend(Backend):
         return BindingRunner(stage, self.bundle.precision(stage.name, self._kind), session, self.device)
 
     def _not_loaded(self, stage: Stage, cause: str) -> SemlinkError:
-        library = Path(import_onnxruntime().__file__).parent / "capi" / f"libonnxruntime_providers_{self.library}.so"
+        library = Path(import_onnxruntime().capi.__path__[0]) / f"libonnxruntime_providers_{self.library}.so"
         if missing := _missing_libraries(library):
             fixes = dict.fromkeys(
                 next(fix for start, fix in _FIXES.items() if name.startswith(start)) for name in missing

@@ -67,5 +67,4 @@ def detector_backend(beside: Backend, name: DetectorName | None, view_size: tupl
     if obstacle := beside.obstacle(read):
         _log.warning("%s runs on this machine's CPU, and not on %s: %s.", name, beside.name, obstacle)
         return backend_for(read, CPU_BACKEND)
-    # Nobody has built its engine, so `auto` would put it on the CPU beside a link that is on the GPU.
-    return backend_for(read, beside.name) if beside.opened_as == "auto" else beside.for_bundle(read)
+    return beside.for_bundle(read)

@@ -123,5 +123,11 @@ TENSOR_NOTES = {
     "detections": "A row for each candidate: middle and size in the images' pixels, any objectness, and class scores.",
 }
 DETECTOR = Part(
-    "detector", "detector", DetectorLayout, DetectorManifest, tensor_notes=TENSOR_NOTES, lodger=_in_an_earlier_link
+    "detector",
+    "detector",
+    DetectorLayout,
+    DetectorManifest,
+    tensor_notes=TENSOR_NOTES,
+    follows_link=True,
+    lodger=_in_an_earlier_link,
 )

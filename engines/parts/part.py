@@ -100,6 +100,8 @@ class Part:
     """Likewise, its layout in each preset that has no shipped bundle to ask."""
     is_outer: bool = False
     """Whether it lies in the bundle's own folder. Every other part has a subfolder of its name."""
+    follows_link: bool = False
+    """Whether `auto` puts it where the link runs, even if its engine must be built first."""
     lodger: Callable[[Any], Manifest | None] | None = None
     """From the outer part's manifest, this part's own, if an earlier release kept it among that one's files."""
 

@@ -93,7 +93,9 @@ class BatchingBackend(Backend):
         return next(filter(None, [*faults, *(each.fault for each in list(self._siblings.values()))]), None)
 
     def for_bundle(self, bundle: Bundle) -> Backend:
-        """Every receiver gets the same one. It counts, fails and closes with this one."""
+        """Every receiver gets the same one. It counts, fails and closes with this one. A detector is not batched."""
+        if "receiver" not in bundle.declared_sides:
+            return self._inner.for_bundle(bundle)
         with self._opening:
             if self._is_closed:
                 raise SemlinkError(_CLOSED)
@@ -111,6 +113,9 @@ class BatchingBackend(Backend):
         if stage.side != "receiver":
             raise SemlinkError("Only a receiver's stages are batched.")
         return _QueuedRunner(stage, _runner_of(stage, self._runner_sets[0]), self._submit)
+
+    def obstacle(self, bundle: Bundle) -> str | None:
+        return self._inner.obstacle(bundle)
 
     def kind(self, stage: Stage) -> GraphKind:
         return self._inner.kind(stage)

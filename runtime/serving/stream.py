@@ -86,7 +86,7 @@ class Stream(Session):
     ) -> None:
         """`on_written` is given the seconds that each frame took here, and those since its capture, if known."""
         receiver = Receiver(
-            objects=open_finder(settings.finder) if settings.finder else settings.boxes,
+            objects=open_finder(settings.finder, backend=backend) if settings.finder else settings.boxes,
             steer=settings.steer,
             finish_ms=settings.finish_ms,
             backend=backend,

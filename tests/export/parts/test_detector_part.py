@@ -15,6 +15,7 @@ from semlink.engines.backend import backend_for
 from semlink.engines.bundle.bundle import CHECKPOINT, REFERENCE_TENSORS, Bundle, array_bytes, graph_file, open_parts
 from semlink.engines.bundle.packing import pack_sides
 from semlink.engines.parts.detector import DETECTOR
+from semlink.engines.parts.objects import OBJECTS
 from semlink.export.bundling import export_detector, export_parts
 from semlink.models.checkpoint import Checkpoint
 from semlink.models.detector import Detector
@@ -169,3 +170,10 @@ def test_an_earlier_bundle_keeps_its_yolo_and_that_ones_labels(bundle_copy, tmp_
     lodged(bundle_copy, (tmp_path / "graph").read_bytes(), reference, yolo=yolo)
     (box,) = open_detector(bundle_copy)(marked_pair().left)
     assert (box.label, box.corners) == ("region", pytest.approx((120, 56, 152, 88), abs=0.5))
+
+
+def test_beside_a_link_on_tensorrt_the_detector_is_built_and_not_left_to_the_cpu(gpu, bundle_copy):
+    link = backend_for(Bundle.open(bundle_copy), "tensorrt")
+    link.opened_as = "auto"
+    assert link.sibling(DETECTOR, or_shipped=True).name == "tensorrt"
+    assert link.sibling(OBJECTS, or_shipped=True).name == "onnxruntime"

@@ -9,6 +9,7 @@ from onnx import helper, numpy_helper
 from semlink.runtime import SemlinkError, Transmitter, open_finder
 from semlink.runtime.detection.detector import open_detector
 from semlink.runtime.detection.key_areas import KeyAreaFinder
+from semlink.runtime.serving.batching import BatchingBackend
 
 VIEW = np.full((128, 256, 3), MARK, np.uint8)
 IN_VIEW = (OBJECTS[:, :4] - (0, 32, 0, 32)) * 2
@@ -168,3 +169,8 @@ def test_a_file_runs_on_the_chosen_backend_unless_that_cannot_and_says_so(gpu, t
 def test_predicted_coding_loads_only_what_it_runs(int8):
     stages = Transmitter(coding="predicted", detector="none", backend=int8).report()["stage_precisions"]
     assert {name.partition("_")[0] for name in stages} == {"shrinker"}
+
+
+def test_a_server_runs_a_finder_beside_its_batches(tmp_path, int8):
+    with BatchingBackend(int8, 2, 0, 1) as shared:
+        assert len(open_finder(write_detector(tmp_path / "own.onnx", by_column), backend=shared)(VIEW, VIEW, None)) == 3
