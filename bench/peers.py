@@ -11,19 +11,19 @@ from fractions import Fraction
 from typing import Any
 
 import av
-import av.filter
 import numpy as np
 import PIL.Image
 from av.video.reformatter import ColorRange, Interpolation, VideoReformatter
 
 from ..common.errors import chosen
 from ..runtime.codec.independent.rate import key_gain, typical_step
+from ..runtime.codec.predicted.h264.x264 import with_regions
 from ..runtime.values.frames import Box, Image
 from ..runtime.values.grid import BLOCK_PX
 
 _CLOSE_ENOUGH = 0.01
 _MAX_TRIES = 9
-_QP_RANGE, _QP_PER_DOUBLING = 51, 6
+_QP_PER_DOUBLING = 6
 _GOLDEN = (5**0.5 - 1) / 2
 _BUFFER_FRAMES = 3
 Offsets = Sequence[tuple[Box, float]]
@@ -203,24 +203,10 @@ class VideoEncoder:
                 dst_color_range=ColorRange.JPEG,
             )
             if offsets := self._offsets(number := next(self._numbers)):
-                frame = _with_offsets(frame, offsets)
+                areas = ((box.on_pixels(frame.width, frame.height), qps) for box, qps in offsets)
+                frame = with_regions(frame, [(b.x0, b.y0, b.x1 - b.x0, b.y1 - b.y0, qps) for b, qps in areas if b])
             frame.pts, frame.time_base = number, self._context.time_base
         return list(map(bytes, self._context.encode(frame)))
-
-
-def _with_offsets(frame: av.VideoFrame, offsets: Offsets) -> av.VideoFrame:
-    """FFmpeg's filter is the only way in which PyAV can attach regions."""
-    graph = av.filter.Graph()
-    source = graph.add_buffer(width=frame.width, height=frame.height, format=frame.format, time_base=Fraction(1))
-    areas = ((box.on_pixels(frame.width, frame.height), qp / _QP_RANGE) for box, qp in offsets)
-    filters = [
-        graph.add("addroi", f"{box.x0}:{box.y0}:{box.x1 - box.x0}:{box.y1 - box.y0}:{offset:.5f}")
-        for box, offset in areas
-        if box
-    ]
-    graph.link_nodes(source, *filters, graph.add("buffersink")).configure()
-    graph.vpush(frame)
-    return graph.vpull()
 
 
 class VideoDecoder:

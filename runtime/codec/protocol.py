@@ -25,6 +25,8 @@ class Shot:
     """Runs the detector if it is due, at most `runs_per_s`. What it returns does the rest, on any thread."""
     companions: Callable[[StereoBoxes], list[Companion]]
     """What travels with the picture, inside its budget: these boxes, calibration and sound. Call it once."""
+    send_early: Callable[[Sequence[Body]], None] | None = None
+    """Sends a frame's first bodies while the rest is coded. That frame can then be neither skipped nor coded again."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,8 @@ class Picture:
     """None if they leave room for the plan's parity across frames."""
     size: Size
     """At which the views were coded."""
+    has_begun: bool = False
+    """Whether the first of `key` were sent early."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +66,10 @@ class Encoder(Protocol):
 
 
 class Decoder(Protocol[Decoded]):
-    """It serves one stream at a time. Its two steps may each have a thread, and `finish` may lag behind."""
+    """It serves one stream at a time. Its two steps may each have a thread, and `finish` may lag behind.
+
+    One that has a method `anticipate` is shown each live frame as it grows, on the thread that decodes.
+    """
 
     flow_px: Any
     """Between the views of the frame that was finished last, where its backend left it; or None."""

@@ -101,6 +101,7 @@ class Session:
 
     def _between_reads(self, wanted: Wanted) -> bool:
         self.receiver.remote.poll()
+        self.receiver.rebuilder.anticipate()
         return wanted()
 
     def _recorder(self, camera: str) -> Recorder:

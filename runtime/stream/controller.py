@@ -87,7 +87,7 @@ class Controller:
     def _fitting(self, shot: Shot, planned: Plan) -> Picture | None:
         picture = self._encoders[self._chosen].encode(shot, planned)
         bodies = [*picture.key, *picture.background]
-        if sent_bytes(bodies) + len(bodies) * planned.packet_extra_bytes <= planned.most_bytes:
+        if picture.has_begun or sent_bytes(bodies) + len(bodies) * planned.packet_extra_bytes <= planned.most_bytes:
             return picture
         self.break_chain()
         return None

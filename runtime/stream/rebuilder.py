@@ -68,6 +68,13 @@ class Rebuilder:
     def start_afresh(self) -> None:
         self._decoders.clear()
 
+    def anticipate(self) -> None:
+        """Let a decoder start on a frame that is still arriving."""
+        if coded := self.assembler.arriving:
+            decoder = self._decoders.get(coded.header.camera, {}).get((coded.header.coding, coded.header.weights_id))
+            if anticipate := getattr(decoder, "anticipate", None):
+                anticipate(coded)
+
     def decode(self, coded: CodedFrame) -> Unfinished | None:
         """None for a frame with nothing to show."""
         codec = coded.header.coding, coded.header.weights_id

@@ -19,6 +19,7 @@ from .packets import (
     MAX_FRAME_PACKETS,
     MAX_SPAN_FRAMES,
     MAX_VIEW_BOXES,
+    UNKNOWN_COUNT,
     BadPacketError,
     Body,
     End,
@@ -108,6 +109,8 @@ class CodedFrame:
     """The stream's latest when it left, so that a frame which is dropped takes none with it."""
     received_bytes: int = 0
     """The link's total when it left."""
+    is_open: bool = False
+    """Whether no packet has yet told the count. It is then the least that the count can be."""
 
     @property
     def is_whole(self) -> bool:
@@ -142,6 +145,16 @@ class CodedFrame:
         listed = [pair for body in self.all_of(KeyAreas) for pair in body.boxes]
         left, right = (tuple(box for view, box in listed if view == side)[:MAX_VIEW_BOXES] for side in (0, 1))
         return left, right
+
+    def takes_count(self, packet: Packet) -> bool:
+        """Learn what a packet tells of the count, unless the others contradict it."""
+        is_early = packet.count == UNKNOWN_COUNT
+        if not self.is_open:
+            return packet.index < self.packet_count if is_early else packet.count == self.packet_count
+        if not is_early and packet.count < self.packet_count:
+            return False
+        self.packet_count, self.is_open = max(self.packet_count, packet.count or packet.index + 2), is_early
+        return True
 
     def all_of(self, kind: type[_Kind]) -> list[_Kind]:
         """Its bodies of one type, in the order of their packets."""
@@ -231,6 +244,11 @@ class Assembler:
     def deadline_s(self) -> float:
         """When to call `expire`, if no packet comes before."""
         return min((camera.deadline_s for camera in self._cameras.values()), default=math.inf)
+
+    @property
+    def arriving(self) -> CodedFrame | None:
+        """What has come of the frame that is next to leave, from the camera that was heard last."""
+        return next((camera.arriving for camera in reversed(self._cameras.values())), None)
 
     def push(self, data: bytes, now_s: float | None = None) -> list[CodedFrame]:
         ready = [] if now_s is None else self.expire(now_s)
@@ -340,6 +358,10 @@ class _Camera:
         # A frame before this one may have been overtaken whole.
         return -math.inf if self._oldest_number == self._next_number else min(begun_s) + REORDER_WAIT_S + wait_s
 
+    @property
+    def arriving(self) -> CodedFrame | None:
+        return self._waiting.get(self.stream.next_number)
+
     def push(self, packet: Packet, size_bytes: int, now_s: float | None) -> list[CodedFrame]:
         ready = self._choose_stream(packet.header)
         header, stream = packet.header, self.stream
@@ -382,6 +404,7 @@ class _Camera:
                 runs.append((number - first, 0, MAX_FRAME_PACKETS))
             elif len(runs) < MAX_RUNS and (number < end - 1 or self._end or _is_overdue(frame, now_s)):
                 runs += [(number - first, *run) for run in _runs(self._lacking(frame))]
+                runs += [(number - first, frame.packet_count, MAX_FRAME_PACKETS - frame.packet_count)] * frame.is_open
         return Wants(first, refresh, tuple(runs[:MAX_RUNS]), soon) if refresh or soon or runs else None
 
     def flush(self) -> list[CodedFrame]:
@@ -477,8 +500,8 @@ class _Camera:
         return ready
 
     def _take(self, packet: Packet, now_s: float) -> bool:
-        frame = self._waiting.get(packet.header.number) or CodedFrame(packet.header, packet.count, first_s=now_s)
-        if (frame.header, frame.packet_count) != (packet.header, packet.count):
+        frame = self._waiting.get(packet.header.number) or CodedFrame(packet.header, 0, first_s=now_s, is_open=True)
+        if frame.header != packet.header or not frame.takes_count(packet):
             self.counts.rejected += 1
             return False
         if isinstance(packet.body, Parity):
@@ -571,7 +594,7 @@ def _recovered_packet(data: bytes) -> Packet | None:
 def _is_overdue(frame: CodedFrame, now_s: float) -> bool:
     """Only a predicted frame's packets leave in the order of their indices."""
     has_hole = frame.header.coding.is_predicted and max(frame.bodies, default=-1) >= len(frame.bodies)
-    return has_hole or now_s - frame.last_s >= _PAUSE_S
+    return has_hole or now_s - frame.last_s >= (REORDER_WAIT_S if frame.is_open else _PAUSE_S)
 
 
 def _runs(indices: list[int]) -> list[tuple[int, int]]:

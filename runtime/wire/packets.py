@@ -73,6 +73,8 @@ LONGEST_USUAL_BYTES = FULL_PACKET_BYTES - _START.size - MAX_HEADER_BYTES + _USUA
 MAX_CODED_BYTES = _MAX_BODY_BYTES - _PATCH_FIELDS.size - _PICK_FIELDS.size - MAX_PATCH_SQUARES // 8
 MAX_SLICES_BYTES = _MAX_BODY_BYTES - 19
 """So that parity over several frames can hold one too, with its frame's time."""
+UNKNOWN_COUNT = 0
+"""Stands for the count of packets in those that leave while the rest of their frame is being coded."""
 MAX_SPAN_FRAMES = 12
 MAX_CUE_BYTES = _MAX_BODY_BYTES - _SOUND_FIELDS.size
 MAX_TILE_CELLS = (_MAX_BODY_BYTES - _TILE_FIELDS.size) // 3
@@ -240,7 +242,7 @@ class Packet:
     header: FrameHeader
     index: int
     count: int
-    """The packets in this frame, of all types but parity."""
+    """The packets in this frame, of all types but parity; or `UNKNOWN_COUNT`."""
     body: Body | None
     """None for a type that this release does not know."""
     row: bytes
@@ -369,6 +371,10 @@ def is_intact(data: bytes) -> bool:
     )
 
 
+def left_early(packet: bytes) -> bool:
+    return bool(_START.unpack_from(packet)[5] == UNKNOWN_COUNT)
+
+
 def is_end(packet: bytes) -> bool:
     return packet[3] == _END
 
@@ -422,7 +428,8 @@ def parse_packet(data: bytes) -> Packet:
     except (struct.error, IndexError, ValueError, SemlinkError) as error:
         raise BadPacketError("The packet is malformed.") from error
     tries, index = divmod(index, 1 << _TRY_SHIFT) if can_be_resent(data) else (0, index)
-    if not index < count <= MAX_FRAME_PACKETS:
+    is_early = count == UNKNOWN_COUNT and version >= 4 and isinstance(body, Slices | Companion)
+    if not index < (MAX_FRAME_PACKETS - 1 if is_early and header.coding.is_predicted else count) <= MAX_FRAME_PACKETS:
         raise BadPacketError("The packet's place is out of range.")
     if isinstance(body, Parity) and index + body.count > count:
         raise BadPacketError("The parity covers more packets than the frame has.")

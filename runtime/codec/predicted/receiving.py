@@ -1,5 +1,6 @@
 """A frame's slices to a rebuilt pair."""
 
+import math
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -49,7 +50,22 @@ class PredictedDecoder:
         """How long cross-checking a damaged pair last took."""
         self._stream: tuple[int, ...] = ()
         self._mender: Mender | None = None
-        self._number = self._cuts = 0
+        self._number = self._cuts = self._early_number = self._finished_number = 0
+
+    def anticipate(self, frame: CodedFrame) -> None:
+        """Decode the left view as soon as all of it has come, and begin to finish it."""
+        header, mender = frame.header, self._mender
+        if not (mender and mender.is_clean and self._early_number != header.number == self._number + 1):
+            return
+        bodies, scale = frame.all_of(Slices), mender.scale
+        units = [Unit(view, data, count) for body in bodies for view, count, data in body.units if view == 0]
+        layouts = {(header.stream_id, header.width, header.height, own.views, own.halves / 2) for own in bodies}
+        is_whole = sum(unit.macroblocks for unit in units) == math.prod(scale.macroblocks)
+        if is_whole and layouts == {(*self._stream, scale.factor)} and not bodies[0].is_refresh:
+            self._early_number = header.number
+            # Only once the frame before is finished is the restorer free.
+            if (view := mender.decoder.decode_early(units)) and self._finished_number == self._number:
+                self._restorer.begin(view, frame.boxes[0], scale)
 
     def decode(self, frame: CodedFrame) -> DecodedFrame | None:
         header, bodies = frame.header, frame.all_of(Slices)
@@ -73,6 +89,7 @@ class PredictedDecoder:
         if not allowed.is_hurried and any(own.error.max() > _LEAST_ERROR for own in decoded.damage):
             views, allowed = self._checked_in_time(decoded, allowed)
         images = self._restorer(views, frame.boxes, decoded.scale, allowed)
+        self._finished_number = frame.header.number
         return frame.received(images, float(np.mean([own.blocks.mean() for own in decoded.damage])))
 
     def _checked_in_time(self, decoded: DecodedFrame, allowed: Allowed) -> tuple[Sequence[DecodedView], Allowed]:

@@ -14,13 +14,14 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from ....common.cores import thread_count
 from ....engines.parts.predicted import CELL_CHANNELS, CELL_PX, RESTORERS, ZERO_LEVEL
 from ....engines.runner import Runner
 from ...support.c_calls import INT, POINTER, addresses, c_function
 from ...support.spare_threads import Aside, results
 from ...values.frames import Box, Image
 from ...values.grid import BLOCK_PX
-from ..protocol import Allowed
+from ..protocol import WHOLE, Allowed
 from .h264.decoder import DecodedView
 from .pictures import Planes, Scale
 from .resampling import FULL_STRENGTH, enlarged
@@ -41,7 +42,7 @@ _SAME_LEVELS, _OTHER_LEVELS = 6, 18
 """A correction holds in full until a sample of its block has moved by the first, and is gone by the second."""
 _TRUST = np.interp(np.arange(256), (_SAME_LEVELS, _OTHER_LEVELS), (FULL_STRENGTH, 0)).astype(np.uint8)
 _FADE_FRAMES = 4
-_FIRST_BLOCK_S, _LEARNING_RATE = 8e-6, 0.2
+_FIRST_BLOCK_S, _LEARNING_RATE = 16e-6, 0.2
 _TRIES = 3
 _CHANGES = (POINTER, INT, INT, POINTER, POINTER, POINTER, POINTER)
 _COVER = (POINTER, POINTER, INT, INT, INT, INT, POINTER)
@@ -77,29 +78,43 @@ class Restorer:
         self._runners = runners
         self._views: list[_View] = []
         self._block_s = _FIRST_BLOCK_S
-        """How long a block has lately taken, on this machine as busy as it is."""
+        """How long a block has lately taken one view, on this machine as busy as it is."""
+        self._allowed = WHOLE
+        self._begun: tuple[DecodedView, Aside[Image]] | None = None
+
+    def begin(self, left: DecodedView, boxes: Sequence[Box], scale: Scale) -> None:
+        """Start on the next frame's left view, with the time that the last frame had. No call may be under way."""
+        if self._views and self._views[0].scale == scale and not (self._begun or self._allowed.is_hurried):
+            self._begun = left, self._started(self._views[0], left, boxes)
 
     def __call__(
         self, views: Sequence[DecodedView], boxes: Sequence[Sequence[Box]], scale: Scale, allowed: Allowed
     ) -> list[Image]:
+        begun, self._begun, self._allowed = self._begun, None, allowed
+        if begun and begun[0] is not views[0]:
+            begun[1].result()
+            begun = None
         if allowed.is_hurried and not self._views:
             return enlarge(views, scale)
-        runner = self._runners[RESTORERS[scale.ratio].name].on_cpu
-        if runner is None or math.isinf(allowed.rest_s):
+        if not begun and (math.isinf(allowed.rest_s) or not self._runners[RESTORERS[scale.ratio].name].on_cpu):
             self._views = []
             return restore(self._runners, views, boxes, scale)
         if len(self._views) != len(views) or self._views[0].scale != scale:
             self._views = [_View(view.planes, scale) for view in views]
-        # Each view has an equal part of the time, so that the two look alike.
-        key_blocks, all_blocks = (each / self._block_s / len(views) for each in (allowed.key_s, allowed.rest_s))
-        started_s = time.perf_counter()
-        jobs = [
-            Aside(partial(own.restored, runner, view, found, key_blocks, all_blocks))
-            for own, view, found in zip(self._views, views, boxes, strict=False)
-        ]
+        jobs = [begun[1]] if begun else []
+        jobs += map(self._started, self._views[len(jobs) :], views[len(jobs) :], boxes[len(jobs) :])
         images = results(jobs)
-        self._learn(max(own.restored_s for own in self._views) - started_s)
+        self._learn(sum(own.taken_s for own in self._views))
         return images
+
+    def _started(self, own: "_View", view: DecodedView, boxes: Sequence[Box]) -> Aside[Image]:
+        """Each view has the same time, so that the two look alike. On one core, they halve it."""
+        runner = self._runners[RESTORERS[own.scale.ratio].name].on_cpu
+        block_s = self._block_s * math.ceil(len(self._views) / thread_count())
+        assert runner
+        return Aside(
+            partial(own.restored, runner, view, boxes, self._allowed.key_s / block_s, self._allowed.rest_s / block_s)
+        )
 
     def _learn(self, taken_s: float) -> None:
         """One stall must not stop the work for long, and small jobs are mostly set-up."""
@@ -114,7 +129,7 @@ class _View:
 
     def __init__(self, planes: Planes, scale: Scale) -> None:
         self.scale, self._side_px = scale, round(CELL_PX * scale.ratio)
-        self.blocks_run, self.restored_s = 0, 0.0
+        self.blocks_run, self.taken_s = 0, 0.0
         rows, columns = planes.chroma.shape[:2]
         self._correction = np.full((self._side_px * rows, self._side_px * columns, 3), ZERO_LEVEL, np.uint8)
         self._made_for, self._before = Planes(planes.luma.copy(), planes.chroma.copy()), planes
@@ -126,12 +141,12 @@ class _View:
         self, runner: Runner, view: DecodedView, boxes: Sequence[Box], key_blocks: float, all_blocks: float
     ) -> Image:
         """It may run `key_blocks` for key areas, and go on to the rest until it has run `all_blocks`."""
-        planes, key_cells = view.planes, self.scale.key_mask(boxes, CELL_PX)
+        started_s, planes, key_cells = time.perf_counter(), view.planes, self.scale.key_mask(boxes, CELL_PX)
         keys = _in_blocks(key_cells)
         self._trust = np.minimum(self._trust, _TRUST[_changes(planes, self._made_for)])
         for area in self._chosen(planes, keys, key_blocks, all_blocks):
             self._run(runner, view, key_cells, area)
-        self._before, self.restored_s = planes, time.perf_counter()
+        self._before, self.taken_s = planes, time.perf_counter() - started_s
         fading_in = np.where(keys, FULL_STRENGTH, self.strengths + FULL_STRENGTH // _FADE_FRAMES)
         self.strengths = np.minimum(self._trust, fading_in).astype(np.uint8)
         return enlarged(planes, self.scale, self._correction, _feathered(self.strengths))

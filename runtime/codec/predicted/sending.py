@@ -1,21 +1,24 @@
 """A pair to packet bodies of H.264, as planned."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import cast
 
 from ....engines.runner import Runner
 from ...support.spare_threads import Aside
 from ...values.frames import Image, StereoBoxes
-from ...wire.packets import CUT_COUNTS, Companion, Slices, Standing, packed_slices, sent_bytes
+from ...wire.packets import CUT_COUNTS, Body, Companion, Slices, Standing, packed_slices, sent_bytes
 from ..concealment.trust import CutCounter
 from ..plans import Option, Plan, Scene, Size
 from ..protocol import Picture, Shot
 from .h264.encoder import Encoder
-from .h264.units import MAX_UNIT_BYTES
+from .h264.units import MAX_UNIT_BYTES, Unit
 from .pictures import Scale
 from .shrinking import shrink
 from .survey import LOOKS_PER_S, Survey
+
+_LEFT_MARGIN = 3
+"""A right view hardly ever takes twice the bytes of its left."""
 
 
 class PredictedEncoder:
@@ -51,6 +54,15 @@ class PredictedEncoder:
         packet_bytes = sent_bytes([replace(empty, units=((0, 0, b""),))]) + plan.packet_extra_bytes
         fixed_bytes = sent_bytes(companions) + (self._views + plan.refresh) * packet_bytes
         unit_share = 1 - packet_bytes / MAX_UNIT_BYTES
+        early: list[Body] = []
+
+        def send_left(units: list[Unit]) -> None:
+            """Only where that costs no further packet's header to speak of, and the right view is sure to fit."""
+            bodies = _packed(empty, units, companions) if shot.send_early else []
+            if shot.send_early and len(bodies) > 1 and _LEFT_MARGIN * sent_bytes(bodies) < plan.most_bytes:
+                early.extend(bodies)
+                shot.send_early(bodies)
+
         frame = self._encoder.encode(
             planes,
             found[1],
@@ -59,12 +71,18 @@ class PredictedEncoder:
             max_bytes=max(1, plan.most_bytes - fixed_bytes) * unit_share,
             key_qps=plan.key_qps,
             finest_qp=plan.finest_qp,
+            on_left=send_left,
         )
-        bodies = packed_slices(empty, [(unit.view, unit.macroblocks, unit.data) for unit in frame.units], companions)
+        rest = [unit for unit in frame.units if unit.view or not early]
+        bodies = early + _packed(empty, rest, [] if early else companions)
         parameters = tuple((unit.view, 0, unit.data) for unit in frame.units if not unit.macroblocks)
         if parameters and plan.parity_share and not plan.has_feedback and len(bodies) > 3:
             # A refresh is useless without them, and the next is long in coming.
             bodies.insert(len(bodies) // 2, replace(empty, units=parameters))
         is_surprised = sent_bytes(bodies) + len(bodies) * plan.packet_extra_bytes > plan.most_bytes
         survey.coded(shot.left, scale, frame, 1 / unit_share, fixed_bytes, is_surprised=is_surprised)
-        return Picture(bodies, [], None, option.size)
+        return Picture(bodies, [], None, option.size, has_begun=bool(early))
+
+
+def _packed(empty: Slices, units: Sequence[Unit], companions: Sequence[Companion]) -> list[Body]:
+    return packed_slices(empty, [(unit.view, unit.macroblocks, unit.data) for unit in units], companions)

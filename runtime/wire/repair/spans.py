@@ -112,7 +112,7 @@ class SpanRepairer:
         """Take any packet but a frame's own parity. Return those that it brings back, which may be malformed."""
         header, body = packet.header, packet.body
         self._advance(header.number)
-        if packet.count > MAX_DATA_ROWS or header.number < self._oldest:
+        if max(packet.count, packet.index + 1) > MAX_DATA_ROWS or header.number < self._oldest:
             return []
         if isinstance(body, SpanParity):
             counts = dict(enumerate((*body.earlier_counts, packet.count), header.number - len(body.earlier_counts)))

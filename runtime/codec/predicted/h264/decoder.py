@@ -64,6 +64,7 @@ class Decoder:
         self._references: dict[int, av.VideoFrame] = {}
         """Each view's latest picture. FFmpeg predicts from the very memory that it hands out."""
         self._replacements: dict[int, Planes] = {}
+        self._early: tuple[dict[SliceHeader, Unit], DecodedView | None] | None = None
         luma = np.full((scale.coded_height, scale.coded_width), ZERO_LEVEL, np.uint8)
         grey = Planes(luma, luma[::2].reshape(len(luma) // 2, -1, 2))
         everywhere = np.ones(scale.macroblocks, bool)
@@ -78,6 +79,20 @@ class Decoder:
 
     def in_turn(self, units: Iterable[Unit]) -> Iterator[DecodedView]:
         """The same, but each view is decoded only when it is drawn, so that the one before can be replaced first."""
+        slices, (early, self._early) = self._sorted(units), (self._early, None)
+        return (
+            (early[1] if early and early[0] == own else self._view(view, own)) or self._stand_ins[view]
+            for view, own in enumerate(slices)
+        )
+
+    def decode_early(self, units: Sequence[Unit]) -> DecodedView | None:
+        """Take all of the next frame's first view. It is not decoded again when the frame is given."""
+        rejected, slices = self.rejected_units, self._sorted(units)[0]
+        self.rejected_units = rejected
+        self._early = slices, self._view(0, slices)
+        return self._early[1]
+
+    def _sorted(self, units: Iterable[Unit]) -> list[dict[SliceHeader, Unit]]:
         slices: list[dict[SliceHeader, Unit]] = [{} for _ in self._stand_ins]
         for unit in units:
             try:
@@ -89,7 +104,7 @@ class Decoder:
                     slices[unit.view][header] = unit
             except UnitError:
                 self.rejected_units += 1
-        return (self._view(view, own) or self._stand_ins[view] for view, own in enumerate(slices))
+        return slices
 
     def replace_reference(self, view: int, planes: Planes) -> None:
         """Have later pictures predicted from these planes, in place of the view's latest."""

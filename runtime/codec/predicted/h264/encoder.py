@@ -128,11 +128,13 @@ class Encoder:
         max_bytes: float = math.inf,
         key_qps: int = KEY_QPS,
         finest_qp: int = int(QPS[0]),
+        on_left: Callable[[list[Unit]], None] = lambda units: None,
     ) -> CodedFrame:
         """`boxes` holds each view's key areas, in the source's pixels. Bytes are those of the units' data.
 
         A refresh, as the first frame always is, needs no earlier frame and stays within `target_bytes`. Any other
         frame comes near them, and tries to stay within `max_bytes`. Both take more where the last quantiser does.
+        `on_left` is given a pair's left view before the right one is coded, unless the frame is a refresh.
         """
         views = [_View(own, boxes[side], self.scale, self._models[side], key_qps) for side, own in enumerate(planes)]
         limits = finest_qp, MAX_QP - int(min(view.offsets.min() for view in views))
@@ -140,7 +142,7 @@ class Encoder:
             qp, units = self._refresh(views, min(target_bytes, max_bytes), limits)
             size_bytes: float = _size_bytes(units)
         else:
-            qp, units, size_bytes = self._predicted(views, target_bytes, max_bytes, self._qp, limits)
+            qp, units, size_bytes = self._predicted(views, target_bytes, max_bytes, self._qp, limits, on_left)
         self._qp, left = qp, views[0]
         plain = left.model.fresh_map(np.full_like(left.offsets, min(qp, MAX_QP)))
         weights = 2 ** (-left.offsets / 3)
@@ -154,7 +156,13 @@ class Encoder:
         )
 
     def _predicted(
-        self, views: list[_View], target_bytes: float, max_bytes: float, qp: int, limits: tuple[int, int]
+        self,
+        views: list[_View],
+        target_bytes: float,
+        max_bytes: float,
+        qp: int,
+        limits: tuple[int, int],
+        on_left: Callable[[list[Unit]], None],
     ) -> tuple[int, list[Unit], float]:
         """Also return the bytes that went to what had changed."""
         right_qps = 0 if self.scale.views_apart else _RIGHT_QPS
@@ -183,6 +191,8 @@ class Encoder:
                 own_qp = _qp_for((max_bytes - spent_bytes) / 1.5, view.expected_bytes, own_qp, own_qp, limits[1])
             sweep.qp = sweep.qp if is_still else own_qp
             own, qps = view.code(self._coder, own_qp, run, run_qp)
+            if side + 1 < len(views):
+                on_left(own)
             change_bytes += view.model.coded(qps, _size_bytes(own))
             units += own
             own_qps.append(own_qp)

@@ -1,10 +1,12 @@
 """x264, set up to code each picture at once, at the quantisers that it is given."""
 
-from collections.abc import Mapping, Sequence
+import ctypes
+from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
 
 import av
 import numpy as np
+from av.sidedata.sidedata import SideDataContainer, Type
 from av.video.frame import PictureType
 
 from .....common.errors import SemlinkError
@@ -17,7 +19,7 @@ Area = tuple[slice, slice, float]
 """Rows and columns of macroblocks, and their quantiser."""
 
 _PLAIN_QP = 26
-_INTERLEAVING_BYTES = 2
+_INTERLEAVING_BYTES, _FEWEST_REGIONS = 2, 32
 _TIME_BASE = Fraction(1, 25)
 _SETTINGS = {
     # PyAV cannot change the quantiser of an open encoder. So x264 holds one quantiser, and each picture brings offsets
@@ -66,6 +68,7 @@ class X264:
         else:
             layouts = [_SMALL_VIEW if scale.coded_width * scale.coded_height <= _SMALL_VIEW_PIXELS else {"ref": 1}]
         self._contexts = [_context(scale, _SETTINGS | layout) for layout in layouts]
+        self._canvas: _Canvas | None = None
         self._scale, self._views, self._pictures, self._is_refresh = scale, views, 0, False
 
     def code(self, planes: Planes, qp: float, areas: Sequence[Area], *, refresh: bool = False) -> list[Unit]:
@@ -75,10 +78,8 @@ class X264:
         """
         view, is_apart = self._pictures % self._views, len(self._contexts) > 1
         self._is_refresh = self._is_refresh and is_apart if view else refresh
-        samples = np.concatenate([planes.luma, planes.chroma.reshape(-1, planes.luma.shape[1])])
         rows, columns = self._scale.macroblocks
-        everywhere = (slice(0, rows), slice(0, columns), qp)
-        picture = _with_areas(av.VideoFrame.from_numpy_buffer(samples, "nv12"), [*areas, everywhere])
+        picture = self._filled(planes, [*areas, (slice(0, rows), slice(0, columns), qp)])
         picture.pts, picture.pict_type = self._pictures, PictureType.I if self._is_refresh else PictureType.NONE
         (packet,) = self._contexts[view if is_apart else 0].encode(picture)
         self._pictures += 1
@@ -91,6 +92,22 @@ class X264:
             elif kind_of(data) != SEI and view == 0:
                 units.append(Unit(view, data))
         return units[::-1]
+
+    def _filled(self, planes: Planes, areas: Sequence[Area]) -> av.VideoFrame:
+        if self._canvas is None or len(self._canvas.regions) < len(areas):
+            self._canvas = _Canvas(self._scale, max(_FEWEST_REGIONS, 2 * len(areas)))
+        canvas, (height, width) = self._canvas, planes.luma.shape
+        canvas.samples[:height], canvas.samples[height:] = planes.luma, planes.chroma.reshape(-1, width)
+        canvas.regions[:, 1:5] = 0
+        canvas.regions[: len(areas), 1:] = [
+            (
+                *(MACROBLOCK_PX * edge for edge in (rows.start, rows.stop, columns.start, columns.stop)),
+                round(100 * (min(qp, MAX_QP) - _PLAIN_QP)),
+                100 * MAX_QP,
+            )
+            for rows, columns, qp in areas
+        ]
+        return canvas.picture
 
 
 def _context(scale: Scale, settings: Mapping[str, object]) -> av.VideoCodecContext:
@@ -106,14 +123,26 @@ def _context(scale: Scale, settings: Mapping[str, object]) -> av.VideoCodecConte
     return context
 
 
-def _with_areas(picture: av.VideoFrame, areas: Sequence[Area]) -> av.VideoFrame:
+class _Canvas:
+    """One picture that is filled again for each view, since x264 copies what it is given."""
+
+    def __init__(self, scale: Scale, regions: int) -> None:
+        self.samples = np.zeros((scale.coded_height * 3 // 2, scale.coded_width), np.uint8)
+        self.picture = with_regions(av.VideoFrame.from_numpy_buffer(self.samples, "nv12"), [(0, 0, 1, 1, 0)] * regions)
+        self._table = SideDataContainer(self.picture)[Type.REGIONS_OF_INTEREST]  # type: ignore[call-arg]
+        memory = (ctypes.c_char * self._table.buffer_size).from_address(self._table.buffer_ptr)
+        self.regions = np.frombuffer(memory, np.int32).reshape(regions, 7)
+        """FFmpeg's AVRegionOfInterest: its own size; top, bottom, left and right; and the offset, as a fraction."""
+
+
+def with_regions(picture: av.VideoFrame, regions: Iterable[tuple[float, float, float, float, float]]) -> av.VideoFrame:
+    """Each has x, y, width, height and an offset in quantisers. FFmpeg's filter is PyAV's only way to attach them."""
     graph = av.filter.Graph()
     graph.threads = 1
     nodes = [graph.add_buffer(width=picture.width, height=picture.height, format=picture.format, time_base=_TIME_BASE)]
-    for rows, columns, qp in areas:
-        x0, y0, x1, y1 = (MACROBLOCK_PX * edge for edge in (columns.start, rows.start, columns.stop, rows.stop))
-        offset = (min(qp, MAX_QP) - _PLAIN_QP) / MAX_QP
-        nodes.append(graph.add("addroi", f"x={x0}:y={y0}:w={x1 - x0}:h={y1 - y0}:qoffset={offset:.4f}"))
+    nodes += [
+        graph.add("addroi", f"{x}:{y}:{width}:{height}:{qps / MAX_QP:.5f}") for x, y, width, height, qps in regions
+    ]
     graph.link_nodes(*nodes, graph.add("buffersink")).configure()
     graph.vpush(picture)
     return graph.vpull()
