@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..engines.backend import Backend
+from ..engines.bundle.bundle import Bundle
+from ..runtime.codec.choice import sent_ratios
 from ..runtime.stream.budget import check_budget, parse_bitrate
 from ..runtime.transmitter import Transmitter
 
@@ -37,6 +39,11 @@ class Rate:
         return Transmitter(**vars(self), fps=fps, backend=backend, **settings)
 
 
+def reachable(bundle: Bundle, rates: Sequence[Rate]) -> Sequence[Rate]:
+    """These, unless the bundle's codec sends a ratio of its own whatever it is asked for."""
+    return list(map(Rate, sent_ratios(bundle, ()))) or rates
+
+
 def chosen_rates(
     backend: Backend,
     ratios: Sequence[float] | None,
@@ -47,6 +54,5 @@ def chosen_rates(
 ) -> list[Rate]:
     """With neither ratios nor bitrates: the `usual` ones, or the one ratio of a preset that has no rate control."""
     budgets = [*((ratio, None) for ratio in ratios or ()), *((None, parse_bitrate(text)) for text in bitrates or ())]
-    fixed_ratio = backend.bundle.preset.fixed_ratio
-    others = [(fixed_ratio, None)] if fixed_ratio else [(rate.ratio, rate.bitrate) for rate in usual]
+    others = [(rate.ratio, rate.bitrate) for rate in reachable(backend.bundle, usual)]
     return [Rate(*budget, coding, expected_loss) for budget in dict.fromkeys(budgets or others)]

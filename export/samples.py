@@ -31,7 +31,7 @@ def sample_tensors(
     key_pixels = np.zeros((*views.shape[:3], 1), np.uint8)
     key_pixels[:, 16:48, 8:40] = 1
     tensors: dict[str, NDArray[Any]] = {"views": views}
-    if not preset.has_rate_control:
+    if any("key_pixels" in stage.input_names for stage in preset.stages.values()):
         tensors["key_pixels"] = key_pixels
     else:
         key_mask = key_pixels[:, ::8, ::8].astype(np.float32)

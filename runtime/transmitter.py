@@ -1,6 +1,5 @@
 """The transmitter: stereo pairs in, packets out."""
 
-import logging
 import math
 import os
 import secrets
@@ -13,7 +12,7 @@ from ..common.errors import SemlinkError
 from ..engines.backend import DEFAULT_BACKEND, Backend, open_backend
 from ..engines.chains import Runners
 from ..engines.parts.sound import SOUND
-from .codec.choice import INDEPENDENT
+from .codec.choice import INDEPENDENT, warn_of_unmet_budget
 from .codec.protocol import Codec, Shot
 from .detection.classes import ClassChoice
 from .sound.sending import SoundSender
@@ -60,7 +59,6 @@ from .wire.repair.spans import SpanProtector
 _LEAST_SOUND_BITRATE = 50e3
 _NEXT_STREAM = 0x80
 """A stream that has used up its numbers goes on under an id that differs in this bit."""
-_log = logging.getLogger(__name__)
 
 
 class Transmitter(Endpoint):
@@ -135,9 +133,8 @@ class Transmitter(Endpoint):
             self.budget.closing_bytes = self._sound.most_closing_bytes
         self._cues: list[SoundCues] = []
         """Those that wait for the next frame that is sent."""
-        nominal = networks.backend.bundle.preset.fixed_ratio
-        if nominal and INDEPENDENT in self.codecs and (bitrate or ratio not in (None, nominal)):
-            _log.warning("The paper preset has no rate control. This bundle sends its nominal %dx.", nominal)
+        if INDEPENDENT in self.codecs:
+            warn_of_unmet_budget(networks.backend.bundle, ratio, bitrate)
         first = next(iter(self.codecs.values()))[0]
         stream_id = beside.stream_id + 1 if beside else secrets.randbits(32 - RUN_SHIFT) << RUN_SHIFT
         self._header = FrameHeader(stream_id, first.weights_id, 0, 0, MIN_SIDE_PX, MIN_SIDE_PX, first.coding, camera)

@@ -21,7 +21,7 @@ from ...engines.runner import Runner
 from ...engines.stages import Stage
 from ...runtime.transmitter import Transmitter
 from ..peers import VIDEO_PEERS, VideoCodec, VideoEncoder
-from ..rate import Rate
+from ..rate import Rate, reachable
 from .plan import Progress
 
 SUBJECT, PLAIN, COMPILED = "semlink", "onnxruntime-plain", "torch-compile"
@@ -147,11 +147,9 @@ def _peer(name: str, subject: LinkCoder, progress: Progress) -> Coder:
     if name in _NETWORK_PEERS:
         return replace(subject, name=name, backend=_NETWORK_PEERS[name], precision="fp32")
     bundle = _untrained_paper(_PAPER_PEERS[name], progress) if name in _PAPER_PEERS else Path(name)
-    nominal = Bundle.open(bundle).preset.fixed_ratio
+    (rate,) = reachable(Bundle.open(bundle), [subject.rate])
     label = name if name in _PAPER_PEERS else f"bundle {name}"
-    return replace(
-        subject, name=label, bundle=bundle, precision="auto", rate=Rate(nominal) if nominal else subject.rate
-    )
+    return replace(subject, name=label, bundle=bundle, precision="auto", rate=rate)
 
 
 def _untrained_paper(ratio: int, progress: Progress) -> Path:

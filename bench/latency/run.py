@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from ...common.errors import SemlinkError, chosen
 from ...engines.backend import backend_for
 from ...engines.bundle.bundle import open_parts
+from ...runtime.codec.choice import sent_ratios
 from ...runtime.codec.protocol import HURRIED
 from ...runtime.receiver import Receiver
 from ...runtime.stream.budget import DEFAULT_RATIO
@@ -47,7 +48,7 @@ class Benchmark:
             raise SemlinkError("Only the section `stages` can run without both sides of a stereo link.")
         self._sections, rate = sections or (SECTIONS if has_link else ("stages",)), ours.rate
         if not (rate.ratio or rate.bitrate):
-            rate = replace(rate, ratio=(link and link.preset.fixed_ratio) or DEFAULT_RATIO)
+            rate = replace(rate, ratio=sent_ratios(link, [DEFAULT_RATIO])[0] if link else DEFAULT_RATIO)
         self._ours = replace(ours, backend=first.name, rate=rate, mono=clip.views == 1)
         if ours.detector and has_link:
             self._ours.transmitter(clip.fps).close()

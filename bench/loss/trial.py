@@ -8,6 +8,7 @@ from functools import cache, partial
 
 from ...common.errors import SemlinkError, chosen
 from ...engines.backend import Backend
+from ...runtime.codec.choice import require_block_codec
 from ...runtime.codec.independent.decoder import BlockDecoder
 from ...runtime.codec.protocol import WHOLE
 from ...runtime.receiver import Receiver
@@ -96,8 +97,7 @@ def compare_under_loss(
 
 
 def _check(clip: Clip, backend: Backend, seconds: float | None) -> None:
-    if not backend.bundle.preset.has_rate_control:
-        raise SemlinkError("This measures the concealment of `edge`. Give an `edge` bundle.")
+    require_block_codec(backend.bundle, "the concealment")
     if len({pair.left.shape for pair in clip.pairs}) > 1:
         raise SemlinkError("Loss is measured on a video, but these frames differ in size.")
     if seconds is not None and not 0 < seconds <= MAX_SECONDS:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...calibration.tables import fit_tables
-from ...common.errors import SemlinkError, chosen
+from ...common.errors import chosen
 from ...engines.backend import Backend
 from ...engines.bundle.bundle import Bundle, array_bytes
 from ...engines.parts.link import ENTROPY_TABLES
@@ -18,6 +18,7 @@ from ...engines.runner import Runner, Tensors
 from ...engines.stages import Stage
 from ...export.exporter import TorchRunner
 from ...models.link.codec import Codec
+from ...runtime.codec.choice import require_block_codec
 from ...runtime.detection.detector import detected
 from ...runtime.receiver import Receiver
 from ...runtime.transmitter import Transmitter
@@ -89,8 +90,7 @@ def ablate(
     progress: Callable[[str], None] = lambda work: None,
 ) -> list[Ablation]:
     """A variant without the global encoder gets entropy tables fitted to this very clip, which favours it."""
-    if not backend.bundle.preset.has_rate_control:
-        raise SemlinkError("The ablation is for `edge`, whose networks add to a linear path.")
+    require_block_codec(backend.bundle, "the networks")
     variants = chosen("variant", variants, VARIANTS)
     boxes = detected(backend, clip.pairs)
     key_areas = clip.vehicles or [left for left, _ in boxes]

@@ -14,6 +14,7 @@ from sionna.phy.fec.ldpc import LDPC5GDecoder, LDPC5GEncoder
 from sionna.phy.mapping import Demapper, Mapper
 
 from ...engines.backend import Backend
+from ...runtime.codec.choice import sent_ratios
 from ...runtime.radio import Channel, RadioReceiver, RadioTransmitter
 from ...runtime.radio.transceivers import BITS_PER_SYMBOL
 from ...runtime.receiver import Receiver
@@ -128,10 +129,8 @@ def compare_channels(
             progress(f"{name} at {bits_per_symbol:g} bits a symbol")
             if name == PACKETS:
                 same_ratio = sum(image.size for image in originals) * 8 / BITS_PER_SYMBOL / symbols
-                nominal = backend.bundle.preset.fixed_ratio
-                digital = Transmitter(
-                    ratio=nominal or same_ratio, coding="independent", regions=regions, backend=backend
-                )
+                (sent_ratio,) = sent_ratios(backend.bundle, [same_ratio])
+                digital = Transmitter(ratio=sent_ratio, coding="independent", regions=regions, backend=backend)
                 frames, size_bytes = through_link(digital, Receiver(backend=backend), clip)
                 rebuilt = list(map(stacked, frames))
             else:

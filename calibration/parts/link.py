@@ -11,7 +11,7 @@ from ...engines.bundle.bundle import Bundle
 from ...engines.chains import Runners
 from ...engines.parts.link import CONCEALER
 from ...engines.runner import Runner
-from ...runtime.codec.choice import codec_of
+from ...runtime.codec.choice import codec_of, sent_ratios
 from ...runtime.codec.independent.codec import IndependentCodec
 from ...runtime.codec.independent.encoder import AnalysedPair
 from ...runtime.codec.paper import PaperEncoder
@@ -31,7 +31,6 @@ _CODED_PAIRS = 4
 _WATCHED_RATIOS = (30, 10, 50, 100, 20, 200)
 _STEPS = (18, 50, 90, 250)
 """About 10x, 30x, 50x and 200x on a road."""
-_PAPER_WINDOW_PX = (96, 192)
 _DB_PER_LOG_BYTES = 4.5
 """The slope of PSNR against the natural logarithm of bytes, with which a change in size is turned into dB."""
 
@@ -59,8 +58,7 @@ class LinkTrials(QualityTrials):
     def ranges(self, watchers: Mapping[str, WatchingRunner], progress: Progress) -> Ranges:
         """From frames that go through a real transmitter and receiver."""
         backend, pairs = GivenRunners(self.bundle, watchers), affordable(self.bundle, self.footage.pairs)
-        fixed_ratio, receiver = self.bundle.preset.fixed_ratio, Receiver(backend=backend)
-        ratios = [fixed_ratio] if fixed_ratio else _WATCHED_RATIOS
+        ratios, receiver = sent_ratios(self.bundle, _WATCHED_RATIOS), Receiver(backend=backend)
         for turn in range(max(len(pairs), len(ratios))):
             progress("measuring ranges")
             pair = pairs[turn % len(pairs)]
@@ -74,7 +72,7 @@ class LinkTrials(QualityTrials):
             for packet in transmitter.encode(pair.left, pair.right):
                 receiver.push(packet)
             # Rate control may run the encoders at several steps. Only the last counts, as the one that was sent.
-            for watcher in () if fixed_ratio else watchers.values():
+            for watcher in (each for each in watchers.values() if each.stage.side == "transmitter"):
                 for seen in watcher.by_frame.values():
                     del seen[turn:-1]
         ranges = median_ranges(watchers)
@@ -125,17 +123,17 @@ def middle_boxes(pair: StereoPair) -> StereoBoxes:
 
 def affordable(bundle: Bundle, pairs: Sequence[StereoPair]) -> Sequence[StereoPair]:
     """The pairs themselves, or for `paper`, which takes a CPU many seconds a pair, the middle of each."""
-    if bundle.preset.has_rate_control:
+    if (window_px := bundle.preset.trial_window_px) is None:
         return pairs
 
     def middle(view: Image) -> Image:
-        y, x = np.maximum(0, np.subtract(view.shape[:2], _PAPER_WINDOW_PX)) // 2
-        return view[y : y + _PAPER_WINDOW_PX[0], x : x + _PAPER_WINDOW_PX[1]]
+        y, x = np.maximum(0, np.subtract(view.shape[:2], window_px)) // 2
+        return view[y : y + window_px[0], x : x + window_px[1]]
 
     return [StereoPair(middle(pair.left), middle(pair.right)) for pair in pairs]
 
 
 def spread(bundle: Bundle, pairs: Sequence[StereoPair], count: int) -> list[StereoPair]:
     """`edge` codes each at another rate or SNR. `paper` is slow, and gets no pair twice."""
-    count = count if bundle.preset.has_rate_control else min(count, len(pairs))
+    count = min(count, len(pairs)) if bundle.preset.trial_window_px else count
     return [pairs[turn * len(pairs) // count] for turn in range(count)]

@@ -10,6 +10,7 @@ from ...common.errors import SemlinkError, needs_extra
 from ...common.plurals import counted
 from ...engines.backend import CPU_BACKEND, open_backend
 from ...runtime import open_source
+from ...runtime.codec.choice import require_block_codec
 from ..console import Status, figure, show, show_json, show_table
 from ..options.groups import Running
 from ..options.links import CodingOption, ExpectedLossOption
@@ -119,8 +120,7 @@ def flow(
     if not disparity_scale > 0:
         raise SemlinkError(f"--disparity-scale must be above 0; got {disparity_scale:g}.")
     opened = running.open()
-    if not opened.bundle.preset.has_rate_control:
-        raise SemlinkError("This measures the SpyNet of `edge`, which works on thumbnails. Give an `edge` bundle.")
+    require_block_codec(opened.bundle, "the SpyNet")
     pairs, spynet = open_source(source), opened.runner(opened.bundle.stages("receiver")["spynet"])
     error_px = disparity and end_point_error_px(spynet, next(iter(pairs)), disparity, disparity_scale)
     warp = measure_warp(spynet, pairs)

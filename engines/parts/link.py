@@ -108,13 +108,9 @@ class Preset(Layout):
         return cls(manifest.paper_ratio, manifest.has_concealer)
 
     @property
-    def fixed_ratio(self) -> int | None:
-        """The ratio that its networks always give, or None if it has rate control."""
-        return self.paper_ratio
-
-    @property
-    def has_rate_control(self) -> bool:
-        return self.fixed_ratio is None
+    def trial_window_px(self) -> tuple[int, int] | None:
+        """The rows and columns to which trials cut a view, if a CPU takes many seconds over a whole one."""
+        return (96, 192) if self.paper_ratio else None
 
     @property
     def paper_factors(self) -> tuple[int, int] | None:

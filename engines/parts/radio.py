@@ -36,7 +36,7 @@ class RadioManifest(CodecManifest):
 class _RadioLayout(Preset):
     @property
     def stages(self) -> dict[str, Stage]:
-        return _EDGE_STAGES if self.has_rate_control else _PAPER_STAGES
+        return _PAPER_STAGES if self.paper_ratio else _EDGE_STAGES
 
     def usual_lengths(self, stage: Stage, pairs: int, size: tuple[int, int]) -> Lengths:
         return _with_plane(super().usual_lengths(stage, pairs, size), "key")

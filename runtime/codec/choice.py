@@ -1,5 +1,9 @@
-"""The codings that users choose from, and the codec that a bundle's weights are for."""
+"""The codings that users choose from, and the codec that a bundle's weights are for. Nothing else asks which it is."""
 
+import logging
+from collections.abc import Sequence
+
+from ...common.errors import SemlinkError
 from ...engines.bundle.bundle import Bundle
 from .independent.codec import IndependentCodec
 from .paper import PaperCodec
@@ -7,8 +11,34 @@ from .protocol import Codec
 
 INDEPENDENT, PREDICTED = "independent", "predicted"
 CODINGS = ("auto", PREDICTED, INDEPENDENT)
+_log = logging.getLogger(__name__)
 
 
 def codec_of(bundle: Bundle) -> Codec:
     factors = bundle.preset.paper_factors
     return PaperCodec(bundle.weights_id, factors) if factors else IndependentCodec(bundle)
+
+
+def codings_for(bundle: Bundle, coding: str | None) -> tuple[str, ...]:
+    """Those that a transmitter's choice may use, or for None, all that a receiver may meet."""
+    if coding not in (None, *CODINGS):
+        raise SemlinkError(f"There is no coding {coding!r}. Choose from {', '.join(CODINGS)}.")
+    if coding in (INDEPENDENT, PREDICTED):
+        return (str(coding),)
+    return (INDEPENDENT,) if coding and bundle.preset.paper_ratio else (INDEPENDENT, PREDICTED)
+
+
+def sent_ratios(bundle: Bundle, asked: Sequence[float]) -> Sequence[float]:
+    """What its own codec sends when it is asked for these. The paper's networks have one ratio."""
+    return [bundle.preset.paper_ratio] if bundle.preset.paper_ratio else asked
+
+
+def warn_of_unmet_budget(bundle: Bundle, ratio: float | None, bitrate: object = None) -> None:
+    nominal = bundle.preset.paper_ratio
+    if nominal and (bitrate or ratio not in (None, nominal)):
+        _log.warning("The paper preset has no rate control. This bundle sends its nominal %dx.", nominal)
+
+
+def require_block_codec(bundle: Bundle, subject: str) -> None:
+    if bundle.preset.paper_ratio:
+        raise SemlinkError(f"This measures {subject} of `edge`. Give an `edge` bundle.")

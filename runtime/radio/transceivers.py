@@ -18,6 +18,7 @@ from ...engines.chains import Runners
 from ...engines.parts.objects import OBJECTS
 from ...engines.parts.radio import LEVELS_TABLE, RADIO
 from ...engines.stages import Side
+from ..codec.choice import sent_ratios, warn_of_unmet_budget
 from ..codec.protocol import WHOLE, Allowed
 from ..detection.classes import ClassChoice
 from ..inputs.names import Paths
@@ -103,9 +104,7 @@ class RadioTransmitter(_RadioEnd):
         self._ratio, self.fps = ratio or DEFAULT_RATIO, fps
         super().__init__("transmitter", bundle, backend, precision)
         self.key_areas = self.networks.key_area_finder(regions, detector, classes)
-        self._nominal = self._radio.preset.fixed_ratio
-        if self._nominal and ratio not in (None, self._nominal):
-            _log.warning("The paper preset has no rate control. This bundle sends its nominal %dx.", self._nominal)
+        warn_of_unmet_budget(self._radio, ratio)
         self._raw_bits, self._warned = 0, False
 
     def encode(
@@ -130,7 +129,7 @@ class RadioTransmitter(_RadioEnd):
         boxes = self.key_areas.start(left, right, time_s, boxes)()
         budget, message = symbols_at(self._ratio, left), Message(boxes, calibration).to_bytes()
         overhead = overhead_symbols(len(message) + self._codec.description_bytes(width, height, budget))
-        if budget < (least := overhead + _FEWEST_SYMBOLS) and not (self._warned or self._nominal):
+        if budget < (least := overhead + _FEWEST_SYMBOLS) and not (self._warned or sent_ratios(self._radio, ())):
             self._warned = True
             _log.warning("A budget of %d symbols a frame is raised to the minimum, %d.", budget, least)
         count = 2 * quick_length(max(budget, least) - overhead)

@@ -5,13 +5,12 @@ import time
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from ...common.errors import SemlinkError
 from ...engines.backend import Backend
 from ...engines.chains import Runners
 from ...engines.detectors.opening import DetectorName
 from ...engines.parts.predicted import PREDICTED as PREDICTED_PART
 from ...engines.stages import Side
-from ..codec.choice import CODINGS, INDEPENDENT, PREDICTED, codec_of
+from ..codec.choice import INDEPENDENT, PREDICTED, codec_of, codings_for
 from ..codec.predicted.codec import PredictedCodec
 from ..codec.protocol import Codec
 from ..detection.classes import ClassChoice
@@ -49,13 +48,12 @@ class Networks:
 
     def load_codecs(self, coding: str | None = None) -> dict[str, tuple[Codec, Runners]]:
         """Those that a coding may use, or else all, each with its stages."""
-        if coding not in (None, *CODINGS):
-            raise SemlinkError(f"There is no coding {coding!r}. Choose from {', '.join(CODINGS)}.")
+        own, codings = self.backend.bundle, codings_for(self.backend.bundle, coding)
         # Predicted coding runs none of the link's stages, but for the receiver's concealment.
         is_needless = coding == PREDICTED and self.side == "transmitter"
-        own, link = self.backend.bundle, Runners({}, {}) if is_needless else self.load(self.backend)
-        codecs = {} if coding == PREDICTED else {INDEPENDENT: (codec_of(own), link)}
-        if coding in (None, PREDICTED) or (coding == "auto" and own.preset.has_rate_control):
+        link = Runners({}, {}) if is_needless else self.load(self.backend)
+        codecs = {INDEPENDENT: (codec_of(own), link)} if INDEPENDENT in codings else {}
+        if PREDICTED in codings:
             # No stream depends on this part, so the shipped one serves a bundle that is older than it.
             runners = self.load(self.backend.sibling(PREDICTED_PART, or_shipped=True))
             codecs[PREDICTED] = PredictedCodec(), link | runners
