@@ -271,8 +271,10 @@ class Outbound:
 
     @property
     def _parcel_s(self) -> float:
-        """A path that is out gets none."""
-        due_s = math.inf if self._queue.parcels else max(self.messages.deadline_s, self._parcelled_s)
+        """A path that is out, or not yet heard, gets none."""
+        if self._queue.parcels or not self.path.reports:
+            return math.inf
+        due_s = max(self.messages.deadline_s, self._parcelled_s)
         return due_s if max(due_s, self._probed_s) < self.path.silent_since_s + OUTAGE_S else math.inf
 
     @property

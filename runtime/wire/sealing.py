@@ -1,6 +1,5 @@
 """Authenticated encryption of datagrams, with replay protection. docs/format.md gives the layout."""
 
-from collections import OrderedDict
 from dataclasses import dataclass
 from enum import Enum
 
@@ -11,6 +10,7 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from ...common.errors import SemlinkError
 from .packets import MAX_PACKET_BYTES, BadPacketError
+from .recent import put_last
 
 KEY_BYTES = 32
 SESSION_BYTES = 12
@@ -86,7 +86,7 @@ class Opener:
 
     def __init__(self, key: bytes, direction: Direction) -> None:
         self._key, self._direction = key, direction
-        self._sessions: OrderedDict[bytes, Session] = OrderedDict()
+        self._sessions: dict[bytes, Session] = {}
 
     def open(self, datagram: bytes) -> tuple[Session, bytes]:
         if not (SEAL_BYTES <= len(datagram) <= MAX_PACKET_BYTES and datagram.startswith(SEALED_MAGIC)):
@@ -98,8 +98,4 @@ class Opener:
         except InvalidTag:
             raise BadPacketError("The datagram is forged or damaged, or was sealed with another key.") from None
         session.accept(int.from_bytes(header[_COUNTER_START:], "little"))
-        self._sessions[session_id] = session
-        self._sessions.move_to_end(session_id)
-        if len(self._sessions) > MAX_SESSIONS:
-            self._sessions.popitem(last=False)
-        return session, data
+        return put_last(self._sessions, session_id, session, MAX_SESSIONS), data

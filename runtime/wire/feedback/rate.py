@@ -12,8 +12,8 @@ LATEST_S, USUAL_S, LASTING_S = 0.12, 0.6, 3.0
 """What measures are averaged over: the path as it is now, as it usually is, and what belongs to the route."""
 NOISE_S = 0.004
 """What timing varies by on any path."""
-_FILL, _FALL = 0.9, 0.7
-"""The share of a capacity that is used, and the share below which it has fallen."""
+_FILL = 0.9
+"""The share of a capacity that is used."""
 _DIP_MEMORY_S, _DIP_WEIGHT = 6.0, 0.25
 """A path that often dips is filled less: by half, if four queues have stood within about that time."""
 _PACE_GAIN, _DEEP_PACE_GAIN = 1.3, 4.0
@@ -153,7 +153,5 @@ class RateControl:
         elif self._queued.bps < math.inf or self.is_cautious or loss * _CLEAN_PACKETS > 1:
             # A queue too short to stand overflows instead.
             self._queued.bps = min(self._queued.bps, fill * self.most_bps)
-        # A queue that the usual capacity does not explain shows it to be out of date.
-        has_fallen = is_queued and self._latest.bps < _FALL * self._usual.bps
-        self._usual.fade(min(elapsed_s, USUAL_S) * (USUAL_S / LATEST_S if has_fallen else 1))
-        self._latest.fade(min(elapsed_s, USUAL_S))
+        for spacing in (self._latest, self._usual):
+            spacing.fade(min(elapsed_s, USUAL_S))
