@@ -52,7 +52,9 @@ class RealLink(SimulatedLink):
         return sum(each.frame.is_whole for each in shown), 8 * sum(map(len, self.sent)) / duration_s
 
 
-@pytest.mark.parametrize(("rate_bps", "bucket_bytes"), [(256e3, 16_000), (256e3, 3000), (700e3, 30_000)])
+@pytest.mark.parametrize(
+    ("rate_bps", "bucket_bytes"), [(256e3, 16_000), (256e3, 3000), pytest.param(700e3, 30_000, marks=pytest.mark.long)]
+)
 def test_behind_a_policer_few_packets_are_dropped_after_ten_seconds(int8, rate_bps, bucket_bytes):
     link = RealLink(int8)
     link.forward = Policer(rate_bps, bucket_bytes)
@@ -88,6 +90,7 @@ def test_jitter_is_not_taken_for_a_queue(int8):
     assert (whole > 90, sent_bps > 2 / 3 * 1e6) == (True, True)
 
 
+@pytest.mark.long
 def test_a_queue_is_still_found_beneath_jitter(int8):
     link, shown = RealLink(int8, jitter_s=0.15, capacity_bps=4e5, queue_s=10), []
     link.play(8)

@@ -87,6 +87,7 @@ def test_video_that_fills_the_link_holds_up_no_message(fps, capacity_bps):
     assert sent_bps > 0.75 * min(1e6, capacity_bps)
 
 
+@pytest.mark.long
 def test_they_cost_video_little_on_a_path_with_jitter():
     link = met(jitter_s=0.15)
     delays_s(link, True, 200)
