@@ -144,7 +144,13 @@ class Rig(Endpoint, Messaging):
             raise SemlinkError(f"There is no camera {name!r}. Choose from {', '.join(map(repr, self.cameras))}.")
         return self.cameras[name]
 
-    def encode(self, pair: StereoPair, allowance: Allowance, now_s: float) -> list[bytes]:
+    def encode(
+        self,
+        pair: StereoPair,
+        allowance: Allowance,
+        now_s: float,
+        send_early: Callable[[list[bytes]], None] | None = None,
+    ) -> list[bytes]:
         """Return the packets of a pair from the camera that it names. `now_s` is on a clock that all cameras share."""
         name, camera = pair.camera, self.camera(pair.camera)
         pair = camera.stamped(pair)
@@ -166,7 +172,7 @@ class Rig(Endpoint, Messaging):
         elif ceiling_bps:
             own = replace(own, rate_bps=min(own.rate_bps, ceiling_bps))
         camera.budget.follow(replace(own, spent_bytes=owed_bytes))
-        packets = camera.code(pair, settings, room_bytes, still_bytes)
+        packets = camera.code(pair, settings, room_bytes, still_bytes, send_early)
         if ceiling_bps and is_bound:
             with self._lock:
                 self._ceiling.spend(now_s, 8 * camera.budget.cost_bytes(packets) / ceiling_bps)

@@ -3,7 +3,7 @@
 import math
 import os
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, cast
@@ -44,14 +44,18 @@ from .values.frames import (
 )
 from .wire.header import MAX_SEQUENCE, RUN_SHIFT
 from .wire.packets import (
+    UNKNOWN_COUNT,
+    Body,
     Companion,
     End,
     FrameHeader,
     FrameIds,
     SoundCues,
+    body_row,
     frame_packets,
     header_extra_bytes,
     key_area_bodies,
+    row_packets,
 )
 from .wire.parity import protected_packets
 from .wire.repair.spans import SpanProtector
@@ -196,9 +200,17 @@ class Transmitter(Endpoint):
         return replace(pair, right=right, number=number, time_ns=time_ns, frame_ids=ids, boxes=boxes)
 
     def code(
-        self, pair: StereoPair, settings: CameraSettings, room_bytes: float = math.inf, still_bytes: int = 0
+        self,
+        pair: StereoPair,
+        settings: CameraSettings,
+        room_bytes: float = math.inf,
+        still_bytes: int = 0,
+        send_early: Callable[[list[bytes]], None] | None = None,
     ) -> list[bytes]:
-        """Encode a `stamped` pair in `room_bytes` at most. Later frames make room for a still of `still_bytes`."""
+        """Encode a `stamped` pair in `room_bytes` at most. Later frames make room for a still of `still_bytes`.
+
+        `send_early` may be given the left view's packets while the right is coded. They also begin what is returned.
+        """
         left, right, number, time_ns = pair.left, pair.right, pair.number or 0, pair.time_ns or 0
         time_s, boxes = time_ns / 10**9, cast("StereoBoxes | None", pair.boxes)
         standing = [each for each in (pair.calibration, pair.frame_ids and FrameIds(pair.frame_ids)) if each]
@@ -218,7 +230,15 @@ class Transmitter(Endpoint):
             return self._skipped()
         find_boxes = partial(self.key_areas.start, left, right, time_s, boxes, hinted=self.hints.at(time_s))
         companions = partial(self._companions, left, time_s, standing, plan.share_bytes)
-        picture = self._controller.encode(Shot(left, right, find_boxes, companions), plan)
+        early: list[bytes] = []
+
+        def send_bodies(bodies: Sequence[Body]) -> None:
+            """Only a frame that follows another of its coding leaves early, so that one's header names the codec."""
+            assert send_early
+            early.extend(row_packets(header, UNKNOWN_COUNT, enumerate(map(body_row, bodies))))
+            send_early(early)
+
+        picture = self._controller.encode(Shot(left, right, find_boxes, companions, send_early and send_bodies), plan)
         if picture is None:
             return self._skipped()
         codec = self.codecs[str(self._controller.coding)][0]
@@ -228,7 +248,8 @@ class Transmitter(Endpoint):
         else:
             limits = plan.parity_share, plan.room_bytes, self.budget.packet_extra_bytes
             packets = self._spans.packets(self._header, picture.key, *limits)
-        if self.budget.cost_bytes(packets) > plan.most_bytes:
+        packets[: len(early)] = early
+        if not early and self.budget.cost_bytes(packets) > plan.most_bytes:
             self._controller.break_chain()
             return self._skipped()
         done()

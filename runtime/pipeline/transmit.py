@@ -18,6 +18,7 @@ from ..transport.keys import KeyFile, read_key
 from ..transport.links import Link, Outlet, open_outlet
 from ..transport.udp import UdpSender
 from ..values.frames import StereoPair
+from ..wire.packets import left_early
 from .pacing import Pacer, RunningTime
 from .transmit_loop import is_live, run_transmit_loop, timed_pairs
 
@@ -112,7 +113,7 @@ class Run:
         def send(packets: list[bytes]) -> None:
             with self._sending:
                 if packets:
-                    self.outlet.send(packets)
+                    self.outlet.send([packet for packet in packets if not left_early(packet)])
                 rig.link_report |= self.outlet.report() | {
                     "late_frames": sum(pacer.skipped for pacer in self._pacers),
                     "slowed_frames": sum(pacer.slowed for pacer in self._pacers),
@@ -144,7 +145,8 @@ class Run:
             )
 
         def code(pair: StereoPair, time_s: float) -> list[bytes]:
-            return self.rig.encode(replace(pair, camera=name), outlet.allowance(), steady_time_s())
+            send_early = outlet.send if pacer else None
+            return self.rig.encode(replace(pair, camera=name), outlet.allowance(), steady_time_s(), send_early)
 
         pairs = self.sources[name]
         camera.key_areas.live = outlet.live or (isinstance(pairs, Source) and pairs.live)
