@@ -7,6 +7,8 @@ import numpy as np
 from ..common.errors import SemlinkError
 from .runner import Runner, Tensors
 
+_LEAST_PEAK, _KEPT_SHARE = 0.05, 0.1
+
 
 @dataclass(frozen=True)
 class Deviation:
@@ -37,6 +39,9 @@ def deviations(runner: Runner, reference: Tensors, *, exact: bool) -> list[Devia
         if output.shape == expected.shape and np.isfinite(output).all():
             difference = np.abs(output - expected)
             error = float(difference.max() if exact else np.sqrt(np.square(difference).mean()))
+            peak = float(expected.max())
+            if name == stage.sparse_output and peak >= _LEAST_PEAK and output.max() < _KEPT_SHARE * peak:
+                error, limit = peak - float(output.max()), (1 - _KEPT_SHARE) * peak
         found.append(Deviation(name, error, limit, typical))
     return found
 

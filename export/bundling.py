@@ -7,7 +7,7 @@ from typing import Any
 
 from ..common.errors import SemlinkError
 from ..common.files import scratch_folder
-from ..engines.bundle.bundle import Bundle
+from ..engines.bundle.bundle import Bundle, open_parts
 from ..engines.bundle.packing import replaceable_part, write_bundle
 from ..engines.parts.detector import DETECTOR
 from ..engines.parts.table import PARTS, part_named
@@ -79,8 +79,9 @@ def export_detector(checkpoint: Checkpoint, out: Path) -> Bundle:
 
 def _note_terms(source: PartSource, given: Checkpoint, *, says_so: bool) -> None:
     """The terms pass to a part whose gaps shipped weights fill, and to whatever was trained from those."""
-    shipped = {part.name: shipped_checkpoint(part) for part in PARTS.values()}
-    filled = (source.checkpoint.tensors.keys() - given.tensors.keys()) & shipped[source.manifest.part].tensors.keys()
+    shipped = {name: shipped_checkpoint(each.part) for name, each in open_parts().items()}
+    gaps = source.checkpoint.tensors.keys() - given.tensors.keys()
+    filled = gaps & shipped.get(source.manifest.part, Checkpoint()).tensors.keys()
     ours = [recipe for each in shipped.values() for recipe in each.recipes.values()]
     descends = any(each in ours or each.get("non_commercial") for each in _recipes_in(given.recipes))
     source.manifest.non_commercial = bool(filled) or descends

@@ -53,7 +53,9 @@ def cell_stage(classes: int) -> Stage:
     """A network of our own design, which follows the view's shape and gives a candidate for each 8x8 pixels."""
     outputs = per("score", "scores", classes), per("score", "edges_px", 4)
     images = per("image", "images", 3, "uint8")
-    return Stage(STAGE, "transmitter", (images,), outputs, fp32_tolerance=0.02, int8_tolerance=0.5)
+    return Stage(
+        STAGE, "transmitter", (images,), outputs, fp32_tolerance=0.02, int8_tolerance=0.5, sparse_output="scores"
+    )
 
 
 def cell_lengths(width: int, height: int, input_pixels: int | None = None) -> Lengths:
@@ -68,7 +70,9 @@ def imported_stage(imported: Imported, classes: int) -> Stage:
     outputs: tuple[TensorSpec, ...] = TensorSpec("boxes", (1, rows, 4)), TensorSpec("scores", (1, rows, classes))
     if imported.has_objectness is not None:
         outputs = (TensorSpec("detections", (1, rows, 4 + imported.has_objectness + classes)),)
-    return Stage(STAGE, "transmitter", (images,), outputs, 0.25, 0.5, sorts_rows=imported.sorts_rows)
+    return Stage(
+        STAGE, "transmitter", (images,), outputs, 0.25, 0.5, sparse_output="scores", sorts_rows=imported.sorts_rows
+    )
 
 
 @dataclass(frozen=True)

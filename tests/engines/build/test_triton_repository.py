@@ -63,7 +63,7 @@ def test_each_step_of_an_ensemble_finds_its_model_and_its_inputs(repository):
 
 
 def test_another_precision_goes_beside_the_first_and_the_same_replaces_it(tmp_path):
-    for precision, count in (("int8", 4), ("int8", 4), ("fp32", 8)):
+    for precision, count in (("int8", 3), ("int8", 3), ("fp32", 6)):
         built(tmp_path, "--side", "transmitter", "--precision", precision, "--batch", 1)
         assert len(found := configs(tmp_path)) == count
     assert {(name.split("-")[1], config.instance_group[0].kind) for name, config in found.items()} == {

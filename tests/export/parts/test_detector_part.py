@@ -92,6 +92,17 @@ def test_the_gate_sees_a_detector_go_blind_however_small_its_objects(tmp_path):
     assert trials.cost({"detector": lambda tensors: seeing({"images": tensors["images"] // 2})}) == pytest.approx(1)
 
 
+def test_an_engine_that_has_lost_its_scores_is_refused_when_it_loads(tmp_path):
+    export_parts(tmp_path / "own", detector=write_yolo(tmp_path / "yolo.onnx", 8), part="detector")
+    bundle = Bundle.open(tmp_path / "own", DETECTOR)
+    reference = bundle.arrays(REFERENCE_TENSORS)
+    reference["images"][:], reference["scores"][:] = 0, 0
+    reference["scores"][0, 0, CAR] = 0.2
+    bundle.write({REFERENCE_TENSORS: array_bytes(reference)})
+    with pytest.raises(SemlinkError, match="gives a wrong 'scores'"):
+        open_detector(tmp_path / "own")
+
+
 def test_another_file_is_refused(tmp_path):
     for content in (b"", b"PK\x03\x04 a zip", Bundle.open().graph("analysis", "fp32")):
         (tmp_path / "other.onnx").write_bytes(content)
