@@ -7,8 +7,8 @@ from ..common.errors import SemlinkError
 from ..engines.bundle.bundle import CHECKPOINT, Bundle
 from ..runtime.values.frames import StereoPair
 from .footage import Footage, Progress, read_footage
-from .methods import METHODS
 from .parts.table import TRIALS
+from .ranges import METHODS
 from .reports import Report
 
 _PLAIN_SPREAD = 2.0

@@ -59,5 +59,19 @@ class CalibrationReport(Report):
     link_cost_db: dict[GraphKind, float]
 
 
+class ChangeReport(Report):
+    """For a part that finds things, and whose costs are shares of those."""
+
+    costs_field = "change"
+    change: dict[GraphKind, float]
+
+    def cost_text(self, stage: str, cost: float) -> str:
+        return f"{cost:.1%} of what it finds"
+
+    def summary(self, title: str) -> list[str]:
+        changes = ", ".join(f"{change:.1%} in {kind}" for kind, change in self.change.items())
+        return [f"What the {title} finds changes by {changes}."]
+
+
 def decibels_by_kind(costs_db: Mapping[GraphKind, float]) -> str:
     return ", ".join(f"{round(cost_db, 2) + 0:.2f} dB in {kind}" for kind, cost_db in costs_db.items())

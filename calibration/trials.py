@@ -19,7 +19,7 @@ from .footage import Footage, Progress
 from .gate import Gate
 from .graphs.kinds import CALIBRATED_KINDS, GraphMaker
 from .ranges import Ranges, WatchingRunner, median_ranges
-from .reports import CalibrationReport, Check, Report, StageReport
+from .reports import CalibrationReport, ChangeReport, Check, Report, StageReport
 
 INT8_LIMIT_DB = 0.08
 FP16_LIMIT_DB = 0.02
@@ -133,6 +133,22 @@ class QualityTrials(Trials):
     @cached_property
     def _fp32_db(self) -> float:
         return self.score_db(self.fp32)
+
+
+class ChangeTrials(Trials):
+    """For a part that finds things. A cost is the share of those that changes."""
+
+    report_type = ChangeReport
+    limits: Mapping[Precision, float]
+    measure = "share changed"
+
+    def limit(self, stage: str, precision: Precision) -> float:
+        return self.limits[precision]
+
+    def checks(self, runners: Mapping[str, Runner], precision: str) -> list[Check]:
+        # Twice the gate's limit, which was met on the calibration frames and not on these.
+        limit = 2 * max(self.limits[runner.precision] for runner in runners.values())
+        return [Check(f"{self.bundle.part.name}: {self.measure}", precision, self.cost(runners), limit)]
 
 
 class GivenRunners(Backend):

@@ -33,3 +33,15 @@ def chosen(kind: str, names: Iterable[str], known: Iterable[str]) -> list[str]:
     if unknown := [name for name in names if name.lower() not in by_lower]:
         raise SemlinkError(f"There is no {kind} {unknown[0]!r}. Choose from {', '.join(map(repr, by_lower.values()))}.")
     return list(dict.fromkeys(by_lower[name.lower()] for name in names))
+
+
+@contextmanager
+def blaming(subject: str) -> Iterator[None]:
+    """A user's code, and the libraries that read their graph, may raise anything."""
+    try:
+        yield
+    except SemlinkError:
+        raise
+    except Exception as error:
+        cause = " ".join(str(error).split())[:400].rstrip(".")
+        raise SemlinkError(f"{subject}: {type(error).__name__}: {cause}.") from error

@@ -51,9 +51,12 @@ def for_tensorrt(graph: bytes) -> onnx.ModelProto:
     return model
 
 
+def opset_of(model: onnx.ModelProto) -> int:
+    return int(max(entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")))
+
+
 def faults(model: onnx.ModelProto) -> list[str]:
-    opset = max(entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
-    found = []
+    opset, found = opset_of(model), []
     if opset > NEWEST_OPSET:
         found.append(f"its opset is {opset}, and past {NEWEST_OPSET} TensorRT samples GridSample wrongly; use opset 17")
     try:

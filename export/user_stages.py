@@ -11,14 +11,13 @@ from numpy.typing import NDArray
 from onnx import TensorProto, helper
 from torch import nn
 
-from ..common.errors import SemlinkError
+from ..common.errors import SemlinkError, blaming
 from ..engines.backends.cpu.backend import OnnxRunner
-from ..engines.lint import NEWEST_OPSET
+from ..engines.lint import NEWEST_OPSET, opset_of
 from ..engines.runner import Runner, Tensors
 from ..engines.stages import Stage, TensorSpec
 from .exporter import Exporter, PartSource, TorchRunner
 from .graphs import OPSET, folded, is_large, onnx_from_module, with_declared_outputs
-from .importers.user_networks import blaming
 
 _ADVICE = "`semlink stages` shows its contract."
 
@@ -144,6 +143,5 @@ def _matched(
 
 
 def _in_a_safe_opset(model: onnx.ModelProto) -> onnx.ModelProto:
-    opset = max(entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
-    safe = min(max(opset, OPSET), NEWEST_OPSET)
+    safe = min(max(opset := opset_of(model), OPSET), NEWEST_OPSET)
     return model if safe == opset else onnx.version_converter.convert_version(model, safe)

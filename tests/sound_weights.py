@@ -1,7 +1,7 @@
 """Seeded random weights for the sound networks of `edge`, tame enough to sample from."""
 
 import torch
-from semlink.calibration.parts.sound_trials import PROMPTS
+from semlink.calibration.parts.sound import PROMPTS
 from semlink.models.checkpoint import Checkpoint
 from semlink.models.sound.edge.presets import edge_networks
 from semlink.runtime.sound.text.tokens import word_key, words_of

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from .fp16 import with_nodes
-from .weights import CPU_WEIGHT_LIMIT, integer_weights
+from .layers import CPU_WEIGHT_LIMIT, integer_weights
 
 
 def dynamic_int8_from_fp32(fp32: onnx.ModelProto, layers: Collection[str]) -> onnx.ModelProto:

@@ -15,8 +15,7 @@ from numpy.typing import NDArray
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from .fp16 import with_nodes
-from .layers import Range, Ranges, layer_names
-from .weights import CPU_WEIGHT_LIMIT, integer_weights
+from .layers import CPU_WEIGHT_LIMIT, Range, Ranges, integer_weights, layer_names
 
 _GREY_LEVELS: Range = (0.0, 255.0)
 _MOVES = ("Reshape", "Transpose")

@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 from onnx import NodeProto, helper, numpy_helper
 
 from .fp16 import with_nodes
-from .layers import Ranges
-from .weights import integer_weights
+from .layers import Ranges, integer_weights
 
 _LIMIT = 127
 

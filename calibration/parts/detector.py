@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...engines.parts.detector import STAGE, DetectorLayout
-from ...engines.parts.part import GraphKind
 from ...engines.runner import Runner
 from ...engines.stages import Precision
 from ...runtime.detection.classes import ALL_CLASSES
@@ -15,10 +14,9 @@ from ...runtime.detection.detector import Detector
 from ...runtime.values.frames import Image, box_mask
 from ..footage import Progress
 from ..ranges import Ranges, WatchingRunner
-from ..reports import Check, Report
-from ..trials import Trials
+from ..trials import ChangeTrials
 
-_LIMITS = {"int8": 0.15, "fp16": 0.02, "fp32": 0.02}
+_LIMITS: Mapping[Precision, float] = {"int8": 0.15, "fp16": 0.02, "fp32": 0.02}
 """The share of the key area that may change."""
 _CELL_PX = 4
 _LEAST_MARKED = 0.005
@@ -27,36 +25,16 @@ _RANGE_PERCENTILE = 90
 """Of the views. Objects may be in few of them, and a typical view's range would clip the cells that hold one."""
 
 
-class DetectorReport(Report):
-    costs_field = "change"
-    change: dict[GraphKind, float]
-
-    def cost_text(self, stage: str, cost: float) -> str:
-        return f"{cost:.1%} of key area"
-
-    def summary(self, title: str) -> list[str]:
-        changes = ", ".join(f"{change:.1%} in {kind}" for kind, change in self.change.items())
-        return [f"The key area that the {title} marks changes by {changes}."]
-
-
-class DetectorTrials(Trials):
+class DetectorTrials(ChangeTrials):
     """It takes pictures of any size, from one camera or two."""
 
-    report_type = DetectorReport
+    limits, measure = _LIMITS, "share of key area changed"
 
     def cost(self, candidates: Mapping[str, Runner]) -> float:
         """What changes, as a share of what either this detector or the FP32 one marks. A blind one costs about 1."""
         pairs = list(zip(self._expected, self._marks(candidates[STAGE]), strict=True))
         changed = np.mean([np.abs(one - other).mean() for one, other in pairs])
         return float(changed / max(_LEAST_MARKED, np.mean([np.maximum(*each).mean() for each in pairs])))
-
-    def limit(self, stage: str, precision: Precision) -> float:
-        return _LIMITS[precision]
-
-    def checks(self, runners: Mapping[str, Runner], precision: str) -> list[Check]:
-        # Twice the gate's limit, which was met on the calibration frames and not on these.
-        limit = 2 * _LIMITS[runners[STAGE].precision]
-        return [Check("detector: share of key area changed", runners[STAGE].precision, self.cost(runners), limit)]
 
     def ranges(self, watchers: Mapping[str, WatchingRunner], progress: Progress) -> Ranges:
         self._marks(watchers[STAGE])

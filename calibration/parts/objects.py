@@ -5,7 +5,6 @@ from functools import cached_property
 
 import numpy as np
 
-from ...engines.parts.part import GraphKind
 from ...engines.runner import Runner
 from ...engines.stages import Precision
 from ...runtime.detection.detector_input import shrunk
@@ -16,28 +15,15 @@ from ...runtime.objects.proposals import proposals
 from ...runtime.values.object3d import Object3D
 from ..footage import Progress
 from ..ranges import Ranges, WatchingRunner
-from ..reports import Check, Report
-from ..trials import Trials
+from ..trials import ChangeTrials
 
-_LIMITS = {"int8": 0.08, "fp16": 0.01, "fp32": 0.01}
+_LIMITS: Mapping[Precision, float] = {"int8": 0.08, "fp16": 0.01, "fp32": 0.01}
 """The share by which one stage may change the objects."""
 _WATCHED_CROPS = 8
 
 
-class ObjectsReport(Report):
-    costs_field = "change"
-    change: dict[GraphKind, float]
-
-    def cost_text(self, stage: str, cost: float) -> str:
-        return f"{cost:.2%} of objects"
-
-    def summary(self, title: str) -> list[str]:
-        changes = ", ".join(f"{change:.1%} in {kind}" for kind, change in self.change.items())
-        return [f"The objects that the {title} finds change by {changes}."]
-
-
-class ObjectTrials(Trials):
-    report_type = ObjectsReport
+class ObjectTrials(ChangeTrials):
+    limits = _LIMITS
     left_out = (("proposer", "int8-tensorrt"),)
     """A receiver's GPU has time to spare, and in FP16 the proposer needs no further copy of its weights."""
 
@@ -51,13 +37,6 @@ class ObjectTrials(Trials):
                     unmatched += found.score - max((_matched_score(found, each) for each in others), default=0)
                     total += found.score
         return unmatched / total
-
-    def limit(self, stage: str, precision: Precision) -> float:
-        return _LIMITS[precision]
-
-    def checks(self, runners: Mapping[str, Runner], precision: str) -> list[Check]:
-        limit = 2 * max(_LIMITS[runner.precision] for runner in runners.values())
-        return [Check("objects: share changed", precision, self.cost(runners), limit)]
 
     def ranges(self, watchers: Mapping[str, WatchingRunner], progress: Progress) -> Ranges:
         for pair in self.footage.pairs:

@@ -18,11 +18,11 @@ from onnx import TensorProto, helper
 from ...common.errors import SemlinkError
 from ..backends.cpu.backend import session_options
 from ..backends.cpu.library import import_onnxruntime
-from ..lint import NEWEST_OPSET
+from ..lint import NEWEST_OPSET, opset_of
 from ..parts.detector import STAGE, DetectorManifest, Imported, imported_stage
 from ..runner import Tensors
 from .families import Pixels, Trial, decode
-from .graphs import Nodes, add_prefix, opset_of, surrounded, theirs, tidy
+from .graphs import Nodes, add_prefix, surrounded, theirs, tidy
 
 _USUAL_SIDE_PX, _LARGEST_SIDE_PX = 640, 1920
 _USUAL_VIEW = (1280, 720)

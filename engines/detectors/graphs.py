@@ -25,10 +25,6 @@ def tidy(model: onnx.ModelProto) -> None:
     model.ir_version = min(max(model.ir_version, 8), 10)
 
 
-def opset_of(model: onnx.ModelProto) -> int:
-    return int(max(entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")))
-
-
 def constant_of(graph: onnx.GraphProto, name: str) -> NDArray[Any] | None:
     tensors = [tensor for tensor in graph.initializer if tensor.name == name]
     tensors += [node.attribute[0].t for node in graph.node if node.op_type == "Constant" and name in node.output]

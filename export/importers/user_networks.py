@@ -5,14 +5,13 @@ import importlib.util
 import os
 import re
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import onnx
 from torch import nn
 
-from ...common.errors import SemlinkError
+from ...common.errors import SemlinkError, blaming
 from ...models.state_dicts import mismatch, read_state_dict
 
 UserNetwork = str | os.PathLike[str] | nn.Module | onnx.ModelProto
@@ -55,18 +54,6 @@ def open_networks(
             "returns it loaded."
         )
     return networks, others
-
-
-@contextmanager
-def blaming(subject: str) -> Iterator[None]:
-    """The user's code, and the libraries that read their graph, may raise anything."""
-    try:
-        yield
-    except SemlinkError:
-        raise
-    except Exception as error:
-        cause = " ".join(str(error).split())[:400].rstrip(".")
-        raise SemlinkError(f"{subject}: {type(error).__name__}: {cause}.") from error
 
 
 def _module(path: Path, name: str | None) -> tuple[nn.Module, bool]:

@@ -13,7 +13,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from ...common.errors import SemlinkError
+from ...common.errors import SemlinkError, blaming
 from ...engines.backend import DEFAULT_BACKEND, Backend
 from ...engines.backends.cpu.backend import session_options
 from ...engines.backends.cpu.library import import_onnxruntime
@@ -50,11 +50,9 @@ def open_finder(
                 "MODULE:NAME."
             )
         return DetectorFinder(open_detector(text, classes=ALL_CLASSES, backend=backend, precision=precision))
-    try:
+    with blaming(f"Cannot load the finder {text}"):
         found = _names_in(place).get(attribute)
         finder = found() if isinstance(found, type) else found
-    except Exception as error:  # The user's code may raise anything.
-        raise SemlinkError(f"Cannot load the finder {text}: {type(error).__name__}: {error}") from error
     if not callable(finder):
         raise SemlinkError(f"{place} has no function or class {attribute} that takes (left, right, calibration).")
     return cast(Finder, finder)
@@ -71,12 +69,8 @@ def _names_in(place: str) -> Mapping[str, Any]:
 def checked_call(finder: Finder, left: Image, right: Image, calibration: Calibration | None) -> list[Object3D]:
     """It gets copies, so that a finder which draws or scales in place cannot change the picture."""
     own_left = left.copy()
-    try:
+    with blaming("The finder failed"):
         objects: object = finder(own_left, own_left if right is left else right.copy(), calibration)
-    except SemlinkError:
-        raise
-    except Exception as error:  # The user's code may raise anything.
-        raise SemlinkError(f"The finder failed: {type(error).__name__}: {error}") from error
     if not (isinstance(objects, list | tuple) and all(isinstance(each, Object3D) for each in objects)):
         raise SemlinkError(f"A finder must return a list of Object3D; got {objects!r:.80}.")
     _check_count(len(objects))
@@ -121,13 +115,11 @@ class OnnxFinder:
         self._path = path
         if not path.is_file():
             raise SemlinkError(f"There is no file {path}.")
-        try:
+        with blaming(f"{path} is not an ONNX model that ONNX Runtime loads"):
             # It may give any number of rows, which no engine can, so it runs as it is.
             onnxruntime = import_onnxruntime()
             providers = [each for each in _PROVIDERS if each in onnxruntime.get_available_providers()]
             self._session = onnxruntime.InferenceSession(path, session_options(), providers)
-        except Exception as error:  # ONNX Runtime's errors share no narrower base.
-            raise SemlinkError(f"{path} is not an ONNX model that ONNX Runtime loads: {error}") from error
         self._inputs = {tensor.name: tensor for tensor in self._session.get_inputs()}
         outputs = [tensor.name for tensor in self._session.get_outputs()]
         self._outputs = [name for name in outputs if name in _ROW_SHAPES]

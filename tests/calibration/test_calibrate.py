@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from semlink.calibration.calibrate import calibrate
 from semlink.calibration.graphs.kinds import CALIBRATED_KINDS, GraphMaker
-from semlink.calibration.graphs.weights import integer_weights
-from semlink.calibration.methods import METHODS
+from semlink.calibration.graphs.layers import integer_weights
+from semlink.calibration.ranges import METHODS
 from semlink.calibration.reports import CalibrationReport
 from semlink.calibration.trials import INT8_LIMIT_DB
 from semlink.calibration.verify import verify

@@ -24,7 +24,7 @@ from semlink.engines.parts.detector import DETECTOR
 from semlink.engines.parts.link import EDGE_STAGES, ENTROPY_TABLES
 from semlink.export.bundling import export_detector, export_parts
 from semlink.export.exporter import shipped_checkpoint
-from semlink.export.parity import check_parity
+from semlink.export.part_files import check_parity
 from semlink.models.checkpoint import Checkpoint, read_checkpoints
 from semlink.models.detector import Detector
 from semlink.runtime import open_source

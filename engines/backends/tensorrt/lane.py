@@ -8,12 +8,12 @@ from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
 from typing import Any
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from ....common.errors import SemlinkError
 from .cuda import Bytes, Cuda, Shape, open_cuda
-from .halves import copy_into
 
 
 class _Lease:
@@ -114,3 +114,16 @@ class Buffer:
         if self._pinned is None:
             self._pinned = self.lane.cuda.allocate_pinned(self._size_bytes)
         return self._pinned[: math.prod(shape) * self.dtype.itemsize]
+
+
+def copy_into(target: NDArray[Any], source: NDArray[Any]) -> None:
+    """`target` is contiguous. Between float32 and float16, NumPy is slower than the bus that this is to spare."""
+    if target.dtype == source.dtype:
+        target[...] = source
+        return
+    rows_in, rows_out = (each.reshape(-1, each.shape[-1]) for each in (source, target))
+    if hasattr(cv2, "convertFp16"):
+        # OpenCV 4 holds float16 as int16, and does no arithmetic on it.
+        cv2.convertFp16(*(each.view(np.int16) if each.dtype == np.float16 else each for each in (rows_in, rows_out)))
+    else:
+        cv2.add(rows_in, 0, rows_out, dtype=cv2.CV_16F if target.dtype == np.float16 else cv2.CV_32F)  # type: ignore[call-overload]

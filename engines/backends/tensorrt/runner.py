@@ -17,8 +17,7 @@ from ...bundle.engine_store import Recipe, read_sealed
 from ...runner import Runner, Tensors
 from ...stages import Precision, Stage
 from .cuda import Cuda, GpuMemoryError, Graph, Shape
-from .halves import copy_into
-from .lane import Buffer, Lane
+from .lane import Buffer, Lane, copy_into
 from .library import error_log, speaks_of_memory
 
 _log = logging.getLogger(__name__)

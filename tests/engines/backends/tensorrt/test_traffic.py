@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from doubles.simulation import simulated_gpu
-from semlink.engines.backends.tensorrt.halves import copy_into
+from semlink.engines.backends.tensorrt.lane import copy_into
 from semlink.engines.build import building
 from semlink.engines.bundle.bundle import open_parts
 from semlink.runtime import Box, Receiver, Transmitter
