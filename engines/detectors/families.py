@@ -156,7 +156,7 @@ def _plain(trial: Trial, nodes: Nodes) -> Decoded:
     if not (scores.ndim == 3 and boxes.shape == (1, scores.shape[1], 4) and _is_share(scores)):
         raise ValueError(
             f"it gives boxes {list(boxes.shape)} and scores {list(scores.shape)}, where [1, rows, 4] and "
-            "[1, rows, classes] are due, with scores from 0 to 1"
+            "[1, rows, classes] are due, with scores from 0 to 1. A finder with other tensors takes `left`"
         )
     if 0 < np.abs(boxes).max() < 2:
         raise ValueError("its boxes are shares of the picture, and not pixels")

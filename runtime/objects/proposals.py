@@ -11,7 +11,7 @@ _SAME_OBJECT_OVERLAP = 0.5
 
 
 def proposals(
-    scores: NDArray[np.float32], edges_px: NDArray[np.float32], factor: int, least_score: float, most: int
+    scores: NDArray[np.float32], edges_px: NDArray[np.float32], factor: float, least_score: float, most: int
 ) -> tuple[Boxes, NDArray[np.float64]]:
     """One view's boxes and their scores, the best first."""
     # Votes go by the square of a score, so that the cells at an object's rim have little say.

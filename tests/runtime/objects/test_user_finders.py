@@ -52,7 +52,7 @@ def test_a_graph_of_one_size_gets_scaled_views_and_projections_and_its_boxes_are
 @pytest.mark.parametrize(
     ("inputs", "rows", "metadata", "message"),
     [
-        ("uint8[1, h, w, 3] images", {}, {}, "takes images and gives boxes"),
+        ("uint8[1, h, w, 3] images", {}, {}, "A finder with other tensors takes `left`"),
         ("float[1, h, w, 3] left", {}, {}, "A view is uint8"),
         (_BYTES, {"boxes": ("float[4, 2]", "1, 1, 2, 2, 3, 3, 4, 4")}, {}, r"gave boxes as \[4, 2\]"),
         (_BYTES, {"kinds": ("int64[2]", "-1, 0")}, {}, "gave the kind -1"),
