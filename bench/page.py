@@ -54,12 +54,13 @@ class Row:
 
 
 @contextmanager
-def chromium() -> Iterator[Browser]:
+def chromium(*flags: str) -> Iterator[Browser]:
     """The system's own, kept from reaching for anything beyond loopback."""
     if not (program := shutil.which("chromium") or shutil.which("google-chrome")):
         raise SemlinkError("This needs Chromium on the path. On Debian, run: sudo apt install chromium")
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program, args=_OFFLINE) as browser:
-        yield browser
+    with sync_playwright() as playwright:
+        yield (browser := playwright.chromium.launch(executable_path=program, args=_OFFLINE + flags))
+        browser.close()
 
 
 def measure(source: Sequence[str], bitrate: str, seconds: float, *, finished: bool = False) -> list[Row]:

@@ -1,12 +1,7 @@
 """Running a script in headless Chromium, on a page served from loopback."""
 
 import http.server
-import json
-import os
-import queue
 import shutil
-import signal
-import subprocess
 import threading
 from functools import partial
 
@@ -14,9 +9,9 @@ import pytest
 
 needs_chromium = pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
 _FLAGS = (
-    "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync "
-    "--disable-component-update --autoplay-policy=no-user-gesture-required --allow-loopback-in-peer-connection "
-    "--disable-features=WebRtcHideLocalIpsWithMdns"
+    "--autoplay-policy=no-user-gesture-required",
+    "--allow-loopback-in-peer-connection",
+    "--disable-features=WebRtcHideLocalIpsWithMdns",
 )
 _PAGE = """<video muted></video><canvas></canvas><script>
 const video = document.querySelector("video"), canvas = document.querySelector("canvas");
@@ -43,35 +38,20 @@ async function playWebRtc(address, headers) {
   await peer.setRemoteDescription({type: "answer", sdp: await answer.text()});
   await video.play();
 }
-(async () => { SCRIPT })().catch(error => ({error: String(error)}))
-  .then(result => fetch("/", {method: "POST", body: JSON.stringify(result)}));
 </script>"""
 
 
 def in_chromium(folder, script):
     """Return what the script returns. It can fetch the folder's files."""
-    results = queue.SimpleQueue()
+    from semlink.bench.page import chromium
 
-    class Handler(http.server.SimpleHTTPRequestHandler):
-        def do_POST(self):
-            results.put(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            self.send_response(204)
-            self.end_headers()
-
-    (folder / "page.html").write_text(_PAGE.replace("SCRIPT", script))
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder)) as server:
+    (folder / "page.html").write_text(_PAGE)
+    handler = partial(http.server.SimpleHTTPRequestHandler, directory=folder)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server, chromium(*_FLAGS) as browser:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        command = ["chromium", *_FLAGS.split(), "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-        command += [f"--user-data-dir={folder / 'profile'}", *["--no-sandbox"] * (os.geteuid() == 0)]
-        with subprocess.Popen(
-            [*command, f"http://127.0.0.1:{server.server_port}/page.html"],
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
-        ) as browser:
-            try:
-                result = results.get(timeout=120)
-            finally:
-                os.killpg(browser.pid, signal.SIGKILL)
-                server.shutdown()
-    assert "error" not in result, result
-    return result
+        try:
+            page = browser.new_page()
+            page.goto(f"http://127.0.0.1:{server.server_port}/page.html")
+            return page.evaluate(f"async () => {{ {script} }}")
+        finally:
+            server.shutdown()

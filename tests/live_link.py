@@ -77,7 +77,10 @@ def receiving(backend, link="udp://127.0.0.1:0", http="127.0.0.1:0", **options):
     """Yield its `Site`, which also has the `link`, the `receiver` and the numbers of its `frames`."""
     pages, frames = [], []
     hooks = {"on_page": pages.append, "on_frame": lambda frame: frames.append(frame.number)}
-    with Receiver(backend=backend, finish_ms=0, **options) as receiver, Listener(receiver, link, http=http, **hooks) as listener:
+    with (
+        Receiver(backend=backend, finish_ms=0, **options) as receiver,
+        Listener(receiver, link, http=http, **hooks) as listener,
+    ):
         site = Site(pages[0])
         site.link, site.receiver, site.frames = listener.address, receiver, frames
         yield site

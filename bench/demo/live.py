@@ -66,5 +66,5 @@ def _swept(photograph: Image) -> Iterator[StereoPair]:
         zoom = least_zoom * (1.22 + 0.1 * math.cos(angle))
         room_px = centre - np.divide(_SIZE, 2 * zoom)
         shift = np.divide(_SIZE, 2) - zoom * (centre + room_px * (0.9 * math.sin(angle), 0.5 * math.sin(2 * angle)))
-        view = cv2.warpAffine(photograph, np.column_stack([zoom * np.eye(2), shift]), _SIZE, flags=cv2.INTER_LINEAR)
+        view = np.asarray(cv2.warpAffine(photograph, np.column_stack([zoom * np.eye(2), shift]), _SIZE), np.uint8)
         yield StereoPair(view, view, number / _FPS)

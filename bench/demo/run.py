@@ -1,18 +1,16 @@
 """The demo: both ends over loopback UDP, then pictures and figures of what arrived."""
 
 import math
-import queue
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
 
 import cv2
 import numpy as np
+import skimage.data
 
-from ...common.errors import needs_extra
 from ...runtime.pipeline.backlog import HURRY_FRAMES
-from ...runtime.pipeline.receive import receive
+from ...runtime.pipeline.ends import Listener
 from ...runtime.pipeline.transmit import transmit
 from ...runtime.receiver import Receiver
 from ...runtime.transmitter import Transmitter
@@ -28,8 +26,6 @@ _GRACE_S = 2.0
 
 def motorcycle_clip(frames: int) -> Clip:
     """Move a camera, with a little grain, across Middlebury's motorcycle pair, which scikit-image ships."""
-    with needs_extra("demo", "The demo's own clip"):
-        import skimage.data
     left, right, _ = skimage.data.stereo_motorcycle()
     size, pairs, grain = (_WINDOW_WIDTH_PX, _WINDOW_HEIGHT_PX), [], np.random.default_rng(0)
     for number in range(frames):
@@ -52,14 +48,13 @@ def over_loopback(
 ) -> list[ReceivedFrame]:
     """Play the clip at its own pace, or at the receiver's on a machine too slow for that."""
     frames: list[ReceivedFrame] = []
-    addresses: queue.SimpleQueue[str | None] = queue.SimpleQueue()
-    give_up, room = threading.Event(), threading.Semaphore(HURRY_FRAMES)
+    room = threading.Semaphore(HURRY_FRAMES)
 
     def held_back() -> Iterator[StereoPair]:
         for place, pair in enumerate(clip.pairs):
             # A lost frame never gives its room back.
             room.acquire(timeout=_GRACE_S)
-            if receiving.done():
+            if not listener.is_running:
                 return
             yield replace(pair, time_s=place / clip.fps)
 
@@ -68,22 +63,13 @@ def over_loopback(
         room.release()
         on_frame(frame)
 
-    with ThreadPoolExecutor(1) as pool:
-        receiving = pool.submit(
-            receive, receiver, "udp://127.0.0.1:0", stop=give_up, on_listening=addresses.put, on_frame=keep
-        )
-        receiving.add_done_callback(lambda _: addresses.put(None))
-        try:
-            if address := addresses.get():
-                transmit(transmitter, held_back(), address, stop=stop)
-            # The packet that ends the stream may have been lost, so wait only while frames still come.
-            seen = -1
-            while seen < len(frames) and not stop.is_set():
-                seen = len(frames)
-                wait([receiving], _GRACE_S)
-        finally:
-            give_up.set()
-        receiving.result()
+    with Listener(receiver, "udp://127.0.0.1:0", on_frame=keep, idle_timeout_s=None) as listener:
+        transmit(transmitter, held_back(), str(listener.address), stop=stop)
+        # The packet that ends the stream may have been lost, so wait only while frames still come.
+        seen = -1
+        while seen < len(frames) and not stop.is_set():
+            seen = len(frames)
+            listener.frames(_GRACE_S)
     return frames
 
 

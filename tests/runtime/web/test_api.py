@@ -1,6 +1,7 @@
 """HTTP and the page's WebSocket, as a program uses them."""
 
 import asyncio
+import itertools
 import json
 import struct
 from contextlib import asynccontextmanager
@@ -9,14 +10,15 @@ import av
 import cv2
 import numpy as np
 import pytest
-from live_link import Cameras, receiving, views
-from semlink.runtime import Receiver, SemlinkError, receive
+from live_link import Cameras, Site, receiving, views
+from semlink.runtime import Receiver, SemlinkError, Transmitter, receive
 from semlink.runtime.support.psnr import psnr_db
-from support import wait_until
+from semlink.runtime.transport.udp import UdpListener
+from support import pushed, wait_until
 
 aiohttp = pytest.importorskip("aiohttp")
 from semlink.runtime.web import viewer  # noqa: E402
-from semlink.runtime.web.api import Api  # noqa: E402
+from semlink.runtime.web.api import Api, served_link  # noqa: E402
 
 CHANGE = {"bitrate": "500k", "cameras": {"rear": {"weight": 4}}}
 HANDSHAKE = {
@@ -105,12 +107,15 @@ async def watching(site):
 
         async def pictures():
             while True:
-                if isinstance(data := (await socket.receive(200)).data, bytes):
+                if isinstance(data := (await socket.receive()).data, bytes):
                     end = 4 + struct.unpack_from("<I", data)[0]
                     if (about := json.loads(data[4:end]))["camera"] == "front":
                         return about, data[end:]
 
-        yield pictures, lambda about: socket.send_json({"type": "taken", "camera": "front", "id": about["id"]})
+        def take(about):
+            return socket.send_json({"type": "taken", "camera": "front", "id": about["id"]})
+
+        yield lambda: asyncio.wait_for(pictures(), 200), take
 
 
 def test_a_late_joiner_gets_h264_that_any_decoder_plays(site):
@@ -132,6 +137,30 @@ def test_a_late_joiner_gets_h264_that_any_decoder_plays(site):
         for view, picture in enumerate(pictures):
             shown = picture.to_ndarray(format="rgb24")[:144, :240]
             assert max(psnr_db(views(240, 144, number)[view], shown) for number in range(8)) > 24
+
+
+def test_finished_pictures_stand_in_from_a_loss_until_the_next_refresh(int8):
+    transmitter = Transmitter(
+        bitrate="400k", coding="predicted", expected_loss=0, detector="none", mono=True, camera="front", backend=int8
+    )
+    receiver, ways = Receiver(backend=int8), {}
+
+    async def watch(site):
+        async with watching(site) as (picture, take):
+            await asyncio.to_thread(wait_until, lambda: receiver.rebuilder.tap.viewers)
+            for number in range(30):
+                packets = transmitter.encode(*views(240, 144, number))
+                if pushed(receiver, packets[:-1] if number == 3 else packets) + receiver.flush():
+                    await take(about := (await picture())[0])
+                    ways[about["number"]] = (
+                        "refresh" if "codec" in about else "h264" if "parts" in about else "finished"
+                    )
+
+    with UdpListener("udp://127.0.0.1:0") as unused, served_link("127.0.0.1:0", receiver, unused, insecure=False) as at:
+        asyncio.run(watch(Site(at.page)))
+    runs = [way for way, _ in itertools.groupby(ways.values())]
+    assert runs[:5] == ["refresh", "h264", "finished", "refresh", "h264"]
+    assert (ways[2], ways[5]) == ("h264", "finished")
 
 
 def test_a_browser_that_takes_nothing_is_sent_little_and_asks_for_no_more_refreshes(site, monkeypatch):
