@@ -45,8 +45,9 @@ test-aarch64: .venv/.dev
 	.venv/bin/pytest -m slow --capture no tests/aarch64 $(ARGS)
 
 # Checks and times whatever GPU this machine has, into gpu-report.json. ARGS=--rehearse needs none.
-gpu-report: .venv/.dev
-	.venv/bin/python -m semlink.bench.gpu_report $(ARGS)
+# It installs nothing, so it works offline: in .venv if there is one, and otherwise with the semlink that PYTHON has.
+gpu-report:
+	$(or $(wildcard .venv/bin/python),$(PYTHON)) -m semlink.bench.gpu_report $(ARGS)
 
 # A real RTSP server and a real Triton, which the tests start on loopback. It needs micromamba.
 servers:

@@ -89,6 +89,26 @@ def plot_task(panels: Mapping[str, Mapping[str, Sequence[Sequence[float]]]], rat
     return file.getvalue()
 
 
+def plot_equivalences(results: Sequence[Any], seconds: float, path: Path) -> None:
+    """A panel for each judge and rate: x264's accuracy against its bitrate, and semlink's level."""
+    columns = min(3, len(results))
+    lines = -(-len(results) // columns)
+    figure = Figure((4.6 * columns, 3.5 * lines), layout="constrained")
+    for place, result in enumerate(results, 1):
+        axes = figure.add_subplot(lines, columns, place)
+        for name, points, colour in (("semlink", [result.semlink], "C0"), ("x264", result.x264, "C1")):
+            rates = [8 * each.size_bytes / seconds / 1e3 for each in points]
+            values, lows, highs = np.array([(each.ap.value, each.ap.low, each.ap.high) for each in points]).T
+            axes.plot(rates, values, "o-", color=colour, label=name)
+            axes.vlines(rates, lows, highs, colour, alpha=0.4)
+        axes.axhline(result.semlink.ap.value, color="C0", linestyle="--", linewidth=1)
+        axes.set_title(f"{result.judge}, {result.rate}", parse_math=False)
+        axes.set(xlabel="kbit/s", ylabel="AP against the source's boxes", xlim=0)
+        axes.grid(alpha=0.3)
+        axes.legend(loc="lower right")
+    figure.savefig(path, format="png", dpi=90)
+
+
 def plot_loss(results: Sequence[tuple[LossRow, Viewing]], key_area: str, path: Path) -> None:
     rows = [row for row, _ in results]
     bursts = sorted({row.burst for row in rows}) if len({row.loss for row in rows}) > 1 else []

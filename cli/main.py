@@ -9,7 +9,22 @@ from typing import Annotated
 import typer
 
 from ..common.errors import SemlinkError
-from . import bench, build, calibrate, channel, demo, export, foley, receive, serve, setting_up, train, transmit, verify
+from . import (
+    bench,
+    build,
+    calibrate,
+    channel,
+    demo,
+    export,
+    foley,
+    receive,
+    serve,
+    setting_up,
+    teach,
+    train,
+    transmit,
+    verify,
+)
 from .console import say, show
 from .eval import ap, detector, loss, planner, quality, serving, sound, task
 from .eval import channel as channel_quality
@@ -30,6 +45,7 @@ for command in (
     channel.channel,
     setting_up.keygen,
     foley.foley,
+    teach.teach,
     train.train,
     setting_up.stages,
     export.export,

@@ -18,7 +18,7 @@ _NETWORKS = (
 )
 _DATA = (
     "A KITTI-style or left/right folder, or one of clips. Repeatable. "
-    "For the detector, videos and folders of loose pictures are background. "
+    "The detector also takes YOLO's and COCO's labels. With no --teacher, videos and loose pictures are background. "
     "The restorer takes videos too."
 )
 
@@ -38,6 +38,9 @@ def train(
     quantisation_aware: Annotated[
         bool, typer.Option("--quantisation-aware", "--qat", help="Fine-tune --init, or the shipped weights, for INT8.")
     ] = False,
+    teacher: Annotated[
+        str | None, typer.Option(help="For the detector: one that labels the rest, such as facebook/detr-resnet-50.")
+    ] = None,
     mixer: Annotated[str | None, typer.Option(help="The unet's: concat (default) or average.")] = None,
     text_model: Annotated[
         str | None, typer.Option(help="For cvalp, a hub name or folder. Default: google/flan-t5-base.")
@@ -71,6 +74,7 @@ def train(
                 preset=preset,
                 ratio=ratio,
                 quantisation_aware=quantisation_aware,
+                teacher=teacher,
                 overwrite=overwrite,
                 progress=progress,
                 sound=SoundOptions(mixer, text_model, vae),

@@ -31,6 +31,7 @@ from .options.links import (
     crossing_topics,
     refuse_for_symbols,
 )
+from .options.objects import ClassesOption, DetectorOption
 from .options.outputs import OverwriteOption
 from .options.shared import (
     SOURCE,
@@ -58,14 +59,8 @@ def transmit(
     frames: FramesOption = None,
     loop: Annotated[bool, typer.Option("--loop", help="Play the source again and again.")] = False,
     region: RegionOption = None,
-    detector: Annotated[
-        str | None,
-        typer.Option(help="An ONNX file, a folder from `teach` or `export`, a Hugging Face model, or none."),
-    ] = None,
-    classes: Annotated[
-        str | None,
-        typer.Option(metavar="NAME[:WEIGHT],...", help="The classes that are key areas, and how much each matters."),
-    ] = None,
+    detector: DetectorOption = None,
+    classes: ClassesOption = None,
     calib: CalibOption = None,
     mono: MonoOption = False,
     expected_loss: ExpectedLossOption = None,

@@ -21,9 +21,12 @@ from .muon import Muon, suits_muon
 
 _SAVE_INTERVAL_S = 60.0
 _WARM_UP_SHARE = 0.03
+_TIMED_S = 3.0
 
 Progress = Callable[[str, int, int, float], None]
 """Takes the phase's name, the steps done in all, the steps planned in all, and the loss."""
+Preparing = Callable[[str, int, int], None]
+"""Takes the work's name, and how much of it is done, of how much."""
 
 
 @dataclass(frozen=True)
@@ -101,7 +104,7 @@ def optimise(model: nn.Module, phases: Sequence[Phase], run: Run) -> None:
             if done == phase_end:
                 phase.finish()
             if done == phase_end or time.monotonic() - saved_at_s >= _SAVE_INTERVAL_S:
-                state = {"recipe": run.recipe, "done": done, "model": model.state_dict()}
+                state = {"recipe": run.recipe, "done": done, "total": total, "model": model.state_dict()}
                 with staged(run.resume_file) as scratch:
                     torch.save({**state, "optimisers": [each.state_dict() for each in optimisers]}, scratch)
                 saved_at_s = time.monotonic()
@@ -114,7 +117,7 @@ def _draws(phase: Phase, seed: int, steps: range) -> Iterable[Any]:
     return DataLoader(
         steps,  # type: ignore[arg-type]
         batch_size=None,
-        collate_fn=lambda step: phase.draw(np.random.default_rng([seed, step])),  # type: ignore[list-item]
+        collate_fn=lambda step: phase.draw(np.random.default_rng([seed, step])),  # type: ignore[arg-type]
         num_workers=phase.workers,
         multiprocessing_context="fork" if phase.workers else None,
         worker_init_fn=lambda _: cv2.setNumThreads(0),
@@ -152,9 +155,32 @@ def _step(phase: Phase, optimisers: list[torch.optim.Optimizer], index: int, dra
     return loss.item()
 
 
+def seconds_a_step(model: nn.Module, phase: Phase) -> float:
+    """Found by taking some, so give it a copy of the model. The first steps are slow, and do not count."""
+    optimisers, ends_s = _optimisers(model, phase), list[float]()
+    for drawn in _draws(phase, 0, range(1000)):
+        _step(phase, optimisers, 0, drawn)
+        ends_s.append(time.monotonic())
+        if len(ends_s) > 3 and ends_s[-1] - ends_s[1] >= _TIMED_S:
+            break
+    return float(np.median(np.diff(ends_s)))
+
+
+def planned_steps(run: Run) -> int | None:
+    """Of the stopped run that this one would resume."""
+    return _saved(run).get("total")
+
+
 def _resume(model: nn.Module, run: Run) -> tuple[int, list[dict[str, Any]]]:
-    if not run.resume_file.exists():
+    if not (state := _saved(run)):
         return 0, []
+    model.load_state_dict(state["model"])
+    return state["done"], state["optimisers"]
+
+
+def _saved(run: Run) -> dict[str, Any]:
+    if not run.resume_file.exists():
+        return {}
     try:
         state = torch.load(run.resume_file, map_location="cpu", weights_only=True)
     except (RuntimeError, EOFError, pickle.UnpicklingError) as error:
@@ -164,5 +190,4 @@ def _resume(model: nn.Module, run: Run) -> tuple[int, list[dict[str, Any]]]:
             f"{run.resume_file} holds an unfinished run with other settings, {state['recipe']}. "
             "Repeat those settings to resume it, or delete the file to start afresh."
         )
-    model.load_state_dict(state["model"])
-    return state["done"], state["optimisers"]
+    return dict(state)

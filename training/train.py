@@ -45,7 +45,7 @@ from .link.paper import paper_phases
 from .link.rate import RateModel
 from .link.tables import entropy_tensors
 from .link.transform import Rotation, transform_phase
-from .loop import Phase, Progress, Run, optimise, training_device
+from .loop import Phase, Preparing, Progress, Run, optimise, training_device
 from .objects.describer import describer_phases
 from .objects.scenes import read_scenes
 from .predicted.restorer import restorer_phases
@@ -104,10 +104,11 @@ def train(
     preset: str = "edge",
     ratio: int | None = None,
     quantisation_aware: bool = False,
+    teacher: str | None = None,
     overwrite: bool = False,
     progress: Progress = lambda phase, done, total, loss: None,
     sound: SoundOptions = SoundOptions(),  # noqa: B008 - it is frozen.
-    preparing: Callable[[str, int, int], None] = lambda work, done, total: None,
+    preparing: Preparing = lambda work, done, total: None,
 ) -> Path:
     """Train from scratch, or from the networks in `init`, and return where the checkpoint is.
 
@@ -119,6 +120,8 @@ def train(
         raise SemlinkError(f"{out} is a folder. Give --out a file, such as {network}.safetensors.")
     if out.suffix.lower() in (".pth", ".pt"):
         raise SemlinkError(f"A checkpoint is a safetensors file. Name it {out.with_suffix('.safetensors').name}.")
+    if teacher and network != "detector":
+        raise SemlinkError("--teacher is for the detector.")
     claim = OutputRule(overwrite=overwrite, inputs=init).claim(out)
     if network not in DEFAULT_STEPS and (quantisation_aware or ratio is not None):
         raise SemlinkError("--quantisation-aware and --ratio are for the networks of the stereo link.")
@@ -155,7 +158,8 @@ def train(
         elif network == "restorer":
             network, job = RESTORER_PREFIX, _restorer_job(request, seed, preparing)
         elif network == "detector":
-            job, recipe["classes"] = _detector_job(request), list(GENERAL_CLASSES)
+            job = _detector_job(request, teacher, preparing)
+            recipe |= {"classes": list(GENERAL_CLASSES), "teacher": teacher and Path(teacher).name}
         elif nominal:
             network, recipe["ratio"], job = PAPER, nominal, _paper_job(request, nominal)
         else:
@@ -192,14 +196,14 @@ def _single_job(request: _Request, network: str) -> _Job:
     return _Job(model, phases, model.state_dict)
 
 
-def _detector_job(request: _Request) -> _Job:
-    sets = general_sets(request.folders)
+def _detector_job(request: _Request, teacher: str | None, preparing: Preparing) -> _Job:
+    sets = general_sets(request.folders, teacher, preparing)
     detector = started_detector(GENERAL_CLASSES, request.start)
     phases = [detector_phase(detector, sets, request.steps, request.device)]
     return _Job(detector, phases, lambda: detector.state_dict(prefix="detector."))
 
 
-def _restorer_job(request: _Request, seed: int, preparing: Callable[[str, int, int], None]) -> _Job:
+def _restorer_job(request: _Request, seed: int, preparing: Preparing) -> _Job:
     restorer, prefix = Restorer(), f"{RESTORER_PREFIX}."
     if request.start.tensors:
         load_weights(restorer, request.start.tensors, prefix)

@@ -15,13 +15,15 @@ from ...engines.doctor import hardware, package_versions
 from .run import Outcome, run_steps, what_is_lacking, write_pairs
 from .steps import gpu_steps, rehearsal_steps
 
+NOTHING_RAN = 3
+
 
 def main(
     out: Annotated[Path, typer.Option(help="The JSON file to write.")] = Path("gpu-report.json"),
     minutes: Annotated[float, typer.Option(min=0, help="Steps that find no time left are skipped.")] = 7.7,
     rehearse: Annotated[bool, typer.Option("--rehearse", help="Use the CPU and test doubles for a GPU.")] = False,
 ) -> None:
-    """The exit status is 1 if a step failed. The file is written again after each step."""
+    """The exit status is 1 if a step failed, and 3 if none ran to its end. The file is rewritten after each step."""
     deadline_s, outcomes = time.monotonic() + 60 * minutes, list[Outcome]()
     machine = {"hardware": list(map(asdict, hardware())), "packages": package_versions()}
     with tempfile.TemporaryDirectory() as folder:
@@ -34,7 +36,11 @@ def main(
             with staged(out) as file:
                 file.write_text(json.dumps(report | {"steps": list(map(asdict, outcomes))}, indent=1) + "\n")
     print(f"Wrote {out}." + " It was a rehearsal, and nothing ran on a GPU." * rehearse)
-    sys.exit(any(outcome.state == "failed" for outcome in outcomes))
+    states = {outcome.state for outcome in outcomes}
+    if states.isdisjoint({"passed", "failed"}):
+        print("No step ran to its end, so this shows nothing about the GPU.")
+        sys.exit(NOTHING_RAN)
+    sys.exit("failed" in states)
 
 
 if __name__ == "__main__":

@@ -34,9 +34,9 @@ def gpu_steps(lacks: Mapping[str, str], scratch: Path) -> Iterator[Step]:
         return Step(f"contract: {backend}", _tests(_CONTRACT_TESTS, "gpu", chosen), limit_s, lacks.get(needs))
 
     no_torch = lacks.get("torch-cuda")
-    yield Step("CUDA layer", _tests(_CUDA_TESTS, "gpu"), 25, lacks.get("GPU"))
-    yield contract("torch-cuda", 45, "torch-cuda", "torch-cuda")
-    yield contract("the TensorRT runner on PyTorch", 45, "torch-engines", "torch-cuda")
+    yield Step("CUDA layer", _tests(_CUDA_TESTS, "gpu"), 45, lacks.get("GPU"))
+    yield contract("torch-cuda", 120, "torch-cuda", "torch-cuda")
+    yield contract("the TensorRT runner on PyTorch", 120, "torch-engines", "torch-cuda")
     yield _training(scratch, "cuda", no_torch)
     building = semlink("build", "--target", "server", "--precision", "fp16", "--size", "741x500", *_VIDEO_PARTS)
     yield Step("TensorRT's engines", building, 180, lacks.get("tensorrt"))
@@ -45,7 +45,7 @@ def gpu_steps(lacks: Mapping[str, str], scratch: Path) -> Iterator[Step]:
         yield _parity(scratch, backend, lacks.get(backend))
     peers = [] if no_torch else ["torch-cuda", "torch-cuda-fp32"]
     yield _bench(scratch, [*present, ""][0], peers, None if present else "No GPU backend runs here.")
-    yield contract("onnxruntime-cuda", 45, "onnxruntime-cuda", "onnxruntime-cuda")
+    yield contract("onnxruntime-cuda", 120, "onnxruntime-cuda", "onnxruntime-cuda")
     yield contract("tensorrt", 300, "tensorrt and fp16 and not rtx and not onnxruntime", "tensorrt")
     yield contract("tensorrt-rtx", 120, "tensorrt-rtx and fp16", "tensorrt-rtx")
     yield contract("onnxruntime-tensorrt", 200, "onnxruntime-tensorrt and fp16", "onnxruntime-tensorrt")

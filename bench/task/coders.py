@@ -4,6 +4,7 @@ import io
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import PIL.Image
@@ -32,9 +33,11 @@ class Delivery:
 
 
 class Coders:
-    def __init__(self, backend: Backend, rates: Mapping[float, Rate], peers: Sequence[str], cache: Path | None) -> None:
-        """Each rate goes by the ratio that it amounts to."""
-        self.rates = dict(sorted(rates.items()))
+    def __init__(
+        self, backend: Backend, rates: Mapping[float, Rate], peers: Sequence[str], cache: Path | None, **settings: Any
+    ) -> None:
+        """Each rate goes by the ratio that it amounts to. `settings` are the transmitter's."""
+        self.rates, self._settings = dict(sorted(rates.items())), settings
         self._peers, self._backend, self._cache = chosen_peers(peers), backend, cache
         self._earlier: dict[str, Search] = {}
         self.cases = [SOURCE_CASE, *((name, ratio) for ratio in self.rates for name in (LINK, *self._peers))]
@@ -46,7 +49,7 @@ class Coders:
         yield Delivery(SOURCE_CASE, sum(image.size for image in originals), originals)
         for ratio, rate in reversed(self.rates.items()):
             starting((LINK, ratio))
-            ends = rate.transmitter(self._backend, clip.fps), Receiver(backend=self._backend)
+            ends = rate.transmitter(self._backend, clip.fps, **self._settings), Receiver(backend=self._backend)
             frames, sent_bytes = through_link(*ends, clip)
             yield Delivery((LINK, ratio), sent_bytes, list(map(stacked, frames)))
             for name in self._peers:

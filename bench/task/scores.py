@@ -65,7 +65,7 @@ class Scorer:
         self, labels: Sequence[Objects], right: Sequence[Objects | None], source: Findings, iou: float, sure: float
     ) -> None:
         self._labels, self._right, self._iou, self._sure = labels, right, iou, sure
-        self._draws = np.random.default_rng(0).multinomial(len(labels), [1 / len(labels)] * len(labels), DRAWS)
+        self._draws = resamplings(len(labels))
         self._cars = [(frame, label) for frame, own in enumerate(labels) for label in own if is_moderate_car(label)]
         self._frames = np.array([frame for frame, _ in self._cars], int)
         everything = [each for found in source for each in found]
@@ -148,7 +148,7 @@ class Scorer:
 
     def _drawn(self, figure: Callable[[Repeats], float | None]) -> NDArray[np.float64]:
         """On the frames as they are, and then on each resampling; NaN where there is no figure."""
-        return np.array([figure(repeats) for repeats in (np.ones_like(self._draws[0]), *self._draws)], float)
+        return np.array([figure(repeats) for repeats in self._draws], float)
 
 
 def is_sure_car(found: Object3D, sure: float) -> bool:
@@ -170,7 +170,15 @@ def is_moderate_car(label: LabelledObject) -> bool:
     return label.kind == "car" and DIFFICULTIES["moderate"].admits(label)
 
 
-def _estimate(drawn: NDArray[np.float64]) -> Estimate | None:
-    if math.isnan(drawn[0]):
-        return None
+def resamplings(frames: int) -> Repeats:
+    """A row for the frames as they are, and then one for each draw."""
+    return np.vstack([np.ones(frames, int), np.random.default_rng(0).multinomial(frames, [1 / frames] * frames, DRAWS)])
+
+
+def estimate(drawn: NDArray[np.float64]) -> Estimate:
+    """From a figure for each of the `resamplings`."""
     return Estimate(float(drawn[0]), *np.nanpercentile(drawn, (2.5, 97.5)).tolist())
+
+
+def _estimate(drawn: NDArray[np.float64]) -> Estimate | None:
+    return None if math.isnan(drawn[0]) else estimate(drawn)

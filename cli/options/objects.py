@@ -1,4 +1,4 @@
-"""The options of every command that finds objects at the receiver."""
+"""The options of every command that finds objects."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -18,6 +18,17 @@ BoxesOption = Annotated[
 ]
 FinderOption = Annotated[
     str | None, typer.Option(metavar="DETECTOR", help="Whatever --detector takes, or FILE.py:NAME or MODULE:NAME.")
+]
+DetectorOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        help="FILE.onnx, a folder from `teach`, a Hugging Face model, or none. Default: the shipped one.",
+    ),
+]
+ClassesOption = Annotated[
+    str | None,
+    typer.Option(metavar="NAME[:WEIGHT],...", help="The classes that are key areas, and how much each matters."),
 ]
 ReceiverCalibOption = Annotated[
     list[Path] | None,

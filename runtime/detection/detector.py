@@ -35,7 +35,7 @@ class Detector:
     def __init__(
         self, runner: Runner, manifest: DetectorManifest, classes: ClassChoice | None = None, name: str = "the bundle's"
     ) -> None:
-        self.runner, self.name, self.sure_score, self._manifest = runner, name, manifest.sure_score, manifest
+        self.runner, self.name, self.sure_score, self.manifest = runner, name, manifest.sure_score, manifest
         self._margin = _IMPORTED_MARGIN if manifest.imported else _MARGIN
         names = manifest.classes
         self.classes = choose_classes(filter(None, names), classes, manifest.left_out)
@@ -44,7 +44,7 @@ class Detector:
 
     def choosing(self, classes: ClassChoice | None) -> "Detector":
         """The same engine, for other classes and weights."""
-        return Detector(self.runner, self._manifest, classes, self.name)
+        return Detector(self.runner, self.manifest, classes, self.name)
 
     def close(self) -> None:
         """Give back any GPU memory now."""
@@ -62,10 +62,10 @@ class Detector:
         rules = Rules(_SAME_OBJECT_OVERLAP, min(least, _VOTING_SCORE), least, _MAX_CANDIDATES, _MAX_OBJECTS)
         if not self._counted:
             return lambda: [() for _ in views]
-        if imported := self._manifest.imported:
+        if imported := self.manifest.imported:
             later = [self._start_imported(view, imported, rules) for view in views]
         else:
-            images, factor = shrunk(*views, input_pixels=self._manifest.input_pixels)
+            images, factor = shrunk(*views, input_pixels=self.manifest.input_pixels)
             outputs = self.runner({"images": images})
             cells = zip(outputs["scores"], outputs["edges_px"], strict=True)
             later = [partial(self._objects, scores, edges_px, factor, rules) for scores, edges_px in cells]

@@ -15,7 +15,7 @@ _RIDDEN_SHARE = 0.2
 
 def in_general_classes(boxes: list[Labelled]) -> list[Labelled]:
     """A cycle and whoever rides it become one cyclist, as in KITTI. Other things are background."""
-    kept = [box._replace(name=name) for box in boxes if (name := _general_class(box.name.lower()))]
+    kept = [box._replace(name=name) for box in boxes if (name := general_class(box.name))]
     cycles = [box._replace(name="cyclist") for box in boxes if box.name.lower() in ("bicycle", "motorcycle")]
     for cycle in cycles:
         if riders := [box for box in kept if box.name == "person" and _rides(box, cycle)]:
@@ -25,7 +25,8 @@ def in_general_classes(boxes: list[Labelled]) -> list[Labelled]:
     return kept
 
 
-def _general_class(name: str) -> str | None:
+def general_class(name: str) -> str | None:
+    name = name.lower()
     return road_user(name) or ("animal" if name in _ANIMALS else UNSURE if name in _UNSURE_KINDS else None)
 
 

@@ -1,5 +1,6 @@
 """Training pictures for a detector: windows of several examples side by side, each zoomed and recoloured."""
 
+import bisect
 import itertools
 import math
 from collections.abc import Sequence
@@ -71,7 +72,7 @@ class Mosaics:
         ]
         found = []
         for (x0, x1), (y0, y1) in itertools.product(*map(itertools.pairwise, cuts)):
-            examples = self._sets[np.searchsorted(self._chances, generator.uniform(0, self._chances[-1]))]
+            examples = self._sets[bisect.bisect(self._chances, generator.uniform(0, self._chances[-1]))]
             tile, objects = self._window(examples[generator.integers(len(examples))], x1 - x0, y1 - y0, generator)
             if generator.random() < 0.08:
                 add_clutter(tile, objects[:, :4], generator)
@@ -83,7 +84,7 @@ class Mosaics:
     def _window(
         self, example: Example, width: int, height: int, generator: np.random.Generator
     ) -> tuple[Image, Objects]:
-        """Zoomed around the scale at which a transmitter would see the picture, and more often than not on an object."""
+        """Zoomed around the scale at which a transmitter would see the picture, and mostly on an object."""
         image, window = picture_of(example), np.array([width, height])
         size = np.array(image.shape[1::-1])
         corners = np.array([box[1:] for box in example.boxes]).reshape(-1, 4)

@@ -12,11 +12,11 @@ from semlink.engines.doctor import hardware
 from support import ROOT
 
 
-def report_of(out, **options):
+def report_of(out, status=0, **options):
     with pytest.raises(SystemExit) as ended:
         main(out, **options)
     report = json.loads(out.read_text())
-    assert not ended.value.code, [step for step in report["steps"] if step["state"] == "failed"]
+    assert ended.value.code == status, [step for step in report["steps"] if step["state"] == "failed"]
     return report
 
 
@@ -43,10 +43,10 @@ def test_each_way_in_which_a_step_can_end_is_told_apart(tmp_path):
     assert [each.note for each in run_steps(steps[:1], tmp_path, time.monotonic())] == ["No time was left."]
 
 
-def test_with_no_gpu_every_step_is_skipped_with_a_reason(tmp_path):
+def test_with_no_gpu_every_step_is_skipped_with_a_reason_and_the_status_says_so(tmp_path):
     if hardware()[0].state == "ok":
         pytest.skip("needs a machine with no GPU")
-    steps = report_of(tmp_path / "report.json")["steps"]
+    steps = report_of(tmp_path / "report.json", status=3)["steps"]
     assert len(steps) > 10
     assert {(step["state"], bool(step["note"])) for step in steps} == {("skipped", True)}
 

@@ -12,9 +12,11 @@ import pytest
 from semlink.bench.clips import stacked
 from semlink.bench.peers import PEERS, VIDEO_PEERS
 from semlink.bench.task import scores, sets
+from semlink.bench.task.judge import OutsideJudge
 from semlink.bench.task.scores import Estimate, Scorer
 from semlink.bench.task.search import Search
 from semlink.runtime import Box, Calibration, Object3D, SemlinkError, StereoPair
+from semlink.runtime.detection.detector import open_detector
 from semlink.runtime.inputs.datasets.labels import parse_labels
 from semlink.runtime.support.psnr import psnr_db
 from support import KITTI, label_line, needs_data, semlink_here, stereo_pair, stereo_pairs, write_folder, write_labels
@@ -196,12 +198,13 @@ def test_a_browser_draws_every_picture_of_the_report(trial, tmp_path):
 @pytest.mark.slow
 @needs_data
 def test_detr_finds_the_labelled_cars_and_remembers_them(tmp_path):
-    from semlink.bench.task.detr import Detr
-
     (labelled,) = sets.open_sets([KITTI / "clip"], 1)
-    pair, judge = next(iter(labelled.source)), Detr(cache=tmp_path)
-    found = judge(pair.left, pair.right)
+    pair, judge = (
+        next(iter(labelled.source)),
+        OutsideJudge(open_detector("facebook/detr-resnet-50", view_size=(1242, 375)), tmp_path),
+    )
+    found = judge.cars(pair.left, pair.right)
     cars = Scorer(labelled.labels, [None], [found], 0.5, 0.5).verdict([found]).cars
     assert cars.found == cars.labelled > 0
-    judge._network = None
-    assert judge(pair.left, pair.right) == found
+    judge.detector._counted = []
+    assert judge.cars(pair.left, pair.right) == found
