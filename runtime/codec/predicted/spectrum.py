@@ -12,6 +12,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from ...support.c_calls import INT, POINTER, addresses, c_function
 from ...values.frames import Image
 from ..plans import QPS, Curve
 from .pictures import FACTORS, Scale
@@ -42,22 +43,28 @@ class Fit:
 def spectrum_of(view: Image) -> Spectrum:
     """From a hundred tiles, evenly spread. An error in luma or in either chroma costs about as much in RGB."""
     rows, columns = (
-        ((np.arange(10)[:, None] + 0.5) * side / 10 + np.arange(_TILE_PX) - _TILE_PX / 2).clip(0, side - 1).astype(int)
+        ((np.arange(10)[:, None] + 0.5) * side / 10 + np.arange(_TILE_PX) - _TILE_PX / 2)
+        .clip(0, side - 1)
+        .astype(np.int32)
         for side in view.shape[:2]
     )
-    tiles = np.asarray(cv2.cvtColor(view.take(rows.ravel(), 0).take(columns.ravel(), 1), cv2.COLOR_RGB2YCrCb))
-    across = cv2.dct(np.array(cv2.split(tiles), np.float32).reshape(-1, _TILE_PX), flags=cv2.DCT_ROWS)
-    turned = across.reshape(3, len(tiles), -1).swapaxes(1, 2).reshape(-1, _TILE_PX)
-    sizes = np.maximum(np.abs(cv2.dct(turned, flags=cv2.DCT_ROWS)), np.float32(_SIZES[0])) / np.float32(_SIZES[0])
-    places = (3 * np.log2(sizes) + np.float32(0.5)).astype(np.int16).reshape(3, 10, _TILE_PX, 10, _TILE_PX)
-    # Means are nearly free. They go with the sizes that are too small to count.
-    places[:, :, 0, :, 0] = 0
+    view = view if view.strides[1:] == (3, 1) else np.ascontiguousarray(view)
+    counts, bases, starts = np.zeros((len(FACTORS) + 1, len(_SIZES)), np.int32), *_transform()
+    count = c_function("count_coefficients", (POINTER, POINTER, INT, POINTER, POINTER, INT, POINTER, POINTER))
+    count(*addresses(counts, view), view.strides[0], *addresses(rows, columns), len(rows), *addresses(bases, starts))
+    # These are too small to count.
+    counts[:, 0] = 0
+    return counts / (rows.size * columns.size)
+
+
+@cache
+def _transform() -> tuple[NDArray[np.float32], NDArray[np.int32]]:
+    """Its matrix and that transposed, and where each coefficient's row of a spectrum starts."""
+    basis = cv2.dct(np.eye(_TILE_PX), flags=cv2.DCT_ROWS)
     # Chroma has half the resolution.
     frequencies = np.maximum.outer(*[np.arange(1, _TILE_PX + 1)] * 2) * np.reshape([1, 2, 2], (3, 1, 1))
-    places += len(_SIZES) * np.searchsorted(FACTORS, _TILE_PX / frequencies, "right").astype(np.int16)[:, None, :, None]
-    counts = np.bincount(places.ravel(), minlength=(len(FACTORS) + 1) * len(_SIZES)).reshape(-1, len(_SIZES))
-    counts[:, 0] = 0
-    return np.asarray(counts / places[0].size)
+    starts = len(_SIZES) * np.searchsorted(FACTORS, _TILE_PX / frequencies, "right")
+    return np.array([basis.T, basis], np.float32, order="C"), starts.astype(np.int32)
 
 
 def curves(spectrum: Spectrum, scale: Scale, fit: Fit) -> tuple[Curve, Curve]:

@@ -5,11 +5,11 @@ x264's own rate control follows a change two frames late, and leaves a still sce
 
 import math
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from .....engines.parts.predicted import MACROBLOCK_PX
+from ....support.c_calls import INT, POINTER, addresses, c_function
 
 Map = NDArray[np.float32]
 """One value for each macroblock."""
@@ -38,12 +38,15 @@ class ViewModel:
 
     def look(self, luma: NDArray[np.uint8]) -> None:
         """Detail is the mean difference between neighbouring samples, and change that from the frame before."""
-        rows = luma[1::4].copy()
-        details = (_difference(rows, luma[2::4]) + _difference(rows, np.roll(rows, 1))) / 2
+        luma, shape = np.ascontiguousarray(luma), [side_px // MACROBLOCK_PX for side_px in luma.shape]
+        details, differences = np.empty((2, *shape), np.float32)
+        rows = luma[1::4].copy() if self._rows is None else self._rows
+        assert rows.size == luma.size // 4
+        c_function("look_at_view", (*[POINTER] * 4, INT, INT))(*addresses(details, differences, rows, luma), *shape)
         self._details = np.asarray(details**_POWER, np.float32)
         if self._rows is not None:
             # What has moved far is coded afresh, so its detail limits its cost.
-            changes = np.minimum(_difference(rows, self._rows) / 1.5, 2.2 * details) ** _POWER
+            changes = np.minimum(differences / 1.5, 2.2 * details) ** _POWER
             before, now = (float(_bytes(each, self._held_qps).sum()) for each in (self._changes, changes))
             self.surprise = max(0.0, now - 1.5 * before) / (now + details.size / 4) if self._changes.size > 1 else 0.0
             self._changes, self._held_bytes = changes, _bytes(self._details, self._held_qps)
@@ -87,10 +90,3 @@ def _bytes(powered_details: Map, qps: Map) -> Map:
     """A quantiser's step is about 1 at 5, and doubles every six."""
     per_step = np.exp((5 - qps) * (_POWER * math.log(2) / 6))
     return np.asarray(_BYTES_A_NAT * np.log(1 + powered_details * per_step))
-
-
-def _difference(rows: NDArray[np.uint8], others: NDArray[np.uint8]) -> Map:
-    """The mean in each macroblock, of which these are every fourth row."""
-    corners = cv2.integral(cv2.absdiff(rows, others))[:: MACROBLOCK_PX // 4, ::MACROBLOCK_PX]
-    columns = corners[1:] - corners[:-1]
-    return np.asarray((columns[:, 1:] - columns[:, :-1]) * (4 / MACROBLOCK_PX**2), np.float32)

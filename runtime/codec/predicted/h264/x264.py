@@ -45,6 +45,8 @@ _VIEWS_IN_TURN = {"ref": 2, "frame-packing": 5, "fast-pskip": 0}
 """Makes a left view's first reference the left view before it, so that its still areas are skipped."""
 _SMALL_VIEW, _SMALL_VIEW_PIXELS = {"ref": 1, "subme": 6, "fast-pskip": 0}, 500_000
 """One small view leaves time for a closer search."""
+_QUICK_SEARCH = {"subme": 1, "me": "dia"}
+"""For two large views of a still scene. It saves over a quarter of the time, for under 0.1 dB."""
 _VIEWS_APART = {"ref": 1, "dpb-size": 2}
 """x264 skips a block only if its first reference matches, and for a right view that is always the left view.
 
@@ -63,10 +65,13 @@ def check_x264() -> None:
 class X264:
     def __init__(self, scale: Scale, views: int) -> None:
         check_x264()
+        is_small = scale.coded_width * scale.coded_height <= _SMALL_VIEW_PIXELS
         if views == 2:
-            layouts = [_VIEWS_APART] * 2 if scale.views_apart else [_VIEWS_IN_TURN]
+            layouts = (
+                [_VIEWS_APART | ({} if is_small else _QUICK_SEARCH)] * 2 if scale.views_apart else [_VIEWS_IN_TURN]
+            )
         else:
-            layouts = [_SMALL_VIEW if scale.coded_width * scale.coded_height <= _SMALL_VIEW_PIXELS else {"ref": 1}]
+            layouts = [_SMALL_VIEW if is_small else {"ref": 1}]
         self._contexts = [_context(scale, _SETTINGS | layout) for layout in layouts]
         self._canvas: _Canvas | None = None
         self._scale, self._views, self._pictures, self._is_refresh = scale, views, 0, False
