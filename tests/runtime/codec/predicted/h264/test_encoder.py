@@ -30,6 +30,7 @@ def test_each_frame_comes_out_at_once_in_slices_that_fit_a_packet(views):
 
 def test_views_coded_apart_make_one_stream_that_decodes_exactly_as_their_own_would(monkeypatch):
     monkeypatch.setattr(x264, "_SMALL_VIEW_PIXELS", 0)
+    monkeypatch.setattr(x264, "_QUICK_SEARCH", {})
     joint, joint_decoder = X264(replace(SCALE, views_apart=True), 2), Decoder(SCALE, 2)
     alone = [(X264(SCALE, 1), Decoder(SCALE, 1)) for _ in range(2)]
     for number, planes in enumerate(clip(24)):
