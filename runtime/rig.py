@@ -74,7 +74,6 @@ class Rig(Endpoint, Messaging):
         """The revision of the receiver's latest settings, and why they were refused."""
         self._told: object = None
         self._owed_bytes: Counter[str] = Counter()
-        self._still_bytes: Counter[str] = Counter()
         """What each camera has yet to be charged of the link's own bytes, and to make room for."""
         self._stills_asked: set[str] = set()
         self._latest_shares: dict[str, float] = {}
@@ -154,13 +153,13 @@ class Rig(Endpoint, Messaging):
         """Return the packets of a pair from the camera that it names. `now_s` is on a clock that all cameras share."""
         name, camera = pair.camera, self.camera(pair.camera)
         pair = camera.stamped(pair)
-        self._send_still(pair, now_s)
+        self._send_still(pair)
         with self._lock:
             settings, ceiling_bps = self._settings(name), self.ceiling_bps
             self._path_bps = allowance.rate_bps
             self._shares.note_frame(name, now_s, 1 / camera.fps, camera.need)
             share = self._charge(self._owed_bytes, allowance.spent_bytes, now_s).get(name, 0.0)
-            owed_bytes, still_bytes = self._owed_bytes.pop(name, 0), self._still_bytes.pop(name, 0)
+            owed_bytes = self._owed_bytes.pop(name, 0)
             is_bound = self.keeps_ceiling and len(self.cameras) > 1
             room_bytes = self._ceiling.room(now_s) * ceiling_bps / 8 if ceiling_bps and is_bound else math.inf
         if not share:
@@ -172,7 +171,7 @@ class Rig(Endpoint, Messaging):
         elif ceiling_bps:
             own = replace(own, rate_bps=min(own.rate_bps, ceiling_bps))
         camera.budget.follow(replace(own, spent_bytes=owed_bytes))
-        packets = camera.code(pair, settings, room_bytes, still_bytes, send_early)
+        packets = camera.code(pair, settings, room_bytes, send_early)
         if ceiling_bps and is_bound:
             with self._lock:
                 self._ceiling.spend(now_s, 8 * camera.budget.cost_bytes(packets) / ceiling_bps)
@@ -241,7 +240,7 @@ class Rig(Endpoint, Messaging):
         owed[next(iter(shares or self.cameras))] += size_bytes - sum(parts.values())
         return shares
 
-    def _send_still(self, pair: StereoPair, now_s: float) -> None:
+    def _send_still(self, pair: StereoPair) -> None:
         if pair.camera in self._stills_asked:
             self._stills_asked.discard(pair.camera)
             data = still_bytes(pair.camera, pair.number or 0, pair.time_ns or 0, pair.left)
@@ -249,10 +248,6 @@ class Rig(Endpoint, Messaging):
                 self.messages.send(STILL, data, bulk=True)
             except SemlinkError:  # Other stills fill the way, so a later frame is taken.
                 self._stills_asked.add(pair.camera)
-                return
-            with self._lock:
-                if not self._charge(self._still_bytes, len(data), now_s):
-                    self._still_bytes.clear()
 
     def _forget_receiver(self) -> None:
         self._steered, self._answer, self._told = {}, (None, None), None

@@ -204,10 +204,9 @@ class Transmitter(Endpoint):
         pair: StereoPair,
         settings: CameraSettings,
         room_bytes: float = math.inf,
-        still_bytes: int = 0,
         send_early: Callable[[list[bytes]], None] | None = None,
     ) -> list[bytes]:
-        """Encode a `stamped` pair in `room_bytes` at most. Later frames make room for a still of `still_bytes`.
+        """Encode a `stamped` pair in `room_bytes` at most.
 
         `send_early` may be given the left view's packets while the right is coded. They also begin what is returned.
         """
@@ -222,7 +221,6 @@ class Transmitter(Endpoint):
         header = replace(
             self._header, time_ns=time_ns, width=width, height=height, skipped=number - self._header.number
         )
-        self.budget.make_room(still_bytes)
         path = self.budget.tick(time_s, self._views * left.size, header_extra_bytes(header), room_bytes)
         plan = self._controller.plan(left, path)
         if plan is None:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from numbers import Real
 
 from ...common.errors import SemlinkError
+from ..wire.ceiling import TOLERANCE_S
 from ..wire.outbound import Allowance
 from ..wire.parity import MAX_LOSS
 from .planner import SMALLEST_RATIO, Path
@@ -18,8 +19,6 @@ _END_BYTES = 3 * 120
 """For the packets that end a stream, with their seals and the network's headers."""
 _MOST_ALIKE = 120
 """Frames with one time are of a coarse clock. More than this many are of one that has stopped."""
-_TOLERANCE_S = 2e-6
-"""Times are often whole microseconds."""
 _log = logging.getLogger(__name__)
 
 
@@ -43,17 +42,13 @@ class Budget:
         self._allowance, self._cadence, self._stated_frames = Allowance(), Cadence(fps), math.ceil(fps)
         self._spent: list[float] = []
         """By frame, as shares of a second, so that a new bitrate holds at once."""
-        self._raw_bytes, self._second_bytes, self._owed_bytes = 0, math.inf, 0.0
+        self._raw_bytes, self._second_bytes = 0, math.inf
 
     def follow(self, allowance: Allowance) -> None:
         """Take what the link now allows, and what it has spent since it last said."""
         self._allowance = allowance
         self.bytes += allowance.spent_bytes
         self._charge(allowance.spent_bytes)
-
-    def make_room(self, size_bytes: int) -> None:
-        """Video gives up half of its share, until the link has had time to send so many bytes of its own."""
-        self._owed_bytes += size_bytes
 
     def tick(self, time_s: float, raw_bytes: int, header_bytes: int = 0, room_bytes: float = math.inf) -> Path:
         """Call it for every frame. Its header adds `header_bytes` to a packet, and it may not pass `room_bytes`."""
@@ -68,9 +63,6 @@ class Budget:
         self._second_bytes = second_bytes = max(1.0, second_bytes - self.closing_bytes)
         spent = ([0.0] * earlier + self._spent)[len(self._spent) :]
         self._spent = [*self._spent[-2 * earlier - 1 :], 0.0]
-        usable_bytes = min(second_bytes, allowance.rate_bps / 8) / frames
-        yielded_bytes = min(self._owed_bytes, usable_bytes / 2)
-        self._owed_bytes -= yielded_bytes
         return Path(
             allowance,
             second_bytes,
@@ -83,7 +75,6 @@ class Budget:
             raw_bytes=raw_bytes,
             packet_extra_bytes=self.packet_extra_bytes + header_bytes,
             expected_loss=self._expected_loss,
-            video_share=1 - yielded_bytes / max(1.0, usable_bytes),
         )
 
     def skip(self) -> None:
@@ -144,10 +135,10 @@ class Cadence:
         if step_s < 0 or self._alike > _MOST_ALIKE:
             step_s = self._stated_s if self._alike else 1 / self.frames
         now_s = self._times_s[-1] + min(step_s, 1) if self._times_s else 0.0
-        self._times_s = [*self._times_s[bisect(self._times_s, now_s - 1 + _TOLERANCE_S) :], now_s]
+        self._times_s = [*self._times_s[bisect(self._times_s, now_s - 1 + TOLERANCE_S) :], now_s]
         self.latest_frames = len(self._times_s)
         self._counts = {end_s: count for end_s, count in self._counts.items() if end_s > now_s - 3}
-        if now_s >= 1 - _TOLERANCE_S:
+        if now_s >= 1 - TOLERANCE_S:
             self._counts[now_s] = self.latest_frames
             counts = sorted(self._counts.values())
             self.frames = counts[len(counts) * 2 // 3]
@@ -157,7 +148,7 @@ class Cadence:
         else:
             self._counts = {}
             interval_s = (now_s + 2 * self._stated_s) / (self.latest_frames + 1)
-            self.frames = math.ceil((1 - _TOLERANCE_S) / interval_s)
+            self.frames = math.ceil((1 - TOLERANCE_S) / interval_s)
         return step_s
 
 

@@ -22,7 +22,7 @@ class Controller:
     def __init__(self, encoders: Mapping[str, Encoder], views: int, largest: Size | None) -> None:
         self.coding: str | None = None
         """Of the latest frame."""
-        self.largest = self._largest = largest
+        self.largest = largest
         """Of a coded view. It may be set between frames."""
         self.error: float | None = None
         """The mean squared error that a predicted stream is heading for, in grey levels."""
@@ -43,9 +43,8 @@ class Controller:
         pixels = min(math.prod(view.shape[:2]), MAX_CODED_PIXELS, math.prod(self.largest or view.shape[:2]))
         self._path = path
         self._history = self._history.before(path, 3 * self._views * pixels / max(1.0, path.frame_bytes))
-        if self._chosen != self.coding or (self.largest != self._largest and self._is_too_large):
+        if self._chosen != self.coding:
             self.break_chain()
-        self._largest = self.largest
         return self._plan(view)
 
     def encode(self, shot: Shot, planned: Plan) -> Picture | None:
@@ -67,19 +66,14 @@ class Controller:
         return {"coding": self.coding, "coded_size": self._size and list(self._size), "codings": dict(self._frames)}
 
     @property
-    def _is_too_large(self) -> bool:
-        return any(side > most for side, most in zip(self._size or (), self.largest or (), strict=False))
-
-    @property
     def _chosen(self) -> str:
         if len(self._encoders) == 1:
             return next(iter(self._encoders))
         return INDEPENDENT if self._history.is_rich else PREDICTED
 
     def _plan(self, view: Image) -> Plan | None:
-        planned = plan(
-            self._path, self._encoders[self._chosen].scene(view, self.largest, self._path.fps), self._history
-        )
+        scene = self._encoders[self._chosen].scene(view, self.largest, self._path.fps)
+        planned = plan(self._path, scene, self._history)
         if planned is None:
             self._history = self._history.after(None)
         return planned and replace(planned, largest=self.largest)

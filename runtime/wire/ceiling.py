@@ -3,8 +3,8 @@
 import math
 from collections import deque
 
-_TOLERANCE_S = 2e-6
-"""Times travel as whole microseconds."""
+TOLERANCE_S = 2e-6
+"""Times are often whole microseconds."""
 
 
 class Ceiling:
@@ -19,7 +19,7 @@ class Ceiling:
         self._total += share
 
     def room(self, now_s: float) -> float:
-        while self._spent and self._spent[0][0] <= now_s - 1 + _TOLERANCE_S:
+        while self._spent and self._spent[0][0] <= now_s - 1 + TOLERANCE_S:
             self._total -= self._spent.popleft()[1]
         return 1 - self._total if self._spent else 1.0
 
@@ -31,17 +31,3 @@ class Ceiling:
                 break
             lacking, free_s = lacking - spent, spent_s + 1
         return free_s
-
-    def even_share(self, now_s: float, interval_s: float) -> float:
-        """The most that each of the coming frames, this far apart, can take alike."""
-        room, least, leaving = self.room(now_s), math.inf, deque(self._spent)
-        for later in range(frames_a_second(interval_s)):
-            while leaving and leaving[0][0] <= now_s + later * interval_s - 1 + _TOLERANCE_S:
-                room += leaving.popleft()[1]
-            least = min(least, room / (later + 1))
-        return least
-
-
-def frames_a_second(interval_s: float) -> int:
-    """The most that one second can hold."""
-    return max(1, math.ceil((1 - _TOLERANCE_S) / interval_s))

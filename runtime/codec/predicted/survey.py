@@ -14,8 +14,6 @@ from .spectrum import Fit, curves, shrinking_error, spectrum_of
 
 LOOKS_PER_S = 5
 """For key areas, which are followed in between, and at the spectrum."""
-_LEAST_BYTES = 400
-"""Of a frame: with fewer, most of them are headers."""
 _FIRST_NOVELTY = 0.65
 """Until a second frame has been seen. It is a road's at 10 frames a second, and less at higher rates."""
 _STILL_NOVELTY = 0.15
@@ -32,8 +30,10 @@ class Survey:
         self.shape, self._views = view.shape, views
         self._spectra = deque([spectrum_of(view)], maxlen=3)
         self._novelties: deque[float] = deque(maxlen=3)
-        """The mean from each look to the next. The middle one counts, so that one cut changes nothing."""
-        self._unlooked: list[float] = []
+        """The mean of each tenth of a second. The middle one counts, so that one cut changes nothing."""
+        self._lately: list[float] = []
+        self._unseen = 0
+        """Frames since the last look at the spectrum."""
         self._weights: deque[float] = deque(maxlen=3 * LOOKS_PER_S)
         self._latest: tuple[Scale, CodedFrame] | None = None
         self._options: dict[Scale, Option] = {}
@@ -47,11 +47,13 @@ class Survey:
         scales = [scale for scale in scales if scale.is_codable]
         scales = [scale for scale in scales if scale.fits(largest)] or scales[-1:]
         if present is None or frame is None:
-            return Scene(_LEAST_BYTES, list(map(self._option, scales)))
+            return Scene(0, list(map(self._option, scales)))
         if present not in scales and any(scale.factor == present.factor for scale in scales):
             scales = sorted([present, *scales], key=lambda scale: scale.factor)
         options = list(map(self._option, scales))
-        return Scene(_LEAST_BYTES, options, self._option(present), frame.held_qp, frame.key_share, min(self._weights))
+        # A frame is worth sending if it can hold as much again as its headers and boxes.
+        least_bytes = round(self._overhead[1])
+        return Scene(least_bytes, options, self._option(present), frame.held_qp, frame.key_share, min(self._weights))
 
     def coded(
         self, view: Image, scale: Scale, frame: CodedFrame, growth: float, fixed_bytes: float, *, is_surprised: bool
@@ -62,20 +64,20 @@ class Survey:
         if is_surprised:
             self._spectra.clear()
             self._novelties.clear()
-            self._unlooked = []
-        is_due = len(self._unlooked) + 1 >= self._fps / LOOKS_PER_S or not self._novelties
-        if is_due or frame.is_refresh:
+            self._lately = []
+        self._unseen += 1
+        if self._unseen >= self._fps / LOOKS_PER_S or frame.is_refresh or is_surprised:
             self._spectra += [] if is_first and self._spectra else [spectrum_of(view)]
             self._weights.append(frame.weight)
-            self._options.clear()
+            self._unseen, self._options = 0, {}
         share = frame.plain_bytes / float(np.interp(frame.qp, QPS, curves(self._spectra[-1], scale, Fit())[0]))
         if frame.is_refresh:
             self._gain = share / self._count(scale)
             return
-        self._unlooked.append(share / self._count(scale) / self._gain)
-        if is_due:
-            self._novelties.append(statistics.fmean(self._unlooked))
-            self._unlooked = []
+        self._lately.append(share / self._count(scale) / self._gain)
+        if 2 * len(self._lately) >= self._fps / LOOKS_PER_S or not self._novelties:
+            self._novelties.append(statistics.fmean(self._lately))
+            self._lately, self._options = [], {}
 
     @property
     def _novelty(self) -> float:

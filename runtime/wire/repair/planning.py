@@ -10,18 +10,17 @@ BLIND_PARITY_SHARE = 0.08
 """Where nobody says what is lost. It makes good about 2%."""
 _ASKING_S = 0.02
 """What a round of resending takes, besides the round trip."""
-_PREDICTED_ROUNDS, _INDEPENDENT_ROUNDS = 4, 2
-"""A predicted frame's damage spreads, so it is worth a longer wait."""
-_USUAL_DELAY_S = 0.19
-"""Resending is counted on only for the rounds that fit in this. The rest of a wait is for bad luck."""
+_ROUNDS = 4
+DELAY_S = 0.19
+"""What a frame may be held up by in the usual course: for resending, for a refresh, or by the ceiling."""
 _FAILURES = 0.003
 """The share of spans that may stay damaged, or be late."""
-_MOST_SHARE, _LONG_BURST = 0.55, 2
+_MOST_SHARE = 0.55
 
 
 def resending_wait_s(round_trip_s: float, *, is_predicted: bool) -> float:
-    rounds = _PREDICTED_ROUNDS if is_predicted else _INDEPENDENT_ROUNDS
-    return min(rounds * (round_trip_s + _ASKING_S), LONGEST_WAIT_S * rounds / _PREDICTED_ROUNDS)
+    """A predicted frame's damage spreads, so it is worth twice the wait."""
+    return min(_ROUNDS * (round_trip_s + _ASKING_S), LONGEST_WAIT_S) / (1 if is_predicted else 2)
 
 
 def parity_share(loss: float, burst: float, packets_per_s: float, round_trip_s: float = math.inf) -> float:
@@ -30,7 +29,7 @@ def parity_share(loss: float, burst: float, packets_per_s: float, round_trip_s: 
         return 0.0
     draws = max(2, round(min(packets_per_s * SPAN_S, MAX_DATA_ROWS) / burst))
     # A burst takes requests and resendings several at a time, which costs about a round.
-    rounds = max(0, int(_USUAL_DELAY_S / (round_trip_s + _ASKING_S)) - (burst > _LONG_BURST))
+    rounds = max(0, int(DELAY_S / (round_trip_s + _ASKING_S)) - (burst > 2))
     failures = _FAILURES / loss**rounds
     beyond = 1.0
     for covered in range(draws):
