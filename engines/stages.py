@@ -37,6 +37,8 @@ class Stage:
     """Likewise."""
     has_brief_layers: bool = False
     """Most take less time than it takes to wake a thread, and it meets only a few shapes."""
+    gives_way: bool = False
+    """Whether a live picture never waits for it, so that its threads may have a lower priority."""
     sparse_output: str | None = None
     """One that is near 0 but for a few peaks, as scores are, so that its mean error would not show them gone."""
     sorts_rows: bool = False

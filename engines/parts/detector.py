@@ -54,7 +54,14 @@ def cell_stage(classes: int) -> Stage:
     outputs = per("score", "scores", classes), per("score", "edges_px", 4)
     images = per("image", "images", 3, "uint8")
     return Stage(
-        STAGE, "transmitter", (images,), outputs, fp32_tolerance=0.02, int8_tolerance=0.5, sparse_output="scores"
+        STAGE,
+        "transmitter",
+        (images,),
+        outputs,
+        fp32_tolerance=0.02,
+        int8_tolerance=0.5,
+        sparse_output="scores",
+        gives_way=True,
     )
 
 
@@ -71,7 +78,15 @@ def imported_stage(imported: Imported, classes: int) -> Stage:
     if imported.has_objectness is not None:
         outputs = (TensorSpec("detections", (1, rows, 4 + imported.has_objectness + classes)),)
     return Stage(
-        STAGE, "transmitter", (images,), outputs, 0.25, 0.5, sparse_output="scores", sorts_rows=imported.sorts_rows
+        STAGE,
+        "transmitter",
+        (images,),
+        outputs,
+        0.25,
+        0.5,
+        sparse_output="scores",
+        gives_way=True,
+        sorts_rows=imported.sorts_rows,
     )
 
 

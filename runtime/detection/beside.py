@@ -1,15 +1,13 @@
 """One run of a detector on a thread of its own, so that it holds up no live picture."""
 
-import os
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Generic, TypeVar
 
+from ...common.cores import give_way
+
 Result = TypeVar("Result")
-_NICENESS = 5
-"""Where the cores are too few for both, the coder gets three times the detector's share."""
 
 
 class Beside(Generic[Result]):
@@ -32,10 +30,7 @@ class Beside(Generic[Result]):
 
     def _do(self, work: Callable[[], Result]) -> None:
         started_s = time.perf_counter()
-        with suppress(OSError):
-            # On Linux each thread has a priority of its own.
-            own = threading.get_native_id()
-            os.setpriority(os.PRIO_PROCESS, own, os.getpriority(os.PRIO_PROCESS, own) + _NICENESS)
+        give_way()
         try:
             self._result = work()
         except Exception as error:

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ...common.cores import background_worker
 from ...common.errors import SemlinkError
 from ...engines.backend import Backend
 from ...engines.parts.sound import SAMPLE_RATE_HZ, SoundPreset
@@ -21,7 +22,6 @@ from .settings import SoundSettings
 from .spectra import Floats
 from .text.prompts import PROMPT_MARK
 from .video import LONGEST_GAP_S
-from .worker import background_worker
 
 _BACKLOG_WINDOWS = 3
 _PATIENCE_S = 0.3

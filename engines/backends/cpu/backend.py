@@ -4,14 +4,14 @@ import hashlib
 import platform
 from collections.abc import Mapping
 from contextlib import nullcontext
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ....common.cores import thread_count
+from ....common.cores import background_worker, thread_count
 from ....common.errors import SemlinkError
 from ....common.files import staged
 from ...backend import Backend
@@ -81,7 +81,9 @@ class OnnxRunner(SessionRunner):
             graph = rounding_like_fp16(graph)
             # Rounded as on a GPU, then multiplied in float: the CPU's own kernels can saturate on full weights.
             options.add_session_config_entry("session.disable_quant_qdq", "1")
-        super().__init__(stage, precision, import_onnxruntime().InferenceSession(graph, options, _PROVIDERS))
+        load = partial(import_onnxruntime().InferenceSession, graph, options, _PROVIDERS)
+        with background_worker("semlink-loading") as worker:
+            super().__init__(stage, precision, worker.submit(load).result() if stage.gives_way else load())
         self._turn = nullcontext()
 
     @property

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from PIL import Image as Pillow
 
+from ....common.cores import background_worker
 from ....common.errors import SemlinkError, needs_extra
 from ....engines.parts.sound import SoundPreset
 from ...values.frames import Box, Image
-from ..worker import background_worker
 from .captions import Captioner
 
 Describe = Callable[[Image], str]
