@@ -15,7 +15,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # The tests use the servers that `make servers` installs, and skip without them.
 export PATH := $(PATH):$(CURDIR)/.venv-rtsp/bin
 
-.PHONY: demo test test-all test-jetpack install-jetpack test-aarch64 gpu-report lint servers ros
+.PHONY: demo test test-all golden test-jetpack install-jetpack test-aarch64 gpu-report lint servers ros
 
 demo: .venv/.demo
 	.venv/bin/semlink demo $(ARGS)
@@ -29,6 +29,10 @@ test: .venv/.dev
 # Then the tests that train, build engines, package, or run at full size.
 test-all: test
 	$(PYTEST) -m 'long and not (slow or gpu)' $(ARGS)
+
+# Measures the README's table again. Copy the new values there, and into docs/figures.md.
+golden: .venv/.dev
+	PYTHONPATH=tests .venv/bin/python tests/bench/quality/test_golden.py
 
 # What runs on a Jetson, with JetPack 6's Python and NumPy, the oldest PyAV that we allow, and no PyTorch.
 # It tests an installed copy.
