@@ -41,7 +41,7 @@ from .wire.ceiling import Ceiling
 from .wire.messages import NEW_PEER, Message, Messenger
 from .wire.outbound import Allowance
 
-_SUMMED = ("bytes", "skipped_frames", "held_frames")
+_SUMMED = ("frames", "bytes", "skipped_frames", "held_frames")
 _log = logging.getLogger(__name__)
 
 

@@ -5,7 +5,8 @@ import itertools
 
 import numpy as np
 import pytest
-from semlink.runtime import Box, Receiver, Rig, StereoPair, Transmitter, open_source
+from semlink.engines.bundle.bundle import SHIPPED_BUNDLE
+from semlink.runtime import Box, Receiver, Rig, StereoPair, Transmitter, open_finder, open_source
 from semlink.runtime.codec.protocol import WHOLE
 from semlink.runtime.inputs.datasets.labels import label_files, read_labels
 from semlink.runtime.support.psnr import psnr_db
@@ -60,17 +61,17 @@ def test_the_hardest_camera_gains_by_sharing_and_no_sharp_one_is_ruined(int8):
     assert all(shared[name] >= 30 for name in fixed if fixed[name] > 30)
 
 
-def vehicles_db(backend, detector, *, steer):
-    """Over a round trip of 100 ms. The shipped finder is taken to need 30 ms, after 30 for decoding."""
+def vehicles_db(backend, detector, finder=False):
+    """Over a round trip of 100 ms. The finder is taken to need 30 ms, after 30 for decoding."""
     with open_source(DATA / "video" / "road") as source:
         pairs = list(source)
     labels = [read_labels(path) for path in label_files(DATA / "video" / "road" / "label_2").values()]
     rig = Rig.of(Transmitter(bitrate="1M", detector=detector, backend=backend))
     link = SteeredLink(rig, lambda _, number: pairs[number] if number < len(pairs) else None, delay_s=0.05)
-    receiver, found, scores = Receiver(objects=steer, backend=backend), [], []
+    receiver, found, scores = Receiver(objects=finder, backend=backend), [], []
     while link.now_s < 0.3 + len(pairs) / 10:
         for frame in (receiver.rebuilder.decode(coded)(WHOLE) for coded in link.play(0.005)):
-            found += [(link.now_s + 0.06, frame)] * steer
+            found += [(link.now_s + 0.06, frame)] * bool(finder)
             vehicles = [Box(*each.corners) for each in labels[frame.number] if each.kind in ("car", "van", "truck")]
             mask = box_mask(vehicles, *frame.left.shape[:2])
             scores.append(psnr_db(pairs[frame.number].left[mask], frame.left[mask]))
@@ -81,6 +82,8 @@ def vehicles_db(backend, detector, *, steer):
 
 
 def test_a_finder_at_the_receiver_gives_most_of_a_detectors_gain(int8):
-    plain, own, steered = (vehicles_db(int8, d, steer=s) for d, s in (("none", False), (None, False), ("none", True)))
+    """The same network runs at either end, so that only its place differs."""
+    plain, own = vehicles_db(int8, "none"), vehicles_db(int8, None)
+    steered = vehicles_db(int8, "none", open_finder(SHIPPED_BUNDLE))
     print(f"\nNo detector: {plain}. The transmitter's: {own}. The receiver's: {steered}.")
     assert steered - plain >= 0.7 * (own - plain) > 0
