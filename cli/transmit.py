@@ -125,13 +125,15 @@ def transmit(
             opened.enter_context(runtime.ros_topics(cameras := runtime.Rig.of(transmitter), **topics))
             send, unit = partial(runtime.transmit, cameras, played, **options), (8e-6, "Mbit/s")
         totals = [min(filter(None, (frames, each.frames)), default=0) for each in played.values()]
+        is_live = any(each.live for each in played.values()) or (not is_sigmf(to) and is_udp(to))
         meter, sent = Meter(), deque[int](maxlen=math.ceil(all_fps := sum(each.fps for each in played.values())))
         with stopped_by_signal() as stop:
             with Status(sum(totals) if all(totals) else None) as status:
 
                 def on_frame(size: int) -> None:
                     sent.append(size)
-                    status.update(f"Sending {meter.tick()}, {unit[0] * fmean(sent) * all_fps:.2f} {unit[1]}")
+                    count, per_s = meter.tick(), (is_live and meter.pairs_per_s) or all_fps
+                    status.update(f"Sending {count}, {unit[0] * fmean(sent) * per_s:.2f} {unit[1]}")
 
                 send(to, frames=frames, overwrite=overwrite, stop=stop, on_frame=on_frame)
             about = {name: each.report() for name, each in sources.items()}

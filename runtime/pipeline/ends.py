@@ -129,6 +129,8 @@ class Sender(_End):
             self._sources[name] = _Pushed(tray.__iter__, camera.fps, None, tray=tray)
         stack, options = ExitStack(), {"insecure": insecure, "overwrite": overwrite, "steering": steering}
         opened = stack.enter_context(opened_link(self._rig, self._sources, link, key_file, stop=None, **options))
+        # A program may fill a recording faster than the clock runs, so there each camera keeps to its own share.
+        self._rig.keeps_ceiling = False
 
         def run() -> None:
             with stack:

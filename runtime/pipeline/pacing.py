@@ -34,12 +34,12 @@ class RunningTime:
 
 
 class Pacer:
-    def __init__(self, fps: float, set_origin: Callable[[float], None]) -> None:
+    def __init__(self, fps: float, set_origin: Callable[[float], None], *, may_skip: bool = True) -> None:
         self.skipped = 0
         """The pairs that were passed over, since coding could not keep up."""
         self.slowed = 0
         """A file's pairs that left late instead."""
-        self._interval_s, self._set_origin = 1 / fps, set_origin
+        self._interval_s, self._set_origin, self._may_skip = 1 / fps, set_origin, may_skip
 
     def as_captured(self, timed: Iterable[Timed]) -> Iterator[Timed]:
         """For a camera. The pair that was read soonest after its time says best when its times began."""
@@ -49,7 +49,7 @@ class Pacer:
             self._set_origin(min(origins_s))
             yield pair, time_s
 
-    def paced(self, timed: Iterable[Timed], stop: threading.Event, *, may_skip: bool = True) -> Iterator[Timed]:
+    def paced(self, timed: Iterable[Timed], stop: threading.Event) -> Iterator[Timed]:
         """Hold each pair until its time. Deadlines are absolute, so one slow frame delays no later one for good."""
         unread, origin_s, last_s = iter(timed), None, 0.0
         longest_s = max(_LONGEST_PAUSE_S, _LONGEST_PAUSE_FRAMES * self._interval_s)
@@ -66,7 +66,7 @@ class Pacer:
             is_behind = late_s > (
                 self._interval_s if self.skipped or self.slowed else max(_PATIENCE_S, self._interval_s)
             )
-            if is_behind and not may_skip:
+            if is_behind and not self._may_skip:
                 self._slow_down()
                 origin_s, late_s = origin_s + late_s, 0.0
             elif is_behind:

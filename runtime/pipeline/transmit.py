@@ -138,14 +138,19 @@ class Run:
 
     def _send_camera(self, name: str, frames: int | None, send: Callable[[list[bytes]], None]) -> None:
         camera, outlet = self.rig.cameras[name], self.outlet
-        pacer = None
-        if isinstance(outlet, UdpSender):
-            self._pacers.append(
-                pacer := Pacer(camera.fps, lambda origin_s: outlet.set_origin(origin_s, camera.stream_id))
-            )
+        udp, pacer = outlet if isinstance(outlet, UdpSender) else None, None
+
+        def set_origin(origin_s: float) -> None:
+            if udp:
+                udp.set_origin(origin_s, camera.stream_id)
+
+        # Beside a camera, a file must keep its pace even into a recording, since they share each second's bytes.
+        if udp or len(self.sources) > 1:
+            may_skip = bool(udp) and is_live(self.sources[name])
+            self._pacers.append(pacer := Pacer(camera.fps, set_origin, may_skip=may_skip))
 
         def code(pair: StereoPair, time_s: float) -> list[bytes]:
-            send_early = outlet.send if pacer else None
+            send_early = udp.send if udp else None
             return self.rig.encode(replace(pair, camera=name), outlet.allowance(), steady_time_s(), send_early)
 
         pairs = self.sources[name]

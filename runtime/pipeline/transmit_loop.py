@@ -40,7 +40,7 @@ def run_transmit_loop(
             timed = pacer.as_captured(timed) if pacer else timed
         else:
             timed = stack.enter_context(Ahead(timed, 2))
-            timed = pacer.paced(timed, stop, may_skip=is_live(pairs)) if pacer else timed
+            timed = pacer.paced(timed, stop) if pacer else timed
         coded = itertools.starmap(code, itertools.takewhile(lambda _: not stop.is_set(), timed))
         ready = stack.enter_context(Ahead(coded, 1 if pacer else 2))
         if camera:

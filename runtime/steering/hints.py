@@ -16,7 +16,7 @@ HINTS = "semlink.boxes."
 """Before the camera's name."""
 _TIME = struct.Struct("<d")
 _MOST_VIEW_HINTS = 40
-_LONGEST_AGE_S = 1.0
+_LONGEST_AGE_S = 2.0
 """Boxes from an older frame say too little about this one."""
 _MARGIN = 0.08
 """Of a box's sides. It covers what a forecast misses."""

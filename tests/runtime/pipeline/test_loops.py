@@ -84,7 +84,7 @@ def paced(monkeypatch, times_s, *, coding_s=0.0, reading_s=0.0, may_skip=True):
 
     clock, left = Clock(), []
     monkeypatch.setattr(pacing, "steady_time_s", lambda: clock.now_s)
-    for _, time_s in pacing.Pacer(10, lambda origin_s: None).paced(source(), clock, may_skip=may_skip):
+    for _, time_s in pacing.Pacer(10, lambda origin_s: None, may_skip=may_skip).paced(source(), clock):
         left.append((time_s, clock.now_s))
         clock.wait(coding_s)
     return np.transpose(left)

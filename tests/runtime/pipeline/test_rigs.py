@@ -1,6 +1,7 @@
 """Several cameras through the real loops, from a file that lists them or from a program that pushes frames."""
 
 import threading
+import time
 from collections import Counter
 
 import numpy as np
@@ -121,6 +122,15 @@ def test_a_camera_that_is_missing_at_the_start_joins_when_it_is_back(listed, mon
     rig, sources = open_rig(listed, bitrate="1M", backend=int8)
     transmit(rig, sources, listed.with_suffix(".sem"), frames=3)
     assert [own["frames"] for own in rig.report()["cameras"].values()] == [3, 3]
+
+
+def test_a_file_beside_a_camera_keeps_its_pace_and_its_frames_in_a_recording(tmp_path, int8):
+    rig, started_s = Rig(bitrate="200k", coding="predicted", backend=int8), time.monotonic()
+    for name in ("file", "camera"):
+        rig.add(name, mono=True, detector="none")
+    transmit(rig, {"file": PAIRS["front"], "camera": iter(())}, tmp_path / "a.sem")
+    assert rig.report()["cameras"]["file"]["frames"] == 12
+    assert time.monotonic() - started_s >= 1.1
 
 
 def test_a_camera_that_breaks_stops_no_other(tmp_path, int8):

@@ -253,4 +253,4 @@ def test_a_receivers_boxes_are_moved_to_the_present_and_then_forgotten():
     assert (box.label, right) == ("Car", [])
     assert 100 < box.x0 <= 110
     assert 160 <= box.x1 < 170
-    assert hints.at(1.3) == ([], [])
+    assert hints.at(2.3) == ([], [])
