@@ -5,7 +5,7 @@ import multiprocessing
 import shutil
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -76,23 +76,21 @@ def measure(source: Sequence[str], bitrate: str, seconds: float, *, finished: bo
         outputs.append((1e3 * time.time(), frame.left[int(cell_px / 2), columns, 1]))
 
     with (
-        chromium() as browser,
         Receiver() as receiver,
         Listener(receiver, "udp://127.0.0.1:0", http="127.0.0.1:0", on_page=pages.append, on_frame=note) as listener,
+        ExitStack() as stack,
     ):
         camera = multiprocessing.get_context("spawn").Process(target=_send, args=(source, bitrate, listener.address))
         camera.start()
-        try:
-            page, way = browser.new_page(viewport={"width": 1648, "height": 900}), "finished" if finished else "h264"
-            page.goto(pages[0])
-            page.check("#finished" if finished else "#own")
-            page.wait_for_selector(f"figure[data-way={way}]", timeout=1e3 * _PATIENCE_S)
-            time.sleep(_WARM_UP_S)
-            first_ms = 1e3 * time.time()
-            seen = page.evaluate(_WATCH, [_BITS, _CELLS, seconds])
-        finally:
-            camera.terminate()
-            camera.join()
+        stack.callback(camera.join)
+        stack.callback(camera.terminate)
+        page = stack.enter_context(chromium()).new_page(viewport={"width": 1648, "height": 900})
+        page.goto(pages[0])
+        page.check("#finished" if finished else "#own", timeout=1e3 * _PATIENCE_S)
+        page.wait_for_selector(f"figure[data-way={'finished' if finished else 'h264'}]", timeout=1e3 * _PATIENCE_S)
+        time.sleep(_WARM_UP_S)
+        first_ms = 1e3 * time.time()
+        seen = page.evaluate(_WATCH, [_BITS, _CELLS, seconds])
     return [
         _row("Receiver's output", [each for each in outputs if 0 <= each[0] - first_ms < 1e3 * seconds], seconds),
         _row("Screen", [(time_ms, cells) for time_ms, _, cells in seen], seconds),
@@ -120,11 +118,11 @@ def _row(place: str, sightings: Sequence[tuple[float, Sequence[int]]], seconds: 
 
 def _send(source: Sequence[str], bitrate: str, address: str) -> None:
     """Each picture bears the time at which it was due."""
-    clip = load_clip(source, 90, mono=True)
+    clip = load_clip(source, 60, mono=True)
     views = [pair.left for pair in (*clip.pairs, *clip.pairs[-2:0:-1])]
     with Sender(Transmitter(bitrate=bitrate, fps=clip.fps, mono=True), address) as sender:
         first_s, tick = time.time(), -1
-        while True:
+        while (parent := multiprocessing.parent_process()) and parent.is_alive():
             tick = max(tick + 1, int((time.time() - first_s) * clip.fps))
             view = painted(views[tick % len(views)], round(1e3 * (due_s := first_s + tick / clip.fps)))
             time.sleep(max(0.0, due_s - time.time()))

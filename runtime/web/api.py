@@ -164,5 +164,7 @@ def _chosen(kind: str, given: Any, names: Sequence[str]) -> str:
         return names[0]
     if given in names:
         return str(given)
-    problem = f"Say which {kind}" if given is None else f"There is no {kind} {str(given)[:80]!r}"
-    raise web.HTTPNotFound(text=f"{problem}. The {kind}s are: {', '.join(map(repr, names)) or 'none yet'}.")
+    known = f"The {kind}s are: {', '.join(map(repr, names)) or 'none yet'}."
+    if given is None:
+        raise web.HTTPBadRequest(text=f"Say which {kind}, with ?{kind}=NAME. {known}")
+    raise web.HTTPNotFound(text=f"There is no {kind} {str(given)[:80]!r}. {known}")

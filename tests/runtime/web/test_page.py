@@ -180,3 +180,5 @@ def test_a_wrong_token_shows_nothing_and_the_right_one_lists_a_servers_streams(p
             page.click("#streams a")
             expect(page.locator("h1")).to_have_text(MARKUP)
             shows(page, "h264")
+        server.reload([listed[0].model_copy(update={"max_fps": 30})])
+        expect(page.locator("#waiting")).to_contain_text(server.streams[0].listener.name)
