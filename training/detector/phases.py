@@ -1,6 +1,7 @@
 """Training the transmitter's detector and the 3D finder's proposer."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import huggingface_hub
 import numpy as np
@@ -15,6 +16,7 @@ from ...models.detector import CLASS_COUNT, Detector
 from ...models.general_detector import BACKBONE, GeneralDetector
 from ...models.loading import load_weights
 from ..loop import Phase, computing_in, quickest_dtype
+from .equalising import equalise, round_weights
 from .kinds import GENERAL_CLASSES
 from .labels import Example
 from .loss import detection_loss
@@ -24,6 +26,7 @@ _BATCHES = {"cpu": (8, 256), "cuda": (160, 320)}
 """How many pictures, and their side in pixels."""
 _BACKBONE_RATE, _HEAD_RATE = 6e-4, 2e-3
 _WEIGHT_DECAY = 0.1
+_EQUALISING_BATCHES = 4
 
 Sets = Sequence[Sequence[Example]]
 
@@ -58,7 +61,14 @@ def detector_phase(detector: GeneralDetector, sets: Sets, steps: int, device: to
     """
     learning = detector.backbone if device.type == "cuda" else detector.backbone.blocks[2:]
     rates = [(learning, _BACKBONE_RATE), (detector.head, _HEAD_RATE)]
-    return _phase("detector", detector, detector.class_names, rates, sets, steps, device)
+    phase = _phase("detector", detector, detector.class_names, rates, sets, steps, device)
+
+    def finish() -> None:
+        batches = [phase.draw(np.random.default_rng(seed))[0] for seed in range(_EQUALISING_BATCHES)]
+        equalise(detector, images := torch.cat(batches).to(device))
+        round_weights(detector, images)
+
+    return replace(phase, finish=finish)
 
 
 def proposer_phase(proposer: Detector, sets: Sets, steps: int, device: torch.device) -> Phase:

@@ -6,6 +6,8 @@ import PIL.Image
 import pytest
 import torch
 from semlink.common.errors import SemlinkError
+from semlink.models.general_detector import GeneralDetector
+from semlink.training.detector.equalising import equalise
 from semlink.training.detector.kinds import in_general_classes
 from semlink.training.detector.labels import UNSURE, Example, Labelled, labelled_pictures, read_boxes
 from semlink.training.detector.loss import cell_targets, detection_loss
@@ -120,3 +122,16 @@ def test_the_loss_is_least_for_the_true_boxes_and_ignores_unsure_areas():
     assert detection_loss(logits, edges_px, objects) < 1e-3
     logits[0, 7, 9] = 5
     assert detection_loss(logits, edges_px, objects) > 0.5
+
+
+def test_equalising_tames_a_wild_channel_and_changes_no_answer():
+    torch.manual_seed(0)
+    detector, images = GeneralDetector(["crate"]), torch.randint(256, (4, 64, 64, 3))
+    with torch.no_grad():
+        detector.backbone.stem[1].weight[3] = 100
+        for _ in range(30):
+            detector(images)
+        before = detector.eval()(images)
+        equalise(detector, images)
+        torch.testing.assert_close(detector(images), before, rtol=1e-3, atol=1e-4)
+    assert detector.backbone.stem[1].weight[3] < 20
