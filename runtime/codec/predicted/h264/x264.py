@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
+from typing import Any
 
 import av
 import numpy as np
@@ -101,8 +102,8 @@ class X264:
     def _filled(self, planes: Planes, areas: Sequence[Area]) -> av.VideoFrame:
         if self._canvas is None or len(self._canvas.regions) < len(areas):
             self._canvas = _Canvas(self._scale, max(_FEWEST_REGIONS, 2 * len(areas)))
-        canvas, (height, width) = self._canvas, planes.luma.shape
-        canvas.samples[:height], canvas.samples[height:] = planes.luma, planes.chroma.reshape(-1, width)
+        canvas = self._canvas
+        canvas.luma[:], canvas.chroma[:] = planes.luma, planes.chroma.reshape(canvas.chroma.shape)
         canvas.regions[:, 1:5] = 0
         canvas.regions[: len(areas), 1:] = [
             (
@@ -132,11 +133,14 @@ class _Canvas:
     """One picture that is filled again for each view, since x264 copies what it is given."""
 
     def __init__(self, scale: Scale, regions: int) -> None:
-        self.samples = np.zeros((scale.coded_height * 3 // 2, scale.coded_width), np.uint8)
-        self.picture = with_regions(av.VideoFrame.from_numpy_buffer(self.samples, "nv12"), [(0, 0, 1, 1, 0)] * regions)
+        empty = av.VideoFrame(scale.coded_width, scale.coded_height, "nv12")
+        self.picture = with_regions(empty, [(0, 0, 1, 1, 0)] * regions)
+        planes: Sequence[Any] = self.picture.planes
+        rows = (np.frombuffer(plane, np.uint8).reshape(plane.height, -1) for plane in planes)
+        self.luma, self.chroma = (own[:, : scale.coded_width] for own in rows)
         self._table = SideDataContainer(self.picture)[Type.REGIONS_OF_INTEREST]  # type: ignore[call-arg]
         memory = (ctypes.c_char * self._table.buffer_size).from_address(self._table.buffer_ptr)
-        self.regions = np.frombuffer(memory, np.int32).reshape(regions, 7)
+        self.regions = np.frombuffer(memoryview(memory), np.int32).reshape(regions, 7)
         """FFmpeg's AVRegionOfInterest: its own size; top, bottom, left and right; and the offset, as a fraction."""
 
 
