@@ -241,12 +241,12 @@ class _Outlook:
         # A size that cannot keep up with the scene cannot save up either.
         is_behind = is_switch and present is not None and present.change_bytes[-1] > self._frame_bytes
         is_due = self._wait_s < 0.5 / shares.per_s or is_behind or (is_wanted and saved_s >= HORIZON_S)
-        if is_due or (is_wanted and is_sure and data_share * path.room_bytes >= steady_bytes):
+        room_bytes = data_share * (path.room_bytes + shares.late_bytes)
+        if is_due or (is_wanted and is_sure and room_bytes >= steady_bytes):
             if data_share * plain.most_bytes < least_bytes:
                 return None
             # Bytes go further in a refresh than in sharpening it afterwards.
-            size_bytes = max(wanted_bytes, self._affordable_bytes(best))
-            size_bytes = min(size_bytes, max(data_share * (path.room_bytes + shares.late_bytes), least_bytes))
+            size_bytes = min(max(wanted_bytes, self._affordable_bytes(best)), max(room_bytes, least_bytes))
             key_qps = self._key_qps(best, _qp_for(best.refresh_bytes, size_bytes))
             return replace(plain, option=best, refresh=True, share_bytes=int(size_bytes / data_share), key_qps=key_qps)
         if self._is_broken or present is None:
