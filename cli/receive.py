@@ -98,7 +98,7 @@ def receive(
     if not (steer or http or outs or record or viewing.wanted):
         raise SemlinkError("Give --out a folder or a video, or --record a FILE.sem, or --http HOST:PORT to watch.")
     shared = running.keywords
-    shared |= finding(boxes or steer, finder, calib, running.backend, running.precision)
+    shared |= finding(boxes or steer, finder, calib, running.open)
     if steer:
         shared |= {"steer": shared["objects"], "objects": boxes and shared["objects"]}
     topics = crossing_topics(link, ros_send, ros_receive)

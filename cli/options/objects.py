@@ -1,6 +1,6 @@
 """The options of every command that finds objects."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, TypedDict
 
@@ -8,6 +8,7 @@ import typer
 
 from ...common.errors import SemlinkError
 from ...common.plurals import counted
+from ...engines.backend import Backend
 from ...runtime import open_finder
 from ...runtime.objects import Finder
 from ..console import figure, show
@@ -43,14 +44,10 @@ class Finding(TypedDict):
     calib: list[Path] | None
 
 
-def finding(
-    boxes: bool, finder: str | None, calib: list[Path] | None, backend: str = "auto", precision: str = "auto"
-) -> Finding:
+def finding(boxes: bool, finder: str | None, calib: list[Path] | None, link: Callable[[], Backend]) -> Finding:
     if finder is not None and not boxes:
         raise SemlinkError("--finder is for finding objects. Add --boxes.")
-    return Finding(
-        objects=boxes if finder is None else open_finder(finder, backend=backend, precision=precision), calib=calib
-    )
+    return Finding(objects=boxes if finder is None else open_finder(finder, backend=link()), calib=calib)
 
 
 def show_key_areas(report: Mapping[str, Any], camera: str = "") -> None:
