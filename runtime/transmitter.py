@@ -15,6 +15,7 @@ from ..engines.parts.sound import SOUND
 from .codec.choice import INDEPENDENT, warn_of_unmet_budget
 from .codec.protocol import Codec, Shot
 from .detection.classes import ClassChoice
+from .detection.detector import Detector
 from .sound.sending import SoundSender
 from .sound.text.captions import Captioner, ObjectCaptioner
 from .sound.text.model_captions import ModelSource
@@ -73,7 +74,7 @@ class Transmitter(Endpoint):
     top of any others.
 
     `coding` is "independent", "predicted", or "auto" to choose by the budget. `size` caps the size at which views are
-    coded. `detector` is a YOLO file of your own, or "none", and `classes` chooses among its classes and weights them.
+    coded. `detector` is what `open_detector` takes or gives, or "none", and `classes` chooses and weights its classes.
 
     With `sound`, the stream also carries the left view's features and a text, from which a receiver generates sound.
     The text is `prompt`, or without one what `captioner` says, by default about the detector's objects.
@@ -93,7 +94,7 @@ class Transmitter(Endpoint):
         size: str | Sequence[int] | None = None,
         fps: float = DEFAULT_FPS,
         regions: Sequence[Box] = (),
-        detector: str | os.PathLike[str] | None = None,
+        detector: str | os.PathLike[str] | Detector | None = None,
         classes: ClassChoice | None = None,
         expected_loss: float | None = None,
         mono: bool = False,
