@@ -29,7 +29,7 @@ _OFFLINE = (
 )
 _BITS, _CELLS = 16, 32
 """The time in milliseconds is a row of black and white cells, each a 32nd of the width, and then its inverse."""
-_WARM_UP_S, _PATIENCE_S = 3.0, 120.0
+_WARM_UP_S, _PATIENCE_S = 4.0, 120.0
 _WATCH = """([bits, cells, seconds]) => new Promise(done => {
   const canvas = document.querySelector("canvas"), context = canvas.getContext("2d"), seen = [];
   let fresh = false, painted = null, end = Date.now() + 1e3 * seconds;
@@ -87,7 +87,7 @@ def measure(source: Sequence[str], bitrate: str, seconds: float, *, finished: bo
         page = stack.enter_context(chromium()).new_page(viewport={"width": 1648, "height": 900})
         page.goto(pages[0])
         page.check("#finished" if finished else "#own", timeout=1e3 * _PATIENCE_S)
-        page.wait_for_selector(f"figure[data-way={'finished' if finished else 'h264'}]", timeout=1e3 * _PATIENCE_S)
+        page.wait_for_selector("figure[data-way]", timeout=1e3 * _PATIENCE_S)
         time.sleep(_WARM_UP_S)
         first_ms = 1e3 * time.time()
         seen = page.evaluate(_WATCH, [_BITS, _CELLS, seconds])

@@ -26,7 +26,7 @@ from . import (
     verify,
 )
 from .console import say, show
-from .eval import ap, detector, loss, planner, quality, serving, sound, task
+from .eval import ap, detector, loss, page, planner, quality, serving, sound, task
 from .eval import channel as channel_quality
 from .options.groups import grouped
 
@@ -60,7 +60,7 @@ evaluate = typer.Typer(
 )
 for command in (quality.quality, task.task, loss.loss, ap.ap, channel_quality.channel, sound.sound, serving.serving):
     evaluate.command()(grouped(command))
-for command in (planner.planner, detector.detector, quality.ablation, quality.flow, serving.batching):
+for command in (page.page, planner.planner, detector.detector, quality.ablation, quality.flow, serving.batching):
     evaluate.command()(grouped(command))
 app.add_typer(evaluate, name="eval")
 app.add_typer(bench.app, name="bench")
