@@ -79,7 +79,7 @@ def demo(
     viewing = View(view, view_file, video, rule)
     opened, regions = running.open(), parse_regions(region)
     clip = load_clip(source, frames) if source else steps.motorcycle_clip(frames)
-    # The shipped detector knows roads, and the demo's own clip is a workshop.
+    # The demo's own clip is one photograph, so its key area is known.
     regions = regions or ([] if source else [steps.MOTORCYCLE_REGION])
     usual = [Rate(bitrate=_BITRATE if source else _OWN_CLIP_BITRATE)]
     rate, *others = chosen_rates(
