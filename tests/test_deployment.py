@@ -45,6 +45,8 @@ class Machine:
         app(keygen[1:], standalone_mode=False)
 
     def follow(self, section):
+        for path, text in re.findall(r"sudo tee /(\S+) <<EOF\n(.*?)EOF", section, re.DOTALL):
+            (self.root / path).write_text(re.sub(r'"/dev/video.*"', "csi://2", text))  # No double stands for V4L2.
         for words in commands(section):
             if words[0] == "semlink":
                 self.semlink(words[1:], {"/": self.root})
@@ -114,7 +116,8 @@ def test_a_jetson_sends_its_cameras_by_hand_as_a_service_and_in_a_container(comp
     (tmp_path / "gst-launch-1.0").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     computer.follow(JETSON)
-    assert computer.used("transmit") == [("tensorrt", 2)] * 3
+    assert computer.used("transmit") == [("tensorrt", 2), ("tensorrt", 4), ("tensorrt", 2)]
+    assert list(computer.reports["transmit"][1]["cameras"]) == ["front", "rear"]
     assert [report["packed"] for report in computer.reports["build"]] == [None] * 3
     assert computer.reports["verify"][0]["passed"]
 
@@ -144,6 +147,13 @@ def test_every_extra_that_is_named_exists():
     extras = set(",".join(named).split(","))
     assert {"jetson", "gpu", "triton"} <= extras
     assert extras <= set(re.findall(r"^([\w-]+) = \[", (ROOT / "pyproject.toml").read_text(), re.MULTILINE))
+
+
+def test_the_manual_lists_every_extra():
+    extras = (ROOT / "pyproject.toml").read_text().partition("[project.optional-dependencies]")[2].partition("\n\n")[0]
+    table = (ROOT / "docs" / "getting-started.md").read_text().partition("## Extras")[2]
+    listed = re.findall(r"`([\w-]+)`", "".join(re.findall(r"^\|[^|]*", table, re.MULTILINE)))
+    assert sorted(listed) == sorted(re.findall(r"^([\w-]+) = \[", extras, re.MULTILINE))
 
 
 def test_the_commands_of_compose_are_understood():
