@@ -1,4 +1,19 @@
-"""A burst of symbols for each frame: a preamble, a protected header and message, analogue values and a tail."""
+"""A burst of symbols for each frame: a preamble, a protected header and message, analogue values and a tail.
+
+Numbers are little-endian. convolutional.py defines `random_signs`, how values are paired into symbols, and protection.
+
+- Preamble, 256 symbols: the signs of "semlink preamble".
+- Header, 816, protected: version (u8), the channel codec's weights id (u32), the source's frame number (u32), time in
+  ns (i64; microseconds in version 1), width and height (u16), the message's bytes (u16), the value symbols (u32).
+- Message, protected: the values' root mean square (f32), and then a `Message` of message.py.
+- Values: padded to an even count, over their root mean square, times the signs of "semlink values", paired, and through
+  one unitary inverse DFT. `paper` sends nine for each cell of the global latents, by view, row and column, and then for
+  each key-area cell that a box touches. `edge` sends the coefficients that allocation.py chooses from its description.
+- Tail, 128, from version 2: the signs of "semlink tail".
+
+`edge`'s description is the side of a square in blocks (u8), 18x3 ring levels (u8), and a byte for each square by rows,
+with the left view's class in its high four bits. Only integers choose coefficients, so any two machines agree.
+"""
 
 import math
 import struct

@@ -1,5 +1,12 @@
 /* Quantisation and range coding of a pair's blocks. docs/format.md describes the stream.
  *
+ * A block is its key flag, which chooses its step; its length, the count of latents after the means up to the last that
+ * is not zero; its three means, less their prediction from its neighbours; and each further latent's size, with its
+ * sign if it is not zero. Its neighbours are the blocks to its left and above it, in the same square and packet. A
+ * value under 8 is its own token. Above that there are four tokens an octave, and raw bits tell the rest. A latent's
+ * 15-bit table follows from its expected size: a weighted sum of the sizes already decoded in this block and its
+ * neighbours.
+ *
  * Only integers choose a table, so every machine parses a packet alike. Encoder and decoder share the model, and differ
  * in when they ask it: the encoder knows a block whole, so it works out all its tables at once, with no branch that
  * depends on a latent. Any bytes at all decode to some bounded blocks. */
