@@ -1,4 +1,8 @@
-"""The stereo paper's networks, layer for layer from its Tables VIII and X. docs/paper.md lists what those leave open.
+"""The stereo paper's networks, layer for layer from its Tables VIII and X.
+
+Where those leave gaps: other ratios change only the pixel shuffles. One layer of Table VIII takes 144 channels at 30x,
+where it lists 256. A convolution joins the warped features to the view's own. Each network adds to a plain resize of
+its input, so that a short run can learn.
 
 Tensors between stages are [N, H, W, C] and hold 0 to 255. Inside, they are channels-first and hold 0 to 1.
 """
