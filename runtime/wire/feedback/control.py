@@ -1,4 +1,30 @@
-"""The messages that keep a link's ends in step, to bytes and back. docs/format.md gives the layout."""
+"""The messages that keep a link's ends in step, to bytes and back.
+
+Sizes in brackets are bytes, numbers are little-endian, and times are microseconds. Each message is `SC`, version (1),
+type (1), a token that is random for each run of a receiver (8), the stream id (4), a body, and a CRC-32. The bodies:
+
+1. Report, or 2 if it asks for an answer: its number (4); the time (8); for each of up to 128 packets since the last,
+   its CRC-32 (4) and how long ago it came (4).
+3. Answer: the report's time (8); by the transmitter's clock, when that came, when this left, and when capture times
+   were 0 (8 each). From stream version 4: its own token (8), rate limit (f64), loss (f32), and each stream's id (4)
+   and origin (8). One with the right token shows that a session is live.
+4. Request, from stream version 3: the time (8); the latest packet's CRC-32 (4); the next frame to decode (4); 1 for a
+   refresh, or 2 for one soon (1); up to 64 runs of missing packets, as frames after the next (1), first index (2) and
+   count (2; 16,384 for all). A receiver that reports gets no periodic refresh.
+5. Probe: its number (4), padded to 160 bytes in all. It is reported as a packet is.
+6. Parcel: the token is the addressee's, and a counter takes the stream id's place. The sender's token (8); then pieces:
+   kind (1), number (4), how far back the oldest unconfirmed message starts (2), the transmitter's time at `send` (8),
+   the lengths of name (1) and data (2), and those.
+
+A piece's kind adds 1 for a name outside `semlink.`, and 2 for bulk. Each of those four lanes has its own numbers. It
+adds 4 for newest only, 16 if more of the message follows (only the last piece is named), or 8 for a receipt. A
+receipt's number is the next one expected, and its data has a bit for each of the 256 from there that has come.
+
+Steering uses these names. `semlink.settings` is a random revision and every change that the receiver has made, as a
+JSON list under zlib. `semlink.state` is the transmitter's settings, the latest revision and any refusal, likewise.
+`semlink.still` is a camera's name, or in answer a frame's number (8), nanoseconds (12), the name padded with zeros
+(24) and a JPEG. `semlink.boxes.CAMERA` is a frame's seconds (f64), packet type 2 or 9 (1), a length (2) and that body.
+"""
 
 import math
 import struct
