@@ -28,8 +28,8 @@ _LOSS_DB = 0.5
 """What a refresh is meant to lose beside the frame before, and the most that key areas are meant to cost the rest."""
 _USELESS_QP = 46
 """Frames are skipped before the smallest size passes it."""
-_DIP_ERROR = 20.0**2
-"""About 22 dB. A dip in the path is short, so it costs up to two frames in three before it makes the picture worse."""
+_DIP_ERROR = 22.0**2
+"""About 21 dB. A dip in the path is short, so it costs up to two frames in three before it makes the picture worse."""
 _SMALLEST_SIDE_PX = 300
 """Of a coded view's longer side. Below it, fewer frames serve better than smaller ones."""
 _LONGEST_S = 0.6
@@ -112,9 +112,10 @@ def plan(path: Path, scene: Scene, history: History) -> Plan | None:
     loss, parity, resending = _repair(path)
     scene = replace(scene, options=_usable(scene, (1 - parity) * path.second_bytes))
     least_bytes = dip_bytes = float(scene.least_bytes)
-    for smallest in scene.options[-1:]:
-        least_bytes += _at(smallest.change_bytes, _USELESS_QP) / (1 - parity)
-        dip_bytes += float(np.interp(_DIP_ERROR, smallest.errors, smallest.change_bytes)) / (1 - parity)
+    if options := scene.options:
+        least_bytes += _at(options[-1].change_bytes, _USELESS_QP) / (1 - parity)
+        fair_bytes = (float(np.interp(_DIP_ERROR, each.errors, each.change_bytes)) for each in options)
+        dip_bytes += min(fair_bytes) / (1 - parity)
     shares = _shares(path, history, least_bytes, dip_bytes, 1 - resending, is_predicted=bool(scene.options))
     if shares is None:
         return None
