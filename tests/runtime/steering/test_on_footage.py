@@ -1,6 +1,5 @@
 """What sharing and a server's finder gain on real footage. With -s, they print the figures in docs/figures.md."""
 
-import heapq
 import itertools
 
 import numpy as np
@@ -11,14 +10,13 @@ from semlink.runtime.codec.protocol import WHOLE
 from semlink.runtime.inputs.datasets.labels import label_files, read_labels
 from semlink.runtime.support.psnr import psnr_db
 from semlink.runtime.values.frames import box_mask
-from semlink.runtime.wire.outbound import Allowance
 from steered_link import SteeredLink
 from support import DATA
 
 pytestmark = [pytest.mark.long, pytest.mark.skipif(not DATA.exists(), reason="It needs ../shared/data.")]
 CLIPS = {"road": "road", "town": "town.mp4", "night": "night.mp4", "conveyor": "conveyor.mp4"}
-SECONDS, SETTLED_S, SCORED_PER_S = 7, 2, 2
-TWO_WAY = Allowance(seal_bytes=36, header_bytes=28, has_feedback=True, round_trip_s=0.04)
+SECONDS, SETTLED_S = 7, 2
+FASTEST_FPS = 30
 
 
 def left_views(name):
@@ -28,37 +26,43 @@ def left_views(name):
         return list(itertools.islice(itertools.cycle(views + views[-2:0:-1]), round(SECONDS * source.fps))), source.fps
 
 
-def qualities_db(clips, encode, backend):
-    receiver, scores, sent = Receiver(backend=backend), {name: [] for name in clips}, []
-    turns = heapq.merge(*([(n / fps, name, n) for n in range(len(views))] for name, (views, fps) in clips.items()))
-    for time_s, name, number in turns:
-        views = clips[name][0]
-        packets = encode(StereoPair(views[number], views[number], time_s, number=number, camera=name))
-        sent.append((time_s, sum(len(packet) + 64 for packet in packets)))
-        for coded in (coded for packet in packets for coded in receiver.assembler.push(packet)):
-            finish, own = receiver.rebuilder.decode(coded), coded.header
-            if own.time_s >= SETTLED_S + len(scores[name]) / SCORED_PER_S:
-                scores[name].append(psnr_db(views[own.source_number], finish(WHOLE).left))
-    times_s, sizes = np.transpose(sent)
-    most_bps = max(8 * sizes[(times_s >= start_s) & (times_s < start_s + 0.9999)].sum() for start_s in times_s)
-    return {name: round(float(np.mean(own)), 2) for name, own in scores.items()}, most_bps
+def through(rig, clips, backend):
+    """Over a sealed link with a round trip of 40 ms. Return qualities with frames, and the fullest second."""
+
+    def pair_of(name, tick):
+        views, fps = clips[name]
+        number, late = divmod(tick, round(FASTEST_FPS / fps))
+        return None if late or number >= len(views) else StereoPair(views[number], views[number])
+
+    link, receiver = SteeredLink(rig, pair_of, fps=FASTEST_FPS, key=bytes(32), delay_s=0.02), Receiver(backend=backend)
+    frames, results = link.play(SECONDS + 0.5), {}
+    for name in rig.cameras:
+        own = {coded.header.source_number: coded for coded in frames if coded.header.camera == name}
+        scores, finish = [], None
+        for tick in range(SECONDS * FASTEST_FPS):
+            finish = receiver.rebuilder.decode(own[tick]) if tick in own else finish
+            # A frame that was skipped is scored by the picture that stays in its place.
+            if tick >= SETTLED_S * FASTEST_FPS and tick % 12 == 0:
+                scores.append(psnr_db(pair_of(name, tick).left, finish(WHOLE).left))
+        results[name] = round(float(np.mean(scores)), 2), len(own)
+    times_s, sizes = np.transpose(link.sent)
+    return results, max(8 * (sizes + 28)[(times_s >= at_s) & (times_s < at_s + 0.9999)].sum() for at_s in times_s)
 
 
 def test_the_hardest_camera_gains_by_sharing_and_no_sharp_one_is_ruined(int8):
-    clips, rig = {name: left_views(name) for name in CLIPS}, Rig(bitrate="1M", backend=int8)
-    alone = {}
+    clips, rig, fixed = {name: left_views(name) for name in CLIPS}, Rig(bitrate="1M", backend=int8), {}
     for name, (_, fps) in clips.items():
         rig.add(name, fps=fps, mono=True)
-        alone[name] = Rig.of(Transmitter(bitrate="250k", fps=fps, mono=True, camera=name, backend=int8))
-    fixed, _ = qualities_db(clips, lambda pair: alone[pair.camera].encode(pair, TWO_WAY, pair.time_s), int8)
-    shared, most_bps = qualities_db(clips, lambda pair: rig.encode(pair, TWO_WAY, pair.time_s), int8)
-    cameras = {name: (own["share"], own["frames"], own["coded_size"]) for name, own in rig.report()["cameras"].items()}
-    print(f"\nFixed: {fixed}\nShared: {shared}\nFullest second: {most_bps:.0f}\n{cameras}")
+        alone = Rig.of(Transmitter(bitrate="250k", fps=fps, mono=True, camera=name, backend=int8))
+        fixed |= through(alone, clips, int8)[0]
+    shared, most_bps = through(rig, clips, int8)
+    shares = {name: own["share"] for name, own in rig.report()["cameras"].items()}
+    print(f"\nFixed: {fixed}\nShared: {shared}\nShares: {shares}\nFullest second: {most_bps:.0f}")
     hardest = min(fixed, key=fixed.get)
     assert most_bps <= 1e6
-    assert all(cameras[name][1] >= 0.95 * len(views) for name, (views, _) in clips.items())
-    assert shared[hardest] >= fixed[hardest] + 1.5
-    assert all(shared[name] >= 30 for name in fixed if fixed[name] > 30)
+    assert all(shared[name][1] >= 0.95 * len(views) for name, (views, _) in clips.items())
+    assert all(shared[name][0] >= 30 for name in fixed if fixed[name][0] > 30)
+    assert shared[hardest][0] >= fixed[hardest][0] + 1.5
 
 
 def vehicles_db(backend, detector, finder=False):
