@@ -22,7 +22,7 @@ from .sound.text.model_captions import ModelSource
 from .steering.hints import Hints
 from .steering.settings import CameraSettings, CameraState, listed_region
 from .steering.shares import Need, interest
-from .stream.budget import LEAST_BITRATE, Budget, check_budget, parse_bitrate
+from .stream.budget import END_BYTES, LEAST_BITRATE, Budget, check_budget, parse_bitrate
 from .stream.controller import Controller
 from .stream.networks import Endpoint, Networks
 from .values.calibration import Calibration
@@ -163,7 +163,7 @@ class Transmitter(Endpoint):
 
     @property
     def need(self) -> Need:
-        error, least_bps = self._controller.error, self._controller.least_bps
+        error, least_bps = self._controller.error, self._controller.least_bps + 8 * END_BYTES
         return Need(None if error is None else error * self._controller.gain_db * self._interest, least_bps)
 
     def encode(

@@ -48,7 +48,8 @@ def test_every_stage_builds_with_the_real_builder(bundle, precision):
 def test_the_channel_codec_sends_nine_values_for_each_cell(bundle):
     pair, box = stereo_pair(95, 65), Box(12, 12, 60, 36)
     symbols = RadioTransmitter(bundle=bundle).encode(pair.left, pair.right, boxes=([box], []))
-    assert 0 < len(symbols) - 9 * (2 * 16 * 11 + 24 * 12) / 2 < 2000
+    preamble, header, message, tail = 256, 816, 816, 128
+    assert len(symbols) == preamble + header + message + 9 * (2 * 16 * 11 + 24 * 12) / 2 + tail
     receiver, scores = RadioReceiver(bundle=bundle), []
     for snr_db in (0, 20):
         (frame,) = receiver.push(*Channel(snr_db, "rayleigh")(symbols))

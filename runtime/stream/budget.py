@@ -15,7 +15,7 @@ from .planner import SMALLEST_RATIO, Path
 
 DEFAULT_RATIO = 30.0
 LEAST_BITRATE = 16e3
-_END_BYTES = 3 * 120
+END_BYTES = 3 * 120
 """For the packets that end a stream, with their seals and the network's headers."""
 _MOST_ALIKE = 120
 """Frames with one time are of a coarse clock. More than this many are of one that has stopped."""
@@ -55,7 +55,7 @@ class Budget:
         step_s, allowance = self._cadence.tick(time_s), self._allowance
         self._raw_bytes += raw_bytes
         if self.bitrate:
-            frames, second_bytes = self._cadence.frames, self.bitrate / 8 - _END_BYTES
+            frames, second_bytes = self._cadence.frames, self.bitrate / 8 - END_BYTES
             earlier = max(frames, self._cadence.latest_frames) - 1
         else:
             frames, second_bytes = self._stated_frames, self._stated_frames * raw_bytes / self._ratio

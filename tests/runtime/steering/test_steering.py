@@ -233,7 +233,7 @@ def test_any_json_is_a_setting_or_is_refused(key, value):
 
 
 def test_shares_follow_need_add_up_to_one_and_starve_nobody():
-    shares, needs = Shares(), {"hard": Need(300), "easy": Need(100), "still": Need(0), "quick": Need(0, 120e3)}
+    shares, needs = Shares(), {"hard": Need(300), "easy": Need(100), "still": Need(0), "quick": Need(0, 141e3)}
     for tick in range(50):
         for name, need in needs.items():
             shares.note_frame(name, tick / 10, 0.1, need)
