@@ -43,7 +43,7 @@ _SAME_LEVELS, _OTHER_LEVELS = 6, 18
 _TRUST = np.interp(np.arange(256), (_SAME_LEVELS, _OTHER_LEVELS), (FULL_STRENGTH, 0)).astype(np.uint8)
 _FADE_FRAMES = 4
 _FIRST_BLOCK_S, _LEARNING_RATE = 16e-6, 0.2
-_TRIES = 3
+_TRIES = 5
 _CHANGES = (POINTER, INT, INT, POINTER, POINTER, POINTER, POINTER)
 _COVER = (POINTER, POINTER, INT, INT, INT, INT, POINTER)
 _CELLS = (POINTER, POINTER, POINTER, POINTER, INT, INT, POINTER, POINTER, INT)
@@ -129,7 +129,7 @@ class _View:
 
     def __init__(self, planes: Planes, scale: Scale) -> None:
         self.scale, self._side_px = scale, round(CELL_PX * scale.ratio)
-        self.blocks_run, self.taken_s = 0, 0.0
+        self.blocks_run, self.taken_s, self._swept = 0, 0.0, 0
         rows, columns = planes.chroma.shape[:2]
         self._correction = np.full((self._side_px * rows, self._side_px * columns, 3), ZERO_LEVEL, np.uint8)
         self._made_for, self._before = Planes(planes.luma.copy(), planes.chroma.copy()), planes
@@ -156,12 +156,19 @@ class _View:
         if _cost(everything) <= all_blocks:
             self.blocks_run = _cost(everything)
             return everything
-        wanting = self._trust < FULL_STRENGTH
-        areas = _afforded(wanting, keys, key_blocks)
-        if _cost(areas) + _RUN_BLOCKS < all_blocks:
-            still = _changes(planes, self._before) <= _SAME_LEVELS
-            for among in (still, wanting):
-                areas += _afforded(wanting, among, all_blocks - _cost(areas))
+        wanting, columns = self._trust < FULL_STRENGTH, np.arange(keys.shape[1])
+        # From the middle outwards, the choice is much the same from one frame to the next.
+        central = np.argsort(np.abs(columns - columns.mean()), kind="stable")
+        areas = _afforded(wanting, keys, central, key_blocks)
+        # Unshrunk, a correction only undoes one frame's own noise. Kept, it gains nothing, so a part is not worth time.
+        if self.scale.ratio > 1 and _cost(areas) + _RUN_BLOCKS < all_blocks:
+            # Still areas are swept in turn, so that none waits for ever behind those that often change.
+            still, in_turn = _changes(planes, self._before) <= _SAME_LEVELS, np.roll(columns, -self._swept)
+            areas += (swept := _afforded(wanting, still, in_turn, all_blocks - _cost(areas)))
+            if (unswept := (wanting & still).any(0)[in_turn]).any() and swept:
+                self._swept = int(in_turn[unswept.argmax()])
+            else:
+                areas += _afforded(wanting, wanting, central, all_blocks - _cost(areas))
         self.blocks_run = _cost(areas)
         return areas
 
@@ -179,16 +186,12 @@ class _View:
         self._trust[_slices(area)] = FULL_STRENGTH
 
 
-def _afforded(wanting: Mask, among: Mask, blocks: float) -> list[Area]:
-    """Rectangles over as much of both masks as `blocks` pay for, which are struck from `wanting`.
-
-    Columns are taken from the middle outwards, so that the choice is much the same from one frame to the next.
-    """
-    mask, columns = wanting & among, wanting.shape[1]
-    order = np.argsort(np.abs(np.arange(columns) - (columns - 1) / 2), kind="stable")
-    totals, aim = np.cumsum(mask.sum(0)[order]), blocks
+def _afforded(wanting: Mask, among: Mask, order: NDArray[np.intp], blocks: float) -> list[Area]:
+    """Rectangles over as much of both masks as `blocks` pay for, by columns in `order`. They leave `wanting`."""
+    mask, aim = wanting & among, blocks
+    places = np.cumsum(mask[:, order].T).reshape(len(order), -1)[np.argsort(order)].T
     for _ in range(_TRIES):
-        mask[:, order[totals > aim]] = False
+        mask &= places <= aim
         if (cost := _cost(areas := _covering(mask))) <= blocks:
             for area in areas:
                 wanting[_slices(area)] = False

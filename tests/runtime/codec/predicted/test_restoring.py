@@ -96,6 +96,15 @@ def test_a_still_scene_fills_in_gently_with_no_seam_and_then_costs_nothing(runne
     np.testing.assert_array_equal(stream.corrections(100, HURRIED)[0], last)
 
 
+def test_specks_that_keep_changing_starve_no_other_still_area(runners):
+    stream = Stream(runners)
+    for _ in range(20):
+        found, whole = stream.corrections(100, Allowed(1, 120 * BLOCK_S))
+        stream.restorer._views[0]._trust[::4, 12:20:3] = 0
+    for side in (np.s_[:, :100], np.s_[:, -100:]):
+        assert size((found - whole)[side]) < 0.2 * size(whole[side])
+
+
 def test_a_correction_fades_out_towards_its_edge(runners):
     found, whole = Stream(runners).corrections(100, Allowed(1, 0), [BOX])
     first = np.flatnonzero(found.any((0, 2)))[0]
