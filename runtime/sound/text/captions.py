@@ -15,9 +15,7 @@ A video language model would go here.
 """
 
 _MEMORY_S, _INTERVAL_S, _LOOK_INTERVAL_S = 2.0, 1.0, 0.2
-_COUNTED_SCORE, _SURE_SCORE = 0.6, 0.8
-_LARGEST_SHARE = 0.25
-"""Of the picture. The detector takes a table top for a vehicle, and a real one is seldom so near."""
+_COUNTED_SCORE, _SURE_SCORE = 0.4, 0.55
 _GROWTH_PER_S, _WIDTHS_PER_S = 0.1, 0.15
 _NOUNS: dict[Label, tuple[str, str]] = {
     "vehicle": ("a car", "cars"),
@@ -38,9 +36,7 @@ class ObjectCaptioner:
             self._seen.clear()
         if self._seen and time_s - self._seen[-1][0] < _LOOK_INTERVAL_S - 1e-6:
             return self._caption
-        largest = _LARGEST_SHARE * picture.shape[0] * picture.shape[1]
-        counted = [box for box in boxes if box.score >= _COUNTED_SCORE and (box.x1 - box.x0) * _height(box) <= largest]
-        self._seen.append((time_s, counted))
+        self._seen.append((time_s, [box for box in boxes if box.score >= _COUNTED_SCORE]))
         while time_s - self._seen[0][0] > _MEMORY_S:
             self._seen.popleft()
         if not self._caption or not 0 <= time_s - self._written_s < _INTERVAL_S:

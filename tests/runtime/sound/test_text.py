@@ -28,7 +28,8 @@ def car(x=100.0, size=50.0, label="vehicle", score=0.88):
         (lambda t: [car(size=50 - 20 * t)], "a car moving away with its engine running"),
         (lambda t: [car(100 + 80 * t)], "a car passing by with its engine running"),
         (lambda t: [car(x + 80 * t, label="person") for x in (0, 200, 400)], "several people walking"),
-        (lambda t: [car(score=0.7), car(size=200), Box(0, 0, 9, 9)], ""),
+        (lambda t: [car(size=200, label="person")], "a person standing"),
+        (lambda t: [car(score=0.5), Box(0, 0, 9, 9)], ""),
     ],
 )
 def test_a_caption_tells_what_is_there_and_how_it_moves(boxes_at, expected):
