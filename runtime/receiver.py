@@ -7,7 +7,6 @@ import numpy as np
 
 from ..common.errors import SemlinkError
 from ..engines.backend import DEFAULT_BACKEND, Backend, open_backend
-from ..engines.parts.objects import OBJECTS
 from ..engines.parts.sound import SOUND
 from .codec.protocol import WHOLE
 from .inputs.names import Paths
@@ -58,7 +57,7 @@ class Receiver(Endpoint):
         watcher = Watcher(
             finder,
             calib,
-            lambda: networks.load(networks.backend.sibling(OBJECTS)),
+            networks.object_finder,
             steer=self.remote.show if steer else None,
             shows=objects is not False,
         )

@@ -4,7 +4,6 @@ import os
 
 from ..engines.backend import DEFAULT_BACKEND, Backend, open_backend
 from ..engines.parts.objects import OBJECTS
-from .objects.finder import find_objects
 from .stream.networks import Endpoint, Networks
 from .values.calibration import Calibration
 from .values.frames import Image, check_calibration, check_views
@@ -22,13 +21,13 @@ class StereoFinder(Endpoint):
         precision: str = "auto",
     ) -> None:
         self.networks = Networks(open_backend(backend, bundle, precision, OBJECTS), "receiver")
-        self.networks.load(self.networks.backend)
+        self._find = self.networks.object_finder()
 
     def __call__(self, left: Image, right: Image, calibration: Calibration | None = None) -> list[Object3D]:
         """The surest first. They are only 2D where `why_only_2d` gives a reason."""
         check_views(left, right)
         check_calibration(calibration)
         done = self.networks.start_frame()
-        objects = find_objects(self.networks.runners, left, right, calibration)
+        objects = self._find(left, right, calibration)
         done()
         return objects

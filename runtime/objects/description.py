@@ -44,6 +44,12 @@ class Descriptions:
     sizes_m: Floats
     seen_at_rad: Floats
 
+    def rescored(self, scores: Floats) -> "Descriptions | None":
+        """In their new order, and without those that are now too faint. None if that is all."""
+        order = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores > _LEAST_SCORE)]
+        columns = vars(self) | {"scores": scores}
+        return Descriptions(**{name: each[order] for name, each in columns.items()}) if len(order) else None
+
 
 def describe(runners: Mapping[str, Runner], view: Image) -> Descriptions | None:
     """None where there is nothing."""
@@ -67,22 +73,18 @@ def describe(runners: Mapping[str, Runner], view: Image) -> Descriptions | None:
         return None
     kinds = (shares @ said["kinds"]).argmax(1)
     scores = _after_doubts(shares @ boxes, scores[leaders], kinds < _FIRST_PERSON, view.shape[1])
-    order = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores > _LEAST_SCORE)]
-    if not len(order):
-        return None
-    shares = shares[order]
     heading = shares @ said["heading"]
     axes_rad = np.arctan2(heading[:, 1], heading[:, 0]) / 2
     faces_back = np.cos(axes_rad) * heading[:, 2] + np.sin(axes_rad) * heading[:, 3] < 0
     return Descriptions(
-        scores[order],
-        kinds[order],
+        scores,
+        kinds,
         shares @ boxes,
         shares @ (middles + said["centre"][:, :2] * spans),
         shares @ (np.exp(said["centre"][:, 2]) * spans[:, 1]),
         np.exp(shares @ said["log_size_m"]),
         axes_rad + np.pi * faces_back,
-    )
+    ).rescored(scores)
 
 
 def _groups(boxes: Boxes, scores: Floats) -> tuple[list[int], Floats]:

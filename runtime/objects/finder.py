@@ -4,9 +4,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ...engines.runner import Runner
-from ..detection.overlap import Boxes
+from ..detection.detector import Detector
+from ..detection.overlap import Boxes, overlaps
 from ..values.calibration import Calibration
 from ..values.frames import Image
 from ..values.object3d import Object3D, wrapped
@@ -17,6 +19,9 @@ from .solids import Solids, disparities_px
 
 _SMALLEST_BASELINE_M = 1e-3
 _NEAREST_M = 1.0
+_FAINTEST_BACKING, _BACKING_OVERLAP = 0.1, 0.35
+_SURE_OF_VEHICLE, _SURE_OF_PERSON = 0.6, 0.35
+"""The witness's scores that back an object in full. On training pictures, 99% of those with no car then show none."""
 _RESCALING = 0.4
 """The power of the correction in depth by which sizes change too."""
 
@@ -34,10 +39,28 @@ def why_only_2d(left: Image, right: Image, calibration: Calibration | None) -> s
 
 
 def find_objects(
-    runners: Mapping[str, Runner], left: Image, right: Image, calibration: Calibration | None
+    runners: Mapping[str, Runner],
+    left: Image,
+    right: Image,
+    calibration: Calibration | None,
+    witness: Detector | None = None,
 ) -> list[Object3D]:
+    """A `witness` knows more kinds of scene than these networks do. What it does not see too, loses its score."""
     described = describe(runners, left)
+    if described and witness:
+        described = described.rescored(described.scores * _backing(witness, left, described))
     return placed(described, left, right, calibration) if described else []
+
+
+def _backing(witness: Detector, view: Image, described: Descriptions) -> NDArray[np.float64]:
+    """For each object, from 0 where the witness sees nothing of its kind there, to 1 where it is sure."""
+    seen = witness(view, _FAINTEST_BACKING)
+    corners = np.array([box.corners for box in seen]).reshape(-1, 4)
+    is_vehicle = described.kinds < KINDS.index("Pedestrian")
+    is_alike = is_vehicle[:, None] == np.array([box.label == "vehicle" for box in seen], bool)
+    backs = is_alike & (overlaps(described.boxes, corners) >= _BACKING_OVERLAP)
+    best = (backs * [box.score for box in seen]).max(1, initial=0)
+    return np.asarray(np.minimum(1, best / np.where(is_vehicle, _SURE_OF_VEHICLE, _SURE_OF_PERSON)) ** 2)
 
 
 def placed(described: Descriptions, left: Image, right: Image, calibration: Calibration | None) -> list[Object3D]:

@@ -15,7 +15,6 @@ from ...common.errors import SemlinkError
 from ...engines.backend import DEFAULT_BACKEND, Backend, open_backend
 from ...engines.bundle.bundle import Bundle
 from ...engines.chains import Runners
-from ...engines.parts.objects import OBJECTS
 from ...engines.parts.radio import LEVELS_TABLE, RADIO
 from ...engines.stages import Side
 from ..codec.choice import sent_ratios, warn_of_unmet_budget
@@ -159,7 +158,7 @@ class RadioReceiver(_RadioEnd):
         precision: str = "auto",
     ) -> None:
         super().__init__("receiver", bundle, backend, precision)
-        self.watcher = Watcher(objects, calib, lambda: self.networks.load(self.networks.backend.sibling(OBJECTS)))
+        self.watcher = Watcher(objects, calib, self.networks.object_finder)
         self.demodulator = Demodulator()
         self._snrs_db = Recent()
         self._malformed = 0

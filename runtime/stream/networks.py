@@ -3,11 +3,14 @@
 import logging
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypeVar
 
-from ...engines.backend import Backend
+from ...engines.backend import CPU_BACKEND, Backend
+from ...engines.bundle.bundle import Bundle
 from ...engines.chains import Runners
 from ...engines.detectors.opening import DetectorName
+from ...engines.parts.objects import OBJECTS
 from ...engines.parts.predicted import PREDICTED as PREDICTED_PART
 from ...engines.stages import Side
 from ..codec.choice import INDEPENDENT, PREDICTED, codec_of, codings_for
@@ -16,8 +19,10 @@ from ..codec.protocol import Codec
 from ..detection.classes import ClassChoice
 from ..detection.detector import Detector, open_detector
 from ..detection.key_areas import KeyAreaFinder
+from ..objects.finder import find_objects
 from ..support.statistics import Recent
 from ..values.frames import Box
+from ..values.object3d import Finder
 
 _Self = TypeVar("_Self", bound="Endpoint")
 _log = logging.getLogger(__name__)
@@ -78,6 +83,16 @@ class Networks:
             self.runners = Runners({name: shared.runner, **self.runners}, self.runners.chains)
         self._finders.append(finder := KeyAreaFinder(shared, regions=regions, classes=classes, mono=mono))
         return finder
+
+    def object_finder(self) -> Finder:
+        """The bundle's 3D finder. The shipped one knows only roads, so the shipped detector is its witness.
+
+        That runs on the CPU, since a receiver's engines do not include the transmitter's stages.
+        """
+        backend, witness = self.backend.sibling(OBJECTS), None
+        if backend.bundle.weights_id == Bundle.open(None, OBJECTS).weights_id:
+            witness = open_detector(backend=CPU_BACKEND)
+        return partial(find_objects, self.load(backend), witness=witness)
 
     def close(self) -> None:
         for finder in self._finders:

@@ -2,17 +2,16 @@
 
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
 
 from ...common.errors import SemlinkError
-from ...engines.runner import Runner
 from ..inputs.calibration.files import RigFiles
 from ..inputs.calibration.rectifier import Rectifier
 from ..inputs.names import Paths, one_or_two
-from ..objects.finder import find_objects, why_only_2d
+from ..objects.finder import why_only_2d
 from ..objects.following import Follower
 from ..objects.user_finders import checked_call
 from ..support.statistics import Recent
@@ -30,12 +29,12 @@ class Watcher:
         self,
         objects: bool | Finder,
         calib: Calibration | Paths | None,
-        load: Callable[[], Mapping[str, Runner]],
+        load: Callable[[], Finder],
         *,
         steer: Callable[[ReceivedFrame], None] | None = None,
         shows: bool = True,
     ) -> None:
-        """`load` gives the shipped finder's stages. `steer` gets the objects, even where it `shows` none."""
+        """`load` gives the bundle's finder. `steer` gets the objects, even where it `shows` none."""
         if not (isinstance(objects, bool) or callable(objects)):
             raise SemlinkError(f"objects must be True, False or a finder; got {type(objects).__name__}.")
         self._calibration = calib if isinstance(calib, Calibration) else None
@@ -43,10 +42,9 @@ class Watcher:
         if calib and not isinstance(calib, Calibration):
             self._find_rig = RigFiles([Path(path) for path in one_or_two(calib, "A calibration")]).checked()
         self._rectifier = Rectifier(found=False)
-        self.runners = load() if objects is True else {}
-        self._looks, self._steer = objects is not False, steer
-        self.finds_objects = self._looks and shows
-        self._find = partial(checked_call, objects) if callable(objects) else partial(find_objects, self.runners)
+        self._is_own = objects is True
+        self._steer, self.finds_objects = steer, objects is not False and shows
+        self._find = partial(checked_call, objects) if callable(objects) else load() if objects else None
         self._follower_of = lru_cache(MAX_CAMERAS)(lambda camera: Follower())
         self._times_s = Recent()
         self._found = 0
@@ -54,7 +52,7 @@ class Watcher:
 
     def __call__(self, frame: ReceivedFrame) -> ReceivedFrame:
         frame = self._calibrated(frame)
-        if not self._looks:
+        if self._find is None:
             return frame
         started_s = time.perf_counter()
         found = self._find(frame.left, frame.right, frame.calibration)
@@ -66,7 +64,7 @@ class Watcher:
         if not self.finds_objects:
             return frame
         # A user's finder may well do without a second view or a calibration.
-        is_flat = bool(self.runners) or any(each.centre_m is None for each in objects)
+        is_flat = self._is_own or any(each.centre_m is None for each in objects)
         if is_flat and (reason := why_only_2d(frame.left, frame.right, frame.calibration)) not in (None, self._only_2d):
             self._only_2d = reason
             advice = "" if frame.right is frame.left else " Give --calib to either end."
@@ -75,7 +73,7 @@ class Watcher:
 
     def report(self) -> dict[str, object]:
         about = {"found": self._found, "frame_ms": self._times_s.percentiles_ms(), "only_2d": self._only_2d}
-        return {"objects": about} if self._looks else {}
+        return {"objects": about} if self._find else {}
 
     def _calibrated(self, frame: ReceivedFrame) -> ReceivedFrame:
         if self._calibration:
