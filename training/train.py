@@ -56,7 +56,7 @@ from .sound.start import NETWORKS as SOUND_NETWORKS
 from .sound.train import SoundOptions, train_sound
 
 DEFAULT_STEPS = {
-    "detector": 14_000,
+    "detector": 6_400,
     "flow": 4_000,
     "codec": 48_000,
     "concealer": 12_000,
