@@ -38,6 +38,9 @@ def conceal_guided(pixels: Image, arrived: NDArray[np.bool_], before: Guide | No
     choices = from_neighbours(view)
     neighbours = replace(choices.neighbours, trust=_NEIGHBOURS_TRUST * choices.neighbours.trust)
     choices = replace(choices, neighbours=neighbours, before=_source(view, before), other=_source(view, other))
+    if not arrived.any() and (source := choices.before or choices.other):
+        # With no neighbours, what has just moved into view would be grey. The edge that it came over is nearer.
+        choices = replace(choices, neighbours=replace(neighbours, colours=source.colours))
     (colours,), (detail_shares,) = plainly_mended([choices])
     return blended(pixels, choices, colours, detail_shares)
 

@@ -81,6 +81,7 @@ class Mender:
 
     def _mended(self, units: Sequence[Unit], time_s: float, follows_outage: bool) -> list[DecodedView]:
         views, errors = list[DecodedView](), list[Plane | None]()
+        may_be_stale = bool(self._past) and self._past[-1].is_stale
         for side, view in enumerate(self.decoder.in_turn(units)):
             if not self.decoder.has_picture:
                 # The parameter sets of a refresh may be all that came of it.
@@ -92,11 +93,12 @@ class Mender:
                 view, error = self._concealed(side, view, left, time_s)
                 if follows_outage and not self._is_as_before(side, view):
                     error = np.full_like(error, MOST_ERROR)
+                    # Damage from before, however wide, is of the present scene. Only these holes are not.
+                    may_be_stale |= bool(view.lost.mean() > MOST_STALE)
                 self.decoder.replace_reference(side, view.planes)
             views.append(view)
             errors.append(error)
         self._tracker.follow(units, views, errors)
-        may_be_stale = follows_outage or (bool(self._past) and self._past[-1].is_stale)
         is_stale = may_be_stale and max(np.mean(own.error > MOST_ERROR / 4) for own in self.damage) > MOST_STALE
         self._past.append(_Moment(time_s, self.scale, views, self.damage, bool(is_stale)))
         return views
