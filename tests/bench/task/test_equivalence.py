@@ -1,10 +1,10 @@
 import numpy as np
-import PIL.Image
 import pytest
 from semlink.bench.task.equivalence import multiple_needed
+from semlink.engines.bundle.bundle import SHIPPED_BUNDLE
 from semlink.runtime import Box
 from semlink.training.detector.scores import average_precision, matched
-from support import refusal
+from support import DATA, needs_data, semlink_here
 
 
 def test_average_precision_ranks_by_score_and_follows_the_resampling():
@@ -22,6 +22,14 @@ def test_the_multiple_is_where_the_peers_curve_first_reaches_our_figure():
     assert needed == pytest.approx([8**0.5, 1, 4, 1, 1])
 
 
-def test_options_for_labelled_folders_are_refused_without_labels(tmp_path):
-    PIL.Image.new("RGB", (64, 64)).save(tmp_path / "0.png")
-    assert "are for stereo folders with label_2" in refusal("eval", "task", tmp_path, "--mono", "--peer", "JPEG")
+@needs_data
+@pytest.mark.long
+def test_one_camera_with_no_labels_is_judged_against_x264s_rising_curve(tmp_path):
+    options = "--mono", "--bitrate", "60k", "--frames", 20, "--judged-frames", 10, "--judge", SHIPPED_BUNDLE
+    result = semlink_here("eval", "task", DATA / "video" / "town.mp4", *options, "--out", tmp_path)
+    (row,) = result["rows"]
+    least, *_, most = row["x264"]
+    assert least["size_bytes"] < row["semlink"]["size_bytes"] < most["size_bytes"] / 3
+    assert least["ap"]["value"] < min(row["semlink"]["ap"]["value"], most["ap"]["value"])
+    assert 0.5 < row["times_the_bytes"]["low"] <= row["times_the_bytes"]["value"] <= row["times_the_bytes"]["high"]
+    assert (tmp_path / "task.png").exists()

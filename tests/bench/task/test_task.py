@@ -164,7 +164,7 @@ def test_blank_frames_score_zero_before_the_shipped_detector(tmp_path, monkeypat
 @pytest.mark.parametrize(
     ("labels", "options", "cause"),
     [
-        (None, (), "has no label_2"),
+        (None, ("--peer", "jpeg"), "with label_2"),
         ("", (), "no score"),
         (LINE + "Car 0 0", (), r"000000\.txt, line 2"),
         (LINE, ("--peer", "png"), "no peer 'png'"),
