@@ -148,6 +148,8 @@ class Cadence:
         else:
             self._counts = {}
             interval_s = (now_s + 2 * self._stated_s) / (self.latest_frames + 1)
+            # Short steps may be a burst, so the stated rate tempers them. Two long ones show that it is too high.
+            interval_s = max(interval_s, now_s / (self.latest_frames - 1) if self.latest_frames > 2 else 0.0)
             self.frames = math.ceil((1 - TOLERANCE_S) / interval_s)
         return step_s
 

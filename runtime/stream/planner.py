@@ -184,9 +184,9 @@ def _shares(
     spare = is_predicted * _SPARE_S * max(count, 10)
     late_bytes = (is_predicted and path.link.has_feedback) * DELAY_S * path.second_bytes
     usual_bytes = min(stride * path.frame_bytes, most_bytes, path.second_bytes / count if has_ceiling else math.inf)
+    room_bytes = max(path.second_bytes, usual_bytes) - sum(path.spent_bytes)
     usual_bytes *= unresent * count / (count + spare)
     # The most that this frame and each that follows can take alike, as earlier ones leave the second.
-    room_bytes = max(path.second_bytes, usual_bytes) - sum(path.spent_bytes)
     rooms_bytes = list(itertools.accumulate(path.spent_bytes, initial=room_bytes))[::stride][:count]
     even_bytes, late_even_bytes = (
         min((each + more) / (frames + spare + path.is_uneven) for frames, each in enumerate(rooms_bytes, 1))

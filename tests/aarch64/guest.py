@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 from semlink.engines.backend import open_backend
-from semlink.engines.backends.tensorrt.halves import copy_into
+from semlink.engines.backends.tensorrt.lane import copy_into
 from semlink.runtime import Box, Receiver, StereoPair, Transmitter, receive, transmit
 from semlink.runtime.radio import RadioReceiver, receive_symbols
 

@@ -59,7 +59,7 @@ def test_a_flat_colour_stays_that_colour(int8, colour):
 def test_a_budget_too_small_for_any_picture_skips_frames_and_says_so_once(int8, caplog):
     transmitter, receiver = Transmitter(ratio=1e6, backend=int8), Receiver(backend=int8)
     frames = [pushed(receiver, transmitter.encode(pair.left, pair.right)) for pair in stereo_pairs(3)]
-    assert (list(map(len, frames)), transmitter.report()["skipped_frames"]) == ([1, 0, 0], 2)
+    assert (list(map(len, frames)), transmitter.report()["skipped_frames"]) == ([0, 0, 0], 3)
     assert [record.message.count("skipped") for record in caplog.records] == [1]
 
 

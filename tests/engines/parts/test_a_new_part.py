@@ -54,5 +54,5 @@ def test_its_chain_becomes_an_ensemble(made, tmp_path):
 
 
 def test_doctor_runs_it(made):
-    found = semlink_here("doctor", "--bundle", made[0] / "bundle")["findings"][-1]
-    assert (found["subject"], found["state"]) == ("toy", "ok")
+    findings = semlink_here("doctor", "--bundle", made[0] / "bundle")["findings"]
+    assert [each["state"] for each in findings if each["subject"] == "toy"] == ["ok"]

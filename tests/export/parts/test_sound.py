@@ -164,7 +164,7 @@ def test_a_weight_too_large_for_float16_is_refused():
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"part": "video"}, "Choose from link, radio"),
+        ({"part": "video"}, "Choose from link, detector, radio"),
         ({"part": "link"}, "would go unused"),
         ({"preset": "paper"}, "another preset"),
         ({"preset": "diff-foley", "part": "link"}, "only sound"),

@@ -122,7 +122,8 @@ def test_the_sigmf_library_reads_ours_and_we_read_its_archive(receiver, symbols_
     sent = sigmf.fromfile(str(symbols_file))
     sent.validate()
     assert 0.5 < np.abs(sent.read_samples().view(np.float32)).max() < 1
-    assert sent.get_global_field("core:sample_rate") == 10 * sent.get_annotations()[1]["core:sample_count"]
+    counts = [each["core:sample_count"] for each in sent.get_annotations()]
+    assert sent.get_global_field("core:sample_rate") == 10 * np.mean(counts)
     pass_symbols(Channel(12, "rayleigh"), symbols_file, tmp_path / "faded.sigmf")
     faded = sigmf.fromarchive(str(tmp_path / "faded.sigmf"))
     faded.validate()

@@ -86,8 +86,9 @@ def test_a_live_camera_into_a_recording_outlasts_a_full_disk_too(tmp_path, int8)
         send(2)
         with disk_with_room(0):
             send(2)
-        send(3)
-        assert outlet.report()["unwritten_frames"] == 3
+        send(4)
+        # One frame finds the room, and the next saves up for the refresh.
+        assert outlet.report()["unwritten_frames"] == 4
     frames = []
     receive(Receiver(backend=int8), path, on_frame=frames.append)
-    assert [(frame.number, frame.lost_fraction) for frame in frames] == [(0, 0), (1, 0), (5, 0), (6, 0)]
+    assert [(frame.number, frame.lost_fraction) for frame in frames] == [(0, 0), (1, 0), (6, 0), (7, 0)]

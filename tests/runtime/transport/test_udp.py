@@ -70,10 +70,13 @@ def test_with_no_receiver_a_file_is_sent_in_the_end_and_a_camera_at_once(int8, c
 
 def test_udp_carries_the_same_pictures_as_memory(int8):
     transmitter, receiver, pairs = Transmitter(backend=int8), Receiver(backend=int8), stereo_pairs(4)
+    # A live link's boxes and control messages depend on timing, so a second transmitter would code other bytes.
+    code, sent = transmitter.code, []
+    transmitter.code = lambda *given, **named: sent.append(code(*given, **named)) or sent[-1]
     with listening(receiver) as (address, frames):
         transmit(transmitter, pairs, address)
-    direct = Transmitter(backend=int8)
-    expected = pushed(Receiver(backend=int8), [p for pair in pairs for p in direct.encode(pair.left, pair.right)])
+    expected = pushed(Receiver(backend=int8), [packet for packets in sent for packet in packets])
+    assert len(expected) == 4
     np.testing.assert_array_equal([frame.right for frame in frames], [frame.right for frame in expected])
     assert receiver.report()["packets"]["lost"] == 0
 

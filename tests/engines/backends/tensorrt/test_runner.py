@@ -15,6 +15,8 @@ from semlink.engines.build.building import build
 from semlink.engines.bundle.bundle import SHIPPED_BUNDLE, Bundle
 from semlink.engines.bundle.engine_store import Recipe, write_sealed
 from semlink.engines.chains import StagesInTurn
+from semlink.engines.parts.detector import DETECTOR
+from semlink.engines.parts.link import LINK
 from semlink.engines.runner import borrowed
 from semlink.runtime import Box, Receiver, SemlinkError, Transmitter, receive, transmit
 from semlink.runtime.codec.choice import codec_of
@@ -29,7 +31,8 @@ def built_once(tmp_path_factory):
     folder = tmp_path_factory.mktemp("built") / "bundle"
     shutil.copytree(SHIPPED_BUNDLE, folder, ignore=shutil.ignore_patterns("sound"))
     with simulated_gpu(folder.parent):
-        build(Bundle.open(folder), "server", precision="fp16", size=(160, 96))
+        for part in (LINK, DETECTOR):
+            build(Bundle.open(folder, part), "server", precision="fp16", size=(160, 96))
     return folder
 
 
@@ -128,6 +131,8 @@ def test_python_exits_cleanly_with_an_end_still_open(gpu, built):
     script = """
 import atexit, sys
 from doubles import cuda_driver, device
+from semlink.engines.parts.detector import DETECTOR
+from semlink.engines.parts.link import LINK
 from semlink.runtime import Transmitter
 device.installed = device.Device()
 vars(cuda_driver.driver).update(cuda_driver.FUNCTIONS)
