@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -47,7 +48,7 @@ class Descriptions:
     def rescored(self, scores: Floats) -> "Descriptions | None":
         """In their new order, and without those that are now too faint. None if that is all."""
         order = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores > _LEAST_SCORE)]
-        columns = vars(self) | {"scores": scores}
+        columns: dict[str, Any] = vars(self) | {"scores": scores}
         return Descriptions(**{name: each[order] for name, each in columns.items()}) if len(order) else None
 
 

@@ -72,7 +72,8 @@ def _groups(detector: GeneralDetector) -> Iterator[Group]:
     backbone, head = detector.backbone, detector.head
     first, second, middle, coarse = ([*stage.children()] for stage in backbone.blocks)
     middle_units, coarse_units = ([[*block.children()] for block in stage] for stage in (middle, coarse))
-    for chain in ([backbone.stem, *first, *second], *middle_units, *coarse_units, head.merge16, head.merge8):
+    start: list[nn.Module] = [backbone.stem, *first, *second]
+    for chain in (start, *middle_units, *coarse_units, list(head.merge16), list(head.merge8)):
         yield from (([maker], [reader]) for maker, reader in itertools.pairwise(chain))
     yield [second[-1], head.merge16[-1]], [middle[0], head.merge8]
     yield [*(units[-1] for units in middle_units), head.merge32[-1]], [*middle[1:], coarse[0], head.merge16]

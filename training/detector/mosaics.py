@@ -73,7 +73,7 @@ class Mosaics:
         found = []
         for (x0, x1), (y0, y1) in itertools.product(*map(itertools.pairwise, cuts)):
             examples = self._sets[bisect.bisect(self._chances, generator.uniform(0, self._chances[-1]))]
-            tile, objects = self._window(examples[generator.integers(len(examples))], x1 - x0, y1 - y0, generator)
+            tile, objects = self._window(examples[int(generator.integers(len(examples)))], x1 - x0, y1 - y0, generator)
             if generator.random() < 0.08:
                 add_clutter(tile, objects[:, :4], generator)
             image[y0:y1, x0:x1] = _degraded(recoloured(tile, generator, swapped_share=0.0), generator)

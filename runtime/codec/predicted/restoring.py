@@ -165,7 +165,7 @@ class _View:
             # Still areas are swept in turn, so that none waits for ever behind those that often change.
             still, in_turn = _changes(planes, self._before) <= _SAME_LEVELS, np.roll(columns, -self._swept)
             areas += (swept := _afforded(wanting, still, in_turn, all_blocks - _cost(areas)))
-            if (unswept := (wanting & still).any(0)[in_turn]).any() and swept:
+            if (unswept := (wanting & still)[:, in_turn].sum(0) > 0).any() and swept:
                 self._swept = int(in_turn[unswept.argmax()])
             else:
                 areas += _afforded(wanting, wanting, central, all_blocks - _cost(areas))
