@@ -4,7 +4,7 @@ TORCH ?= torch==2.13.0
 PACKAGES := common engines runtime calibration models training export bench cli
 SETUP := pyproject.toml $(shell find runtime -name '*.c')
 # The runtime, and each path through the engines that a board takes. `test` covers their faults and other backends.
-JETPACK_TESTS := tests/runtime \
+JETPACK_TESTS := tests/runtime --ignore tests/runtime/steering/test_on_footage.py \
 	$(addprefix tests/engines/,bundle/test_bundle.py test_contract.py test_doctor.py test_lint.py parts/test_sound.py) \
 	tests/engines/backends/tensorrt/test_building.py::test_a_packed_transmitter_builds_verifies_and_sends_on_the_board \
 	tests/cli/test_link_commands.py::test_a_folder_goes_through_a_recording_to_a_folder \

@@ -77,7 +77,7 @@ def backend(request, tmp_path_factory):
     if name.startswith("torch"):
         pytest.importorskip("torch")
     if name == "triton":
-        parts = ("--part", "link", "--part", "predicted")
+        parts = ("--part", "link", "--part", "detector", "--part", "predicted")
         with TritonServer(python_repository(tmp_path_factory.mktemp("models"), *parts)) as server:
             yield open_backend(server.url, None, precision)
         return

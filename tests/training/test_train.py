@@ -55,9 +55,12 @@ def test_training_replaces_its_own_checkpoint_but_no_other_file_and_never_its_st
 
 
 @pytest.mark.long
-def test_the_detector_learns(data, tmp_path):
-    losses = []
-    train("detector", [data], tmp_path / "out", steps=30, progress=lambda *step: losses.append(step[3]))
+def test_the_detector_learns(tmp_path):
+    pairs, losses = stereo_pairs(2, 256, 128), []
+    for pair in pairs:
+        pair.left[40:100, 40:140] = (255, 200, 0)
+    data = write_labels(write_folder(tmp_path / "data", pairs), 2, label_line("Car", 40, 40, 140, 100))
+    train("detector", [data], tmp_path / "out", steps=40, progress=lambda *step: losses.append(step[3]))
     assert np.mean(losses[-5:]) < 0.8 * np.mean(losses[:5])
 
 

@@ -17,12 +17,15 @@ from ...calibration.calibrate import calibrate
 from ...common.errors import SemlinkError
 from ...common.output_rule import Claim, OutputRule
 from ...engines.bundle.bundle import CHECKPOINT, SHIPPED_BUNDLE
-from ...engines.parts.detector import DETECTOR
+from ...engines.parts.detector import DETECTOR, USUAL_INPUT_PIXELS
 from ...export.bundling import export_detector
 from ...models.checkpoint import Checkpoint, read_checkpoints
+from ...models.detector import CELL_PX
+from ...models.general_detector import GeneralDetector
 from ...runtime.detection.classes import label_of
 from ...runtime.detection.detector import open_detector
-from ...runtime.values.frames import StereoPair
+from ...runtime.detection.detector_input import shrunk
+from ...runtime.values.frames import StereoPair, box_mask
 from ..data import PHOTOGRAPHS, photograph
 from ..detector.labels import UNSURE, Example
 from ..detector.mosaics import picture_of
@@ -35,7 +38,8 @@ from .words import TEACHER, WordTeacher, labels_from, sure_scores
 
 MOST_CLASSES = 32
 _LEAST_FRAMES, _LEAST_STEPS = 5, 20
-_CALIBRATION_FRAMES, _SHOWN_OF_EACH = 16, 6
+_CALIBRATION_FRAMES, _SHOWN_OF_EACH, _SCORED_FRAMES = 16, 6, 64
+_LEAST_SURE_SCORE, _SURE_SHARE = 0.35, 0.8
 
 
 @dataclass(frozen=True)
@@ -156,7 +160,7 @@ def _learn(
     lesson: Lesson, words: list[str], seen: list[Example], weights: Claim, device: torch.device, progress: Preparing
 ) -> None:
     digest = hashlib.sha256(repr([each.boxes for each in seen]).encode()).hexdigest()[:16]
-    recipe = {"classes": words, "labels": digest, "minutes": lesson.minutes, "seed": lesson.seed}
+    recipe: dict[str, Any] = {"classes": words, "labels": digest, "minutes": lesson.minutes, "seed": lesson.seed}
     recipe["teacher"] = None if lesson.labels else Path(lesson.teacher).name
     start = Checkpoint() if lesson.from_backbone else read_checkpoints([SHIPPED_BUNDLE / DETECTOR.folder / CHECKPOINT])
     recipe["init"] = start.recipes
@@ -170,4 +174,18 @@ def _learn(
         step_s = seconds_a_step(trial := copy.deepcopy(detector), detector_phase(trial, sets, 1, device))
         steps = max(_LEAST_STEPS, round(60 * lesson.minutes / step_s))
     optimise(detector, [detector_phase(detector, sets, steps, device)], run)
-    run.finish(Checkpoint(detector.state_dict(prefix="detector."), {"detector": {**recipe, "steps": steps}}))
+    learnt = {"steps": steps, "sure_score": _sure_score(detector, seen, device)}
+    run.finish(Checkpoint(detector.state_dict(prefix="detector."), {"detector": recipe | learnt}))
+
+
+@torch.no_grad()
+def _sure_score(detector: GeneralDetector, examples: Sequence[Example], device: torch.device) -> float:
+    """A little under what nearly all of its own objects score. It has seen few other scenes, and errs faintly there."""
+    peaks = []
+    for each in _spread(examples, _SCORED_FRAMES):
+        images, factor = shrunk(picture := picture_of(each), input_pixels=USUAL_INPUT_PIXELS)
+        scores = detector(torch.from_numpy(images).to(device))[0][0].amax(-1).cpu().numpy()
+        for box in in_pixels(each.boxes, picture):
+            if box.label != UNSURE:
+                peaks.append(scores[box_mask([box], *scores.shape, round(CELL_PX * factor)) > 0].max(initial=0))
+    return round(max(_LEAST_SURE_SCORE, _SURE_SHARE * float(np.percentile(peaks or [0], 10))), 2)

@@ -192,7 +192,10 @@ class Cameras:
             abs(other.stamp_ns - shot.stamp_ns) / 1e9 if other.stamp_ns and shot.stamp_ns else abs(other_s - time_s)
             for other, other_s in others
         ]
-        if not gaps_s or min(gaps_s) > MOST_SKEW_FRAMES * min(self._intervals_s()):
+        # Until the rate is known, a stamp from the next frame could pass for a partner's.
+        is_unsure = shot.stamp_ns and min(map(len, self._steps_s)) < _STEPS_TO_START
+        interval_s = 1 / MAX_FPS if is_unsure else min(self._intervals_s())
+        if not gaps_s or min(gaps_s) > MOST_SKEW_FRAMES * interval_s:
             own.append((shot, time_s))
             if len(own) > _WAITING_FRAMES:
                 own.popleft()

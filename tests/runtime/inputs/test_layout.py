@@ -7,7 +7,6 @@ import pytest
 import skimage.data
 from semlink.runtime import SemlinkError, open_source
 from semlink.runtime.inputs.layout import look_of
-from semlink.runtime.inputs.video import read_video
 from support import DATA, needs_data, stereo_pair
 
 PAIR = stereo_pair(320, 192)
@@ -68,7 +67,7 @@ def test_one_camera_that_stays_blank_for_long_is_refused_when_it_shows(tmp_path,
 
 @needs_data
 def test_real_footage_is_told_apart():
-    looks = {path.stem: look_of(next(read_video(path))[0]) for path in (DATA / "video").glob("*.mp4")}
-    assert looks == {"conveyor": "pair"} | dict.fromkeys(["cows", "drone", "night", "parkour", "town"], "one")
+    is_one = {path.stem: open_source(path).mono for path in (DATA / "video").glob("*.mp4")}
+    assert is_one == {"conveyor": False} | dict.fromkeys(["cows", "drone", "night", "parkour", "town"], True)
     road = next(iter(open_source(DATA / "video" / "road")))
     assert (look_of(road.left), look_of(np.hstack([road.left, road.right]))) == ("one", "pair")

@@ -193,7 +193,7 @@ def test_a_video_and_a_folder_keep_each_frames_number_and_date(tmp_path, name):
             sink.frame(replace(frame_of(0, time_ns / 1e9), number=number, time_ns=time_ns))
     with av.open(str(tmp_path / name)) as container:
         assert container.metadata["creation_time"].startswith("2023-11-14T22:13:20")
-        inside = [bytes(list(frame.side_data.values())[-1]) for frame in container.decode(video=0)]
+        inside = [bytes(frame.side_data[-1]) for frame in container.decode(video=0)]
     assert [(each["frame"], each["time_ns"]) for each in (json.loads(data[16:]) for data in inside)] == sent
     assert stems(tmp_path / "folder") == [3, 4, 35]
     assert (tmp_path / "folder" / "times.txt").read_text().split()[2] == "1700000003.500000001"

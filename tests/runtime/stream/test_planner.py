@@ -65,7 +65,7 @@ def worst_drop_db(shown):
 
 def test_a_camera_that_stops_goes_steadily_to_full_size_and_is_sharper_than_x264_within_two_seconds(int8):
     places = [*range(-12, 0), *[0] * 21]
-    shown = played(int8, places, 120e3)
+    shown = played(int8, places, 100e3)
     assert (shown[11].width < SIZE[0], shown[-1].width) == (True, SIZE[0])
     assert worst_drop_db(shown[FPS:]) < 3
     x264 = at_size(PEERS["x264"], list(map(view, places)), FPS, sum(each.size_bytes for each in shown)).decode()[-1]

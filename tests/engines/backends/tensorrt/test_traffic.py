@@ -17,7 +17,7 @@ def gpu(tmp_path_factory):
     with simulated_gpu(tmp_path_factory.mktemp("cache")) as device, pytest.MonkeyPatch.context() as patch:
         patch.setattr(building._Request, "run_ms", lambda request, runner: 1.0)
         for name, bundle in open_parts().items():
-            if name in ("link", "predicted"):
+            if name in ("link", "detector", "predicted"):
                 building.build(bundle, "server", precision="fp16", size=SIZE)
         yield device
 
