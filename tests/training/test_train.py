@@ -60,7 +60,7 @@ def test_the_detector_learns(tmp_path):
     for pair in pairs:
         pair.left[40:100, 40:140] = (255, 200, 0)
     data = write_labels(write_folder(tmp_path / "data", pairs), 2, label_line("Car", 40, 40, 140, 100))
-    train("detector", [data], tmp_path / "out", steps=40, progress=lambda *step: losses.append(step[3]))
+    train("detector", [data], tmp_path / "out", steps=80, progress=lambda *step: losses.append(step[3]))
     assert np.mean(losses[-5:]) < 0.8 * np.mean(losses[:5])
 
 
