@@ -185,7 +185,8 @@ def _sure_score(detector: GeneralDetector, examples: Sequence[Example], device: 
     for each in _spread(examples, _SCORED_FRAMES):
         images, factor = shrunk(picture := picture_of(each), input_pixels=USUAL_INPUT_PIXELS)
         scores = detector(torch.from_numpy(images).to(device))[0][0].amax(-1).cpu().numpy()
+        rows, columns = scores.shape
         for box in in_pixels(each.boxes, picture):
             if box.label != UNSURE:
-                peaks.append(scores[box_mask([box], *scores.shape, round(CELL_PX * factor)) > 0].max(initial=0))
+                peaks.append(scores[box_mask([box], rows, columns, round(CELL_PX * factor)) > 0].max(initial=0))
     return round(max(_LEAST_SURE_SCORE, _SURE_SHARE * float(np.percentile(peaks or [0], 10))), 2)
