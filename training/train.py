@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from ..common.errors import SemlinkError
 from ..common.output_rule import OutputRule
 from ..engines.bundle.bundle import CHECKPOINT, SHIPPED_BUNDLE
+from ..engines.parts.detector import GENERAL_CLASSES
 from ..engines.parts.link import CONCEALER, LINK, PAPER_SHRINK, checked_ratio
 from ..engines.parts.objects import OBJECT_STAGES, OBJECTS
 from ..engines.parts.part import Part
@@ -34,7 +35,6 @@ from ..models.paper.networks import PaperCodec
 from ..models.predicted import RESTORER_PREFIX, Restorer
 from ..models.radio import PaperRadio, Radio, fingerprint
 from ..models.sound.judge import JUDGE
-from .detector.kinds import GENERAL_CLASSES
 from .detector.phases import detector_phase, proposer_phase, started_detector
 from .detector.sets import general_sets
 from .link.codec import codec_phases

@@ -12,6 +12,7 @@ from .part import Layout, Lengths, Manifest, Part, by_name
 
 STAGE = "detector"
 ROAD_CLASSES = ("vehicle", "person", "cyclist")
+GENERAL_CLASSES = (*ROAD_CLASSES, "animal")
 USUAL_INPUT_PIXELS = 120_000
 IMPORTED_SURE_SCORE = 0.25
 

@@ -3,13 +3,19 @@
 from torch import nn
 
 from ...engines.detectors.opening import read_detector
-from ...engines.parts.detector import DETECTOR, ROAD_CLASSES, STAGE, USUAL_INPUT_PIXELS, DetectorManifest
+from ...engines.parts.detector import (
+    DETECTOR,
+    GENERAL_CLASSES,
+    ROAD_CLASSES,
+    STAGE,
+    USUAL_INPUT_PIXELS,
+    DetectorManifest,
+)
 from ...models.checkpoint import Checkpoint, CheckpointError
 from ...models.loading import detector_module
 from ..exporter import Exporter, PartSource, Request, folded_halves, shipped_checkpoint, weights_id
 from ..samples import detector_sample_tensors
 
-_USUAL_CLASSES = [*ROAD_CLASSES, "animal"]
 _SETTINGS = ("classes", "left_out", "sure_score", "input_pixels")
 
 
@@ -22,8 +28,8 @@ def _source(given: Checkpoint, request: Request) -> PartSource:
     settings = {key: value for key, value in (chosen.recipes.get(STAGE) or {}).items() if key in _SETTINGS}
     if "classes" in settings:
         settings.setdefault("input_pixels", USUAL_INPUT_PIXELS)
-    if settings.setdefault("classes", ROAD_CLASSES) == _USUAL_CLASSES:
-        settings.setdefault("left_out", _USUAL_CLASSES[-1:])
+    if settings.setdefault("classes", ROAD_CLASSES) == list(GENERAL_CLASSES):
+        settings.setdefault("left_out", GENERAL_CLASSES[-1:])
     try:
         manifest = DetectorManifest(weights_id=weights_id(checkpoint.tensors), sides=["transmitter"], **settings)
     except ValueError as error:

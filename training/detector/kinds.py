@@ -6,7 +6,6 @@ from ...runtime.detection.classes import road_user
 from ...runtime.detection.overlap import areas, shared_areas
 from .labels import UNSURE, Labelled
 
-GENERAL_CLASSES = ("vehicle", "person", "cyclist", "animal")
 _ANIMALS = frozenset({"animal", "bird", "cat", "dog", "horse", "sheep", "cow", "elephant", "bear", "zebra", "giraffe"})
 _UNSURE_KINDS = frozenset({UNSURE, "train", "tram"})
 _RIDDEN_SHARE = 0.2

@@ -11,6 +11,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from ...engines.parts.detector import USUAL_INPUT_PIXELS
 from ...runtime.detection.overlap import areas
 from ...runtime.inputs.images import read_image
 from ...runtime.values.frames import Image
@@ -19,9 +20,7 @@ from .clutter import add_clutter
 from .labels import Example
 
 UNSURE_LABEL, NO_LABEL = -1, -2
-_SEEN_PIXELS = 120_000
-"""About how many pixels of a view the detector is given."""
-_KEPT_PIXELS = 2 * _SEEN_PIXELS
+_KEPT_PIXELS = 2 * USUAL_INPUT_PIXELS
 _MOST_OBJECTS = 64
 _LEAST_SIDE_PX, _LEAST_VISIBLE_SHARE = 4.0, 0.15
 _CACHED_PICTURES = 2048
@@ -90,7 +89,7 @@ class Mosaics:
         corners = np.array([box[1:] for box in example.boxes]).reshape(-1, 4)
         labels = np.array([self._labels.get(box.name, UNSURE_LABEL) for box in example.boxes])
         stretch = generator.uniform(-0.13, 0.13) * np.array([1, -1])
-        zoom = np.exp(generator.triangular(-1.1, -0.05, 0.55) + stretch) * math.sqrt(_SEEN_PIXELS / size.prod())
+        zoom = np.exp(generator.triangular(-1.1, -0.05, 0.55) + stretch) * math.sqrt(USUAL_INPUT_PIXELS / size.prod())
         size = np.maximum(1, np.rint(size * zoom))
         middle = generator.uniform(0, 1, 2) * size
         if (labels >= 0).any() and generator.random() < 0.6:

@@ -11,13 +11,13 @@ from torch import Tensor, nn
 
 from ...common.cores import core_count
 from ...common.errors import SemlinkError
+from ...engines.parts.detector import ROAD_CLASSES
 from ...models.checkpoint import Checkpoint, CheckpointError
-from ...models.detector import CLASS_COUNT, Detector
+from ...models.detector import Detector
 from ...models.general_detector import BACKBONE, GeneralDetector
 from ...models.loading import load_weights
 from ..loop import Phase, computing_in, quickest_dtype
 from .equalising import equalise, round_weights
-from .kinds import GENERAL_CLASSES
 from .labels import Example
 from .loss import detection_loss
 from .mosaics import Mosaics
@@ -72,7 +72,7 @@ def detector_phase(detector: GeneralDetector, sets: Sets, steps: int, device: to
 
 
 def proposer_phase(proposer: Detector, sets: Sets, steps: int, device: torch.device) -> Phase:
-    return _phase("proposer", proposer, GENERAL_CLASSES[:CLASS_COUNT], [(proposer, _HEAD_RATE)], sets, steps, device)
+    return _phase("proposer", proposer, ROAD_CLASSES, [(proposer, _HEAD_RATE)], sets, steps, device)
 
 
 def _phase(
