@@ -143,9 +143,11 @@ def build(
 
 
 def parts_to_build(parts: Mapping[str, Bundle], target: str, side: str | None) -> dict[str, Bundle]:
-    """Those with a stage on a side that the first is built for."""
-    sides = set(chosen_sides(next(iter(parts.values())), target, side))
-    return {name: bundle for name, bundle in parts.items() if sides & set(bundle.declared_sides)} or dict(parts)
+    """Those that serve either side, and those with a stage on a side that the first of the others is built for."""
+    sided = {name: bundle for name, bundle in parts.items() if not bundle.part.serves_either_side}
+    sides = set(chosen_sides(next(iter((sided or parts).values())), target, side))
+    left_out = [name for name, bundle in sided.items() if sides.isdisjoint(bundle.declared_sides)]
+    return {name: bundle for name, bundle in parts.items() if name not in left_out} or dict(parts)
 
 
 def check_batch(batch: int) -> None:
@@ -156,7 +158,7 @@ def check_batch(batch: int) -> None:
 def chosen_sides(bundle: Bundle, target: str, side: str | None) -> tuple[Side, ...]:
     if side is not None and side not in _SIDES:
         raise SemlinkError(f"There is no side {side!r}. Choose from {', '.join(_SIDES)}.")
-    if side == "both":
+    if side == "both" or bundle.part.serves_either_side:
         return bundle.declared_sides
     gpu = GPU_TARGETS.get(target)
     usual_sides = [each for each in bundle.manifest.sides if gpu is None or each in gpu.sides]

@@ -149,5 +149,6 @@ DETECTOR = Part(
     DetectorManifest,
     tensor_notes=TENSOR_NOTES,
     follows_link=True,
+    serves_either_side=True,
     lodger=_in_an_earlier_link,
 )

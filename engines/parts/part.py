@@ -102,6 +102,8 @@ class Part:
     """Whether it lies in the bundle's own folder. Every other part has a subfolder of its name."""
     follows_link: bool = False
     """Whether `auto` puts it where the link runs, even if its engine must be built first."""
+    serves_either_side: bool = False
+    """Whether both ends may run it, whichever side its stages declare, so that it is built for either."""
     lodger: Callable[[Any], Manifest | None] | None = None
     """From the outer part's manifest, this part's own, if an earlier release kept it among that one's files."""
 

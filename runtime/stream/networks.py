@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeVar
 
-from ...engines.backend import CPU_BACKEND, Backend
+from ...engines.backend import Backend
 from ...engines.bundle.bundle import Bundle
 from ...engines.chains import Runners
 from ...engines.detectors.opening import DetectorName
+from ...engines.parts.detector import DETECTOR
 from ...engines.parts.objects import OBJECTS
 from ...engines.parts.predicted import PREDICTED as PREDICTED_PART
 from ...engines.stages import Side
@@ -85,13 +86,15 @@ class Networks:
         return finder
 
     def object_finder(self) -> Finder:
-        """The bundle's 3D finder. The shipped one knows only roads, so the shipped detector is its witness.
-
-        That runs on the CPU, since a receiver's engines do not include the transmitter's stages.
-        """
+        """The bundle's 3D finder. The shipped one knows only roads, so the shipped detector is its witness."""
         backend, witness = self.backend.sibling(OBJECTS), None
         if backend.bundle.weights_id == Bundle.open(None, OBJECTS).weights_id:
-            witness = open_detector(backend=CPU_BACKEND)
+            # The bundle's own copy may have its engine built, but one that was taught knows other classes.
+            own, shipped = backend.bundle.sibling(DETECTOR, or_shipped=True), Bundle.open(None, DETECTOR)
+            witness = open_detector(
+                backend=backend.for_bundle(own if own.weights_id == shipped.weights_id else shipped)
+            )
+            self.runners = Runners({**self.runners, "detector": witness.runner}, self.runners.chains)
         return partial(find_objects, self.load(backend), witness=witness)
 
     def close(self) -> None:
