@@ -4,8 +4,8 @@ import logging
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from functools import cached_property
-from importlib.metadata import entry_points
+from functools import cache, cached_property
+from importlib.metadata import EntryPoints, entry_points
 from importlib.util import find_spec
 
 from ..common.errors import SemlinkError, needs_extra
@@ -119,8 +119,14 @@ class Backend(ABC):
         return runner
 
 
+@cache
+def _registered() -> EntryPoints:
+    """Finding them reads a file of every installed package."""
+    return entry_points(group="semlink.backends")
+
+
 def backend_names() -> list[str]:
-    return sorted(entry_points(group="semlink.backends").names)
+    return sorted(_registered().names)
 
 
 def open_backend(
@@ -148,7 +154,7 @@ def backend_for(bundle: Bundle, backend: str = DEFAULT_BACKEND, precision: str =
     if name not in backend_names():
         raise SemlinkError(f"There is no backend {backend!r}. Choose from {', '.join(backend_names())}.")
     with needs_extra("export", f"The {name} backend"):
-        backend_type = entry_points(group="semlink.backends")[name].load()
+        backend_type = _registered()[name].load()
     opened: Backend = backend_type.at(backend, bundle, precision) if has_address else backend_type(bundle, precision)
     opened.opened_as = asked
     return opened
