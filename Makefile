@@ -12,6 +12,9 @@ JETPACK_TESTS := tests/runtime --ignore tests/runtime/steering/test_on_footage.p
 # Installs skip compiling, since few of their modules are ever imported. Python must then keep what it compiles.
 unexport PYTHONDONTWRITEBYTECODE
 
+# glibc then reuses the memory of freed arrays. Fresh pages for each one can cost more than the arithmetic.
+REUSING_MEMORY := MALLOC_TRIM_THRESHOLD_=2000000000 MALLOC_MMAP_THRESHOLD_=1000000000
+
 # The tests use the servers that `make servers` installs, and skip without them.
 export PATH := $(PATH):$(CURDIR)/.venv-rtsp/bin
 
@@ -21,7 +24,8 @@ demo: .venv/.demo
 	.venv/bin/semlink demo $(ARGS)
 
 # A worker for each core is faster than threads. A file stays on one worker, so that its fixtures are made once.
-PYTEST := OMP_NUM_THREADS=1 .venv/bin/pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+PYTEST := $(REUSING_MEMORY) OMP_NUM_THREADS=1 .venv/bin/pytest -n auto --maxprocesses 4 \
+	--dist loadfile --no-loadscope-reorder
 
 test: .venv/.dev
 	$(PYTEST) -m 'not (long or slow or gpu)' $(ARGS)

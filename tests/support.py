@@ -2,10 +2,13 @@
 
 import io
 import json
+import logging
+import os
 import subprocess
 import sys
+import tempfile
 import time
-from contextlib import redirect_stdout
+from contextlib import contextmanager, redirect_stdout
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,7 +18,8 @@ import numpy as np
 import PIL.Image
 import pytest
 import skimage.data
-from semlink.cli.main import app
+import typer
+from semlink.cli.main import app, main
 from semlink.runtime import StereoPair
 
 ROOT = Path(__file__).parents[1]
@@ -25,6 +29,7 @@ SEMLINK = str(Path(sys.executable).with_name("semlink"))
 needs_data = pytest.mark.skipif(not KITTI.is_dir(), reason="needs KITTI frames in ../shared/data")
 
 _motorcycle = cache(skimage.data.stereo_motorcycle)
+_command = cache(lambda: typer.main.get_command(app))
 
 
 def stereo_pair(width=160, height=96, number=0):
@@ -43,7 +48,7 @@ def write_folder(folder, pairs, names=("left", "right")):
     for number, pair in enumerate(pairs):
         for name, view in zip(names, (pair.left, pair.right), strict=True):
             (folder / name).mkdir(parents=True, exist_ok=True)
-            PIL.Image.fromarray(view).save(folder / name / f"{number:06d}.png")
+            PIL.Image.fromarray(view).save(folder / name / f"{number:06d}.png", compress_level=0)
     return folder
 
 
@@ -80,8 +85,37 @@ def pip(python, *arguments, cwd=None):
     subprocess.run([python, "-m", "pip", "-q", *arguments], cwd=cwd, check=True)
 
 
-def semlink(*arguments, program=SEMLINK, cwd=None):
-    return subprocess.run([program, *map(str, arguments)], capture_output=True, text=True, timeout=600, cwd=cwd)
+def semlink(*arguments, program=None, cwd="."):
+    """Run a command in this process, which spares its imports. With a `program`, it has a process of its own."""
+    command = [program or "semlink", *map(str, arguments)]
+    if program:
+        return subprocess.run(command, capture_output=True, text=True, timeout=600, cwd=cwd)
+    status = 0
+    with pytest.MonkeyPatch.context() as patch, _captured("stdout", 1) as out, _captured("stderr", 2) as errors:
+        patch.chdir(cwd)
+        patch.setattr(sys, "argv", command)
+        patch.setattr(logging.getLogger("semlink"), "handlers", [])
+        try:
+            main()
+        except SystemExit as ended:
+            status = ended.code or 0
+    return subprocess.CompletedProcess(command, status, out.getvalue(), errors.getvalue())
+
+
+@contextmanager
+def _captured(stream, descriptor):
+    """At the descriptor too, so that whatever FFmpeg or ONNX Runtime prints is seen, as a user would see it."""
+    text, before = io.StringIO(), os.dup(descriptor)
+    with tempfile.TemporaryFile("w+", buffering=1) as file, pytest.MonkeyPatch.context() as patch:
+        os.dup2(file.fileno(), descriptor)
+        patch.setattr(sys, stream, file)
+        try:
+            yield text
+        finally:
+            os.dup2(before, descriptor)
+            os.close(before)
+            file.seek(0)
+            text.write(file.read())
 
 
 def semlink_json(*arguments, **options):
@@ -91,9 +125,9 @@ def semlink_json(*arguments, **options):
 
 
 def semlink_here(*arguments):
-    """Like `semlink_json`, in this process, which spares the seconds that importing PyTorch takes."""
+    """Like `semlink_json`, but a failure is raised, and not printed."""
     with redirect_stdout(io.StringIO()) as printed:
-        assert not app([*map(str, arguments), "--json"], standalone_mode=False)
+        assert not _command()([*map(str, arguments), "--json"], standalone_mode=False)
     return json.loads(printed.getvalue())
 
 

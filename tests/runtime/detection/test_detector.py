@@ -1,10 +1,8 @@
 import os
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from semlink.common.cores import thread_count
 from semlink.engines.parts.detector import ROAD_CLASSES, DetectorManifest, cell_stage, shrink_factor
 from semlink.engines.runner import Runner
 from semlink.runtime.detection.detector import Detector, open_detector
@@ -53,8 +51,7 @@ def test_any_view_shrinks_to_the_same_count_of_pixels_with_everything_in_its_pla
     assert image[0, :, 0].sum() / 200 == pytest.approx(0.9 * size[0] / factor, abs=1)
 
 
-@pytest.mark.skipif(thread_count() < 2 or sys.platform != "linux", reason="needs Linux, and a second core")
-def test_a_detectors_own_threads_give_way_to_the_pictures():
+def test_a_detectors_own_threads_give_way_to_the_pictures(two_cores):
     def lowered():
         own, tasks = os.getpriority(os.PRIO_PROCESS, 0), Path("/proc/self/task").iterdir()
         return {task.name for task in tasks if os.getpriority(os.PRIO_PROCESS, int(task.name)) > own}

@@ -3,6 +3,7 @@ import threading
 
 import pytest
 from semlink.runtime.support.read_ahead import Ahead
+from semlink.runtime.support.spare_threads import Aside, results
 
 
 def test_a_file_loses_nothing():
@@ -35,3 +36,17 @@ def test_leaving_stops_an_endless_source():
     with Ahead(numbers, 2) as ahead:
         next(iter(ahead))
     assert next(numbers) <= 4
+
+
+def test_work_aside_starts_unasked_on_another_thread_and_its_error_reaches_the_caller(two_cores):
+    begun = threading.Event()
+
+    def work():
+        begun.set()
+        return threading.current_thread()
+
+    job = Aside(work)
+    assert begun.wait(30)
+    assert job.result() is not threading.current_thread()
+    with pytest.raises(ZeroDivisionError):
+        results([job, Aside(lambda: 1 / 0)])
