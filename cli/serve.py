@@ -1,5 +1,6 @@
 """`serve`."""
 
+import json
 import logging
 import signal
 import threading
@@ -13,7 +14,7 @@ import typer
 from ..common.errors import SemlinkError, needs_extra
 from ..runtime.serving.settings import ServerOptions, StreamSettings, read_streams
 from ..runtime.support.events import JsonLines, log_event
-from .console import peak_memory_mb, show_json, stopped_by_signal
+from .console import peak_memory_mb, stopped_by_signal
 from .options.groups import Running
 from .options.links import InsecureOption
 from .options.objects import FinderOption
@@ -60,6 +61,8 @@ def serve(
     server = Server(first, running.open(), options)
     # A signal is how a server is meant to end, so it is no failure.
     with suppress(typer.Exit), stopped_by_signal() as stop, server:
+        # The address may hold the token, so it stays out of the log. With --json it opens the report's object.
+        print(f'{{"page": {json.dumps(server.page)},' if running.json else f"Watch at {server.page}", flush=True)
         while not stop.is_set():
             time.sleep(_POLL_S)
             if reloading.is_set():
@@ -69,6 +72,6 @@ def serve(
                 except (SemlinkError, OSError) as error:
                     log_event(logging.ERROR, "not_reloaded", f"{error} The streams go on as they were.")
     if running.json:
-        show_json({**server.report(), "peak_memory_mb": peak_memory_mb()})
+        print(json.dumps({**server.report(), "peak_memory_mb": peak_memory_mb()}).removeprefix("{"))
     if server.unfinished:
         raise typer.Exit(1)

@@ -2,15 +2,19 @@
 
 import hashlib
 import io
+import logging
 import os
 import shutil
 import tempfile
+import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 _HASHED_BYTES = 2**22
+_SYNC_S = 0.5
+_log = logging.getLogger(__name__)
 
 
 @contextmanager
@@ -28,11 +32,58 @@ def staged(path: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
-class GrowingFile(io.FileIO):
+class SyncedFile(io.FileIO):
+    """What is written reaches the disk within about half a second, where the kernel alone would take thirty.
+
+    A thread of its own waits for the disk, so that a live loop never does.
+    """
+
+    def __init__(self, file: Path | int) -> None:
+        """A descriptor is for a scratch file, which is not synced."""
+        self._closing = threading.Event()
+        self._syncing: threading.Thread | None = None
+        super().__init__(file, "w")
+        if isinstance(file, Path) and file.is_file():
+            self._syncing = threading.Thread(
+                target=_sync, args=(file, os.dup(self.fileno()), self._closing), daemon=True
+            )
+            self._syncing.start()
+
+    def close(self) -> None:
+        self._closing.set()
+        if self._syncing and not self.closed:
+            self._syncing.join(_SYNC_S)
+        super().close()
+
+
+def _sync(path: Path, descriptor: int, closing: threading.Event) -> None:
+    synced, is_last = None, False
+    try:
+        while not is_last:
+            is_last, now = closing.wait(_SYNC_S), os.fstat(descriptor)
+            if (written := (now.st_size, now.st_mtime_ns)) != synced:
+                os.fsync(descriptor)
+                if synced is None:
+                    _sync_folder(path.parent)
+                synced = written
+    except OSError as error:
+        _log.warning("The disk does not confirm that it holds %s: %s.", path, error.strerror)
+    finally:
+        os.close(descriptor)
+
+
+def _sync_folder(folder: Path) -> None:
+    """A new file's name is kept by its folder. Some file systems cannot sync one."""
+    with suppress(OSError), ExitStack() as opened:
+        opened.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
+        os.fsync(descriptor)
+
+
+class GrowingFile(SyncedFile):
     """Each addition is there whole or not at all, and another program can follow them."""
 
     def __init__(self, file: Path | int) -> None:
-        super().__init__(file, "w")
+        super().__init__(file)
         self._ending = b""
 
     def add(self, data: bytes, ending: bytes = b"") -> None:
@@ -64,7 +115,7 @@ class GrowingFile(io.FileIO):
             unwritten = unwritten[self.write(unwritten) :]
 
 
-class MuxedFile(io.FileIO):
+class MuxedFile(SyncedFile):
     """For FFmpeg, which would print a traceback at each write after one that failed. `check` raises the first."""
 
     _error: OSError | None = None

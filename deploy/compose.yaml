@@ -43,6 +43,8 @@ services:
     # --insecure is for /metrics, which only this machine's loopback reaches. `two_way` in streams.yaml insists on keys.
     command: >-
       serve /site/streams.yaml --host 0.0.0.0 --http 0.0.0.0:9600 --insecure --backend triton://triton:8001 --workers 4
+    # Without it, a random token is printed, and Docker's log keeps that.
+    environment: [SEMLINK_HTTP_TOKEN]
     volumes:
       - ./streams.yaml:/site/streams.yaml:ro
       - ./keys:/site/keys:ro

@@ -64,7 +64,7 @@ class WavWriter:
     def write_sound(self, samples: NDArray[np.float32], time_s: float) -> None:
         if self._track is None:
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            self._file = self._open.enter_context(MuxedFile(self._path, "w"))
+            self._file = self._open.enter_context(MuxedFile(self._path))
             options = {"rf64": "auto", "flush_packets": "1"}
             self._track = AudioTrack(self._open.enter_context(av.open(self._file, "w", "wav", options=options)))
             self._open.callback(self._track.flush)

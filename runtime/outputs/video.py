@@ -76,7 +76,7 @@ class VideoWriter:
         # A lost frame is no part of the rate, and times rounded to milliseconds average out.
         usual_s = statistics.mean(gap_s for gap_s in gaps_s if gap_s < 1.5 * statistics.median_low(gaps_s))
         self._path.parent.mkdir(parents=True, exist_ok=True)
-        self._file = self._open.enter_context(MuxedFile(self._path, "w"))
+        self._file = self._open.enter_context(MuxedFile(self._path))
         muxer = VIDEO_FORMATS[self._path.suffix.lower()]
         container = self._open.enter_context(av.open(self._file, "w", muxer, container_options=self._muxing(first)))
         container.metadata.update(self.tags)

@@ -76,8 +76,8 @@ def receive(
             on_started=lambda: on_listening(udp.name) if udp else None,
         )
     receiver.reception.link["outputs"] = list(map(str, rule.written.values()))
-    if not count and not stop.is_set():
-        advice = "It is cut off or damaged."
-        if udp:
-            advice = next(refusal_causes(udp.inbound), "Check the transmitter's --to, and the firewall.")
-        raise SemlinkError(f"No frame came from {inlet.name}. {advice}")
+    # Even one that was stopped has failed, if all that it got was refused.
+    refusal = next(refusal_causes(udp.inbound), None) if udp else None
+    if not count and (refusal or not stop.is_set()):
+        advice = "Check the transmitter's --to, and the firewall." if udp else "It is cut off or damaged."
+        raise SemlinkError(f"No frame came from {inlet.name}. {refusal or advice}")

@@ -54,7 +54,7 @@ class Server:
     def __enter__(self) -> "Server":
         for stream in self.streams:
             stream.start()
-        self._announce("ready", page=self.page)
+        self._announce("ready", page=self.page.partition("#")[0])  # Logs are collected, and get no token.
         return self
 
     def reload(self, listed: Sequence[StreamSettings]) -> None:

@@ -1,5 +1,6 @@
 import json
 import signal
+from urllib.request import Request, urlopen
 
 import pytest
 from semlink.runtime import Transmitter, open_source, transmit
@@ -38,6 +39,23 @@ def test_it_serves_under_any_name_reloads_on_sighup_and_closes_its_video_on_sigt
     events = [(line["event"], line["stream"]) for line in map(json.loads, server.log) if line["event"] != "idle"]
     assert events[:3] == [("ready", None), ("live", NAME), ("writing", NAME)]
     assert events[3:] == [(event, None) for event in ("not_reloaded", "reloaded", "stopping", "stopped")]
+
+
+@pytest.mark.parametrize("own_token", ["", "my-own-token"])
+def test_no_token_is_logged_and_a_random_one_is_printed_once(tmp_path, monkeypatch, own_token):
+    monkeypatch.setenv("SEMLINK_HTTP_TOKEN", own_token)
+    (tmp_path / "streams.yaml").write_text("streams: [{name: gate, port: 0, record: gate.sem}]")
+    with ChildServer(tmp_path / "streams.yaml") as server:
+        first_line = server.process.stdout.readline()
+        page, _, random_token = json.loads(first_line + '"more": 0}')["page"].partition("#token=")
+        token = own_token or random_token
+        with urlopen(Request(f"{page}api/state", headers={"Authorization": f"Bearer {token}"})) as answer:
+            assert answer.status == 200
+        server.process.terminate()
+        printed = first_line + server.process.stdout.read()
+    assert (json.loads(printed)["frames"], printed.count(token)) == (0, 0 if own_token else 1)
+    assert json.loads(server.log[0])["page"] == page
+    assert token not in "".join(server.log)
 
 
 def test_a_short_run_of_many_streams_mixes_nothing_up(source):

@@ -15,8 +15,6 @@ _FISHEYE_MODELS = ("equidistant", "equi", "fisheye", "kannalabrandt", "kannalabr
 _MATRIX = ("K", "M", "camera_matrix", "mtx")
 _DISTORTION = ("D", "distortion_coefficients", "distortion_coeffs", "dist_coeffs", "dist", "distortion")
 _SIDES = (("1", "left", "l"), ("2", "right", "r"))
-_KITTI_SIZES = {721.54: (1242, 375), 707.05: (1224, 370), 718.34: (1238, 374), 718.86: (1241, 376), 707.09: (1226, 370)}
-"""Its object, odometry and tracking files state no size. Each of its five days has its own focal length."""
 _ZED_MODES = {
     "2K": (2208, 1242),
     "FHD1200": (1920, 1200),
@@ -153,13 +151,8 @@ def _driving_stereo(entries: Entries, views: Views) -> list[Camera]:
 
 
 def _kitti(entries: Entries, views: Views) -> list[Camera]:
-    projections = [read_intrinsic(entries, 4, f"P{number}") for number in views.numbers]
     size = read_size(entries)
-    usual = _KITTI_SIZES.get(round(float(projections[0][0, 0]), 2))
-    # Views that are only trimmed to a size that all days share keep their pixels.
-    if size is None and usual and views.size and np.abs(np.divide(views.size, usual) - 1).max() > 0.02:
-        size = usual
-    return [Camera(projection=projection, rectified_size=size) for projection in projections]
+    return [Camera(projection=read_intrinsic(entries, 4, f"P{each}"), rectified_size=size) for each in views.numbers]
 
 
 def _opencv(entries: Entries, views: Views) -> list[Camera]:

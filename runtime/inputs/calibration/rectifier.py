@@ -63,6 +63,7 @@ class Rectifier:
             return views, None
         finally:
             self._frames += 1
+        self._say("size", *rig.size_doubts(size))
         if stated := rectification.scaled_from:
             if self._why_not_scaled:
                 raise SemlinkError(

@@ -16,6 +16,7 @@ Size = tuple[int, int]
 """Width and height."""
 _MOST_OFF_CENTRE = (0.08, 0.15)
 """How far a principal point strays in shares of the width and the height, where the size is the right one."""
+_USUAL_OFF_CENTRE = 0.02
 _LEAST_RESIZING, _MOST_RESHAPING = 0.02, 0.04
 
 
@@ -141,17 +142,30 @@ class Rig:
         shift_px = self.disparity_offset_px * scaling[0, 0]
         return Calibration(left, right + np.outer([shift_px, 0, 0], right[2]))
 
+    def size_doubts(self, size: Size) -> list[str]:
+        """Where rectified views state no size, their principal point is all that shows a slight resizing."""
+        first = self.cameras[0]
+        is_unstated = first.matrix is None and first.rectified_size is None
+        is_off = abs(self._centre()[0] / size[0] - 0.5) > _USUAL_OFF_CENTRE
+        return [f"{self._seems_made_for_others(size)} It is used unscaled."] if is_unstated and is_off else []
+
+    def _centre(self) -> Matrix:
+        known = [each.projection if each.matrix is None else each.matrix for each in self.cameras]
+        return np.mean([np.asarray(matrix)[:2, 2] for matrix in known], axis=0)
+
+    def _seems_made_for_others(self, size: Size) -> str:
+        width, height = 2 * self._centre()
+        return (
+            f"{self.name} seems made for views of about {width:.0f}x{height:.0f}, not {size[0]}x{size[1]}. Give the "
+            "size that it was made at: add image_width and image_height to the file, or put "
+            "?image_width=W,image_height=H after its name."
+        )
+
     def _scaling(self, stated: Size | None, size: Size) -> Matrix:
         """The 3x3 matrix from the file's pixels to those of views of `size`."""
         if stated is None:
-            known = [each.projection if each.matrix is None else each.matrix for each in self.cameras]
-            centre = np.mean([np.asarray(matrix)[:2, 2] for matrix in known], axis=0)
-            if (np.abs(centre / size - 0.5) > _MOST_OFF_CENTRE).any():
-                raise SemlinkError(
-                    f"{self.name} seems made for views of about {2 * centre[0]:.0f}x{2 * centre[1]:.0f}, not "
-                    f"{size[0]}x{size[1]}. Give the size that it was made at: add image_width and image_height to the "
-                    "file, or put ?image_width=W,image_height=H after its name."
-                )
+            if (np.abs(self._centre() / size - 0.5) > _MOST_OFF_CENTRE).any():
+                raise SemlinkError(self._seems_made_for_others(size))
             return np.eye(3)
         if not _same_shape(stated, size):
             raise SemlinkError(

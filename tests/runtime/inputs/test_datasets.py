@@ -175,16 +175,33 @@ def test_each_views_folder_is_listed_once_and_no_image_is_touched(source, monkey
     assert not [path for _, path in touched if path.endswith(".png")]
 
 
-@pytest.mark.parametrize(("size", "scaled"), [((1152, 352), True), ((640, 192), True), ((1224, 370), False)])
-def test_kittis_calibration_follows_views_that_were_resized(tmp_path, size, scaled):
-    (pair,) = open_source(kitti_object_folder(tmp_path, size))
-    x, y = np.divide(size, (1242, 375)) if scaled else (1, 1)
-    assert pair.calibration.left.diagonal()[:2] == pytest.approx([721.5377 * x, 721.5377 * y])
+MADE_AT = "?image_width=1242,image_height=375"
+
+
+@pytest.mark.parametrize("size", [(1152, 352), (640, 192)])
+def test_a_calibration_follows_resized_views_once_its_size_is_given(tmp_path, size):
+    (pair,) = open_source(f"{kitti_object_folder(tmp_path, size)}{MADE_AT}")
+    assert pair.calibration.left.diagonal()[:2] == pytest.approx(721.5377 * np.divide(size, (1242, 375)))
     assert pair.calibration.baseline_m == pytest.approx(0.5, abs=1e-3)
 
 
-def test_kittis_calibration_is_not_used_for_views_that_were_cropped(tmp_path, caplog):
-    (pair,) = open_source(kitti_object_folder(tmp_path, (1216, 352)))
+@pytest.mark.parametrize(
+    ("size", "focal_px", "warns"),
+    [
+        ((1242, 375), 721.5377, False),
+        ((1224, 370), 721.5377, False),
+        ((1152, 352), 721.5377, True),
+        ((640, 192), None, True),
+    ],
+)
+def test_a_calibration_with_no_size_is_judged_by_its_principal_point(tmp_path, caplog, size, focal_px, warns):
+    (pair,) = open_source(kitti_object_folder(tmp_path, size))
+    assert (pair.calibration and pair.calibration.focal_px) == focal_px
+    assert ("seems made for views of about 1219x346" in caplog.text) == warns
+
+
+def test_a_calibration_is_not_used_for_views_that_were_cropped(tmp_path, caplog):
+    (pair,) = open_source(f"{kitti_object_folder(tmp_path, (1216, 352))}{MADE_AT}")
     assert pair.calibration is None
     assert "made at 1242x375, but the views are 1216x352" in caplog.text
 

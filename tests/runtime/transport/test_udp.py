@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
-from semlink.runtime import Receiver, SemlinkError, StereoPair, Transmitter, receive, transmit
+from semlink.runtime import Listener, Receiver, SemlinkError, StereoPair, Transmitter, receive, transmit
 from semlink.runtime.inputs.sources import Source
 from semlink.runtime.transport import links, udp
 from semlink.runtime.transport.impairment import Impairments
@@ -20,7 +20,7 @@ from semlink.runtime.transport.sockets import listening_socket, socket_link
 from semlink.runtime.wire.outbound import Allowance
 from semlink.runtime.wire.packets import is_end, packet_place
 from semlink.runtime.wire.sealing import Direction, Opener
-from support import pushed, stereo_pairs
+from support import pushed, stereo_pairs, wait_until
 
 
 @contextmanager
@@ -193,6 +193,15 @@ def test_a_link_that_is_set_up_wrongly_says_how(int8, key_file, sealed, has_key,
             on_listening=lambda address: send(address, datagrams),
             **options,
         )
+
+
+def test_a_receiver_that_got_only_another_keys_packets_fails_when_it_is_stopped(int8, key_file, tmp_path, caplog):
+    write_key(tmp_path / "other.key")
+    listener = Listener(Receiver(backend=int8), "udp://127.0.0.1:0", key_file=key_file)
+    send(listener.address, captured(int8, key_file=tmp_path / "other.key"))
+    wait_until(lambda: "does not open" in caplog.text)
+    with pytest.raises(SemlinkError, match=r"No frame came.*sealed with another key"):
+        listener.close()
 
 
 @pytest.mark.parametrize("one_way", [False, True])
