@@ -40,6 +40,10 @@ class Clip:
     def raw_bytes_per_s(self) -> float:
         return self.views * self.pairs[0].left.size * self.fps
 
+    @property
+    def key_area_name(self) -> str:
+        return "labelled vehicles" if self.vehicles else "key areas"
+
     def stacked(self) -> list[Image]:
         return [stacked(pair) for pair in self.pairs]
 

@@ -2,21 +2,18 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
+from ..bench.latency.compare import Change
+from ..bench.latency.report import LinkRow, Quality, Report, Times, UdpRow
 from ..common.plurals import counted
-from .console import figure, show, show_table
-
-if TYPE_CHECKING:
-    from ..bench.latency.compare import Change
-    from ..bench.latency.report import LinkRow, Quality, Report, Times, UdpRow
+from .console import figure, show, show_filled, show_table
 
 _STATISTICS = ("min", "mean", "p50", "p90", "p95", "p99", "max")
 _QUALITY = ("Ratio", "PSNR", "Key PSNR")
 _SIDES = ("transmitter", "receiver")
 
 
-def show_report(report: "Report") -> None:
+def show_report(report: Report) -> None:
     workload = report.workload
     show(
         f"{report.backend} {report.precision}, on {counted(workload.frames, 'pair')} of "
@@ -43,7 +40,7 @@ def show_report(report: "Report") -> None:
     show("")
 
 
-def show_changes(changes: Sequence["Change"]) -> None:
+def show_changes(changes: Sequence[Change]) -> None:
     lines = []
     for change in changes:
         share = f"{change.after / change.before - 1:+.1%}" if change.before and change.after is not None else "-"
@@ -54,28 +51,22 @@ def show_changes(changes: Sequence["Change"]) -> None:
     show(f"{counts['worse']} worse, {counts['missing']} missing, {counts['better']} better, {counts['same']} the same.")
 
 
-def show_filled(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    """A table without the columns in which no row has anything."""
-    filled = sorted({column for row in rows for column, cell in enumerate(row) if cell not in ("", "-")})
-    show_table([headings[at] for at in filled], [[row[at] for at in filled if at < len(row)] for row in rows])
-
-
 def _heading(text: str) -> None:
     show("")
     show(text)
 
 
-def _cells(times: "Times", decimals: int = 1) -> list[str]:
+def _cells(times: Times, decimals: int = 1) -> list[str]:
     return [figure(getattr(times, name), decimals) for name in _STATISTICS]
 
 
-def _quality_cells(quality: "Quality") -> tuple[str, ...]:
+def _quality_cells(quality: Quality) -> tuple[str, ...]:
     if quality.untrained:
         return figure(quality.ratio, 1), "untrained", "-"
     return figure(quality.ratio, 1), figure(quality.psnr_db), figure(quality.key_psnr_db)
 
 
-def _show_stages(report: "Report") -> None:
+def _show_stages(report: Report) -> None:
     _heading("Each stage alone")
     lines = []
     for row in report.stages:
@@ -88,7 +79,7 @@ def _show_stages(report: "Report") -> None:
         show(f"The measured convolution peak, in GMACs a second: {peaks}.")
 
 
-def _link_lines(row: "LinkRow", subject: "LinkRow") -> Iterator[tuple[str, ...]]:
+def _link_lines(row: LinkRow, subject: LinkRow) -> Iterator[tuple[str, ...]]:
     for side in _SIDES:
         times, ours, networks = getattr(row, f"{side}_ms"), getattr(subject, f"{side}_ms"), row.networks_ms.get(side)
         outside = f"{1 - networks.p50 / times.p50:.0%}" if networks else "-"
@@ -98,7 +89,7 @@ def _link_lines(row: "LinkRow", subject: "LinkRow") -> Iterator[tuple[str, ...]]
         yield row.coder * is_first, end, *_cells(times), f"{times.p50 / ours.p50:.2f}x", outside, *quality
 
 
-def _show_udp(rows: Sequence["UdpRow"]) -> None:
+def _show_udp(rows: Sequence[UdpRow]) -> None:
     _heading("Over UDP, in two processes")
     lines = []
     for row in rows:
@@ -122,17 +113,15 @@ def _show_udp(rows: Sequence["UdpRow"]) -> None:
         show_filled(("Sensor", "min", "mean", "max"), lines)
 
 
-def _show_scaling(rows: Sequence["UdpRow"]) -> None:
+def _show_scaling(rows: Sequence[UdpRow]) -> None:
     _heading("Sizes, with one pair at a time")
     lines = []
     for row in rows:
         megapixels = 2e-6 * row.size[0] * row.size[1]
-        ends = [
-            cell
-            for side in _SIDES
-            for median_ms in [getattr(row, f"{side}_ms").p50]
-            for cell in (figure(median_ms, 1), figure(median_ms / megapixels, 1), figure(row.peak_memory_mb[side], 0))
-        ]
+        ends = []
+        for side in _SIDES:
+            median_ms = getattr(row, f"{side}_ms").p50
+            ends += [figure(median_ms, 1), figure(median_ms / megapixels, 1), figure(row.peak_memory_mb[side], 0)]
         lines.append((f"{row.size[0]}x{row.size[1]}", *ends, *_quality_cells(row.quality)))
     each_end = "a megapixel", "Peak MB"
     show_filled(("View", "Transmitter p50", *each_end, "Receiver p50", *each_end, *_QUALITY), lines)

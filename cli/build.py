@@ -6,16 +6,14 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
+from typer import Option
 
 from ..common.errors import SemlinkError, needs_extra
 from ..engines.bundle.bundle import Bundle
 from ..engines.stages import Side
 from ..engines.targets import GPU_TARGETS, MAX_BATCH_PAIRS, MODULES, SHARE_OF_PEAK, TARGETS, USUAL_SIZE
-from .bench_tables import show_filled
-from .console import Status, figure, show, show_json, show_table
-from .options.parts import PartsOption, chosen_parts
-from .options.shared import BundleArgument, BundleOption, JsonOption, PrecisionOption, joined, one_bundle, parse_size
+from . import options
+from .console import Cells, Status, joined, show, show_filled, show_json, show_table
 
 if TYPE_CHECKING:
     from ..engines.build.building import Build
@@ -25,30 +23,33 @@ _ESTIMATE = f"a roofline estimate at {SHARE_OF_PEAK:.0%} of each module's peak, 
 
 
 def build(
-    target: Annotated[str, typer.Option(help=f"{', '.join(TARGETS)}.")],
-    folder: BundleArgument = None,
-    precision: PrecisionOption = "auto",
+    target: Annotated[str, Option(help=f"{', '.join(TARGETS)}.")],
+    folder: options.BundleArgument = None,
+    precision: options.Precision = "auto",
     size: Annotated[
-        str | None, typer.Option(metavar="WxH", help="The view size to tune for, and on a GPU the largest allowed.")
+        str | None, Option(metavar="WxH", help="The view size to tune for, and on a GPU the largest allowed.")
     ] = None,
-    batch: Annotated[int | None, typer.Option(help="Likewise, the pairs a call. Default: 1, and for Triton 8.")] = None,
+    batch: Annotated[int | None, Option(help="Likewise, the pairs a call. Default: 1, and for Triton 8.")] = None,
     side: Annotated[
-        str | None, typer.Option(help="transmitter, receiver or both. Default: a Jetson's transmitter, else both.")
+        str | None, Option(help="transmitter, receiver or both. Default: a Jetson's transmitter, else both.")
     ] = None,
     out: Annotated[
-        Path | None, typer.Option(help="The folder to copy to a Jetson, or Triton's. Default: semlink-TARGET, here.")
+        Path | None, Option(help="The folder to copy to a Jetson, or Triton's. Default: semlink-TARGET, here.")
     ] = None,
     model_format: Annotated[
-        str | None, typer.Option("--format", help="What Triton gets: onnx (default), plan, or python.")
+        str | None, Option("--format", help="What Triton gets: onnx (default), plan, or python.")
     ] = None,
-    part: PartsOption = None,
-    bundle: BundleOption = None,
-    json: JsonOption = False,
+    part: options.Parts = None,
+    bundle: options.BundleFolder = None,
+    json: options.Json = False,
 ) -> None:
     """Build a bundle's engines, and report their size. Off the board, a Jetson target writes the bundle to copy."""
     from ..engines.build import building
 
-    parts, view = chosen_parts(one_bundle(folder, bundle), part), None if size is None else parse_size(size)
+    parts, view = (
+        options.chosen_parts(options.one_bundle(folder, bundle), part),
+        None if size is None else options.parse_size(size),
+    )
     parts = building.parts_to_build(parts, target, side)
     batch = batch if batch is not None else MAX_BATCH_PAIRS if target == "triton" else 1
     if target == "triton":
@@ -70,10 +71,10 @@ def build(
     if packed:
         given = {"--precision": precision != "auto" and precision, "--size": view and size_text, "--side": side}
         given["--batch"] = batch > 1 and str(batch)
-        options = [word for flag, value in given.items() if value for word in (flag, str(value))]
+        words = [word for flag, value in given.items() if value for word in (flag, str(value))]
         copied = f"./{packed.resolve().name}"
         on_board = [
-            shlex.join(["semlink", "build", copied, "--target", target, *options]),
+            shlex.join(["semlink", "build", copied, "--target", target, *words]),
             shlex.join(["semlink", "verify", copied]),
         ]
     if json:
@@ -108,12 +109,11 @@ def _by_side(bundle: Bundle, built: "Build") -> "dict[Side, Sizing]":
 
 
 def _report(bundle: Bundle, built: "Build") -> dict[str, object]:
-    sides = {side: asdict(sizing) for side, sizing in _by_side(bundle, built).items()}
-    return {"untrained": bundle.manifest.untrained, **asdict(built), "sides": sides}
+    return {"untrained": bundle.manifest.untrained, **asdict(built), "sides": _by_side(bundle, built)}
 
 
 def _show(bundle: Bundle, built: "Build", size_text: str, *, for_jetson: bool) -> None:
-    rows = [
+    rows: list[Cells] = [
         (name, stage.precision, _measured(stage.run_ms), *_cells(stage.sizing)) for name, stage in built.stages.items()
     ]
     rows += [(f"whole {side}", "", "", *_cells(sizing)) for side, sizing in _by_side(bundle, built).items()]
@@ -132,5 +132,5 @@ def _measured(run_ms: dict[str, float]) -> str:
     return ", ".join(f"{ms:.2f} in {precision}" for precision, ms in run_ms.items()) or "-"
 
 
-def _cells(sizing: "Sizing") -> list[str]:
-    return list(map(figure, (sizing.gmacs, sizing.weights_mb, sizing.activations_mb, *sizing.estimate_ms.values())))
+def _cells(sizing: "Sizing") -> tuple[float, ...]:
+    return sizing.gmacs, sizing.weights_mb, sizing.activations_mb, *sizing.estimate_ms.values()

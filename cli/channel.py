@@ -1,11 +1,10 @@
 """`channel`."""
 
 import math
-from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-import typer
+from typer import Argument, Option
 
 from ..common.errors import SemlinkError
 from ..common.plurals import counted
@@ -15,49 +14,38 @@ from ..runtime.stream.budget import parse_bitrate
 from ..runtime.transport.impairment import ChannelCounts, Impairments, Trace
 from ..runtime.transport.links import is_udp
 from ..runtime.transport.relay import Capacities, relay_recording, relay_udp
-from .console import Status, say, show, show_json, stopped_by_signal
-from .options.links import refuse_for_symbols
-from .options.outputs import OverwriteOption
-from .options.shared import JsonOption
+from . import options
+from .console import Status, say_listening, show, show_json, stopped_by_signal
+from .options import refuse_for_symbols
 
 _STATUS_PACKETS = 50
-TraceOption = Annotated[
-    Path | None,
-    typer.Option(metavar="FILE", help="Replay a cellular link's capacity, from a trace in Mahimahi's format."),
-]
 
 
 def channel(
-    link: Annotated[
-        str, typer.Argument(metavar="LINK", help="udp://HOST:PORT to listen on, FILE.sem, or FILE.sigmf-data.")
-    ],
-    to: Annotated[str, typer.Option(metavar="LINK", help="A link of the same kind.")],
-    loss: Annotated[float, typer.Option(help="The share of packets to lose, such as 0.1.")] = 0.0,
-    burst: Annotated[int, typer.Option(help="Lose this many in a row.")] = 1,
-    varied: Annotated[bool, typer.Option("--varied", help="Make --burst the mean length of a burst.")] = False,
-    duplicate: Annotated[float, typer.Option(help="The share to deliver twice.")] = 0.0,
-    reorder: Annotated[float, typer.Option(help="The share to hold back by --reorder-ms.")] = 0.0,
+    link: Annotated[str, Argument(metavar="LINK", help="udp://HOST:PORT to listen on, FILE.sem, or FILE.sigmf-data.")],
+    to: Annotated[str, Option(metavar="LINK", help="A link of the same kind.")],
+    loss: Annotated[float, Option(help="The share of packets to lose, such as 0.1.")] = 0.0,
+    burst: Annotated[int, Option(help="Lose this many in a row.")] = 1,
+    varied: Annotated[bool, Option("--varied", help="Make --burst the mean length of a burst.")] = False,
+    duplicate: Annotated[float, Option(help="The share to deliver twice.")] = 0.0,
+    reorder: Annotated[float, Option(help="The share to hold back by --reorder-ms.")] = 0.0,
     reorder_ms: float = 10.0,
-    delay_ms: Annotated[float, typer.Option(help="In each direction.")] = 0.0,
-    jitter_ms: Annotated[float, typer.Option(help="A further delay, from none to this. It keeps the order.")] = 0.0,
+    delay_ms: Annotated[float, Option(help="In each direction.")] = 0.0,
+    jitter_ms: Annotated[float, Option(help="A further delay, from none to this. It keeps the order.")] = 0.0,
     capacity: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="RATE[@SECONDS]", help="Bits a second, from that long after the first packet. Repeatable."
-        ),
+        Option(metavar="RATE[@SECONDS]", help="Bits a second, from that long after the first packet. Repeatable."),
     ] = None,
-    trace: TraceOption = None,
-    queue_ms: Annotated[float, typer.Option(help="Drop what would wait longer than this for the capacity.")] = 500.0,
-    one_way: Annotated[bool, typer.Option("--one-way", help="Pass nothing back.")] = False,
-    snr: Annotated[float | None, typer.Option(metavar="DB", help="For symbols, the signal-to-noise ratio.")] = None,
-    model: Annotated[
-        str | None, typer.Option("--model", "--fading", help="For symbols, awgn (default) or rayleigh.")
-    ] = None,
+    trace: options.Trace = None,
+    queue_ms: Annotated[float, Option(help="Drop what would wait longer than this for the capacity.")] = 500.0,
+    one_way: options.OneWay = False,
+    snr: Annotated[float | None, Option(metavar="DB", help="For symbols, the signal-to-noise ratio.")] = None,
+    model: Annotated[str | None, Option("--model", "--fading", help="For symbols, awgn (default) or rayleigh.")] = None,
     seed: int = 0,
-    idle_timeout: Annotated[float, typer.Option(metavar="SECONDS", help="Stop after this long idle.")] = math.inf,
-    insecure: Annotated[bool, typer.Option("--insecure", help="Relay from or to other machines.")] = False,
-    overwrite: OverwriteOption = False,
-    json: JsonOption = False,
+    idle_timeout: Annotated[float, Option(metavar="SECONDS", help="Stop after this long idle.")] = math.inf,
+    insecure: Annotated[bool, Option("--insecure", help="Relay from or to other machines.")] = False,
+    overwrite: options.Overwrite = False,
+    json: options.Json = False,
 ) -> None:
     """Pass a link through a bad network, or symbols through noise. The same seed gives the same result."""
     if is_sigmf(link) or is_sigmf(to) or snr is not None or model:
@@ -81,43 +69,24 @@ def channel(
         trace=Trace.read(trace) if trace else None,
         queue_s=queue_ms / 1e3,
     )
-    capacities = parse_capacities(capacity or [])
 
     def on_counts(counts: ChannelCounts) -> None:
         if counts.packets % _STATUS_PACKETS == 0:
             status.update(_summary(counts))
 
     def finish(counts: ChannelCounts) -> None:
-        show_json(asdict(counts)) if json else show(_summary(counts))
+        show_json(counts) if json else show(_summary(counts))
 
+    shared: dict[str, Any] = {"seed": seed, "capacities": parse_capacities(capacity or []), "on_counts": on_counts}
     if not is_udp(link):
         with Status() as status:
-            counts = relay_recording(
-                Path(link),
-                Path(to),
-                impairments,
-                seed=seed,
-                capacities=capacities,
-                overwrite=overwrite,
-                on_counts=on_counts,
-            )
+            counts = relay_recording(Path(link), Path(to), impairments, overwrite=overwrite, **shared)
         finish(counts)
         return
+    shared |= {"one_way": one_way, "insecure": insecure, "idle_timeout_s": idle_timeout}
     with stopped_by_signal() as stop:
         with Status() as status:
-            counts = relay_udp(
-                link,
-                to,
-                impairments,
-                seed=seed,
-                capacities=capacities,
-                one_way=one_way,
-                insecure=insecure,
-                idle_timeout_s=idle_timeout,
-                stop=stop,
-                on_listening=lambda address: say(f"Listening on {address}"),
-                on_counts=on_counts,
-            )
+            counts = relay_udp(link, to, impairments, stop=stop, on_listening=say_listening, **shared)
         finish(counts)
 
 

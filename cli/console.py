@@ -7,8 +7,10 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import asdict, is_dataclass
+from typing import Any
 
 import typer
 from rich import box
@@ -17,9 +19,13 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn, Ti
 from rich.table import Table
 
 from ..common.addresses import without_secrets
+from ..engines.backend import Backend
+from ..engines.parts.table import PARTS
 
 INTERRUPTED = 130
 _LOG_INTERVAL_S = 5.0
+Cells = Sequence[str | float | None]
+"""A table's line. A whole number is shown whole, any other with two decimals, and None as a dash."""
 
 
 def printable(text: str) -> str:
@@ -32,25 +38,55 @@ def say(text: str) -> None:
         print(printable(without_secrets(text)), file=sys.stderr, flush=True)
 
 
+def say_listening(address: str) -> None:
+    say(f"Listening on {address}")
+
+
 def show(text: str) -> None:
     print(printable(text))
 
 
 def show_json(result: object) -> None:
-    print(json.dumps(result, default=str, allow_nan=False))
+    def plain(value: Any) -> object:
+        return asdict(value) if is_dataclass(type(value)) else str(value)
+
+    print(json.dumps(result, default=plain, allow_nan=False))
 
 
-def show_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+def show_table(headings: Sequence[str], rows: Iterable[Cells]) -> None:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for column, heading in enumerate(headings):
         table.add_column(heading, justify="right" if column else "left", overflow="fold")
     for row in rows:
-        table.add_row(*row)
+        table.add_row(*(cell if isinstance(cell, str) else figure(cell, 2 * isinstance(cell, float)) for cell in row))
     Console(markup=False, highlight=False, width=None if sys.stdout.isatty() else 160).print(table)
+
+
+def show_filled(headings: Sequence[str], rows: Sequence[Cells]) -> None:
+    """A table without the columns in which no row has anything."""
+    filled = sorted({column for row in rows for column, cell in enumerate(row) if cell not in ("", "-", None)})
+    show_table([headings[at] for at in filled], [[row[at] for at in filled if at < len(row)] for row in rows])
 
 
 def figure(value: float | None, decimals: int = 2) -> str:
     return "-" if value is None else f"{value:,.{decimals}f}"
+
+
+def provenance(backend: Backend) -> dict[str, object]:
+    """What a report's figures were measured on."""
+    return {"backend": backend.name, "precision": backend.precision, "untrained": backend.bundle.manifest.untrained}
+
+
+def ran_on(backend: Backend) -> str:
+    return f"{backend.name} {backend.precision}" + ", with untrained weights" * backend.bundle.manifest.untrained
+
+
+def joined(results: Mapping[str, Mapping[str, object]]) -> dict[str, object]:
+    """One report for all parts: the outer one's keys at the top, and each other part's under its name."""
+    report: dict[str, object] = {}
+    for name, result in results.items():
+        report |= result if PARTS[name].is_outer else {name: result}
+    return report
 
 
 def peak_memory_mb() -> int:

@@ -7,26 +7,24 @@ import webbrowser
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
-import typer
+from typer import Argument, Exit, Option
 
+from ..bench.clips import load_clip
+from ..bench.quality.rates import Row, at_equal_bytes
+from ..bench.rate import Rate, chosen_rates
 from ..common.errors import SemlinkError, needs_extra
 from ..common.output_rule import OutputRule
 from ..common.plurals import counted
 from ..engines.bundle.bundle import parts_in
 from ..engines.parts.objects import OBJECTS
 from ..runtime import ReceivedFrame, Receiver
+from . import options
 from .console import Status, show, show_json, stopped_by_signal
-from .eval.shared import key_area_name, show_quality
-from .options.groups import Running
-from .options.outputs import OverwriteOption
-from .options.shared import RegionOption, parse_regions
-from .options.view import View, ViewFileOption, ViewOption, has_display
+from .eval.quality import show_quality
 from .summary import Meter
-
-if TYPE_CHECKING:
-    from ..bench.quality.rates import Row
+from .view import View, ViewFileOption, ViewOption, has_display
 
 _BITRATE, _OWN_CLIP_BITRATE = 1e6, 3e5
 """The demo's own clip is small and calm, so it needs a thinner link to be as hard as a road is at 1 Mbit/s."""
@@ -35,40 +33,34 @@ _HTTP = "127.0.0.1:0"
 
 def demo(
     source: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="[SOURCE]", help="As for transmit. Default: a pan across a motorcycle."),
+        list[str] | None, Argument(metavar="[SOURCE]", help="As for transmit. Default: a pan across a motorcycle.")
     ] = None,
     live: Annotated[
-        bool, typer.Option("--live", help="Keep playing, on a page where you can watch and steer, until Ctrl-C.")
+        bool, Option("--live", help="Keep playing, on a page where you can watch and steer, until Ctrl-C.")
     ] = False,
-    http: Annotated[str, typer.Option(metavar="HOST:PORT", help="With --live, the page's address.")] = _HTTP,
-    out: Annotated[Path, typer.Option(help="The folder for the video and the picture.")] = Path("demo-out"),
-    bitrate: Annotated[str | None, typer.Option(help="Bits a second. Default: 1M, or 300k for the motorcycle.")] = None,
-    ratio: Annotated[
-        float | None, typer.Option(help="Raw 24-bit bytes over bytes sent, in place of --bitrate.")
-    ] = None,
-    frames: Annotated[int, typer.Option(min=1, max=300, help="Play at most this many pairs.")] = 40,
-    region: RegionOption = None,
-    overwrite: OverwriteOption = False,
+    http: Annotated[str, Option(metavar="HOST:PORT", help="With --live, the page's address.")] = _HTTP,
+    out: Annotated[Path, Option(help="The folder for the video and the picture.")] = Path("demo-out"),
+    bitrate: Annotated[str | None, Option(help="Bits a second. Default: 1M, or 300k for the motorcycle.")] = None,
+    ratio: Annotated[float | None, Option(help="Raw 24-bit bytes over bytes sent, in place of --bitrate.")] = None,
+    frames: Annotated[int, Option(min=1, max=300, help="Play at most this many pairs.")] = 40,
+    region: options.Regions = None,
+    overwrite: options.Overwrite = False,
     view: ViewOption = False,
     view_file: ViewFileOption = None,
     *,
-    running: Running,
+    running: options.Running,
 ) -> None:
     """Show a thin link beside x264. Both ends run over loopback UDP, and x264 gets as many bytes."""
     with needs_extra("demo", "The demo"):
-        from ..bench.clips import load_clip
         from ..bench.demo import run as steps
         from ..bench.demo.live import run_live
         from ..bench.demo.pictures import write_pictures
-        from ..bench.quality.rates import at_equal_bytes
-        from ..bench.rate import Rate, chosen_rates
     if live:
         if ratio or view or view_file or running.json:
             raise SemlinkError("--live takes a --bitrate and shows its own page. Leave out --ratio, --view and --json.")
         opened = running.open()
-        with suppress(typer.Exit), stopped_by_signal() as stop:
-            run_live(source, bitrate or "1M", parse_regions(region), http, opened, stop, _open_page)
+        with suppress(Exit), stopped_by_signal() as stop:
+            run_live(source, bitrate or "1M", options.parse_regions(region), http, opened, stop, _open_page)
         return
     if http != _HTTP:
         raise SemlinkError("--http is for the live demo. Add --live.")
@@ -77,7 +69,7 @@ def demo(
     rule = OutputRule(live=is_live, overwrite=overwrite, inputs=source or ())
     outputs = rule.claim(video, lambda place: [place, place.with_suffix(picture.suffix)])
     viewing = View(view, view_file, video, rule)
-    opened, regions = running.open(), parse_regions(region)
+    opened, regions = running.open(), options.parse_regions(region)
     clip = load_clip(source, frames) if source else steps.motorcycle_clip(frames)
     # The demo's own clip is one photograph, so its key area is known.
     regions = regions or ([] if source else [steps.MOTORCYCLE_REGION])
@@ -88,10 +80,8 @@ def demo(
     if others:
         raise SemlinkError("Give a ratio or a bitrate, not both.")
     has_metres = clip.pairs[0].calibration is not None and OBJECTS in parts_in(opened.bundle.folder)
-    transmitter, receiver = (
-        rate.transmitter(opened, clip.fps, regions=regions, detector=None if source else "none"),
-        Receiver(objects=viewing.wanted and has_metres, finish_ms=math.inf, backend=opened),
-    )
+    transmitter = rate.transmitter(opened, clip.fps, regions=regions, detector=None if source else "none")
+    receiver = Receiver(objects=viewing.wanted and has_metres, finish_ms=math.inf, backend=opened)
     with stopped_by_signal() as stop:
         receiver.rebuilder.keeps_flow = viewing.wanted
         with viewing.shown(stop) as show_frame, Status(len(clip.pairs)) as status:
@@ -116,12 +106,12 @@ def demo(
         if running.json:
             files = {"video": video, "picture": picture, "regions": [box.corners for box in regions]}
             ends = {"transmitter": sent, "receiver": receiver.report(), "pairs_per_s": meter.pairs_per_s}
-            show_json({**files, **ends, "key_area": key_area_name(clip), "rows": [row.as_json() for row in rows]})
+            show_json({**files, **ends, "key_area": clip.key_area_name, "rows": [row.as_json() for row in rows]})
             return
         pace = f", at {meter.pairs_per_s:.1f} a second" if meter.pairs_per_s else ""
         crossed = f"{len(received)} of {counted(sent['frames'], 'pair')}"
         show(f"{crossed} crossed loopback UDP on {opened.name} {opened.precision}{pace}.")
-        show_quality(rows, key_area_name(clip))
+        show_quality(rows, clip.key_area_name)
         show(f"Watch {video}, or look at {picture}.")
 
 
@@ -132,6 +122,6 @@ def _open_page(address: str) -> None:
         threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()
 
 
-def _caption(row: "Row") -> str:
+def _caption(row: Row) -> str:
     key = "" if row.score.key_psnr_db is None else f", {row.score.key_psnr_db:.1f} dB on key areas"
     return f"{row.coder} at {row.bitrate / 1e6:.2f} Mbit/s: {row.score.psnr_db:.1f} dB on the whole frame{key}"

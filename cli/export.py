@@ -3,76 +3,62 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Option
 
 from ..common.errors import SemlinkError, needs_extra
 from ..engines.bundle.bundle import Bundle, terms_text
 from ..engines.parts.table import PARTS
-from .console import Status, show, show_json, show_table
-from .options.shared import PART_CHOICES, JsonOption, PaperRatioOption, joined
+from . import options
+from .console import Status, joined, show, show_json, show_table
 
 _Preset = Annotated[
-    str, typer.Option(help="edge, paper for the papers' networks at full size, or diff-foley for that model's sound.")
+    str, Option(help="edge, paper for the papers' networks at full size, or diff-foley for that model's sound.")
 ]
-_ABOUT = {
-    "preset",
-    "weights_id",
-    "untrained",
-    "non_commercial",
-    "features_id",
-    "agent_attention",
-    "embedded_classifier",
-    "text_model",
-    "user_stages",
-}
+_ABOUT = {"preset", "weights_id", "untrained", "non_commercial", "user_stages"}
+_ABOUT_SOUND = {"features_id", "agent_attention", "embedded_classifier", "text_model"}
 
 
 def export(
-    out: Annotated[Path, typer.Option(help="The bundle's folder.")],
+    out: Annotated[Path, Option(help="The bundle's folder.")],
     preset: _Preset = "edge",
     part: Annotated[
         list[str] | None,
-        typer.Option(help=f"{PART_CHOICES}. Repeatable. Default: all; for paper, those in --weights, else link."),
+        Option(help=f"{options.PART_CHOICES}. Repeatable. Default: all; for paper, those in --weights, else link."),
     ] = None,
-    ratio: PaperRatioOption = None,
+    ratio: options.PaperRatio = None,
     weights: Annotated[
         list[Path] | None,
-        typer.Option(
+        Option(
             help="A checkpoint whose networks replace the shipped ones, or a plain state dict for paper or --stage. "
             "Repeatable. For diff-foley, a folder."
         ),
     ] = None,
     stage: Annotated[
         list[str] | None,
-        typer.Option(
+        Option(
             metavar="NAME=FILE",
             help="Your own network for a stage that `semlink stages` lists: FILE.onnx, or FILE.py:NAME for a PyTorch "
             "module, whose state dict --weights gives. That file's code is run. Repeatable.",
         ),
     ] = None,
     standalone: Annotated[
-        bool, typer.Option("--standalone", help="Put the weights in every graph, so that other ONNX tools open it.")
+        bool, Option("--standalone", help="Put the weights in every graph, so that other ONNX tools open it.")
     ] = False,
     untrained: Annotated[
-        bool, typer.Option("--untrained", help="Give the paper preset seeded random weights, for timing.")
+        bool, Option("--untrained", help="Give the paper preset seeded random weights, for timing.")
     ] = False,
-    detector: Annotated[
-        str | None, typer.Option(help="An ONNX file or a Hugging Face model, in place of ours.")
-    ] = None,
+    detector: Annotated[str | None, Option(help="An ONNX file or a Hugging Face model, in place of ours.")] = None,
     text_model: Annotated[
-        str | None,
-        typer.Option(help="The paper preset's Flan-T5: a hub name or a folder. Default: google/flan-t5-base."),
+        str | None, Option(help="The paper preset's Flan-T5: a hub name or a folder. Default: google/flan-t5-base.")
     ] = None,
     agent_attention: Annotated[
-        bool, typer.Option("--agent-attention", help="Give the sound's UNet agent attention in place of softmax.")
+        bool, Option("--agent-attention", help="Give the sound's UNet agent attention in place of softmax.")
     ] = False,
     embedded_classifier: Annotated[
         bool,
-        typer.Option(
-            "--embedded-classifier", help="Give diff-foley's classifier embedded video features, not raw ones."
-        ),
+        Option("--embedded-classifier", help="Give diff-foley's classifier embedded video features, not raw ones."),
     ] = False,
-    json: JsonOption = False,
+    json: options.Json = False,
 ) -> None:
     """Turn checkpoints into a bundle of FP32 ONNX graphs. Each is checked against PyTorch and for TensorRT."""
     with needs_extra("export", "Exporting"):
@@ -96,7 +82,7 @@ def export(
     bundles = {name: Bundle.open(out, PARTS[name]) for name in differences}
     if json:
         results = {
-            name: {**bundle.manifest.model_dump(include=_ABOUT), "differences": differences[name]}
+            name: {**bundle.manifest.model_dump(include=_ABOUT | _ABOUT_SOUND), "differences": differences[name]}
             for name, bundle in bundles.items()
         }
         show_json({"bundle": out, **joined(results)})

@@ -6,31 +6,15 @@ from collections import deque
 from importlib.metadata import version
 from typing import Annotated
 
-import typer
+from typer import Exit, Option, Typer
 
 from ..common.errors import SemlinkError
-from . import (
-    bench,
-    build,
-    calibrate,
-    channel,
-    demo,
-    export,
-    foley,
-    receive,
-    serve,
-    setting_up,
-    teach,
-    train,
-    transmit,
-    verify,
-)
+from . import bench, build, calibration, channel, demo, export, foley, receive, serve, setting_up, training, transmit
 from .console import say, show
-from .eval import ap, detector, loss, page, planner, quality, serving, sound, task
-from .eval import channel as channel_quality
-from .options.groups import grouped
+from .eval import parts, quality, serving, sound, task
+from .options import grouped
 
-app = typer.Typer(
+app = Typer(
     help="A stereo video link that spends its bits on the objects, and generates sound at the receiver.",
     no_args_is_help=True,
     add_completion=False,
@@ -45,22 +29,20 @@ for command in (
     channel.channel,
     setting_up.keygen,
     foley.foley,
-    teach.teach,
-    train.train,
+    training.teach,
+    training.train,
     setting_up.stages,
     export.export,
-    calibrate.calibrate,
+    calibration.calibrate,
     build.build,
-    verify.verify,
+    calibration.verify,
     setting_up.doctor,
 ):
     app.command(cls=foley.FoleyCommand if command is foley.foley else None)(grouped(command))
-evaluate = typer.Typer(
-    help="Measure quality. These are the commands behind the published figures.", no_args_is_help=True
-)
-for command in (quality.quality, task.task, loss.loss, ap.ap, channel_quality.channel, sound.sound, serving.serving):
+evaluate = Typer(help="Measure quality. These are the commands behind the published figures.", no_args_is_help=True)
+for command in (quality.quality, task.task, quality.loss, task.ap, quality.channel, sound.sound, serving.serving):
     evaluate.command()(grouped(command))
-for command in (page.page, planner.planner, detector.detector, quality.ablation, quality.flow, serving.batching):
+for command in (serving.page, parts.planner, parts.detector, parts.ablation, parts.flow, serving.batching):
     evaluate.command()(grouped(command))
 app.add_typer(evaluate, name="eval")
 app.add_typer(bench.app, name="bench")
@@ -69,12 +51,12 @@ app.add_typer(bench.app, name="bench")
 def _show_version(wanted: bool) -> None:
     if wanted:
         show(f"semlink {version('semlink')}")
-        raise typer.Exit
+        raise Exit
 
 
 @app.callback()
 def _before_any_command(
-    _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")] = False,
+    _: Annotated[bool, Option("--version", callback=_show_version, help="Show the version and exit.")] = False,
 ) -> None:
     pass
 

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Option
 
 from .. import runtime
 from ..common.errors import SemlinkError
@@ -17,91 +17,86 @@ from ..runtime.outputs.streams.sinks import is_stream
 from ..runtime.radio.sigmf import is_sigmf
 from ..runtime.stream.reception import DEFAULT_FINISH_MS
 from ..runtime.transport.links import is_udp
-from .console import Status, say, stopped_by_signal
-from .options.groups import Running
-from .options.links import (
-    LINK_HELP,
-    InsecureOption,
-    KeyFileOption,
-    RosReceiveOption,
-    RosSendOption,
-    crossing_topics,
-    refuse_for_symbols,
-)
-from .options.objects import BoxesOption, FinderOption, ReceiverCalibOption, finding
-from .options.outputs import ChromaOption, OverwriteOption
-from .options.shared import FramesOption
-from .options.sound import with_sound_settings
-from .options.view import View, ViewFileOption, ViewOption
+from . import options
+from .console import Status, say_listening, stopped_by_signal
+from .foley import Generating
+from .options import refuse_for_symbols
 from .summary import Meter, summarise
+from .view import View, ViewFileOption, ViewOption
 
 
-@with_sound_settings
 def receive(
-    link: Annotated[str, typer.Argument(metavar="LINK", help=LINK_HELP)],
+    link: Annotated[str, Argument(metavar="LINK", help=options.LINK_HELP)],
     out: Annotated[
         list[str] | None,  # A Path would drop a slash from every URL.
-        typer.Option(
+        Option(
             "--out",
             metavar="OUT",
             help="A folder; a file: .mp4, .mov, .mkv, .mcap, .jsonl, .wav; live video: rtsp://, srt://, udp://, -; "
             "ROS 2 topics: ros2:/PREFIX; or live objects: jsonl+tcp://, jsonl:-. Repeatable.",
         ),
     ] = None,
-    record: Annotated[Path | None, typer.Option(metavar="FILE.sem", help="Keep the stream too, as it arrived.")] = None,
+    record: Annotated[Path | None, Option(metavar="FILE.sem", help="Keep the stream too, as it arrived.")] = None,
     http: Annotated[
-        str | None, typer.Option(metavar="HOST:PORT", help="Serve a page to watch and steer on, and its JSON routes.")
+        str | None, Option(metavar="HOST:PORT", help="Serve a page to watch and steer on, and its JSON routes.")
     ] = None,
-    frames: FramesOption = None,
+    frames: options.Frames = None,
     idle_timeout: Annotated[
         float | None,
-        typer.Option(metavar="SECONDS", help="Stop after this long without a packet, and not when a transmitter ends."),
+        Option(metavar="SECONDS", help="Stop after this long without a packet, and not when a transmitter ends."),
     ] = None,
-    key_file: KeyFileOption = None,
+    key_file: options.KeyFile = None,
     one_way: Annotated[
         bool | None,
-        typer.Option(
+        Option(
             "--one-way/--two-way",
             help="With a key, only a transmitter that answers is shown. Give --one-way if nothing can get back to it.",
             show_default=False,
         ),
     ] = None,
-    insecure: InsecureOption = False,
-    ros_send: RosSendOption = None,
-    ros_receive: RosReceiveOption = None,
-    overwrite: OverwriteOption = False,
-    chroma: ChromaOption = 420,
+    insecure: options.Insecure = False,
+    ros_send: options.RosSend = None,
+    ros_receive: options.RosReceive = None,
+    overwrite: options.Overwrite = False,
+    chroma: Annotated[
+        int,
+        Option(metavar="420|444", help="A video's colour sampling. 444 keeps more detail, but few players show it."),
+    ] = 420,
     finish_ms: Annotated[
-        float, typer.Option(help="A CPU restores a live frame's background within this time. inf: always whole.")
+        float, Option(help="A CPU restores a live frame's background within this time. inf: always whole.")
     ] = DEFAULT_FINISH_MS,
-    sound: Annotated[
-        bool, typer.Option("--sound", help="Generate sound, for the video or the folder's sound.wav.")
+    sound: Annotated[bool, Option("--sound", help="Generate sound, for the video or the folder's sound.wav.")] = False,
+    *,
+    generating: Generating,
+    boxes: Annotated[
+        bool,
+        Option("--boxes", help="Find objects in 3D: as KITTI results in a folder, drawn on a video, and as .jsonl."),
     ] = False,
-    settings: runtime.SoundSettings | None = None,
-    boxes: BoxesOption = False,
-    finder: FinderOption = None,
+    finder: options.Finder = None,
     steer: Annotated[
-        bool, typer.Option("--steer", help="Send what is found back, as key areas for the transmitter.")
+        bool, Option("--steer", help="Send what is found back, as key areas for the transmitter.")
     ] = False,
-    calib: ReceiverCalibOption = None,
+    calib: Annotated[
+        list[Path] | None,
+        Option(metavar="FILE", help="Stereo calibration in place of the stream's. Give it twice for two files."),
+    ] = None,
     view: ViewOption = False,
     view_file: ViewFileOption = None,
-    *,
-    running: Running,
+    running: options.Running,
 ) -> None:
     """Rebuild stereo video from a link or a recording."""
-    outs, is_live = out or [], not is_sigmf(link) and is_udp(link)
+    outs, settings, is_live = out or [], generating.settings(), not is_sigmf(link) and is_udp(link)
     beside = next((Path(name) for name in outs if not is_stream(name)), record)
     viewing = View(view, view_file, beside, OutputRule(live=is_live, overwrite=overwrite))
     if steer and not is_live:
         raise SemlinkError("--steer is for a live link. Leave it out.")
     if not (steer or http or outs or record or viewing.wanted):
         raise SemlinkError("Give --out a folder or a video, or --record a FILE.sem, or --http HOST:PORT to watch.")
-    shared = running.keywords
-    shared |= finding(boxes or steer, finder, calib, running.open)
-    if steer:
-        shared |= {"steer": shared["objects"], "objects": boxes and shared["objects"]}
-    topics = crossing_topics(link, ros_send, ros_receive)
+    if finder is not None and not (boxes or steer):
+        raise SemlinkError("--finder is for finding objects. Add --boxes.")
+    finds = finder is None or runtime.open_finder(finder, backend=running.open())
+    shared = running.keywords | {"objects": boxes and finds, "calib": calib} | ({"steer": finds} if steer else {})
+    topics = options.crossing_topics(link, ros_send, ros_receive)
     crossing: AbstractContextManager[None] = nullcontext()
     receiver: runtime.Receiver | radio.RadioReceiver
     if is_sigmf(link):
@@ -125,7 +120,7 @@ def receive(
             insecure=insecure,
             record=record,
             http=http,
-            on_listening=lambda address: say(f"Listening on {address}"),
+            on_listening=say_listening,
         )
     meter = Meter()
     with stopped_by_signal() as stop:

@@ -9,39 +9,35 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Exit, Option
 
 from ..common.errors import SemlinkError, needs_extra
 from ..runtime.serving.settings import ServerOptions, StreamSettings, read_streams
 from ..runtime.support.events import JsonLines, log_event
+from . import options
 from .console import peak_memory_mb, stopped_by_signal
-from .options.groups import Running
-from .options.links import InsecureOption
-from .options.objects import FinderOption
 
 _POLL_S = 0.1
 """The signal may reach another thread, and then wakes no wait in this one."""
-BatchOption = Annotated[int, typer.Option(help="The most pairs, each from another stream, that run together.")]
-DelayOption = Annotated[float, typer.Option(help="The longest that a frame waits for others to share its batch.")]
-WorkersOption = Annotated[int, typer.Option(help="Batches that run at once, each on its own copy of the networks.")]
+BatchOption = Annotated[int, Option(help="The most pairs, each from another stream, that run together.")]
+DelayOption = Annotated[float, Option(help="The longest that a frame waits for others to share its batch.")]
+WorkersOption = Annotated[int, Option(help="Batches that run at once, each on its own copy of the networks.")]
 
 
 def serve(
-    streams: Annotated[Path, typer.Argument(metavar="FILE.yaml", help="Each stream's name, port, key and output.")],
-    host: Annotated[str, typer.Option(help="The address that the streams' ports are on.")] = ServerOptions.host,
-    http: Annotated[
-        str, typer.Option(metavar="HOST:PORT", help="The page, /metrics and /health.")
-    ] = ServerOptions.http,
-    insecure: InsecureOption = False,
+    streams: Annotated[Path, Argument(metavar="FILE.yaml", help="Each stream's name, port, key and output.")],
+    host: Annotated[str, Option(help="The address that the streams' ports are on.")] = ServerOptions.host,
+    http: Annotated[str, Option(metavar="HOST:PORT", help="The page, /metrics and /health.")] = ServerOptions.http,
+    insecure: options.Insecure = False,
     max_streams: Annotated[
-        int, typer.Option(help="Streams that may be live at once. The next is refused.")
+        int, Option(help="Streams that may be live at once. The next is refused.")
     ] = ServerOptions.max_streams,
     batch: BatchOption = ServerOptions.batch,
     max_delay_ms: DelayOption = ServerOptions.max_delay_ms,
     workers: WorkersOption = ServerOptions.workers,
-    finder: FinderOption = None,
+    finder: options.Finder = None,
     *,
-    running: Running,
+    running: options.Running,
 ) -> None:
     """Receive many transmitters at once, until SIGTERM or Ctrl-C. SIGHUP reads the file again."""
     reloading = threading.Event()
@@ -52,15 +48,15 @@ def serve(
 
     with needs_extra("serve", "Serving"):
         from ..runtime.serving.server import Server
-    options = ServerOptions(host, http, insecure, max_streams, batch, max_delay_ms, workers)
+    limits = ServerOptions(host, http, insecure, max_streams, batch, max_delay_ms, workers)
     first = listed()
     handler, log = logging.StreamHandler(), logging.getLogger("semlink")
     handler.setFormatter(JsonLines())
     log.handlers = [handler]
     log.setLevel(logging.INFO)
-    server = Server(first, running.open(), options)
+    server = Server(first, running.open(), limits)
     # A signal is how a server is meant to end, so it is no failure.
-    with suppress(typer.Exit), stopped_by_signal() as stop, server:
+    with suppress(Exit), stopped_by_signal() as stop, server:
         # The address may hold the token, so it stays out of the log. With --json it opens the report's object.
         print(f'{{"page": {json.dumps(server.page)},' if running.json else f"Watch at {server.page}", flush=True)
         while not stop.is_set():
@@ -74,4 +70,4 @@ def serve(
     if running.json:
         print(json.dumps({**server.report(), "peak_memory_mb": peak_memory_mb()}).removeprefix("{"))
     if server.unfinished:
-        raise typer.Exit(1)
+        raise Exit(1)

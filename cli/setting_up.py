@@ -1,18 +1,17 @@
 """The small commands for setting up: `doctor`, `keygen` and `stages`."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Exit, Option
 
 from ..engines.bundle.contracts import stage_contracts
 from ..runtime.transport.keys import write_key
+from . import options
 from .console import Status, show, show_json
-from .options.shared import BundleArgument, BundleOption, JsonOption, PartOption, one_bundle
 
 
-def doctor(bundle: BundleOption = None, json: JsonOption = False) -> None:
+def doctor(bundle: options.BundleFolder = None, json: options.Json = False) -> None:
     """Show what works on this machine, and the fix for what does not. The exit status is 1 if there is a problem."""
     from ..engines.doctor import diagnose
 
@@ -20,31 +19,31 @@ def doctor(bundle: BundleOption = None, json: JsonOption = False) -> None:
         findings = diagnose(bundle, status.update)
     problems = sum(finding.state == "problem" for finding in findings)
     if json:
-        show_json({"problems": problems, "findings": list(map(asdict, findings))})
+        show_json({"problems": problems, "findings": findings})
     else:
         for finding in findings:
             show(f"{finding.state:8} {finding.subject}: {finding.detail}")
     if problems:
-        raise typer.Exit(1)
+        raise Exit(1)
 
 
-def keygen(file: Annotated[Path, typer.Argument(metavar="FILE", help="It must not exist yet.")]) -> None:
+def keygen(file: Annotated[Path, Argument(metavar="FILE", help="It must not exist yet.")]) -> None:
     """Make a key for --key-file, readable only by you."""
     write_key(file)
     show(f"Wrote {file}. Copy it to the other end by a safe way, and give both --key-file.")
 
 
 def stages(
-    folder: BundleArgument = None,
-    part: PartOption = None,
-    preset: Annotated[str | None, typer.Option(help="In place of a bundle: edge, paper or diff-foley.")] = None,
-    bundle: BundleOption = None,
-    json: JsonOption = False,
+    folder: options.BundleArgument = None,
+    part: options.OnePart = None,
+    preset: Annotated[str | None, Option(help="In place of a bundle: edge, paper or diff-foley.")] = None,
+    bundle: options.BundleFolder = None,
+    json: options.Json = False,
 ) -> None:
     """Show each stage's contract. A network for `export --stage` must meet it."""
-    contracts = stage_contracts(one_bundle(folder, bundle), part, preset)
+    contracts = stage_contracts(options.one_bundle(folder, bundle), part, preset)
     if json:
-        show_json({"stages": list(map(asdict, contracts))})
+        show_json({"stages": contracts})
         return
     show("Tensors are channels-last, and a batch of views runs left, right, left, right. Named axes are dynamic.")
     show("A cell is 4x4 pixels, and a block 8x8.")

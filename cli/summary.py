@@ -6,7 +6,6 @@ from typing import Any
 
 from ..common.plurals import counted
 from .console import figure, peak_memory_mb, say, show, show_json
-from .options.objects import show_key_areas, show_objects
 
 _WARNINGS = {
     "dropped_frames": "the receiver fell behind, and dropped {frames}. Lower the frame rate.",
@@ -63,15 +62,24 @@ def summarise(verb: str, report: Mapping[str, Any], meter: Meter, as_json: bool)
     for name, own in report.get("cameras", {}).items():
         size = "x".join(map(str, own["coded_size"] or ()))
         show(f"{name}: {counted(own['frames'], 'frame')}, {own['bytes']:,} bytes{f', last at {size}' * bool(size)}.")
-        show_key_areas(own, name)
-    show_key_areas(report)
+        _show_key_areas(own, name)
+    _show_key_areas(report)
     if any(packets.values()):
         show(f"Packets: {', '.join(f'{count} {name}' for name, count in packets.items())}.")
     if report.get("clock_offset_ms") is not None:
         latency_ms, doubt_ms = report["latency_ms"]["p50"], report["clock_uncertainty_ms"]
         show(f"From capture to output: {latency_ms:.1f} ms, give or take {doubt_ms:.1f}.")
-    show_objects(report)
+    if objects := report.get("objects"):
+        flat = ", only in 2D" if objects["only_2d"] else ""
+        show(f"Objects: {objects['found']} found{flat}, in {figure(objects['frame_ms']['p50'], 1)} ms of each frame.")
     if sound:
         made = "seconds" in sound
         amount = f"{sound['seconds']:.1f} s generated" if made else f"{figure(sound['kbit_per_s'], 1)} kbit/s"
         show(f"Sound: {amount}, last with the text {sound['prompt']!r}.")
+
+
+def _show_key_areas(report: Mapping[str, Any], camera: str = "") -> None:
+    if (detector := report.get("detector")) and detector["runs"]:
+        counts = ", ".join(f"{count:,} {label}" for label, count in detector["boxes"].items())
+        none = f"none in {counted(detector['runs'], 'run')} of the detector, so no object got more bits"
+        show(f"Boxes{f' of {camera}' * bool(camera)}: {counts or none}.")

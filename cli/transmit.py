@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Annotated, Any
 
-import typer
+from typer import Option
 
 from .. import runtime
 from ..common.errors import SemlinkError
@@ -16,80 +16,62 @@ from ..runtime import radio
 from ..runtime.inputs.sources import Source
 from ..runtime.radio.sigmf import is_sigmf
 from ..runtime.transport.links import is_udp
+from . import options
 from .console import Status, say, stopped_by_signal
-from .options.groups import Running
-from .options.links import (
-    LINK_HELP,
-    BitrateOption,
-    CodingOption,
-    ExpectedLossOption,
-    InsecureOption,
-    KeyFileOption,
-    RatioOption,
-    RosReceiveOption,
-    RosSendOption,
-    crossing_topics,
-    refuse_for_symbols,
-)
-from .options.objects import ClassesOption, DetectorOption
-from .options.outputs import OverwriteOption
-from .options.shared import (
-    SOURCE,
-    CalibOption,
-    FramesOption,
-    MonoOption,
-    RegionOption,
-    parse_regions,
-)
-from .options.sound import CaptionerOption, PromptOption, RefineOption, model_captioner, refined
+from .foley import Wording
+from .options import refuse_for_symbols
 from .summary import Meter, summarise
 
 
 def transmit(
-    to: Annotated[str, typer.Option(metavar="LINK", help=LINK_HELP)],
-    source: Annotated[list[str] | None, SOURCE] = None,
+    to: Annotated[str, Option(metavar="LINK", help=options.LINK_HELP)],
+    source: Annotated[list[str] | None, options.SOURCE] = None,
     rig: Annotated[
-        Path | None, typer.Option(metavar="FILE.yaml", help="Several cameras in one bitrate, in place of a SOURCE.")
+        Path | None, Option(metavar="FILE.yaml", help="Several cameras in one bitrate, in place of a SOURCE.")
     ] = None,
-    ratio: RatioOption = None,
-    bitrate: BitrateOption = None,
-    coding: CodingOption = "auto",
-    size: Annotated[str | None, typer.Option(metavar="WxH", help="The largest size at which a view is coded.")] = None,
-    fps: Annotated[float | None, typer.Option(help="Pairs a second. Default: a video's own, or 10.")] = None,
-    frames: FramesOption = None,
-    loop: Annotated[bool, typer.Option("--loop", help="Play the source again and again.")] = False,
-    region: RegionOption = None,
-    detector: DetectorOption = None,
-    classes: ClassesOption = None,
-    calib: CalibOption = None,
-    mono: MonoOption = False,
-    expected_loss: ExpectedLossOption = None,
-    key_file: KeyFileOption = None,
-    insecure: InsecureOption = False,
-    ros_send: RosSendOption = None,
-    ros_receive: RosReceiveOption = None,
+    ratio: options.Ratio = None,
+    bitrate: options.Bitrate = None,
+    coding: options.Coding = "auto",
+    size: Annotated[str | None, Option(metavar="WxH", help="The largest size at which a view is coded.")] = None,
+    fps: Annotated[float | None, Option(help="Pairs a second. Default: a video's own, or 10.")] = None,
+    frames: options.Frames = None,
+    loop: Annotated[bool, Option("--loop", help="Play the source again and again.")] = False,
+    region: options.Regions = None,
+    detector: options.Detector = None,
+    classes: options.Classes = None,
+    calib: Annotated[
+        list[Path] | None,
+        Option(
+            metavar="FILE",
+            help="Stereo calibration from KITTI, OpenCV, ROS or EuRoC, with which raw views are rectified. "
+            "Give it twice for two files. Default: a data set's own; none ignores that.",
+        ),
+    ] = None,
+    mono: options.Mono = False,
+    expected_loss: options.ExpectedLoss = None,
+    key_file: options.KeyFile = None,
+    insecure: options.Insecure = False,
+    ros_send: options.RosSend = None,
+    ros_receive: options.RosReceive = None,
     steering: Annotated[
-        bool,
-        typer.Option("--steering/--no-steering", help="Whether the receiver may change settings, and ask for stills."),
+        bool, Option("--steering/--no-steering", help="Whether the receiver may change settings, and ask for stills.")
     ] = True,
-    overwrite: OverwriteOption = False,
-    sound: Annotated[bool, typer.Option("--sound", help="Also send what a receiver generates sound from.")] = False,
-    prompt: PromptOption = None,
-    refine: RefineOption = None,
-    captioner: CaptionerOption = None,
+    overwrite: options.Overwrite = False,
+    sound: Annotated[bool, Option("--sound", help="Also send what a receiver generates sound from.")] = False,
     *,
-    running: Running,
+    wording: Wording,
+    running: options.Running,
 ) -> None:
     """Send or record stereo video, with more bits for its objects."""
     if bool(source) == bool(rig):
         raise SemlinkError("Give a SOURCE, or --rig a file that lists cameras.")
     shared = running.keywords
-    own: dict[str, Any] = {"regions": parse_regions(region), "detector": detector, "classes": classes}
+    own: dict[str, Any] = {"regions": options.parse_regions(region), "detector": detector, "classes": classes}
     for_packets: dict[str, Any] = {"bitrate": bitrate, "expected_loss": expected_loss}
-    for_sound = {"sound": sound, "prompt": prompt, "refine": refine, "captioner": captioner}
+    for_sound = {"sound": sound, **vars(wording)}
     if is_sigmf(to):
         refuse_for_symbols(**for_packets, **for_sound, rig=rig, size=size, key_file=key_file, coding=coding != "auto")
-    topics = crossing_topics(to, ros_send, ros_receive)
+    topics = options.crossing_topics(to, ros_send, ros_receive)
     transmitter: runtime.Rig | runtime.Transmitter | radio.RadioTransmitter
     with ExitStack() as opened:
         with Status() as status:
@@ -111,19 +93,19 @@ def transmit(
                 transmitter = radio.RadioTransmitter(**shared)
             else:
                 for_packets |= {"mono": pairs.mono, "sound": sound, "size": size, "coding": coding}
-                for_packets["captioner"] = model_captioner(
-                    captioner, prompt, wait=not (pairs.live or is_udp(to)), sound=sound
+                captioner = wording.open_captioner(wait=not (pairs.live or is_udp(to)), sound=sound)
+                transmitter = runtime.Transmitter(
+                    **shared, **for_packets, captioner=captioner, prompt=wording.refined()
                 )
-                transmitter = runtime.Transmitter(**shared, **for_packets, prompt=refined(prompt, refine))
             if detector or classes or running.bundle:
                 say(str(transmitter.key_areas))
         played = {name: Source(s.looped, s.fps, None) if loop and not s.live else s for name, s in sources.items()}
         if isinstance(transmitter, radio.RadioTransmitter):
             send, unit = partial(radio.transmit_symbols, transmitter, played[""]), (1e-6, "Msymbol/s")
         else:
-            options: dict[str, Any] = {"key_file": key_file, "insecure": insecure, "steering": steering}
+            guards: dict[str, Any] = {"key_file": key_file, "insecure": insecure, "steering": steering}
             opened.enter_context(runtime.ros_topics(cameras := runtime.Rig.of(transmitter), **topics))
-            send, unit = partial(runtime.transmit, cameras, played, **options), (8e-6, "Mbit/s")
+            send, unit = partial(runtime.transmit, cameras, played, **guards), (8e-6, "Mbit/s")
         totals = [min(filter(None, (frames, each.frames)), default=0) for each in played.values()]
         is_live = any(each.live for each in played.values()) or (not is_sigmf(to) and is_udp(to))
         meter, sent = Meter(), deque[int](maxlen=math.ceil(all_fps := sum(each.fps for each in played.values())))

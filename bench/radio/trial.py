@@ -45,7 +45,7 @@ class Scheme:
 
 
 _QAM64, _QAM256 = Scheme("LDPC 2/3 + 64-QAM", 2 / 3, 6), Scheme("LDPC 1/2 + 256-QAM", 1 / 2, 8)
-PEERS = {
+SCHEMES = {
     "JPEG": (_QAM64, _QAM256),
     "x265": (_QAM64, _QAM256, Scheme("LDPC 1/2 + 16-QAM", 1 / 2, 4), Scheme("LDPC 1/2 + QPSK", 1 / 2, 2)),
     PACKETS: (_QAM64,),
@@ -98,7 +98,7 @@ def compare_channels(
     ratio: float | None,
     models: Sequence[str],
     snrs_db: Sequence[float],
-    peers: Sequence[str] = tuple(PEERS),
+    peers: Sequence[str] = tuple(SCHEMES),
     regions: Sequence[Box] = (),
     blocks: int = 64,
     seed: int = 0,
@@ -122,10 +122,10 @@ def compare_channels(
             scores[frame.number], arrived[frame.number] = scorer.frame(frame.number, stacked(frame)), 1
         points.append(Point(SYMBOLS, None, channel.model, channel.snr_db, symbols, *scorer.means(scores, arrived)))
 
-    schemes = dict.fromkeys(scheme for name in peers for scheme in PEERS[name])
+    schemes = dict.fromkeys(scheme for name in peers for scheme in SCHEMES[name])
     error_rates = {scheme: list(_error_rates(scheme, channels, blocks, progress)) for scheme in schemes}
     for name in dict.fromkeys(peers):
-        for bits_per_symbol, alike in itertools.groupby(PEERS[name], lambda scheme: scheme.bits_per_symbol):
+        for bits_per_symbol, alike in itertools.groupby(SCHEMES[name], lambda scheme: scheme.bits_per_symbol):
             progress(f"{name} at {bits_per_symbol:g} bits a symbol")
             if name == PACKETS:
                 same_ratio = sum(image.size for image in originals) * 8 / BITS_PER_SYMBOL / symbols

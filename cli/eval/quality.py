@@ -1,133 +1,198 @@
-"""`eval quality`, and what single stages add to it: `eval ablation` and `eval flow`."""
+"""The picture's quality against rate, loss and noise: `eval quality`, `loss` and `channel`."""
 
-from dataclasses import asdict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Option
 
-from ...common.errors import SemlinkError, needs_extra
+from ...bench.clips import load_clip
+from ...bench.peers import PEERS
+from ...bench.quality.rates import THIN_PEERS, Row, compare_quality
+from ...bench.rate import Rate, chosen_rates
+from ...common.errors import chosen, needs_extra
 from ...common.plurals import counted
-from ...engines.backend import CPU_BACKEND, open_backend
-from ...runtime import open_source
-from ...runtime.codec.choice import require_block_codec
-from ..console import Status, figure, show, show_json, show_table
-from ..options.groups import Running
-from ..options.links import CodingOption, ExpectedLossOption
-from ..options.outputs import OverwriteOption
-from ..options.shared import (
-    BundleOption,
-    JsonOption,
-    MonoOption,
-    PrecisionOption,
-    RegionOption,
-    SourceArgument,
-    parse_regions,
-    provenance,
-)
-from .shared import Bitrates, MeasuredFrames, PlotOption, Ratios, claimed_plot, key_area_name, show_quality
+from ...engines.bundle.bundle import Bundle
+from ...engines.parts.radio import RADIO
+from ...runtime.radio.channel import MODELS
+from ...runtime.stream.budget import DEFAULT_RATIO, parse_bitrate
+from ...runtime.transport.impairment import Trace
+from .. import options
+from ..console import Status, figure, provenance, ran_on, show, show_json, show_table
+
+_USUAL_ROUND_TRIP_MS = 40
+_MOST_COLUMNS = 8
 
 
 def quality(
-    source: SourceArgument,
-    ratio: Ratios = None,
-    bitrate: Bitrates = None,
-    coding: CodingOption = "auto",
-    expected_loss: ExpectedLossOption = None,
-    mono: MonoOption = False,
-    frames: MeasuredFrames = 30,
-    peer: Annotated[
-        list[str] | None, typer.Option(help="Only these peers, such as 'x264 with regions'. Repeatable.")
-    ] = None,
-    region: RegionOption = None,
-    out: PlotOption = Path("quality.png"),
-    overwrite: OverwriteOption = False,
+    source: options.Source,
+    ratio: options.Ratios = None,
+    bitrate: options.Bitrates = None,
+    coding: options.Coding = "auto",
+    expected_loss: options.ExpectedLoss = None,
+    mono: options.Mono = False,
+    frames: options.MeasuredFrames = 30,
+    peer: Annotated[list[str] | None, Option(help="Only these peers, such as 'x264 with regions'. Repeatable.")] = None,
+    region: options.Regions = None,
+    out: options.Plot = Path("quality.png"),
+    overwrite: options.Overwrite = False,
     *,
-    running: Running,
+    running: options.Running,
 ) -> None:
     """Measure PSNR and SSIM beside x264, x265 and JPEG. All get equal bytes. Default: 10x to 200x."""
     with needs_extra("eval", "Measuring quality"):
-        from ...bench.clips import load_clip
-        from ...bench.peers import PEERS
         from ...bench.plots import plot_quality
-        from ...bench.quality.rates import THIN_PEERS, compare_quality
-        from ...bench.rate import chosen_rates
-    plot = claimed_plot(out, "quality.png", source, overwrite=overwrite)
+    plot = options.claimed_plot(out, "quality.png", source, overwrite=overwrite)
     opened, clip = running.open(), load_clip(source, frames, mono=mono)
-    rates, peers = (
-        chosen_rates(opened, ratio, bitrate, coding, expected_loss),
-        peer or (THIN_PEERS if bitrate else [*PEERS]),
-    )
+    rates = chosen_rates(opened, ratio, bitrate, coding, expected_loss)
+    peers = peer or (THIN_PEERS if bitrate else [*PEERS])
     with Status(len(rates) * (2 + len(peers))) as status:
-        rows = compare_quality(clip, opened, rates, peers, parse_regions(region), status.update)
+        rows = compare_quality(clip, opened, rates, peers, options.parse_regions(region), status.update)
     with plot:
-        plot_quality(rows, key_area_name(clip), plot.place)
+        plot_quality(rows, clip.key_area_name, plot.place)
     if running.json:
-        about = {"frames": len(clip.pairs), **provenance(opened)}
-        show_json(
-            {**about, "key_area": key_area_name(clip), "plot": plot.place, "rows": [row.as_json() for row in rows]}
-        )
+        about = {"frames": len(clip.pairs), **provenance(opened), "key_area": clip.key_area_name}
+        show_json({**about, "plot": plot.place, "rows": [row.as_json() for row in rows]})
     else:
-        show_quality(rows, key_area_name(clip))
-        show(f"{counted(len(clip.pairs), 'pair')} on {opened.name} {opened.precision}. The plot is {plot.place}.")
+        show_quality(rows, clip.key_area_name)
+        show(f"{counted(len(clip.pairs), 'pair')} on {ran_on(opened)}. The plot is {plot.place}.")
 
 
-def ablation(
-    source: SourceArgument,
-    ratio: Ratios = None,
-    frames: MeasuredFrames = 30,
-    variant: Annotated[list[str] | None, typer.Option(help="Only these rows, such as 'no SpyNet'. Repeatable.")] = None,
-    bundle: BundleOption = None,
-    precision: PrecisionOption = "auto",
-    json: JsonOption = False,
-) -> None:
-    """Switch off each learned stage in turn. Default ratios: 30, 50."""
-    with needs_extra("export", "The ablation"):
-        from ...bench.clips import load_clip
-        from ...bench.quality.ablation import VARIANTS, ablate
-    opened, clip = open_backend(CPU_BACKEND, bundle, precision), load_clip(source, frames)
-    variants = variant or list(VARIANTS)
-    with Status(len(variants)) as status:
-        rows = ablate(clip, opened, ratio or [30, 50], variants, status.update)
-    if json:
-        show_json({"key_area": key_area_name(clip), "rows": [asdict(row) for row in rows]})
-        return
-    show_table(
-        ("Variant", "Ratio", "Bytes", "PSNR", f"PSNR of {key_area_name(clip)}"),
-        [
-            (
-                row.variant,
-                f"{row.asked_ratio:g}",
-                f"{row.size_bytes:,}",
-                figure(row.score.psnr_db),
-                figure(row.score.key_psnr_db),
-            )
-            for row in rows
-        ],
-    )
+def show_quality(rows: Sequence[Row], key_area: str) -> None:
+    lines = []
+    for row in rows:
+        scores = row.score.psnr_db, figure(row.score.ssim, 3), row.score.key_psnr_db, figure(row.score.key_ssim, 3)
+        lines.append((row.coder, row.size_bytes, row.bitrate / 1e6, figure(row.ratio, 1), *scores))
+    show_table(("Coder", "Bytes", "Mbit/s", "Ratio", "PSNR", "SSIM", "Key PSNR", "Key SSIM"), lines)
+    show(f"PSNR is RGB, in dB. Key figures are for the left view's {key_area}.")
 
 
-def flow(
-    source: SourceArgument,
-    disparity: Annotated[Path | None, typer.Option(help="The first left view's true disparity, as an image.")] = None,
-    disparity_scale: Annotated[float, typer.Option(help="Its stored value for one pixel: KITTI's is 256.")] = 1.0,
+def loss(
+    source: options.Source,
+    ratio: options.Ratio = None,
+    bitrate: options.Bitrate = None,
+    coding: options.Coding = "auto",
+    trace: options.Trace = None,
+    round_trip_ms: Annotated[
+        float | None, Option(help="Default: 40. Without this, --bitrate or --trace, the link is one-way.")
+    ] = None,
+    one_way: options.OneWay = False,
+    seconds: Annotated[
+        float | None, Option(help="Play the pairs forth and back this long. Default: once, or the whole trace.")
+    ] = None,
+    losses: Annotated[list[float] | None, Option("--loss", help="A share of packets. Repeatable.")] = None,
+    burst: Annotated[list[int] | None, Option(min=1, help="Packets lost at a time. Repeatable.")] = None,
+    seeds: Annotated[int, Option(min=1, max=1000, help="How many times each loss is drawn.")] = 3,
+    frames: options.MeasuredFrames = 30,
+    coder: Annotated[list[str] | None, Option(help="Only these rows, such as x265. Repeatable.")] = None,
+    out: options.Plot = Path("loss.png"),
+    overwrite: options.Overwrite = False,
     *,
-    running: Running,
+    running: options.Running,
 ) -> None:
-    """How well SpyNet's flow warps the right view onto the left, and its error against true disparity."""
-    from ...bench.quality.flow import end_point_error_px, measure_warp
+    """Measure quality, delay and freezes on a bad network. The peer is x264 with --bitrate, and x265 without.
 
-    if not disparity_scale > 0:
-        raise SemlinkError(f"--disparity-scale must be above 0; got {disparity_scale:g}.")
-    opened = running.open()
-    require_block_codec(opened.bundle, "the SpyNet")
-    pairs, spynet = open_source(source), opened.runner(opened.bundle.stages("receiver")["spynet"])
-    error_px = disparity and end_point_error_px(spynet, next(iter(pairs)), disparity, disparity_scale)
-    warp = measure_warp(spynet, pairs)
+    By default it loses up to 30% of packets, at random and in bursts of 4; or none, with --trace.
+    """
+    with needs_extra("eval", "Measuring loss"):
+        from ...bench.loss.scoring import IN_TIME_S, LossRow, Viewing
+        from ...bench.loss.trial import RICH_CODERS, THIN_CODERS, Network, compare_under_loss
+        from ...bench.plots import plot_loss
+    usual_ratio = None if bitrate else DEFAULT_RATIO
+    rate = Rate(usual_ratio if ratio is None else ratio, parse_bitrate(bitrate) if bitrate else None, coding)
+    network = Network(
+        losses=losses or ([0] if trace else [0, 0.03, 0.1, 0.2, 0.3]),
+        bursts=burst or ([1] if trace else [1, 4]),
+        seeds=seeds,
+        round_trip_s=(_USUAL_ROUND_TRIP_MS if round_trip_ms is None else round_trip_ms) / 1e3,
+        one_way=one_way or (round_trip_ms is None and not (bitrate or trace)),
+        trace=Trace.read(trace) if trace else None,
+    )
+    plot = options.claimed_plot(out, "loss.png", source, overwrite=overwrite)
+    opened, clip = running.open(), load_clip(source, frames)
+    coders = coder or (THIN_CODERS if bitrate else RICH_CODERS)
+    seconds = network.trace.duration_s if network.trace and seconds is None else seconds
+    results: list[tuple[LossRow, Viewing]] = []
+    with Status() as status:
+        count = len(network.losses) * len(network.bursts) * len(coders)
+        for result in compare_under_loss(
+            clip, opened, rate, network, coders, seconds, lambda work: status.update(work, len(results), count)
+        ):
+            results.append(result)
+    with plot:
+        plot_loss(results, clip.key_area_name, plot.place)
+    rows = [row for row, _ in results]
     if running.json:
-        show_json({**asdict(warp), "end_point_error_px": error_px})
+        about = {"frames": results[0][1].programme.frames, "seeds": seeds, **provenance(opened)}
+        link = {"round_trip_ms": 1e3 * network.round_trip_s, "one_way": network.one_way, "trace": trace}
+        show_json({**about, **link, "key_area": clip.key_area_name, "plot": plot.place, "rows": rows})
         return
-    measured = counted(warp.pairs, "pair")
-    show(f"{measured} at quarter size: {warp.warped_db:.2f} dB warped, {warp.unwarped_db:.2f} dB unwarped.")
-    if disparity:
-        show(f"End-point error: {error_px:.2f} pixels of the full view.")
+    lines = []
+    for row in rows:
+        timing = f"{row.delivered:.1%}", f"{row.in_time:.1%}", figure(row.delay_p99_ms, 0), f"{row.frozen:.1%}"
+        psnrs_db = row.psnr_db, row.key_psnr_db, row.worst_psnr_db
+        lines.append((row.coder, f"{row.loss:.0%}", row.burst, row.size_bytes, *timing, *psnrs_db))
+    headings = "Coder", "Lost", "Burst", "Bytes", "Shown", "In time", "p99 ms", "Frozen"
+    show_table((*headings, "PSNR", "Key PSNR", "Worst PSNR"), lines)
+    show(f"PSNR is RGB, in dB, as shown: a missing frame counts as the one before. In time is within {IN_TIME_S:g} s.")
+    show(f"Key figures are for the left view's {clip.key_area_name}. The plot is {plot.place}.")
+
+
+def channel(
+    source: options.Source,
+    snr: Annotated[list[float] | None, Option(metavar="DB", help="Repeatable. Default: every dB from 0 to 20.")] = None,
+    model: Annotated[list[str] | None, Option("--model", "--fading", help="awgn or rayleigh. Default: both.")] = None,
+    ratio: Annotated[float | None, Option(help="Take the symbols of a stream at this ratio. Default: 30.")] = None,
+    frames: options.MeasuredFrames = 12,
+    peer: Annotated[
+        list[str] | None, Option(help="Only these: JPEG, x265, 'semlink packets', or none. Repeatable.")
+    ] = None,
+    blocks: Annotated[int, Option(min=1, max=100_000, help="LDPC blocks for each error rate.")] = 64,
+    seed: Annotated[int, Option(min=0)] = 0,
+    region: options.Regions = None,
+    out: options.Plot = Path("channel.png"),
+    overwrite: options.Overwrite = False,
+    *,
+    running: options.Running,
+) -> None:
+    """Measure the radio's PSNR against SNR. JPEG and x265, with LDPC and QAM, get as many symbols."""
+    with needs_extra("radio-eval", "Measuring the channel codec"):
+        from ...bench.plots import plot_channels
+        from ...bench.radio.trial import SCHEMES, SYMBOLS, compare_channels, curves, steepest_db_per_db
+    peers = [name for name in chosen("peer", peer or SCHEMES, (*SCHEMES, "none")) if name in SCHEMES]
+    plot = options.claimed_plot(out, "channel.png", source, overwrite=overwrite)
+    opened, clip = running.open(), load_clip(source, frames)
+    with Status() as status:
+        points = compare_channels(
+            clip,
+            opened,
+            ratio=ratio,
+            models=[name.lower() for name in model or MODELS],
+            snrs_db=snr or range(21),
+            peers=peers,
+            regions=options.parse_regions(region),
+            blocks=blocks,
+            seed=seed,
+            progress=status.update,
+        )
+    by_model = {name: curves(points, name) for name in dict.fromkeys(point.model for point in points)}
+    with plot:
+        plot_channels(by_model, key_area := clip.key_area_name, plot.place)
+    steepest = {name: steepest_db_per_db(found[SYMBOLS]) for name, found in by_model.items()}
+    untrained = Bundle.open(running.bundle, RADIO).manifest.untrained
+    if running.json:
+        about = {"frames": len(clip.pairs), **provenance(opened), "untrained": untrained, "key_area": key_area}
+        show_json({**about, "plot": plot.place, "steepest_db_per_db": steepest, "rows": points})
+        return
+    for name, found in by_model.items():
+        shown = slice(None, None, -(-len(found[SYMBOLS]) // _MOST_COLUMNS))
+        rows = [
+            (coder, curve[0].symbols, *(f"{p.psnr_db:.1f} / {figure(p.key_psnr_db, 1)}" for p in curve[shown]))
+            for coder, curve in found.items()
+        ]
+        show_table((name, "Symbols", *(f"{point.snr_db:g} dB" for point in found[SYMBOLS][shown])), rows)
+        show(f"The steepest step of {SYMBOLS} is {figure(steepest[name])} dB per dB.")
+        show("")
+    show(f"RGB PSNR in dB of the whole frame / the left view's {key_area}. A lost frame is scored as plain grey.")
+    weights = ", with untrained weights" if untrained else ""
+    show(f"{counted(len(clip.pairs), 'pair')} on {opened.name} {opened.precision}{weights}. The plot is {plot.place}.")

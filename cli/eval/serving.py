@@ -1,53 +1,44 @@
-"""`eval serving` and `eval batching`."""
+"""The receiver as a service: `eval serving`, `batching` and `page`."""
 
-import itertools
 import math
 from dataclasses import asdict, astuple
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
-import typer
+from typer import Option
 
+from ...bench.clips import load_clip
+from ...bench.serving.cameras import Camera, cameras
 from ...common.errors import SemlinkError, needs_extra
 from ...common.output_rule import OutputRule
 from ...common.plurals import counted
 from ...engines.backend import Backend
-from ...runtime import open_source
 from ...runtime.serving.settings import ServerOptions
-from ..console import Status, figure, show, show_json, show_table
-from ..options.groups import Running
-from ..options.outputs import OverwriteOption
-from ..options.shared import (
-    SourceArgument,
-    parse_size,
-    provenance,
-)
+from .. import options
+from ..console import Status, figure, provenance, ran_on, say, show, show_json, show_table
 from ..serve import BatchOption, DelayOption, WorkersOption
 
-if TYPE_CHECKING:
-    from ...bench.serving.cameras import Camera
-
-Streams = Annotated[int, typer.Option(min=1, max=250, help="Cameras, each with other windows on the source.")]
-Size = Annotated[str, typer.Option(metavar="WxH", help="Of their views.")]
+Streams = Annotated[int, Option(min=1, max=250, help="Cameras, each with other windows on the source.")]
+Size = Annotated[str, Option(metavar="WxH", help="Of their views.")]
 _SOURCE_PAIRS = 12
 
 
 def serving(
-    source: SourceArgument,
+    source: options.Source,
     streams: Streams = 16,
     size: Size = "160x96",
-    fps: Annotated[float, typer.Option(min=0.5, max=100, help="Pairs a second, from each.")] = 2.0,
-    seconds: Annotated[float, typer.Option(min=1, max=10**6)] = 600.0,
+    fps: Annotated[float, Option(min=0.5, max=100, help="Pairs a second, from each.")] = 2.0,
+    seconds: Annotated[float, Option(min=1, max=10**6)] = 600.0,
     trouble: Annotated[
-        bool, typer.Option("--trouble", help="Add a stream that is too fast, one that stalls, and a flood of noise.")
+        bool, Option("--trouble", help="Add a stream that is too fast, one that stalls, and a flood of noise.")
     ] = False,
     batch: BatchOption = ServerOptions.batch,
     max_delay_ms: DelayOption = ServerOptions.max_delay_ms,
     workers: WorkersOption = ServerOptions.workers,
-    out: Annotated[Path | None, typer.Option(metavar="FILE.png", help="Plot its memory.")] = None,
-    overwrite: OverwriteOption = False,
+    out: Annotated[Path | None, Option(metavar="FILE.png", help="Plot its memory.")] = None,
+    overwrite: options.Overwrite = False,
     *,
-    running: Running,
+    running: options.Running,
 ) -> None:
     """Run `serve` on loopback for a long time. Follow its memory, and check every frame that it writes."""
     with needs_extra("serve", "Serving"):
@@ -59,12 +50,11 @@ def serving(
     if not math.isfinite(fps * seconds):
         raise SemlinkError("--fps and --seconds must be numbers.")
     given = {"batch": batch, "max-delay-ms": max_delay_ms, "workers": workers, "max-streams": streams + len(TROUBLES)}
-    given_too = running.keywords
-    options = [f"--{name}={value}" for name, value in {**given, **given_too}.items() if value is not None]
+    for_server = [f"--{name}={value}" for name, value in (given | running.keywords).items() if value is not None]
     opened = running.open()
-    cameras, sent = made_cameras(source, streams, size, opened), streams * round(seconds * fps)
+    cameras, sent = _cameras(source, streams, size, opened), streams * round(seconds * fps)
     with Status(sent) as status:
-        found = soak(cameras, fps, seconds, options, trouble=trouble, progress=status.update)
+        found = soak(cameras, fps, seconds, for_server, trouble=trouble, progress=status.update)
     if out:
         with plot:
             plot_memory(found.history, f"{counted(streams, 'stream')} of {size} at {fps:g} pairs a second", plot.place)
@@ -74,7 +64,7 @@ def serving(
     else:
         show(
             f"Of {found.sent:,} frames sent, {frames['right']:,} came out right, {frames['mixed_up']:,} mixed up and "
-            f"{frames['damaged']:,} damaged, on {opened.name} {opened.precision}. {found.dropped_frames:,} were "
+            f"{frames['damaged']:,} damaged, on {ran_on(opened)}. {found.dropped_frames:,} were "
             f"dropped, and {found.lost_packets:,} packets lost."
         )
         show(
@@ -90,30 +80,26 @@ def serving(
         raise SemlinkError(f"{mixed_up} mixed up, and {frames['right']} came out right.")
 
 
-def made_cameras(source: list[str], count: int, size: str, backend: Backend) -> "list[Camera]":
-    from ...bench.serving.cameras import cameras
-
-    with open_source(source) as opened:
-        pairs = list(itertools.islice(opened, _SOURCE_PAIRS))
-    made = []
+def _cameras(source: list[str], count: int, size: str, backend: Backend) -> list[Camera]:
+    pairs, made = load_clip(source, _SOURCE_PAIRS).pairs, []
     with Status(count) as status:
-        for camera in cameras(pairs, count, parse_size(size), backend):
+        for camera in cameras(pairs, count, options.parse_size(size), backend):
             status.update("Coding the cameras' frames")
             made.append(camera)
     return made
 
 
 def batching(
-    source: SourceArgument,
+    source: options.Source,
     streams: Streams = 16,
     size: Size = "160x96",
-    batch: Annotated[list[int] | None, typer.Option(help="Pairs a batch. Repeatable. Default: 1, 2, 4 and 8.")] = None,
+    batch: Annotated[list[int] | None, Option(help="Pairs a batch. Repeatable. Default: 1, 2, 4 and 8.")] = None,
     max_delay_ms: DelayOption = ServerOptions.max_delay_ms,
     workers: WorkersOption = ServerOptions.workers,
-    rounds: Annotated[int, typer.Option(min=1, max=1000)] = 3,
-    seconds: Annotated[float, typer.Option(min=0, max=3600, help="For each batch size, in each round.")] = 1.0,
+    rounds: Annotated[int, Option(min=1, max=1000)] = 3,
+    seconds: Annotated[float, Option(min=0, max=3600, help="For each batch size, in each round.")] = 1.0,
     *,
-    running: Running,
+    running: options.Running,
 ) -> None:
     """Pairs a second that many receivers rebuild together, flat out, at each batch size."""
     from ...bench.serving.batching import compare_batches
@@ -124,15 +110,32 @@ def batching(
         ServerOptions(batch=pairs, max_delay_ms=max_delay_ms, workers=workers) for pairs in batch or (1, 2, 4, 8)
     ]
     opened = running.open()
-    cameras = made_cameras(source, streams, size, opened)
+    cameras = _cameras(source, streams, size, opened)
     with Status(rounds * len(choices)) as status:
         rows = compare_batches(cameras, opened, choices, rounds, seconds, status.update)
     if running.json:
-        about = {"streams": streams, "size": size, "workers": workers, **provenance(opened)}
-        show_json({**about, "rows": list(map(asdict, rows))})
+        show_json({"streams": streams, "size": size, "workers": workers, **provenance(opened), "rows": rows})
         return
     show_table(
-        ("Batch", "Pairs/s", "Slowest round", "Fastest round", "Mean batch", "CPU ms a pair"),
-        [(str(row.batch), *map(figure, astuple(row)[1:])) for row in rows],
+        ("Batch", "Pairs/s", "Slowest round", "Fastest round", "Mean batch", "CPU ms a pair"), map(astuple, rows)
     )
-    show(f"{counted(streams, 'stream')} of {size}, on {opened.name} {opened.precision}.")
+    show(f"{counted(streams, 'stream')} of {size}, on {ran_on(opened)}.")
+
+
+def page(
+    source: options.Source,
+    bitrate: Annotated[str, Option(help="Bits a second.")] = "1M",
+    seconds: Annotated[int, Option(min=1, max=3600)] = 20,
+    finished: Annotated[bool, Option("--finished", help="Watch finished pictures, and not H.264.")] = False,
+    json: options.Json = False,
+) -> None:
+    """The delay from capture to the live page in headless Chromium, for the source's left view."""
+    with needs_extra("dev", "Measuring the page"):
+        from ...bench.page import measure
+    say(f"Starting both ends and Chromium, and then watching for {seconds} s.")
+    rows = measure(source, bitrate, seconds, finished=finished)
+    if json:
+        show_json({"rows": rows})
+        return
+    headings = "From capture to", "Frames/s", "Median ms", "p99 ms"
+    show_table(headings, [(row.place, *(figure(value, 1) for value in astuple(row)[1:])) for row in rows])

@@ -3,40 +3,35 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
+from typer import Option
 
 from ...common.errors import needs_extra
 from ...engines.parts.sound import SOUND
 from ...runtime import SoundSettings
-from ..console import Status, figure, show, show_json, show_table
-from ..options.groups import Running
-from ..options.outputs import OverwriteOption
-from ..options.shared import provenance
-from ..options.sound import with_sound_settings
+from .. import options
+from ..console import Status, figure, provenance, ran_on, show, show_json, show_table
+from ..foley import Generating
 
 
-@with_sound_settings
 def sound(
-    data: Annotated[
-        list[Path] | None, typer.Option(help="A folder of clips, or one with a val folder. Repeatable.")
-    ] = None,
-    only: Annotated[list[str] | None, typer.Option(help="text, video, both, vocoders or speed. Repeatable.")] = None,
-    picture: Annotated[Path, typer.Option("--out", help="Where the spectrograms go.")] = Path("sound.png"),
-    per_class: Annotated[int, typer.Option(min=1, max=100, help="The clips to generate for each class.")] = 8,
-    judge: Annotated[Path | None, typer.Option(help="From `semlink train judge`. Default: the shipped one.")] = None,
-    settings: SoundSettings | None = None,
-    overwrite: OverwriteOption = False,
+    data: Annotated[list[Path] | None, Option(help="A folder of clips, or one with a val folder. Repeatable.")] = None,
+    only: Annotated[list[str] | None, Option(help="text, video, both, vocoders or speed. Repeatable.")] = None,
+    picture: Annotated[Path, Option("--out", help="Where the spectrograms go.")] = Path("sound.png"),
+    per_class: Annotated[int, Option(min=1, max=100, help="The clips to generate for each class.")] = 8,
+    judge: Annotated[Path | None, Option(help="From `semlink train judge`. Default: the shipped one.")] = None,
     *,
-    running: Running,
+    generating: Generating,
+    overwrite: options.Overwrite = False,
+    running: options.Running,
 ) -> None:
     """Score generated sound against real clips. It draws their spectrograms side by side."""
     with needs_extra("eval,export", "Scoring sound"):
         from ...bench.sound.evaluate import evaluate_sound
-    opened = running.open(SOUND)
+    settings, opened = generating.settings() or SoundSettings(), running.open(SOUND)
     with Status() as status:
         report = evaluate_sound(
             opened,
-            settings or SoundSettings(),
+            settings,
             data or [],
             only=only or [],
             judge=judge,
@@ -48,11 +43,9 @@ def sound(
     if running.json:
         show_json({**provenance(opened), **report})
         return
-    if scored := [(name, report[name]) for name in ("text", "video") if name in report]:
+    if scored := {name: report[name] for name in ("text", "video") if name in report}:
         _table(
-            ("Generated from", "IS", "Fréchet distance", "KL"),
-            dict(scored),
-            ("inception_score", "frechet_distance", "kl"),
+            ("Generated from", "IS", "Fréchet distance", "KL"), scored, ("inception_score", "frechet_distance", "kl")
         )
     if text := report.get("text"):
         show(
@@ -76,13 +69,11 @@ def sound(
         _table(
             ("8 s of sound on", "Seconds in all", "After the video encoder", "Of that, in networks"), report["speed"]
         )
-    weights = ", with untrained weights" if opened.bundle.manifest.untrained else ""
-    show(f"Run on {opened.name} {opened.precision}{weights}, and judged by {report['evaluator']}. {report['note']}")
+    show(f"Run on {ran_on(opened)}, and judged by {report['evaluator']}. {report['note']}")
     if "picture" in report:
         show(f"Wrote {report['picture']}.")
 
 
 def _table(headings: tuple[str, ...], rows: dict[str, dict[str, Any]], keys: tuple[str, ...] = ()) -> None:
-    show_table(
-        headings, [(name.replace("_", " "), *(figure(row[key]) for key in keys or row)) for name, row in rows.items()]
-    )
+    lines = [(name.replace("_", " "), *(figure(row[key]) for key in keys or row)) for name, row in rows.items()]
+    show_table(headings, lines)

@@ -4,7 +4,7 @@ import subprocess
 from importlib import metadata
 
 import pytest
-from semlink.cli.options.shared import parse_regions, parse_size
+from semlink.cli.options import parse_regions, parse_size
 from semlink.engines.bundle.bundle import Bundle
 from semlink.runtime import Box, Receiver, SemlinkError, Transmitter, open_source, receive, transmit
 from semlink.runtime.stream.budget import parse_bitrate

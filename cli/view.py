@@ -9,19 +9,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Option
 
-from ...common.errors import SemlinkError, needs_extra
-from ...common.output_rule import OutputRule
-from ...runtime import ReceivedFrame
-from ...runtime.outputs.sinks import FILE_KINDS
-from ..console import say
+from ..common.errors import SemlinkError, needs_extra
+from ..common.output_rule import OutputRule
+from ..runtime import ReceivedFrame
+from ..runtime.outputs.sinks import FILE_KINDS
+from .console import say
 
 ViewOption = Annotated[
-    bool, typer.Option("--view", help="Watch in Rerun. With no display, the view is saved beside the output.")
+    bool, Option("--view", help="Watch in Rerun. With no display, the view is saved beside the output.")
 ]
 ViewFileOption = Annotated[
-    Path | None, typer.Option(metavar="FILE.rrd", help="Save the view as a Rerun recording, and open no window.")
+    Path | None, Option(metavar="FILE.rrd", help="Save the view as a Rerun recording, and open no window.")
 ]
 _SUFFIX = ".rrd"
 
@@ -48,7 +48,7 @@ class View:
             yield lambda frame: None
             return
         with needs_extra("view", "--view"):
-            from ...runtime.outputs.viewer import Viewer, open_stream
+            from ..runtime.outputs.viewer import Viewer, open_stream
         with open_stream(self.file, replace(self._rule, stop=stop)) as stream:
             yield Viewer(stream).show
         if self.file in self._rule.written:
