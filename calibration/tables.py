@@ -7,14 +7,15 @@ from numpy.typing import NDArray
 
 from ..engines.runner import Runner
 from ..runtime.codec.independent.encoder import AnalysedPair
-from ..runtime.codec.independent.entropy import PATCH_BLOCKS, Trace
-from ..runtime.codec.independent.tables import (
+from ..runtime.codec.independent.entropy import (
     LENGTH_TOKENS,
+    PATCH_BLOCKS,
     TABLES,
     TOKENS,
     TOTAL_FREQUENCY,
     WEIGHT_ROWS,
     EntropyTables,
+    Trace,
 )
 from ..runtime.values.frames import StereoBoxes, StereoPair
 from ..runtime.values.grid import LATENTS, scan

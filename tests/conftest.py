@@ -11,7 +11,7 @@ from semlink.engines.bundle.bundle import SHIPPED_BUNDLE
 from semlink.engines.parts.link import ENTROPY_TABLES
 from semlink.engines.parts.table import PARTS
 from semlink.runtime import SemlinkError, Transmitter, transmit
-from semlink.runtime.codec.independent.tables import EntropyTables
+from semlink.runtime.codec.independent.entropy import EntropyTables
 from shared_sessions import SharedSessions
 from support import stereo_pairs, write_folder
 

@@ -20,7 +20,7 @@ from semlink.engines.bundle.bundle import SHIPPED_BUNDLE, Bundle
 from semlink.engines.parts.link import ENTROPY_TABLES
 from semlink.runtime import Box, Calibration
 from semlink.runtime.codec.independent import entropy
-from semlink.runtime.codec.independent.tables import EntropyTables
+from semlink.runtime.codec.independent.entropy import EntropyTables
 from semlink.runtime.support import c_calls as compiled
 from semlink.runtime.values.grid import BANDS, LATENTS, grid_shape
 from semlink.runtime.wire.assembly import Assembler

@@ -12,11 +12,10 @@ from ...engines.bundle.bundle import Bundle
 from ...engines.chains import Runners
 from ...engines.parts.link import CONCEALER
 from ...engines.runner import Runner
-from ...runtime.codec.choice import codec_of, sent_ratios
+from ...runtime.codec.choice import IndependentCodec, codec_of, sent_ratios
 from ...runtime.codec.concealment.blending import Choices, blended, mended_by, plainly_mended
 from ...runtime.codec.concealment.conceal import conceal
 from ...runtime.codec.concealment.warping import Plane
-from ...runtime.codec.independent.codec import IndependentCodec
 from ...runtime.codec.independent.encoder import AnalysedPair
 from ...runtime.codec.independent.entropy import PATCH_BLOCKS
 from ...runtime.codec.paper import PaperEncoder

@@ -1,17 +1,41 @@
 """The codings that users choose from, and the codec that a bundle's weights are for. Nothing else asks which it is."""
 
 import logging
+import threading
 from collections.abc import Sequence
 
 from ...common.errors import SemlinkError
 from ...engines.bundle.bundle import Bundle
-from .independent.codec import IndependentCodec
+from ...engines.chains import Runners
+from ...engines.parts.link import ENTROPY_TABLES
+from ..wire import packets
+from .independent.decoder import BlockDecoder
+from .independent.encoder import BlockEncoder
+from .independent.entropy import EntropyTables
 from .paper import PaperCodec
 from .protocol import Codec
 
 INDEPENDENT, PREDICTED = "independent", "predicted"
 CODINGS = ("auto", PREDICTED, INDEPENDENT)
 _log = logging.getLogger(__name__)
+
+
+class IndependentCodec:
+    """A learned block transform and a range coder. No frame or packet depends on another."""
+
+    coding = packets.INDEPENDENT
+    picture_type: type[packets.PictureBody] = packets.Patch
+
+    def __init__(self, bundle: Bundle) -> None:
+        self.weights_id = bundle.weights_id
+        self.tables = EntropyTables.from_arrays(bundle.arrays(ENTROPY_TABLES))
+        self._turn = threading.Lock()
+
+    def encoder(self, runners: Runners, views: int) -> BlockEncoder:
+        return BlockEncoder(runners, self.tables, views, self._turn)
+
+    def decoder(self, runners: Runners) -> BlockDecoder:
+        return BlockDecoder(runners, self.tables)
 
 
 def codec_of(bundle: Bundle) -> Codec:

@@ -1,7 +1,7 @@
 """The `paper` preset's stream: raw 8-bit latents, of the whole view and, at a finer scale, of the key areas."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,28 +18,44 @@ from ..wire.parity import Protection
 from .plans import Plan, Scene, Size
 from .protocol import WHOLE, Allowed, Picture, Shot
 
+Mask = NDArray[np.bool_]
+Factors = tuple[int, int]
+"""The side of a cell in pixels, in the global latents and in the key areas'."""
 _GLOBAL, _KEY = 0, 1
 
 
-def pixel_mask(key_cells: NDArray[np.bool_], factor: int) -> Image:
-    return key_cells.repeat(factor, 1).repeat(factor, 2)[..., None].astype(np.uint8)
+def cell_masks(width: int, height: int, boxes: StereoBoxes, factors: Factors) -> tuple[Mask, Mask]:
+    """The cells that are sent: all of the global latents, and those of the key areas' that a box touches."""
+    rows, columns = (-(-side // factors[_GLOBAL]) for side in (height, width))
+    finer = factors[_GLOBAL] // factors[_KEY]
+    key_cells = np.stack([box_mask(own, rows * finer, columns * finer, factors[_KEY]) for own in boxes])
+    return np.ones((2, rows, columns), bool), key_cells
+
+
+def rebuild(runners: Runners, factors: Factors, planes: Sequence[Image], key_cells: Mask) -> Mapping[str, Any]:
+    tensors = {"global_latents": planes[_GLOBAL], "key_latents": planes[_KEY]}
+    return runners.chains[REBUILD].resident({**tensors, "key_pixels": _key_pixels(key_cells, factors)})
+
+
+def _key_pixels(key_cells: Mask, factors: Factors) -> Image:
+    return key_cells.repeat(factors[_KEY], 1).repeat(factors[_KEY], 2)[..., None].astype(np.uint8)
 
 
 class PaperEncoder:
-    def __init__(self, runners: Mapping[str, Runner], factors: tuple[int, int]) -> None:
-        self._runners = runners
-        self._global_factor, self._key_factor = factors
+    def __init__(self, runners: Mapping[str, Runner], factors: Factors) -> None:
+        self._runners, self._factors = runners, factors
+
+    def planes(self, left: Image, right: Image, boxes: StereoBoxes) -> Iterator[tuple[Image, Mask]]:
+        """The global latents, and then any key areas', each with its cells that are sent."""
+        views = padded_views(left, right, self._factors[_GLOBAL])
+        every_cell, key_cells = cell_masks(left.shape[1], left.shape[0], boxes, self._factors)
+        yield self._runners["global_encoder"]({"views": views})["global_latents"], every_cell
+        if key_cells.any():
+            inputs = {"views": views, "key_pixels": _key_pixels(key_cells, self._factors)}
+            yield self._runners["key_encoder"](inputs)["key_latents"], key_cells
 
     def tiles(self, left: Image, right: Image, boxes: StereoBoxes) -> list[Tile]:
-        views = padded_views(left, right, self._global_factor)
-        grid = (views.shape[1] // self._key_factor, views.shape[2] // self._key_factor)
-        key_cells = np.stack([box_mask(view_boxes, *grid, self._key_factor) for view_boxes in boxes])
-        latents = self._runners["global_encoder"]({"views": views})["global_latents"]
-        tiles = list(_tiles(_GLOBAL, latents, np.ones(latents.shape[:3], bool)))
-        if key_cells.any():
-            inputs = {"views": views, "key_pixels": pixel_mask(key_cells, self._key_factor)}
-            tiles += _tiles(_KEY, self._runners["key_encoder"](inputs)["key_latents"], key_cells)
-        return tiles
+        return [tile for plane, own in enumerate(self.planes(left, right, boxes)) for tile in _tiles(plane, *own)]
 
     def scene(self, view: Image, largest: Size | None, fps: float) -> Scene:
         if largest:
@@ -54,12 +70,11 @@ class PaperEncoder:
         protection = Protection()
         if loss := plan.loss:
             protection = Protection.against(loss, len(key) / (1 - loss), len(background) / (1 - loss))
-        return Picture(
-            [*shot.companions(boxes), *key], background, protection, (shot.left.shape[1], shot.left.shape[0])
-        )
+        height, width = shot.left.shape[:2]
+        return Picture([*shot.companions(boxes), *key], background, protection, (width, height))
 
 
-def _tiles(plane: int, latents: Image, wanted: NDArray[np.bool_]) -> Iterator[Tile]:
+def _tiles(plane: int, latents: Image, wanted: Mask) -> Iterator[Tile]:
     """Cover the wanted cells, once each, with rectangles, and cut each into runs that fill a packet."""
     for view, mask in enumerate(wanted):
         changes = np.flatnonzero((mask[1:] != mask[:-1]).any(1)) + 1
@@ -74,9 +89,8 @@ def _tiles(plane: int, latents: Image, wanted: NDArray[np.bool_]) -> Iterator[Ti
 class PaperDecoder:
     """A lost part of the global latents shows as it last arrived, or else grey. A lost key area is no key area."""
 
-    def __init__(self, runners: Runners, factors: tuple[int, int]) -> None:
-        self._rebuild = runners.chains[REBUILD]
-        self._global_factor, self._key_factor = factors
+    def __init__(self, runners: Runners, factors: Factors) -> None:
+        self._runners, self._factors = runners, factors
         self._stream: tuple[int, int, int] | None = None
         self._global_latents = np.empty(0, np.uint8)
         self.flow_px: Any = None
@@ -89,13 +103,11 @@ class PaperDecoder:
     def finish(self, frame: CodedFrame, allowed: Allowed = WHOLE) -> ReceivedFrame:
         """Only the networks make a picture of these latents, so there is no quicker way."""
         header = frame.header
-        rows, columns = (-(-side // self._global_factor) for side in (header.height, header.width))
+        arrived = [np.zeros_like(mask) for mask in cell_masks(header.width, header.height, ((), ()), self._factors)]
         if self._stream != (header.stream_id, header.width, header.height):
             self._stream = (header.stream_id, header.width, header.height)
-            self._global_latents = np.full((2, rows, columns, 3), 128, np.uint8)
-        finer = self._global_factor // self._key_factor
-        planes = (self._global_latents, np.zeros((2, rows * finer, columns * finer, 3), np.uint8))
-        arrived = [np.zeros(plane.shape[:3], bool) for plane in planes]
+            self._global_latents = np.full((*arrived[_GLOBAL].shape, 3), 128, np.uint8)
+        planes = self._global_latents, np.zeros((*arrived[_KEY].shape, 3), np.uint8)
         for tile in frame.all_of(Tile):
             cells = np.frombuffer(tile.cells, np.uint8).reshape(-1, 3)
             down, across = np.divmod(tile.first + np.arange(len(cells)), tile.width)
@@ -103,10 +115,7 @@ class PaperDecoder:
             plane_rows, plane_columns = arrived[tile.plane][0].shape
             if y[-1] < plane_rows and tile.x + tile.width <= plane_columns:
                 planes[tile.plane][tile.view, y, x], arrived[tile.plane][tile.view, y, x] = cells, True
-
-        tensors: dict[str, Any] = {"global_latents": planes[_GLOBAL], "key_latents": planes[_KEY]}
-        tensors["key_pixels"] = pixel_mask(arrived[_KEY], self._key_factor)
-        outputs = self._rebuild.resident(tensors)
+        outputs = rebuild(self._runners, self._factors, planes, arrived[_KEY])
         self.flow_px = outputs["flow_px"]
         return frame.received(np.asarray(outputs["rebuilt"]), 1 - float(arrived[_GLOBAL].mean()))
 
@@ -115,7 +124,7 @@ class PaperCodec:
     coding = INDEPENDENT
     picture_type: type[PictureBody] = Tile
 
-    def __init__(self, weights_id: int, factors: tuple[int, int]) -> None:
+    def __init__(self, weights_id: int, factors: Factors) -> None:
         self.weights_id, self._factors = weights_id, factors
 
     def encoder(self, runners: Runners, views: int) -> PaperEncoder:

@@ -5,7 +5,7 @@ Numbers are little-endian. convolutional.py defines `random_signs`, how values a
 - Preamble, 256 symbols: the signs of "semlink preamble".
 - Header, 816, protected: version (u8), the channel codec's weights id (u32), the source's frame number (u32), time in
   ns (i64; microseconds in version 1), width and height (u16), the message's bytes (u16), the value symbols (u32).
-- Message, protected: the values' root mean square (f32), and then a `Message` of message.py.
+- Message, protected: the values' root mean square (f32), and then a `Message`.
 - Values: padded to an even count, over their root mean square, times the signs of "semlink values", paired, and through
   one unitary inverse DFT. `paper` sends nine for each cell of the global latents, by view, row and column, and then for
   each key-area cell that a box touches. `edge` sends the coefficients that allocation.py chooses from its description.
@@ -24,9 +24,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...common.errors import SemlinkError
-from ..values.frames import size_is_codable
+from ..values.calibration import Calibration
+from ..values.frames import Box, StereoBoxes, size_is_codable
+from ..wire.packets import label_bytes, numbered_labels, parse_labels
 from .convolutional import Symbols, paired, protect, protected_length, random_signs, recover, unpaired
 
+_COUNTS = struct.Struct("<HH?")
+_BOX = struct.Struct("<4HBB")
+_MATRICES = struct.Struct("<24f")
+_MAX_LABELS = 256
 SYMBOLS_VERSION = 2
 PREAMBLE = paired(random_signs("semlink preamble", 512))
 _TAIL = paired(random_signs("semlink tail", 256))
@@ -42,6 +48,42 @@ _MOST_SYMBOLS_PER_PIXEL = 12
 """Of one view. `paper` at 10x, all of it a key area, takes a little over 9."""
 _LEAST_NOISE = 1e-6
 _LARGEST_SCALE = 1e12
+
+
+@dataclass(frozen=True, eq=False)
+class Message:
+    """A burst's boxes, its calibration, and what the preset's decoder must be told."""
+
+    boxes: StereoBoxes
+    calibration: Calibration | None = None
+    description: bytes = b""
+
+    def to_bytes(self) -> bytes:
+        left, right = self.boxes
+        parts = [_COUNTS.pack(len(left), len(right), self.calibration is not None)]
+        if len(labels := numbered_labels([*left, *right])) > _MAX_LABELS:
+            raise SemlinkError(f"A frame of symbols holds {_MAX_LABELS} labels at most; these boxes have more.")
+        for box in (*left, *right):
+            parts.append(_BOX.pack(*map(int, box.corners), labels.index(box.label), round(255 * box.score)))
+        parts.append(label_bytes(labels))
+        if self.calibration is not None:
+            parts.append(_MATRICES.pack(*self.calibration.left.ravel(), *self.calibration.right.ravel()))
+        return b"".join([*parts, self.description])
+
+    @classmethod
+    def parse(cls, data: bytes) -> "Message | None":
+        """None for one that is malformed."""
+        try:
+            left, right, is_calibrated = _COUNTS.unpack_from(data)
+            end = _COUNTS.size + (left + right) * _BOX.size
+            fields = [_BOX.unpack_from(data, start) for start in range(_COUNTS.size, end, _BOX.size)]
+            labels, rest = parse_labels(data[end:], 1 + max((label for *_, label, _ in fields), default=0))
+            boxes = tuple(Box(x0, y0, x1, y1, labels[label], score / 255) for x0, y0, x1, y1, label, score in fields)
+            matrices = np.reshape(_MATRICES.unpack_from(rest), (2, 3, 4)) if is_calibrated else None
+            calibration = None if matrices is None else Calibration(*matrices)
+        except (struct.error, IndexError, ValueError, SemlinkError):
+            return None
+        return cls((boxes[:left], boxes[left:]), calibration, rest[is_calibrated * _MATRICES.size :])
 
 
 @dataclass(frozen=True)

@@ -42,10 +42,8 @@ from ..values.frames import (
     exact_time_ns,
 )
 from .channel import checked_symbols
-from .edge import EdgeCodec
-from .message import Message
-from .modem import Burst, Demodulator, Heading, modulate, overhead_symbols, quick_length
-from .paper import PaperCodec
+from .codecs import EdgeCodec, PaperCodec
+from .modem import Burst, Demodulator, Heading, Message, modulate, overhead_symbols, quick_length
 
 BITS_PER_SYMBOL = 4
 """What LDPC 2/3 with 64-QAM carries. A ratio gets the symbols that a digital stream at that ratio would take."""

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import skimage.data
 from semlink.runtime import Receiver, Transmitter
-from semlink.runtime.codec.concealment.guided import Guide, conceal_guided
+from semlink.runtime.codec.concealment.conceal import Guide, conceal_guided
 from semlink.runtime.codec.concealment.trust import CutCounter
 from semlink.runtime.codec.protocol import HURRIED
 from semlink.runtime.support.psnr import psnr_db

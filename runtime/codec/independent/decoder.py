@@ -13,13 +13,10 @@ from ...values.grid import LATENTS, grid_shape, shrunk_size
 from ...wire.assembly import CodedFrame
 from ...wire.packets import STEP_UNIT
 from ..concealment.blending import CELL_PX, Mend, mended_by, plainly_mended
-from ..concealment.conceal import conceal
-from ..concealment.quick import conceal_quickly
-from ..concealment.warping import Plane
+from ..concealment.conceal import conceal, conceal_quickly, spynet_flow
 from ..protocol import WHOLE, Allowed
-from .entropy import decode_patches
-from .sizes import resized
-from .tables import EntropyTables
+from .entropy import EntropyTables, decode_patches
+from .rate import resized
 
 _MID_GREY_DC = 128 * LATENTS**0.5
 
@@ -35,9 +32,8 @@ class BlockDecoder:
         self.flow_px: Any = None
         """Of the latest frame, as an array or where its backend left it."""
         self.rejected = 0
-        self._runners = runners
+        self._runners, self._tables = runners, tables
         self._before: Image | None = None
-        self._tables = tables
         self._stream: tuple[int, int, int] | None = None
         self._latents = np.empty(0, np.float32)
         self._block_info = np.empty(0, np.float32)
@@ -92,9 +88,7 @@ class BlockDecoder:
         if not arrived.all():
             # Concealment runs SpyNet again, which overwrites a flow that is still on a GPU.
             self.flow_px = np.asarray(self.flow_px)
-            stereo_flow = self._flow if self.conceals_from_other_view and len(arrived) == 2 else None
+            is_stereo = self.conceals_from_other_view and len(arrived) == 2
+            stereo_flow = partial(spynet_flow, self._runners["spynet"]) if is_stereo else None
             views[: len(arrived)] = conceal(views[: len(arrived)], arrived, self._before, stereo_flow, self.mend)
         return views
-
-    def _flow(self, thumbnails: Plane) -> Plane:
-        return self._runners["spynet"]({"thumbnails": thumbnails})["flow_px"]

@@ -2,10 +2,10 @@
 
 import itertools
 import math
+import threading
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -18,10 +18,8 @@ from ...wire.packets import LONGEST_USUAL_BYTES, STEP_UNIT, Patch, sent_bytes
 from ...wire.parity import Protection
 from ..plans import Plan, Scene, Size
 from ..protocol import Picture, Shot
-from . import rate, sizes
-from .entropy import SendingOrder, Trace, encode_patches
-from .tables import EntropyTables
-from .tiers import Tiers
+from . import rate
+from .entropy import EntropyTables, SendingOrder, Trace, encode_patches
 
 _KEY_COST = 2.5
 """About how many times the bytes of a background block a key block takes."""
@@ -65,8 +63,10 @@ class AnalysedPair:
     def of(cls, runners: Mapping[str, Runner], left: Image, right: Image, boxes: StereoBoxes) -> "AnalysedPair":
         return cls(runners, left, right, lambda: lambda: boxes)
 
-    def code(self, tables: EntropyTables, step: int, trace: Trace | None = None) -> list[Patch]:
-        if not step / _STALE_STEP_RATIO <= self._shown_step <= step * _STALE_STEP_RATIO:
+    def code(
+        self, tables: EntropyTables, step: int, trace: Trace | None = None, *, afresh: bool = False
+    ) -> list[Patch]:
+        if afresh or not step / _STALE_STEP_RATIO <= self._shown_step <= step * _STALE_STEP_RATIO:
             self._run_encoders(step)
         return encode_patches(
             tables,
@@ -80,16 +80,10 @@ class AnalysedPair:
             key_thresholds=self._key_thresholds if self.key_count else None,
         )
 
-    def code_afresh(self, tables: EntropyTables, step: int) -> list[Patch]:
-        self._shown_step = 0
-        return self.code(tables, step)
-
     def busyness(self, step: int) -> int:
         """A count that a frame's bytes follow within 1% from one frame to the next, for far less work than coding."""
-        by_tier = zip(self._sizes, [*self._steps(step)[1:], step], strict=True)
-        sent = sum(
-            int(np.count_nonzero(sizes > self._ordinals(_SENT_STEPS * own / STEP_UNIT))) for sizes, own in by_tier
-        )
+        least = (self._ordinals(_SENT_STEPS * own / STEP_UNIT) for own in (*self._steps(step)[1:], step))
+        sent = sum(int(np.count_nonzero(sizes > own)) for sizes, own in zip(self._sizes, least, strict=True))
         return sent + self.key_mask[: self._views].size // 4
 
     @cached_property
@@ -112,12 +106,11 @@ class AnalysedPair:
         return by_tier.take(self._tiers.of_blocks[..., None])
 
     def _place(self, boxes: StereoBoxes, width: int, height: int, lanes: int) -> None:
-        self.boxes, self._tiers = boxes, Tiers.of(boxes, width, height)
+        self.boxes, self._tiers = boxes, rate.Tiers.of(boxes, width, height)
         self.key_mask = self._tiers.key_mask
         self.key_count = int(np.count_nonzero(self.key_mask))
-        self._favoured_share = float(
-            np.take([*self._tiers.are_favoured, False], self._tiers.of_blocks[: self._views]).mean()
-        )
+        is_favoured = np.take([*self._tiers.are_favoured, False], self._tiers.of_blocks[: self._views])
+        self._favoured_share = float(is_favoured.mean())
         self.sending = SendingOrder.of(self.key_mask, self._views, lanes, self._tiers.of_blocks)
         self._key_plane = self.key_mask[..., None].astype(np.float32)
 
@@ -131,23 +124,16 @@ class AnalysedPair:
 
 
 class BlockEncoder:
-    def __init__(
-        self,
-        runners: Mapping[str, Runner],
-        tables: EntropyTables,
-        views: int = 2,
-        turn: AbstractContextManager[object] | None = None,
-    ) -> None:
+    def __init__(self, runners: Mapping[str, Runner], tables: EntropyTables, views: int, turn: threading.Lock) -> None:
         """Encoders that share their runners share a `turn`, since a GPU keeps one frame's tensors at a time."""
-        self._turn = turn or nullcontext()
-        self._runners, self._tables, self._views = runners, tables, views
+        self._runners, self._tables, self._views, self._turn = runners, tables, views, turn
         self._last_step: int | None = None
         self._bytes_per_count = _USUAL_BYTES_PER_COUNT
         """Of the frame before's `busyness`."""
         self._shrink = 0
 
     def scene(self, view: Image, largest: Size | None, fps: float) -> Scene:
-        return Scene(max(_LEAST_BYTES, sizes.useful_bytes(view.shape[1], view.shape[0], self._views, largest)))
+        return Scene(max(_LEAST_BYTES, rate.useful_bytes(view.shape[1], view.shape[0], self._views, largest)))
 
     def encode(self, shot: Shot, plan: Plan) -> Picture:
         with self._turn:
@@ -155,7 +141,7 @@ class BlockEncoder:
 
     def _encode(self, shot: Shot, plan: Plan) -> Picture:
         height, width = shot.left.shape[:2]
-        self._shrink = sizes.shrink_for(width, height, plan.usual_bytes / self._views, plan.largest, self._shrink)
+        self._shrink = rate.shrink_for(width, height, plan.usual_bytes / self._views, plan.largest, self._shrink)
         size, found = shrunk_size(width, height, self._shrink), list[StereoBoxes]()
 
         def find_boxes() -> Callable[[], StereoBoxes]:
@@ -163,12 +149,12 @@ class BlockEncoder:
 
             def coded_boxes() -> StereoBoxes:
                 found.append(finish())
-                return sizes.scaled(found[0], size[0] / width, size[1] / height) if self._shrink else found[0]
+                return rate.scaled(found[0], size[0] / width, size[1] / height) if self._shrink else found[0]
 
             return coded_boxes
 
-        left = sizes.resized(shot.left, size)
-        right = left if shot.right is shot.left else sizes.resized(shot.right, size)
+        left = rate.resized(shot.left, size)
+        right = left if shot.right is shot.left else rate.resized(shot.right, size)
         lanes = max(lanes for lanes in _LANE_COUNTS if lanes == 1 or plan.share_bytes >= lanes * _LANE_BYTES)
         pair = AnalysedPair(self._runners, left, right, find_boxes, self._views, lanes)
         companions = shot.companions(found[0])
@@ -189,9 +175,8 @@ class BlockEncoder:
             key_share = (first_blocks + extra) / (blocks + extra)
             packets = (budget_bytes - rate.minimum_budget_bytes(blocks)) / LONGEST_USUAL_BYTES
             protection = Protection.against(loss, key_share * packets, (1 - key_share) * packets)
-        patches = self._patches(
-            pair, blocks, budget_bytes - LONGEST_USUAL_BYTES * (protection.key + protection.background)
-        )
+        parity_bytes = LONGEST_USUAL_BYTES * (protection.key + protection.background)
+        patches = self._patches(pair, blocks, budget_bytes - parity_bytes)
         starts = itertools.accumulate((patch.block_count for patch in patches), initial=0)
         key_count = sum(start < first_blocks for start in starts)
         patches = [replace(patch, shrink=self._shrink) for patch in patches] if self._shrink else patches
@@ -200,10 +185,10 @@ class BlockEncoder:
     def _patches(self, pair: AnalysedPair, blocks: int, budget_bytes: int) -> list[Patch]:
         guess = self._last_step or rate.typical_step(blocks, budget_bytes)
         first_step = rate.foretold_step(lambda step: self._bytes_per_count * pair.busyness(step), guess, budget_bytes)
-        patches = rate.fill_budget(lambda step: pair.code(self._tables, step), first_step, budget_bytes)
+        patches = rate.fill_budget(partial(pair.code, self._tables), first_step, budget_bytes)
         if rate.leaves_room(patches, budget_bytes):
             # Thresholds kept from another step misled the search, as they can on a picture as even as noise.
-            patches = rate.fill_budget(lambda step: pair.code_afresh(self._tables, step), patches[0].step, budget_bytes)
+            patches = rate.fill_budget(partial(pair.code, self._tables, afresh=True), patches[0].step, budget_bytes)
         self._last_step = patches[0].step
         self._bytes_per_count = sent_bytes(patches) / pair.busyness(self._last_step)
         return patches

@@ -13,7 +13,7 @@ import numpy as np
 from ....engines.parts.predicted import MACROBLOCK_PX
 from ...values.frames import Image
 from ...values.grid import BLOCK_PX
-from ..concealment.guided import Guide, carried_on, conceal_guided, flow_between
+from ..concealment.conceal import Guide, carried_on, conceal_guided, flow_between
 from ..concealment.trust import MOST_MADE_UP, MOST_STALE, OUTAGE_S, is_same_scene
 from ..concealment.warping import Plane, grey_of, sampled, shrunk
 from .damage import MOST_ERROR, Damage, DamageTracker

@@ -14,8 +14,7 @@ from ...values.frames import ReceivedFrame, size_is_codable
 from ...wire.assembly import CodedFrame
 from ...wire.packets import Slices
 from ..concealment.blending import mended_by
-from ..concealment.conceal import spynet_flow
-from ..concealment.cross_checking import cross_checked
+from ..concealment.conceal import cross_checked, spynet_flow
 from ..protocol import WHOLE, Allowed
 from .damage import Damage
 from .h264.decoder import DecodedView

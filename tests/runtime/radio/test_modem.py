@@ -5,8 +5,7 @@ from hypothesis import strategies as st
 from semlink.runtime import Box, SemlinkError
 from semlink.runtime.radio import Channel, modem
 from semlink.runtime.radio.convolutional import protect, protected_length, recover
-from semlink.runtime.radio.message import Message
-from semlink.runtime.radio.modem import Demodulator, Heading, modulate
+from semlink.runtime.radio.modem import Demodulator, Heading, Message, modulate
 from semlink.runtime.values.calibration import Calibration
 
 HEADING = Heading(0xABCD1234, 7, -5, 160, 96)

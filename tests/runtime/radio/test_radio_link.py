@@ -15,8 +15,7 @@ from semlink.runtime.radio import (
     transmit_symbols,
 )
 from semlink.runtime.radio.allocation import Allocation, Description
-from semlink.runtime.radio.message import Message
-from semlink.runtime.radio.modem import Heading, modulate
+from semlink.runtime.radio.modem import Heading, Message, modulate
 from semlink.runtime.support.psnr import psnr_db
 from support import ROOT, stereo_pair, stereo_pairs
 

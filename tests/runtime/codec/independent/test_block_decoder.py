@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 from semlink.runtime import Transmitter
-from semlink.runtime.codec.concealment.quick import conceal_quickly
-from semlink.runtime.codec.independent.codec import IndependentCodec
+from semlink.runtime.codec.choice import IndependentCodec
+from semlink.runtime.codec.concealment.conceal import conceal_quickly
 from semlink.runtime.codec.protocol import HURRIED
 from semlink.runtime.support.psnr import psnr_db
 from semlink.runtime.wire.assembly import CodedFrame

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from semlink.runtime import Box, Receiver, Transmitter
 from semlink.runtime.codec.independent.encoder import AnalysedPair
-from semlink.runtime.codec.independent.tiers import Tiers
+from semlink.runtime.codec.independent.rate import Tiers
 from semlink.runtime.support.psnr import psnr_db
 from semlink.runtime.wire.packets import Patch, parse_packet
 from support import pushed, stereo_pair, stereo_pairs

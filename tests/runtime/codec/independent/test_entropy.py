@@ -5,8 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from semlink.common.errors import SemlinkError
-from semlink.runtime.codec.independent.entropy import decode_patches, encode_patches
-from semlink.runtime.codec.independent.tables import EntropyTables
+from semlink.runtime.codec.independent.entropy import EntropyTables, decode_patches, encode_patches
 from semlink.runtime.values.grid import BANDS, LATENTS, scan
 from semlink.runtime.wire.packets import MAX_CODED_BYTES, STEP_UNIT, Patch
 

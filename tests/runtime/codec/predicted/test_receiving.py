@@ -8,8 +8,7 @@ import pytest
 from predicted_clips import SCALE, clip, luma_db
 from semlink.engines.parts.predicted import PREDICTED
 from semlink.runtime.codec.concealment.blending import mended_by
-from semlink.runtime.codec.concealment.conceal import spynet_flow
-from semlink.runtime.codec.concealment.cross_checking import cross_checked
+from semlink.runtime.codec.concealment.conceal import cross_checked, spynet_flow
 from semlink.runtime.codec.predicted.h264.decoder import Decoder
 from semlink.runtime.codec.predicted.h264.encoder import Encoder
 from semlink.runtime.codec.predicted.pictures import Planes, Scale

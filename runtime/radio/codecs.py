@@ -1,4 +1,4 @@
-"""The channel codec of `edge`: a pair to analogue values, and back."""
+"""Each preset's channel codec: a pair to analogue values, and back."""
 
 import math
 from collections.abc import Mapping
@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ...engines.chains import Runners
 from ...engines.runner import Runner
+from ..codec.paper import Factors, PaperEncoder, cell_masks, rebuild
 from ..values.frames import Image, StereoBoxes, padded_views
 from ..values.grid import BLOCK_PX, LATENTS, grid_shape, key_blocks
 from .allocation import MEANS, RINGS, SHAPED, Allocation, Description, Floats, mean_planes, to_spectrum
@@ -18,14 +20,14 @@ _CLASSES_SHARE = 0.12
 _SIDES = range(2, 256)
 _CLASSES_START = 1 + RINGS * MEANS
 _LEAST_NOISE = 1e-6
+_CELL_VALUES = 9
 
 
 class EdgeCodec:
-    """`runners` holds one side's stages of both the link and the channel codec."""
+    """`edge`'s. `runners` holds one side's stages of both the link and the channel codec."""
 
     def __init__(self, runners: Mapping[str, Runner], table: NDArray[np.integer]) -> None:
-        self._runners = runners
-        self._table = table
+        self._runners, self._table = runners, table
 
     def description_bytes(self, width: int, height: int, symbols: int) -> int:
         return _CLASSES_START + math.prod(_class_grid(width, height, _side(width, height, symbols)))
@@ -35,7 +37,7 @@ class EdgeCodec:
         height, width = left.shape[:2]
         spectrum = to_spectrum(self._runners["analysis"]({"views": padded_views(left, right, BLOCK_PX)})["latents"])
         description = Description.of(spectrum, self._table, _side(width, height, symbols))
-        allocation = self._allocation(description, boxes, width, height, min(count, spectrum.size))
+        allocation = Allocation(description, self._table, _key_mask(boxes, width, height), min(count, spectrum.size))
         whitened = allocation.placed(spectrum.ravel()[allocation.sent] / allocation.spreads.ravel()[allocation.sent])
         inputs = {"whitened": np.ascontiguousarray(whitened[..., SHAPED]), "strengths": allocation.strengths()}
         whitened[..., SHAPED] *= self._runners["channel_encoder"](inputs)["sending_gains"]
@@ -50,7 +52,7 @@ class EdgeCodec:
         parsed = _parsed(description, width, height)
         if parsed is None or len(values) > 2 * LATENTS * math.prod(grid_shape(width, height)):
             return None
-        allocation = self._allocation(parsed, boxes, width, height, len(values))
+        allocation = Allocation(parsed, self._table, _key_mask(boxes, width, height), len(values))
         shares = allocation.powers / (allocation.powers + np.float32(max(noise_power, _LEAST_NOISE)))
         latents, trust = allocation.placed(values * shares / np.sqrt(allocation.powers)), allocation.placed(shares)
         inputs = {"estimates": latents, "trust": trust}
@@ -61,11 +63,9 @@ class EdgeCodec:
         tensors: dict[str, Any] = self._runners["synthesis"]({"latents": latents})
         return self._runners["channel_restorer"]({**tensors, "block_errors": allocation.block_errors(trust)})["rebuilt"]
 
-    def _allocation(
-        self, described: Description, boxes: StereoBoxes, width: int, height: int, count: int
-    ) -> Allocation:
-        key_mask = np.stack([key_blocks(view_boxes, width, height) for view_boxes in boxes])
-        return Allocation(described, self._table, key_mask, count)
+
+def _key_mask(boxes: StereoBoxes, width: int, height: int) -> NDArray[np.bool_]:
+    return np.stack([key_blocks(own, width, height) for own in boxes])
 
 
 def _class_grid(width: int, height: int, side: int) -> tuple[int, ...]:
@@ -86,3 +86,37 @@ def _parsed(description: bytes, width: int, height: int) -> Description | None:
         return None
     classes = data[_CLASSES_START:].reshape(grid)
     return Description(side, np.stack([classes >> 4, classes & 15]), data[1:_CLASSES_START].reshape(RINGS, MEANS))
+
+
+class PaperCodec:
+    """`paper`'s: nine values for each cell of its latents. It has the methods of `EdgeCodec`, and no rate control."""
+
+    def __init__(self, runners: Runners, factors: Factors) -> None:
+        self._runners, self._factors = runners, factors
+
+    def description_bytes(self, width: int, height: int, symbols: int) -> int:
+        return 0
+
+    def encode(self, left: Image, right: Image, boxes: StereoBoxes, symbols: int, count: int) -> tuple[bytes, Floats]:
+        planes = PaperEncoder(self._runners, self._factors).planes(left, right, boxes)
+        encoder = self._runners["channel_encoder"]
+        values = [encoder({"plane": latents * mask[..., None]})["plane_values"][mask] for latents, mask in planes]
+        return b"", np.concatenate(values).ravel()
+
+    def decode(
+        self, width: int, height: int, boxes: StereoBoxes, description: bytes, values: Floats, noise_power: float
+    ) -> Image | None:
+        every_cell, key_cells = cell_masks(width, height, boxes, self._factors)
+        count = _CELL_VALUES * (every_cell.size + np.count_nonzero(key_cells))
+        if len(values) - count not in (0, 1):
+            return None
+        cells = values[:count].reshape(-1, _CELL_VALUES)
+        planes = self._plane(cells[: every_cell.size], every_cell), self._plane(cells[every_cell.size :], key_cells)
+        return np.asarray(rebuild(self._runners, self._factors, planes, key_cells)["rebuilt"])
+
+    def _plane(self, cells: Floats, mask: NDArray[np.bool_]) -> Image:
+        if not len(cells):
+            return np.zeros((*mask.shape, 3), np.uint8)
+        plane_values = np.zeros((*mask.shape, _CELL_VALUES), np.float32)
+        plane_values[mask] = cells
+        return self._runners["channel_decoder"]({"plane_values": plane_values})["received_plane"] * mask[..., None]
