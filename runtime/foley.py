@@ -16,9 +16,7 @@ from ..engines.backend import DEFAULT_BACKEND, Backend, open_backend
 from ..engines.parts.sound import SAMPLE_RATE_HZ, SOUND
 from .detection.detector import open_detector
 from .inputs.video import timed_pictures
-from .outputs.dubbing import dub
-from .outputs.sound_tracks import WavWriter
-from .outputs.video import VIDEO_FORMATS
+from .outputs.video import VIDEO_FORMATS, dub
 from .sound.generation.generator import WindowGenerator
 from .sound.generation.joining import Joiner, Sound
 from .sound.generation.windows import Window, WindowPlanner
@@ -106,12 +104,7 @@ class Foley:
                 yield sound.samples, sound.time_s
 
         with OutputRule(overwrite=overwrite, inputs=[video]).file(out) as place:
-            if out.suffix.lower() != ".wav":
-                dub(video, stretches(), place, VIDEO_FORMATS[out.suffix.lower()])
-                return
-            with WavWriter(place) as wav:
-                for stretch in stretches():
-                    wav.write_sound(*stretch)
+            dub(video, stretches(), place)
 
     def report(self) -> dict[str, object]:
         """The figures of the latest soundtrack, as the command's `--json` gives them."""
@@ -146,10 +139,8 @@ class Foley:
 
     def _windows(self, pictures: TimedPictures, prompt: str) -> Iterator[Window]:
         preset = self._generator.preset
-        features, planner = (
-            VideoFeatures(preset, self._encoder, live=False),
-            WindowPlanner(preset, self._generator.settings.window_steps(preset)),
-        )
+        features = VideoFeatures(preset, self._encoder, live=False)
+        planner = WindowPlanner(preset, self._generator.settings.window_steps(preset))
         captioner = None if prompt or not preset.has_text else self._captioner or ObjectCaptioner()
         frames, last, captioned_s = 0, None, -np.inf
         for last in _held_to_their_end(pictures):

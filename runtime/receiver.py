@@ -54,13 +54,8 @@ class Receiver(Endpoint):
             raise SemlinkError("With --steer, both ends must see the same pixels. Give --calib to the transmitter.")
         self.networks = networks = Networks(open_backend(backend, bundle, precision), "receiver")
         self.remote, finder = Remote(), steer if objects is False or callable(steer) else objects
-        watcher = Watcher(
-            finder,
-            calib,
-            networks.object_finder,
-            steer=self.remote.show if steer else None,
-            shows=objects is not False,
-        )
+        send_back = self.remote.show if steer else None
+        watcher = Watcher(finder, calib, networks.object_finder, steer=send_back, shows=objects is not False)
         settings = sound if isinstance(sound, SoundSettings) else SoundSettings()
         listener = SoundListener(networks.backend.sibling(SOUND), settings) if sound else None
         self.rebuilder = Rebuilder(networks, watcher, listener, admits)

@@ -33,15 +33,10 @@ from .values.frames import (
     Image,
     StereoBoxes,
     StereoPair,
-    check_boxes,
-    check_calibration,
     check_camera_name,
     check_fps,
-    check_frame_ids,
-    check_number,
-    check_views,
-    exact_time_ns,
     parse_size,
+    stamped_pair,
 )
 from .wire.header import MAX_SEQUENCE, RUN_SHIFT
 from .wire.packets import (
@@ -189,16 +184,10 @@ class Transmitter(Endpoint):
 
     def stamped(self, pair: StereoPair) -> StereoPair:
         """The pair checked, and with its number and its exact time."""
-        right = pair.left if self.mono else pair.right
-        check_calibration(pair.calibration)
-        check_views(pair.left, right)
-        boxes, ids = check_boxes(pair.boxes, mono=self.mono), pair.frame_ids and check_frame_ids(pair.frame_ids)
-        number = check_number(self._number if pair.number is None else pair.number)
-        time_ns = exact_time_ns(number / self.fps if pair.time_s is None else pair.time_s, pair.time_ns)
-        if number >= self._number:
-            self._number = number + 1
-        self.source_size = right.shape[1], right.shape[0]
-        return replace(pair, right=right, number=number, time_ns=time_ns, frame_ids=ids, boxes=boxes)
+        pair = stamped_pair(pair, self._number, self.fps, mono=self.mono)
+        self._number = max(self._number, (pair.number or 0) + 1)
+        self.source_size = pair.left.shape[1], pair.left.shape[0]
+        return pair
 
     def code(
         self,

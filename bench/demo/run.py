@@ -9,8 +9,8 @@ import cv2
 import numpy as np
 import skimage.data
 
-from ...runtime.pipeline.backlog import HURRY_FRAMES
 from ...runtime.pipeline.ends import Listener
+from ...runtime.pipeline.receive_loop import HURRY_FRAMES
 from ...runtime.pipeline.transmit import transmit
 from ...runtime.receiver import Receiver
 from ...runtime.transmitter import Transmitter

@@ -114,3 +114,9 @@ def encode_png(image: Image, *, small: bool = False) -> bytes:
     )
     (packet,) = encoder.encode(av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(image), "rgb24"))
     return bytes(packet)
+
+
+def encode_jpeg(image: Image, quality: int, *options: int) -> bytes:
+    """`options` are OpenCV's."""
+    bgr = cv2.cvtColor(image, cv2.COLOR_RGB2BGR)
+    return cv2.imencode(".jpg", bgr, (cv2.IMWRITE_JPEG_QUALITY, quality, *options))[1].tobytes()

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from ...common.addresses import printable_address
 from ...common.errors import SemlinkError
@@ -19,7 +19,6 @@ from .cameras.ros import RosRig
 from .filters import Packing
 from .finishing import Finisher, RigFinder, Taken, untagged_look
 from .names import Paths, exists, one_or_two, split_settings, without_setting
-from .pairing import Tally
 from .stored import Settings, open_stored
 
 _LAYOUTS = {"side-by-side": Packing("side by side"), "stacked": Packing("stacked")}
@@ -37,7 +36,8 @@ class Source:
     """None where the length is not known beforehand."""
     mono: bool = False
     """Whether it is one camera alone, so that each pair's `right` is its `left`."""
-    tally: Tally = field(default_factory=Tally)
+    report: Callable[[], dict[str, Any]] = dict
+    """What became of its frames."""
     _closed: threading.Event = field(default_factory=threading.Event, init=False)
     live: ClassVar[bool] = False
 
@@ -53,7 +53,7 @@ class Source:
     @property
     def dropped(self) -> int:
         """The pairs that a newer one replaced before they were read. Files drop none."""
-        return self.tally.dropped
+        return self.report().get("dropped", 0)
 
     def looped(self) -> Iterator[StereoPair]:
         """Play for ever, with numbers and a clock that run on."""
@@ -66,9 +66,6 @@ class Source:
                 yield replace(pair, time_s=time_s, number=number, time_ns=time_ns)
             start_s, first_number = time_s + 1 / self.fps, number + 1
 
-    def report(self) -> dict[str, object]:
-        return self.tally.report()
-
     def close(self) -> None:
         """End every iteration, even one that is waiting for a camera. Any thread may call it."""
         self._closed.set()
@@ -78,7 +75,7 @@ class Source:
 class LiveSource(Source):
     """Each pair is the newest that has not been read. Its cameras run until it is closed."""
 
-    cameras: Cameras
+    on_close: Callable[[], None]
     live: ClassVar[bool] = True
 
     def __next__(self) -> StereoPair:
@@ -90,7 +87,7 @@ class LiveSource(Source):
 
     def close(self) -> None:
         super().close()
-        self.cameras.close()
+        self.on_close()
 
 
 def open_source(
@@ -177,7 +174,7 @@ def _live_source(feeds: Sequence[Feed], wanted: _Wanted) -> Source:
     def play() -> Iterator[StereoPair]:
         return (finisher.pair(taken, taken.time_s or 0.0) for taken in cameras)
 
-    return LiveSource(play, cameras.fps, None, wanted.mono, cameras.tally, cameras=cameras)
+    return LiveSource(play, cameras.fps, None, wanted.mono, cameras.tally.report, on_close=cameras.close)
 
 
 def _stored_source(files: Sequence[tuple[Path, Settings]], asked: _Wanted) -> Source:
@@ -201,4 +198,4 @@ def _stored_source(files: Sequence[tuple[Path, Settings]], asked: _Wanted) -> So
         if first_s is None:
             raise SemlinkError(f"{files[0][0]} holds no frames.")
 
-    return Source(play, fps, stored.frames, wanted.mono, stored.tally)
+    return Source(play, fps, stored.frames, wanted.mono, stored.tally.report)

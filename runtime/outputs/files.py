@@ -12,8 +12,8 @@ from ..inputs.images import encode_png
 from ..objects.results import frame_facts, json_line, kitti_text
 from ..support.clock import StampClock
 from ..values.frames import ReceivedFrame
-from .sink import Contents, Sink, side_by_side, views
-from .sound_tracks import WavWriter
+from .sink import Contents, Sink, side_by_side
+from .tracks import WavWriter
 from .video import VideoWriter
 
 _VIEW_FOLDERS = ("image_2", "image_3")
@@ -77,7 +77,7 @@ def _folder(path: Path, contents: Contents) -> Iterator[Sink]:
 
         def write(frame: ReceivedFrame) -> None:
             with ExitStack() as whole:
-                for folder, view in zip(_VIEW_FOLDERS, views(frame), strict=False):
+                for folder, view in zip(_VIEW_FOLDERS, frame.views, strict=False):
                     whole.enter_context(staged(path / folder / f"{frame.number:06d}.png")).write_bytes(encode_png(view))
                 if contents.objects and frame.objects is not None:
                     labels = whole.enter_context(staged(path / _LABEL_FOLDER / f"{frame.number:06d}.txt"))
@@ -90,9 +90,8 @@ def _folder(path: Path, contents: Contents) -> Iterator[Sink]:
 
 def _folder_parts(path: Path, contents: Contents) -> dict[Path, bool]:
     extras = {_LABEL_FOLDER: contents.objects, _OBJECT_LINES: contents.objects, _SOUND_FILE: contents.sound}
-    return {
-        path / name: is_written for name, is_written in (dict.fromkeys((*_VIEW_FOLDERS, _TIMES), True) | extras).items()
-    }
+    written = dict.fromkeys((*_VIEW_FOLDERS, _TIMES), True) | extras
+    return {path / name: is_written for name, is_written in written.items()}
 
 
 def _mcap(path: Path, contents: Contents) -> AbstractContextManager[Sink]:

@@ -10,7 +10,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import cv2
 import foxglove
 import numpy as np
 from foxglove import messages as fox
@@ -18,19 +17,20 @@ from numpy.typing import NDArray
 
 from ...common.files import GrowingFile
 from ...engines.parts.sound import SAMPLE_RATE_HZ
+from ..inputs.images import encode_jpeg
 from ..objects.drawing import DRAWN_SCORE
 from ..objects.results import frame_facts, json_line
 from ..support.clock import StampClock
 from ..values.calibration import Calibration
 from ..values.frames import Image, ReceivedFrame
-from ..values.object3d import Corners, Object3D
-from .sink import Contents, Sink, views
+from ..values.object3d import Corners
+from .sink import Contents, Sink, solids
 
 _SIDES = ("left", "right")
 _BASE_FRAME, _CAMERA_FRAME = "base_link", "camera"
 """The first has x ahead and z up, as viewers expect. The second is the calibration's, with y down and z ahead."""
-_CAMERA_IN_BASE = fox.Quaternion(x=-0.5, y=0.5, z=-0.5, w=0.5)
-_JPEG = (cv2.IMWRITE_JPEG_QUALITY, 95)
+_AXES_TURN = fox.Quaternion(x=-0.5, y=0.5, z=-0.5, w=0.5)
+_JPEG_QUALITY = 95
 _ENDING = struct.pack("<BQI", 0x0F, 4, 0) + struct.pack("<BQQQI", 0x02, 20, 0, 0, 0) + b"\x89MCAP0\r\n"
 """MCAP's record for the end of the data, a footer that points to no summary, and the closing magic."""
 _END_OF_STAMPS_NS = (2**32 - 2**26) * 10**9
@@ -93,8 +93,8 @@ class _Log:
         self._first_ns = time_ns if self._first_ns is None else self._first_ns
         names = frame.frame_ids or _SIDES
         stamp, objects = _stamp(time_ns), [each for each in frame.objects or () if each.score >= DRAWN_SCORE]
-        for side, name, view, key_areas in zip(_SIDES, names, views(frame), frame.boxes, strict=False):
-            jpeg = cv2.imencode(".jpg", cv2.cvtColor(view, cv2.COLOR_RGB2BGR), _JPEG)[1].tobytes()
+        for side, name, view, key_areas in zip(_SIDES, names, frame.views, frame.boxes, strict=False):
+            jpeg = encode_jpeg(view, _JPEG_QUALITY)
             image = fox.CompressedImage(timestamp=stamp, frame_id=name, data=jpeg, format="jpeg")
             self._put(f"/{side}/image", image, time_ns)
             boxes = [(box.corners, box.label) for box in key_areas]
@@ -107,7 +107,7 @@ class _Log:
         if frame.calibration:
             self._put("/tf", _transforms(frame.calibration, names, stamp), time_ns)
         if frame.objects is not None:
-            self._put("/objects/scene", _scene(objects, stamp), time_ns)
+            self._put("/objects/scene", _scene(frame, stamp), time_ns)
             self._put("/objects", json.loads(json_line(frame)), time_ns)
         self._put("/link/frame", {**frame_facts(frame), "lost_fraction": frame.lost_fraction}, time_ns)
 
@@ -128,15 +128,10 @@ class _Log:
         """A dict goes as JSON, and anything else is one of Foxglove's messages."""
         is_json = isinstance(message, dict)
         if topic not in self._channels:
-            schema = (
-                {"title": "semlink" + topic.replace("/", "."), **_schema_of(message)}
-                if is_json
-                else message.get_schema()
-            )
-            encoding = "json" if is_json else "protobuf"
-            self._channels[topic] = foxglove.Channel(
-                topic, schema=schema, message_encoding=encoding, context=self._context
-            )
+            title, encoding = "semlink" + topic.replace("/", "."), "json" if is_json else "protobuf"
+            schema = {"title": title, **_schema_of(message)} if is_json else message.get_schema()
+            channel = foxglove.Channel(topic, schema=schema, message_encoding=encoding, context=self._context)
+            self._channels[topic] = channel
         self._channels[topic].log(message if is_json else message.encode(), log_time=time_ns)
 
 
@@ -154,16 +149,13 @@ def _schema_of(value: object) -> dict[str, Any]:
 
 
 def _annotations(boxes: Sequence[tuple[Corners, str]], colour: fox.Color, stamp: fox.Timestamp) -> fox.ImageAnnotations:
+    outline = partial(fox.PointsAnnotation, timestamp=stamp, type=fox.PointsAnnotationType.LineLoop, thickness=2)
+    title = partial(fox.TextAnnotation, timestamp=stamp, font_size=_LETTER_PX, text_color=colour)
     outlines, texts = [], []
     for (x0, y0, x1, y1), text in boxes:
         corners = [fox.Point2(x=x, y=y) for x, y in ((x0, y0), (x1, y0), (x1, y1), (x0, y1))]
-        loop = fox.PointsAnnotationType.LineLoop
-        outlines.append(
-            fox.PointsAnnotation(timestamp=stamp, type=loop, points=corners, outline_color=colour, thickness=2)
-        )
-        texts.append(
-            fox.TextAnnotation(timestamp=stamp, position=corners[0], text=text, font_size=_LETTER_PX, text_color=colour)
-        )
+        outlines.append(outline(points=corners, outline_color=colour))
+        texts.append(title(position=corners[0], text=text))
     return fox.ImageAnnotations(timestamp=stamp, points=outlines, texts=texts)
 
 
@@ -183,30 +175,24 @@ def _camera(calibration: Calibration, side: str, name: str, view: Image, stamp: 
 
 
 def _transforms(calibration: Calibration, names: Sequence[str], stamp: fox.Timestamp) -> fox.FrameTransforms:
-    links = [(_BASE_FRAME, _CAMERA_FRAME, _vector((0, 0, 0)), _CAMERA_IN_BASE)]
+    link = partial(fox.FrameTransform, timestamp=stamp, parent_frame_id=_CAMERA_FRAME, rotation=fox.Quaternion(w=1))
+    origin = _vector((0, 0, 0))
+    links = [link(parent_frame_id=_BASE_FRAME, child_frame_id=_CAMERA_FRAME, translation=origin, rotation=_AXES_TURN)]
     # In ROS both views of a pair often have the left one's frame.
     for name, projection in reversed({names[1]: calibration.right, names[0]: calibration.left}.items()):
         if name not in (_BASE_FRAME, _CAMERA_FRAME):
             place_m = -np.linalg.pinv(projection[:, :3]) @ projection[:, 3]
-            links.append((_CAMERA_FRAME, name, _vector(place_m.tolist()), fox.Quaternion(w=1)))
-    link = partial(fox.FrameTransform, timestamp=stamp)
-    return fox.FrameTransforms(
-        transforms=[
-            link(parent_frame_id=a, child_frame_id=b, translation=at, rotation=turn) for a, b, at, turn in links
-        ]
-    )
+            links.append(link(child_frame_id=name, translation=_vector(place_m.tolist())))
+    return fox.FrameTransforms(transforms=links)
 
 
-def _scene(objects: Sequence[Object3D], stamp: fox.Timestamp) -> fox.SceneUpdate:
+def _scene(frame: ReceivedFrame, stamp: fox.Timestamp) -> fox.SceneUpdate:
     """One entity, which each frame's takes the place of."""
     cubes, texts = [], []
-    for found in objects:
-        if found.centre_m and found.size_m and found.heading_rad is not None:
-            height_m, width_m, length_m = found.size_m
-            turn = fox.Quaternion(y=math.sin(found.heading_rad / 2), w=math.cos(found.heading_rad / 2))
-            pose = fox.Pose(position=_vector(found.centre_m), orientation=turn)
-            cubes.append(fox.CubePrimitive(pose=pose, size=_vector((length_m, height_m, width_m)), color=_SOLID_COLOUR))
-            texts.append(fox.TextPrimitive(pose=pose, text=found.kind, color=_OBJECT_COLOUR, **_SCREEN_TEXT))
+    for found, centre_m, size_m, (x, y, z, w) in solids(frame):
+        pose = fox.Pose(position=_vector(centre_m), orientation=fox.Quaternion(x=x, y=y, z=z, w=w))
+        cubes.append(fox.CubePrimitive(pose=pose, size=_vector(size_m), color=_SOLID_COLOUR))
+        texts.append(fox.TextPrimitive(pose=pose, text=found.kind, color=_OBJECT_COLOUR, **_SCREEN_TEXT))
     entity = fox.SceneEntity(timestamp=stamp, frame_id=_CAMERA_FRAME, id="objects", cubes=cubes, texts=texts)
     return fox.SceneUpdate(entities=[entity])
 

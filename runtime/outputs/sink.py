@@ -1,13 +1,15 @@
 """What every output takes, and a received frame as the pictures that it shows."""
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..objects.drawing import drawn
+from ..objects.drawing import DRAWN_SCORE, drawn
 from ..values.frames import Image, ReceivedFrame
+from ..values.object3d import Metres, Object3D
 
 
 @dataclass(frozen=True)
@@ -28,14 +30,18 @@ class Contents:
     chroma: int = 420
 
 
-def views(frame: ReceivedFrame) -> list[Image]:
-    return [frame.left] if frame.right is frame.left else [frame.left, frame.right]
-
-
 def side_by_side(frame: ReceivedFrame) -> Image:
     """With its objects drawn."""
     if not frame.objects:
-        return np.hstack(views(frame))
+        return np.hstack(frame.views)
     return np.hstack(
-        [drawn(view, frame.objects, frame.calibration, right=side == 1) for side, view in enumerate(views(frame))]
+        [drawn(view, frame.objects, frame.calibration, right=side == 1) for side, view in enumerate(frame.views)]
     )
+
+
+def solids(frame: ReceivedFrame) -> Iterator[tuple[Object3D, Metres, Metres, tuple[float, float, float, float]]]:
+    """The 3D boxes worth showing, as viewers take them: with a centre, a size along x, y and z, and a quaternion."""
+    for found in frame.objects or ():
+        if found.score >= DRAWN_SCORE and found.centre_m and found.size_m and found.heading_rad is not None:
+            (height_m, width_m, length_m), half_rad = found.size_m, found.heading_rad / 2
+            yield found, found.centre_m, (length_m, height_m, width_m), (0, math.sin(half_rad), 0, math.cos(half_rad))

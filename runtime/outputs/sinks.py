@@ -24,9 +24,9 @@ from ..support.events import Warnings, log_event
 from ..support.ros_node import ROS_SCHEME
 from ..values.frames import MAX_CAMERAS, ReceivedFrame
 from .files import FOLDER, LINES, MCAP, VIDEO, VIDEO_ALONE, WAV, FileKind
-from .h264 import check_chroma
 from .sink import Contents, Sink
 from .streams.sinks import STANDARD_LINES, STANDARD_VIDEO, is_stream, open_stream_sink, takes_lines
+from .tracks import check_chroma
 from .video import VIDEO_FORMATS
 
 Out = str | os.PathLike[str]
@@ -138,9 +138,8 @@ class Outputs:
             elif takes_lines(name) or not any(self._places[place] in own for own, _ in self._cameras.values()):
                 sinks.append(self._places[place])
             else:
-                _log.warning(
-                    "%s shows one camera, and so not %s. Put %s in its name.", printable_address(given), camera, CAMERA
-                )
+                shown = printable_address(given)
+                _log.warning("%s shows one camera, and so not %s. Put %s in its name.", shown, camera, CAMERA)
             if len(set(places)) < len(places):
                 raise SemlinkError("Two outputs would go to the same place. Give each once.")
         return sinks
@@ -215,9 +214,7 @@ class _File:
         self._claimed(self._rule)
 
     def __enter__(self) -> Sink:
-        return Sink(
-            self._frame, self._sound, lambda report: self._sink and self._do(lambda sink: sink.statistics(report))
-        )
+        return Sink(self._frame, self._sound, lambda report: self._sink and self._do(lambda to: to.statistics(report)))
 
     def __exit__(self, *error: Any) -> None:
         try:
@@ -280,9 +277,8 @@ class _File:
 
     def _failed(self, error: Exception) -> None:
         self.is_failing, self._retry_s = True, time.monotonic() + RETRY_S
-        self._warn(
-            "unwritten", str(error) if isinstance(error, SemlinkError) else f"Cannot write {self._path}: {error}."
-        )
+        cause = str(error) if isinstance(error, SemlinkError) else f"Cannot write {self._path}: {error}."
+        self._warn("unwritten", cause)
 
     def _claimed(self, rule: OutputRule) -> Claim:
         def parts(*, written: bool) -> Callable[[Path], list[Path]]:

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -20,15 +20,14 @@ from numpy.typing import NDArray
 
 from ...common.errors import SemlinkError
 from ...common.output_rule import OutputRule
-from ..objects.drawing import DRAWN_SCORE, drawn
+from ..inputs.images import encode_jpeg
+from ..objects.drawing import drawn
 from ..objects.results import stamp_ns
 from ..support.clock import EARLIEST_DATE_NS, OutputClock
-from ..values.calibration import Calibration
-from ..values.frames import Image, ReceivedFrame
-from ..values.object3d import Object3D
-from .sink import views
+from ..values.frames import ReceivedFrame
+from .sink import solids
 
-_JPEG = (cv2.IMWRITE_JPEG_QUALITY, 95, cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444)
+_JPEG = (95, cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444)
 """Raw KITTI pairs would fill a gigabyte in 36 seconds."""
 _KEY_COLOUR, _OBJECT_COLOUR = (255, 215, 0), (60, 255, 120)
 _FLOW_RANGE = 1 / 12
@@ -134,7 +133,8 @@ class _CameraView:
         if EARLIEST_DATE_NS <= stamp_ns(frame) < 2**63:
             self._stream.set_time("captured", timestamp=np.datetime64(stamp_ns(frame), "ns"))
         self._show_views(frame)
-        self._show_space(frame)
+        if frame.objects is not None:
+            self._show_space(frame)
         figures = {"loss/concealed": 100 * frame.lost_fraction, "loss/frames": 0.0}
         link, last_link = frame.link, last and last.link
         if last and not (link and last_link and link.stream_id != last_link.stream_id):
@@ -168,10 +168,9 @@ class _CameraView:
         return rrb.Vertical(scene, plots, row_shares=[3, 1], name=first.camera or None)
 
     def _show_views(self, frame: ReceivedFrame) -> None:
-        for name, view, boxes in zip(("left", "right"), views(frame), frame.boxes, strict=False):
-            self._log(
-                f"{name}/picture", _encoded(drawn(view, frame.objects or (), frame.calibration, right=name == "right"))
-            )
+        for name, view, boxes in zip(("left", "right"), frame.views, frame.boxes, strict=False):
+            jpeg = encode_jpeg(drawn(view, frame.objects or (), frame.calibration, right=name == "right"), *_JPEG)
+            self._log(f"{name}/picture", rr.EncodedImage(contents=jpeg, media_type="image/jpeg"))
             corners = np.array([box.corners for box in boxes], float).reshape(-1, 4)
             outlines = rr.Boxes2D(
                 array=corners,
@@ -189,33 +188,16 @@ class _CameraView:
         self._log("flow", rr.DepthImage(lengths_px, colormap="turbo", depth_range=(0, _FLOW_RANGE * width_px)))
 
     def _show_space(self, frame: ReceivedFrame) -> None:
-        if frame.objects is None:
-            return
-        self._log("space/objects", _solids(frame.objects))
+        found, centres_m, sizes_m, turns = list(zip(*solids(frame), strict=True)) or [()] * 4
+        boxes = rr.Boxes3D(
+            centers=np.reshape(centres_m, (-1, 3)),
+            sizes=np.reshape(sizes_m, (-1, 3)),
+            quaternions=np.reshape(turns, (-1, 4)),
+            labels=[f"{each.kind} {each.centre_m[2]:.1f} m" for each in found],
+            colors=_OBJECT_COLOUR,
+            show_labels=True,
+        )
+        self._log("space/objects", boxes)
         if frame.calibration:
-            self._log("space/camera", _camera(frame.calibration, frame.left))
-
-
-def _encoded(view: Image) -> rr.EncodedImage:
-    data = cv2.imencode(".jpg", cv2.cvtColor(view, cv2.COLOR_RGB2BGR), _JPEG)[1]
-    return rr.EncodedImage(contents=data.tobytes(), media_type="image/jpeg")
-
-
-def _solids(objects: Sequence[Object3D]) -> rr.Boxes3D:
-    rows = [
-        (each.centre_m, each.size_m, each.heading_rad / 2, f"{each.kind} {each.centre_m[2]:.1f} m")
-        for each in objects
-        if each.score >= DRAWN_SCORE and each.centre_m and each.size_m and each.heading_rad is not None
-    ]
-    return rr.Boxes3D(
-        centers=np.reshape([centre for centre, *_ in rows], (-1, 3)),
-        sizes=np.reshape([(length, height, width) for _, (height, width, length), *_ in rows], (-1, 3)),
-        quaternions=np.reshape([(0, math.sin(half), 0, math.cos(half)) for *_, half, _ in rows], (-1, 4)),
-        labels=[label for *_, label in rows],
-        colors=_OBJECT_COLOUR,
-        show_labels=True,
-    )
-
-
-def _camera(calibration: Calibration, view: Image) -> rr.Pinhole:
-    return rr.Pinhole(image_from_camera=calibration.left[:, :3], resolution=view.shape[1::-1], image_plane_distance=2)
+            lens, size = frame.calibration.left[:, :3], frame.left.shape[1::-1]
+            self._log("space/camera", rr.Pinhole(image_from_camera=lens, resolution=size, image_plane_distance=2))

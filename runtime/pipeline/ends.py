@@ -2,22 +2,18 @@
 
 import math
 import threading
-from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Future
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, TypeVar
 
 from ...common.errors import SemlinkError
-from ..inputs.sources import Source
+from ..inputs.sources import LiveSource
 from ..receiver import Receiver
 from ..rig import Rig
 from ..steering.remote import Messaging
-from ..steering.stills import Still
 from ..support.clock import steady_time_s
+from ..support.threads import Tray, started
 from ..transmitter import Transmitter
-from ..transport.keys import KeyFile
 from ..transport.links import Link, is_udp
 from ..values.frames import Image, ReceivedFrame, StereoPair
 from .receive import receive
@@ -25,53 +21,7 @@ from .transmit import opened_link
 from .transmit_loop import copied
 
 _WAITING_FRAMES = 16
-_Item = TypeVar("_Item")
 _Self = TypeVar("_Self", bound="_End")
-
-
-class _Tray(Generic[_Item]):
-    """Between a program and a loop. When it is full, a live one drops its oldest item, and any other waits."""
-
-    def __init__(self, depth: int, *, live: bool) -> None:
-        self.dropped = 0
-        self._items, self._live = deque[_Item](maxlen=depth), live
-        self._changed, self._is_closed = threading.Condition(), False
-
-    def put(self, item: _Item) -> None:
-        with self._changed:
-            self._changed.wait_for(lambda: self._live or self._is_closed or len(self._items) != self._items.maxlen)
-            self.dropped += len(self._items) == self._items.maxlen
-            self._items.append(item)
-            self._changed.notify_all()
-
-    def take(self, timeout_s: float | None) -> list[_Item]:
-        with self._changed:
-            self._changed.wait_for(lambda: self._items or self._is_closed, timeout_s)
-            self._changed.notify_all()
-            return [self._items.popleft() for _ in range(len(self._items))]
-
-    def __iter__(self) -> Iterator[_Item]:
-        while items := self.take(None):
-            yield from items
-
-    def close(self) -> None:
-        with self._changed:
-            self._is_closed = True
-            self._changed.notify_all()
-
-
-@dataclass(frozen=True)
-class _Pushed(Source):
-    tray: _Tray[StereoPair] = field(kw_only=True)
-    live: ClassVar[bool] = True
-
-    def close(self) -> None:
-        super().close()
-        self.tray.close()
-
-    @property
-    def is_closed(self) -> bool:
-        return self._closed.is_set()
 
 
 class _End(Messaging):
@@ -100,8 +50,7 @@ class _End(Messaging):
                 then()
 
         self._errors: list[Exception] = []
-        self._thread = threading.Thread(target=guarded, daemon=True)
-        self._thread.start()
+        self._thread = started(guarded)
 
     def _raise_error(self) -> None:
         if self._errors:
@@ -111,24 +60,16 @@ class _End(Messaging):
 class Sender(_End):
     """Sends the frames that it is given, until it is closed. Any thread may use it. The keywords are `transmit`'s."""
 
-    def __init__(
-        self,
-        transmitter: Transmitter | Rig,
-        link: Link,
-        *,
-        key_file: KeyFile | None = None,
-        insecure: bool = False,
-        overwrite: bool = False,
-        steering: bool = True,
-    ) -> None:
+    def __init__(self, transmitter: Transmitter | Rig, link: Link, **options: Any) -> None:
         self._transmitter, self._rig, self._start_s = transmitter, Rig.of(transmitter), steady_time_s()
-        self.messages, live = self._rig.messages, is_udp(link)
-        self._sources: dict[str, _Pushed] = {}
-        for name, camera in self._rig.cameras.items():
-            tray = _Tray[StereoPair](1 if live else _WAITING_FRAMES, live=live)
-            self._sources[name] = _Pushed(tray.__iter__, camera.fps, None, tray=tray)
-        stack, options = ExitStack(), {"insecure": insecure, "overwrite": overwrite, "steering": steering}
-        opened = stack.enter_context(opened_link(self._rig, self._sources, link, key_file, stop=None, **options))
+        self.messages, self.change, self.state = self._rig.messages, self._rig.change, self._rig.state
+        live, stack = is_udp(link), ExitStack()
+        self._trays = {name: Tray[StereoPair](1 if live else _WAITING_FRAMES, live=live) for name in self._rig.cameras}
+        sources = {
+            name: LiveSource(tray.__iter__, self._rig.cameras[name].fps, None, on_close=tray.close)
+            for name, tray in self._trays.items()
+        }
+        opened = stack.enter_context(opened_link(self._rig, sources, link, **options))
         # A program may fill a recording faster than the clock runs, so there each camera keeps to its own share.
         self._rig.keeps_ceiling = False
 
@@ -147,31 +88,24 @@ class Sender(_End):
         own = self._rig.camera(names[0] if camera is None and len(names) == 1 else camera or "")
         if right is None and not own.mono:
             raise SemlinkError("This camera has two views. Give both, or make it with mono=True.")
-        if self._sources[own.camera].is_closed:
+        if self._trays[own.camera].closed.is_set():
             self._raise_error()
             raise SemlinkError("The sender is closed, or this camera has failed.")
         about = {"time_s": steady_time_s() - self._start_s} | about
         pair = own.stamped(StereoPair(left, left if right is None else right, **about))
-        self._sources[own.camera].tray.put(copied(pair))
-
-    def change(self, settings: Mapping[str, Any]) -> None:
-        self._rig.change(settings)
-
-    def state(self) -> dict[str, Any]:
-        return self._rig.state()
+        self._trays[own.camera].put(copied(pair))
 
     def report(self) -> dict[str, object]:
-        return self._transmitter.report() | {"late_frames": sum(each.tray.dropped for each in self._sources.values())}
+        return self._transmitter.report() | {"late_frames": sum(tray.dropped for tray in self._trays.values())}
 
     def close(self) -> None:
         """Send what waits, and then the stream's end."""
-        for source in self._sources.values():
-            source.tray.close()
+        self._end_pushing()
         super().close()
 
     def _end_pushing(self) -> None:
-        for source in self._sources.values():
-            source.close()
+        for tray in self._trays.values():
+            tray.close()
 
 
 class Listener(_End):
@@ -182,22 +116,23 @@ class Listener(_End):
     ) -> None:
         self.address: str | None = None
         """Where it listens, so that port 0 works."""
-        self._receiver, self._stop, started = receiver, threading.Event(), threading.Event()
-        self.messages, self._tray = receiver.remote.messages, _Tray[ReceivedFrame](_WAITING_FRAMES, live=is_udp(link))
+        self._receiver, self._stop, is_up = receiver, threading.Event(), threading.Event()
+        self.messages, self._tray = receiver.remote.messages, Tray[ReceivedFrame](_WAITING_FRAMES, live=is_udp(link))
+        self.change, self.still, self.state = receiver.remote.change, receiver.remote.still, receiver.remote.state
 
         def listening(address: str) -> None:
             self.address = address
-            started.set()
+            is_up.set()
 
         def ended() -> None:
             self._tray.close()
-            started.set()
+            is_up.set()
 
         options.setdefault("idle_timeout_s", math.inf)
         options.setdefault("on_frame", self._tray.put)
         self._start(lambda: receive(receiver, link, out, stop=self._stop, on_listening=listening, **options), ended)
         if is_udp(link):
-            started.wait()
+            is_up.wait()
             self._raise_error()
 
     def frames(self, timeout_s: float = 0.0) -> list[ReceivedFrame]:
@@ -205,15 +140,6 @@ class Listener(_End):
         if not (frames := self._tray.take(timeout_s)):
             self._raise_error()
         return frames
-
-    def change(self, settings: Mapping[str, Any]) -> "Future[dict[str, Any]]":
-        return self._receiver.remote.change(settings)
-
-    def still(self, camera: str = "") -> "Future[Still]":
-        return self._receiver.remote.still(camera)
-
-    def state(self) -> dict[str, Any]:
-        return self._receiver.remote.state()
 
     def report(self) -> dict[str, object]:
         return self._receiver.report() | {"untaken_frames": self._tray.dropped}

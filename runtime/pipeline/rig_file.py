@@ -2,13 +2,14 @@
 
 import logging
 import os
+import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, NamedTuple
 
 import yaml
 from pydantic import TypeAdapter, ValidationError
@@ -17,7 +18,7 @@ from ...common.errors import SemlinkError
 from ..inputs.cameras.addresses import live_feed
 from ..inputs.cameras.live import CameraError
 from ..inputs.names import exists
-from ..inputs.sources import Source, open_source
+from ..inputs.sources import LiveSource, Source, open_source
 from ..rig import Rig, check_shared_bitrate
 from ..steering.settings import CAMERA_SETTINGS, parse_number
 from ..support.yaml_file import YamlFile, is_nothing
@@ -30,8 +31,7 @@ _RETRY_S = 2.0
 _log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class ListedCamera:
+class ListedCamera(NamedTuple):
     settings: dict[str, Any]
     nodes: dict[str, yaml.Node]
     entry: yaml.Node
@@ -69,7 +69,7 @@ def open_rig(
     """
     check_shared_bitrate(bitrate, 1)
     file, rig, sources = YamlFile(Path(path), "camera", "docs/rigs.md"), Rig(bitrate=bitrate, **shared), {}
-    cameras = [replace(each, settings=(defaults or {}) | each.settings) for each in read_rig(file)]
+    cameras = [each._replace(settings=(defaults or {}) | each.settings) for each in read_rig(file)]
     with ThreadPoolExecutor(len(cameras)) as threads:
         openings = [threads.submit(_opened, each.settings) for each in cameras]
     with ExitStack() as opened:
@@ -86,39 +86,43 @@ def open_rig(
     return rig, sources
 
 
-@dataclass(frozen=True)
-class _Returning(Source):
-    """A camera that is opened again whenever it fails."""
+class _Returning:
+    """A live camera that is opened again whenever it fails. Its numbers run on."""
 
-    opened: list[Source] | None = None
-    live: ClassVar[bool] = True
+    def __init__(self, name: str, opening: Callable[[], Source]) -> None:
+        self._name, self._opening, self._closed, self._is_failing = name, opening, threading.Event(), False
+        self.source: Source | None = None
+        try:
+            self.source = opening()
+        except CameraError as error:
+            self._failed(error)
 
-    def report(self) -> dict[str, object]:
-        return self.opened[0].report() if self.opened else {}
-
-    def close(self) -> None:
-        super().close()
-        for source in self.opened or ():
-            source.close()
-
-    def pairs(self, name: str, open_again: Callable[[], Source]) -> Iterator[StereoPair]:
-        """Their numbers run on."""
-        assert self.opened is not None
-        number, is_failing = 0, not self.opened
+    def pairs(self) -> Iterator[StereoPair]:
+        number = 0
         while not self._closed.is_set():
             try:
-                self.opened[:] = self.opened or [open_again()]
-                with self.opened[0] as source:
-                    first = number
+                self.source, first = self.source or self._opening(), number
+                with self.source as source:
                     for pair in () if self._closed.is_set() else source:
-                        number, is_failing = max(number, first + (pair.number or 0)) + 1, False
+                        number, self._is_failing = max(number, first + (pair.number or 0)) + 1, False
                         yield replace(pair, number=number - 1)
                 return
             except SemlinkError as error:
-                if not is_failing:
-                    _warn_failed(name, error)
-                self.opened[:], is_failing = [], True
+                self._failed(error)
                 self._closed.wait(_RETRY_S)
+
+    def report(self) -> dict[str, object]:
+        return source.report() if (source := self.source) else {}
+
+    def close(self) -> None:
+        self._closed.set()
+        if source := self.source:
+            source.close()
+
+    def _failed(self, error: SemlinkError) -> None:
+        if not self._is_failing:
+            _log.warning("The camera %s has failed, and is tried until it is back. %s", self._name, error)
+        self.source, self._is_failing = None, True
 
 
 def _opened(settings: dict[str, Any]) -> Source:
@@ -126,18 +130,9 @@ def _opened(settings: dict[str, Any]) -> Source:
     opening = partial(open_source, settings["source"], fps, calib=settings.get("calib"), mono=mono)
     if not all(live_feed(each) for each in settings["source"]):
         return opening()
-    try:
-        opened = [opening()]
-        fps, mono = opened[0].fps, opened[0].mono
-    except CameraError as error:
-        opened = []
-        _warn_failed(name, error)
-    source: _Returning = _Returning(lambda: source.pairs(name, opening), fps or DEFAULT_FPS, None, mono, opened=opened)
-    return source
-
-
-def _warn_failed(name: str, error: SemlinkError) -> None:
-    _log.warning("The camera %s has failed, and is tried until it is back. %s", name, error)
+    camera = _Returning(name, opening)
+    fps, mono = (camera.source.fps, camera.source.mono) if camera.source else (fps or DEFAULT_FPS, mono)
+    return LiveSource(camera.pairs, fps, None, mono, camera.report, on_close=camera.close)
 
 
 def _plain(node: yaml.Node, depth: int = 0) -> Any:

@@ -10,10 +10,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 from ...common.errors import SemlinkError
+from ..steering.remote import Messaging
 from ..support.ros_node import Node, message_class, topic_name
+from ..support.threads import started
 from ..wire.messages import MAX_NAME_BYTES, Message
 
 _ROLE = "topics"
@@ -24,14 +26,8 @@ _NEWEST, _RELIABLE, _LATCHED = b"N", b"R", b"L"
 _log = logging.getLogger(__name__)
 
 
-class End(Protocol):
-    def send(self, name: str, data: bytes, *, reliable: bool = True) -> None: ...
-
-    def take(self, timeout_s: float = 0.0) -> list[Message]: ...
-
-
 @contextmanager
-def ros_topics(end: End, *, send: Sequence[str] = (), receive: Sequence[str] = ()) -> Iterator[None]:
+def ros_topics(end: Messaging, *, send: Sequence[str] = (), receive: Sequence[str] = ()) -> Iterator[None]:
     """Carry topics while this is open. It takes all of the messages that come to `end`.
 
     Each of `send` is `/TOPIC`, of which only the newest crosses, or `/TOPIC?reliable`.
@@ -45,8 +41,7 @@ def ros_topics(end: End, *, send: Sequence[str] = (), receive: Sequence[str] = (
         raise SemlinkError(f"{min(both)} is both sent and received, and would go round for ever. Give it one way.")
     closed = threading.Event()
     with Node(_ROLE, _DEPTH) as node:
-        thread = threading.Thread(target=_Bridge(node, end, sent, received).run, args=[closed], daemon=True)
-        thread.start()
+        thread = started(_Bridge(node, end, sent, received).run, closed)
         try:
             yield
         finally:
@@ -82,7 +77,7 @@ def _link_name(name: str) -> str:
 
 
 class _Bridge:
-    def __init__(self, node: Node, end: End, sent: Sequence[_Sent], received: dict[str, str]) -> None:
+    def __init__(self, node: Node, end: Messaging, sent: Sequence[_Sent], received: dict[str, str]) -> None:
         self._node, self._end, self._sent, self._received = node, end, sent, received
         self._published: dict[str, deque[bytes]] = {name: deque(maxlen=_MOST_LATCHED) for name in received}
         self._types: dict[str, bytes] = {}

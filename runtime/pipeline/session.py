@@ -7,7 +7,6 @@ from pathlib import Path
 
 from ...common.errors import SemlinkError
 from ...common.output_rule import OutputRule
-from ..codec.protocol import Allowed
 from ..outputs.sinks import MOST_CAMERAS, Out, named_for, open_sink
 from ..receiver import Receiver
 from ..sound.generation.joining import Sound
@@ -19,9 +18,7 @@ from ..transport.udp import UdpListener
 from ..values.frames import ReceivedFrame
 from ..wire.assembly import CodedFrame
 from .gathering import live_frames, recorded_frames
-from .receive_loop import Wanted, run_receive_loop
-
-Finish = Callable[[Allowed], ReceivedFrame | None]
+from .receive_loop import Finish, Wanted, run_receive_loop
 
 
 class Session:
@@ -139,7 +136,7 @@ class Session:
         frame = replace(frame, link=replace(frame.link, latency_s=self._latency_s(frame.link.stream_id, frame.time_s)))
         is_written = self._sink.frame(frame)
         self._count_unwritten()
-        self._sink.statistics(self.report)
+        self._sink.statistics(self.receiver.report)
         self._delivered(frame, is_written)
         self._hand_on_sound(finish=False)
 
@@ -148,9 +145,6 @@ class Session:
         if offset := self._udp and self._udp.inbound.offsets.get(frame.link.stream_id):
             self.receiver.reception.note_latency(offset.latency_s(frame.time_s, steady_time_s()), offset)
         self._on_frame(frame)
-
-    def report(self) -> dict[str, object]:
-        return self.receiver.report()
 
     def _latency_s(self, stream_id: int, captured_s: float) -> float | None:
         offset = self._udp.inbound.offsets.get(stream_id) if self._udp else None

@@ -19,8 +19,7 @@ from ..transport.links import Link, Outlet, open_outlet
 from ..transport.udp import UdpSender
 from ..values.frames import StereoPair
 from ..wire.packets import left_early
-from .pacing import Pacer, RunningTime
-from .transmit_loop import is_live, run_transmit_loop, timed_pairs
+from .transmit_loop import Pacer, RunningTime, is_live, run_transmit_loop, timed_pairs
 
 Sources = Mapping[str, Iterable[StereoPair]]
 _POLL_S = 0.05
@@ -48,10 +47,9 @@ def transmit(
     """
     rig = Rig.of(transmitter)
     sources = pairs if isinstance(pairs, Mapping) else dict.fromkeys(list(rig.cameras)[:1], pairs)
-    with opened_link(
-        rig, sources, link, key_file, insecure=insecure, overwrite=overwrite, steering=steering, stop=stop
-    ) as run:
-        run.send_all(frames, on_frame)
+    options = {"insecure": insecure, "overwrite": overwrite, "steering": steering}
+    with opened_link(rig, sources, link, key_file=key_file, stop=stop, **options) as run:
+        replace(run, frames=frames, on_frame=on_frame).send_all()
 
 
 @contextmanager
@@ -59,11 +57,11 @@ def opened_link(
     rig: Rig,
     sources: Sources,
     link: Link,
-    key_file: KeyFile | None,
     *,
-    insecure: bool,
-    overwrite: bool,
-    steering: bool,
+    key_file: KeyFile | None = None,
+    insecure: bool = False,
+    overwrite: bool = False,
+    steering: bool = True,
     stop: threading.Event | None = None,
 ) -> Iterator["Run"]:
     if sources.keys() != rig.cameras.keys() or not sources:
@@ -102,31 +100,22 @@ class Run:
     sources: Sources
     outlet: Outlet
     stop: threading.Event
+    frames: int | None = None
+    on_frame: Callable[[int], None] = lambda size_bytes: None
     _pacers: list[Pacer] = field(default_factory=list)
     _sending: threading.Lock = field(default_factory=threading.Lock)
 
-    def send_all(self, frames: int | None = None, on_frame: Callable[[int], None] = lambda size_bytes: None) -> None:
+    def send_all(self) -> None:
         """A camera that fails leaves the others running, and its error is raised at their end."""
         rig, errors = self.rig, list[BaseException]()
         before = {name: camera.frames for name, camera in rig.cameras.items()}
-
-        def send(packets: list[bytes]) -> None:
-            with self._sending:
-                if packets:
-                    self.outlet.send([packet for packet in packets if not left_early(packet)])
-                rig.link_report |= self.outlet.report() | {
-                    "late_frames": sum(pacer.skipped for pacer in self._pacers),
-                    "slowed_frames": sum(pacer.slowed for pacer in self._pacers),
-                }
-                on_frame(sum(map(len, packets)))
-
         try:
             if len(self.sources) == 1:
-                self._send_camera(next(iter(self.sources)), frames, send)
+                self._send_camera(next(iter(self.sources)))
             elif self.outlet.live or any(map(is_live, self.sources.values())):
-                errors = self._send_side_by_side(frames, send)
+                errors = self._send_side_by_side()
             else:
-                self._send_in_turn(frames, send)
+                self._send_in_turn()
         finally:
             rig.leave_link(self.outlet.allowance().spent_bytes)
         # An interrupted live stream is not over: its receiver waits for the transmitter to come back.
@@ -136,7 +125,15 @@ class Run:
         if errors:
             raise errors[0]
 
-    def _send_camera(self, name: str, frames: int | None, send: Callable[[list[bytes]], None]) -> None:
+    def _send(self, packets: list[bytes]) -> None:
+        with self._sending:
+            if packets:
+                self.outlet.send([packet for packet in packets if not left_early(packet)])
+            late, slowed = sum(each.skipped for each in self._pacers), sum(each.slowed for each in self._pacers)
+            self.rig.link_report |= self.outlet.report() | {"late_frames": late, "slowed_frames": slowed}
+            self.on_frame(sum(map(len, packets)))
+
+    def _send_camera(self, name: str) -> None:
         camera, outlet = self.rig.cameras[name], self.outlet
         udp, pacer = outlet if isinstance(outlet, UdpSender) else None, None
 
@@ -156,15 +153,15 @@ class Run:
         pairs = self.sources[name]
         camera.key_areas.live = outlet.live or (isinstance(pairs, Source) and pairs.live)
         try:
-            run_transmit_loop(pairs, code, send, fps=camera.fps, pacer=pacer, frames=frames, stop=self.stop)
+            run_transmit_loop(pairs, code, self._send, fps=camera.fps, pacer=pacer, frames=self.frames, stop=self.stop)
         finally:
             camera.key_areas.live = False
             camera.key_areas.wait()
 
-    def _send_side_by_side(self, frames: int | None, send: Callable[[list[bytes]], None]) -> list[BaseException]:
+    def _send_side_by_side(self) -> list[BaseException]:
         def send_camera(name: str) -> None:
             try:
-                self._send_camera(name, frames, send)
+                self._send_camera(name)
             except Exception as error:
                 _log.warning("The camera %s has stopped, and the others go on. %s", name, error)
                 raise
@@ -177,18 +174,18 @@ class Run:
                 self.stop.set()
                 raise
 
-    def _send_in_turn(self, frames: int | None, send: Callable[[list[bytes]], None]) -> None:
+    def _send_in_turn(self) -> None:
         """By their times, each counted from its camera's first."""
         cameras = self.rig.cameras
         clocks = {name: RunningTime(camera.fps) for name, camera in cameras.items()}
 
         def timed(name: str) -> Iterator[tuple[float, StereoPair]]:
             clock = RunningTime(cameras[name].fps)
-            for pair, time_s in timed_pairs(self.sources[name], cameras[name].fps, frames):
+            for pair, time_s in timed_pairs(self.sources[name], cameras[name].fps, self.frames):
                 yield clock(time_s), replace(pair, camera=name)
 
         def code(pair: StereoPair, time_s: float) -> list[bytes]:
             return self.rig.encode(pair, self.outlet.allowance(), clocks[pair.camera](time_s))
 
         merged = (pair for _, pair in heapq.merge(*map(timed, cameras), key=lambda each: each[0]))
-        run_transmit_loop(Source(lambda: merged, 1, None), code, send, fps=1, stop=self.stop)
+        run_transmit_loop(Source(lambda: merged, 1, None), code, self._send, fps=1, stop=self.stop)

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
+from contextvars import Context
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from ...engines.chains import Chain, Runners
 from ...engines.parts.part import GraphKind
 from ...engines.runner import Runner, Tensors
 from ...engines.stages import Stage
+from ..support.threads import join_all, started
 
 _PROBE_INTERVAL_S = 1.0
 _STUCK_S = 60.0
@@ -73,10 +75,9 @@ class BatchingBackend(Backend):
         self._running: set[_Request] = set()
         self._fault: str | None = None
         self._is_closed = False
-        self._workers = [threading.Thread(target=self._work, args=(each,), daemon=True) for each in self._runner_sets]
         self._check_batch_size()
-        for worker in self._workers:
-            worker.start()
+        # They serve every stream, so they take no stream's name into the log.
+        self._workers = [Context().run(started, self._work, each) for each in self._runner_sets]
 
     def __enter__(self) -> "BatchingBackend":
         return self
@@ -137,9 +138,7 @@ class BatchingBackend(Backend):
         with self._opening:
             for sibling in self._siblings.values():
                 sibling.close()
-        deadline_s = time.monotonic() + _LEAVING_S
-        for worker in self._workers:
-            worker.join(max(0, deadline_s - time.monotonic()))
+        join_all(self._workers, _LEAVING_S)
 
     def _submit(self, stage: Stage, inputs: Tensors) -> Tensors:
         request = _Request(stage, inputs, (stage, tuple(tensor.shape for tensor in inputs.values())))

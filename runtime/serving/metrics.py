@@ -71,9 +71,8 @@ class Metrics(Collector):
         paused = counter("paused_seconds", "Time for which its socket went unread, at its packet limit.")
         round_trip = gauge("round_trip_seconds", "Of a two-way link.")
         limit = gauge("rate_limit_bits_per_second", "Its bitrate, or what its path takes if that is less.")
-        width, height = (
-            gauge(f"coded_{side}_pixels", "Of a view, as last sent.", "camera") for side in ("width", "height")
-        )
+        width = gauge("coded_width_pixels", "Of a view, as last sent.", "camera")
+        height = gauge("coded_height_pixels", "Of a view, as last sent.", "camera")
         for stream in self._streams():
             name, counts = stream.name, stream.counts
             live.add_metric([name], stream.is_live)
@@ -85,9 +84,9 @@ class Metrics(Collector):
                 round_trip.add_metric([name], state.round_trip_s)
                 if math.isfinite(state.limit_bps):
                     limit.add_metric([name], state.limit_bps)
-            for camera, size_px in stream.coded_sizes.items():
-                width.add_metric([name, camera], size_px[0])
-                height.add_metric([name, camera], size_px[1])
+            for camera, own in stream.cameras.copy().items():
+                width.add_metric([name, camera], own.coded_size[0])
+                height.add_metric([name, camera], own.coded_size[1])
             for reason, count in (stream.dropped | {"lost": counts.lost_frames}).items():
                 dropped.add_metric([name, reason], count)
             for fate, count in counts.fates().items():

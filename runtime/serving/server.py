@@ -14,6 +14,7 @@ from ...common.errors import SemlinkError
 from ...common.plurals import counted
 from ...engines.backend import Backend
 from ..support.events import log_event
+from ..support.threads import join_all
 from ..transport.keys import read_key
 from ..transport.sockets import is_loopback, resolve, with_port
 from ..web.api import Api
@@ -108,9 +109,8 @@ class Server:
         """What a transmitter sends, or fails to, never makes the server unhealthy."""
         states = self._states()
         fault = self._backend.fault or ("A stream's threads are not running." if "stopped" in states.values() else None)
-        if self._is_stopping:
-            return {"status": "stopping", "cause": None, "streams": states}
-        return {"status": "failing" if fault else "ok", "cause": fault, "streams": states}
+        status = "stopping" if self._is_stopping else "failing" if fault else "ok"
+        return {"status": status, "cause": fault if status == "failing" else None, "streams": states}
 
     def report(self) -> dict[str, object]:
         return {
@@ -156,9 +156,7 @@ class Server:
 
 
 def _wait_for(streams: Sequence[Stream], wait_s: float) -> None:
-    deadline_s = time.monotonic() + wait_s
-    for stream in streams:
-        stream.join(deadline_s)
+    join_all((stream.thread for stream in streams), wait_s)
 
 
 def _keys(listed: Sequence[StreamSettings], options: ServerOptions) -> dict[str, bytes | None]:

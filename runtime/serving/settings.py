@@ -15,14 +15,16 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 from ...common.addresses import split_url
 from ...common.errors import SemlinkError
 from ...engines.targets import MAX_BATCH_PAIRS
-from ..outputs.h264 import CHROMAS
 from ..outputs.sinks import CAMERA, uses_standard_output
+from ..outputs.tracks import CHROMAS
 from ..stream.reception import DEFAULT_FINISH_MS
 from ..support.yaml_file import YamlFile, is_nothing
 from ..values.frames import MAX_FPS, MAX_SIDE_PX, MIN_FPS, MIN_SIDE_PX
 
 MAX_LISTED_STREAMS = 256
 MAX_NAME_BYTES = 64
+_RANGES = {"max_streams": (1, MAX_LISTED_STREAMS), "batch": (1, MAX_BATCH_PAIRS)}
+_RANGES |= {"max_delay_ms": (0, 1000), "workers": (1, 64)}
 _PATHS = ("key_file", "record")
 
 
@@ -38,13 +40,7 @@ class ServerOptions:
     workers: int = 2
 
     def __post_init__(self) -> None:
-        ranges = {
-            "max_streams": (1, MAX_LISTED_STREAMS),
-            "batch": (1, MAX_BATCH_PAIRS),
-            "max_delay_ms": (0, 1000),
-            "workers": (1, 64),
-        }
-        for name, (lowest, highest) in ranges.items():
+        for name, (lowest, highest) in _RANGES.items():
             if not lowest <= (value := getattr(self, name)) <= highest:
                 raise SemlinkError(f"--{name.replace('_', '-')} must be from {lowest} to {highest}; got {value:g}.")
 
@@ -129,11 +125,8 @@ class _Reader(YamlFile):
     def stream(self, entry: yaml.Node, nodes: dict[str, yaml.Node]) -> StreamSettings:
         values: dict[str, Any] = {}
         out = nodes.get("out")
-        outs = [
-            each
-            for each in (out.value if isinstance(out, yaml.SequenceNode) else [out])
-            if each and not is_nothing(each)
-        ]
+        listed = out.value if isinstance(out, yaml.SequenceNode) else [out]
+        outs = [each for each in listed if each and not is_nothing(each)]
         for name, node in [*(each for each in nodes.items() if each[0] != "out"), *(("out", node) for node in outs)]:
             if not isinstance(node, yaml.ScalarNode):
                 raise self.error(node, f"{name} takes one value. Put quotes around one that starts with {{ or [.")
@@ -158,9 +151,8 @@ class _Reader(YamlFile):
             raise self.error(entry, f"{stream.name!r} is one_way or two_way, and not both.")
         paths = {name: self._place(nodes[name], values[name], stream.name) for name in _PATHS if name in values}
         finder = {"finder": self._finder(nodes["finder"], stream.finder, stream.name)} if stream.finder else {}
-        return stream.model_copy(
-            update={**paths, **finder, "out": tuple(self._out(node, stream.name) for node in outs)}
-        )
+        places = tuple(self._out(node, stream.name) for node in outs)
+        return stream.model_copy(update={**paths, **finder, "out": places})
 
     def _finder(self, node: yaml.Node, text: str, name: str) -> str:
         """A file or a folder is looked for beside the list. Anything else is a module's or a hub's name."""

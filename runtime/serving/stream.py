@@ -17,11 +17,12 @@ from ...engines.backend import Backend
 from ..codec.protocol import Allowed
 from ..objects.user_finders import open_finder
 from ..outputs.sinks import MOST_CAMERAS
-from ..pipeline.receive_loop import Wanted
-from ..pipeline.session import Finish, Session
+from ..pipeline.receive_loop import Finish, Wanted
+from ..pipeline.session import Session
 from ..receiver import Receiver
 from ..support.clock import steady_time_s
 from ..support.events import Warnings, current_stream, log_event
+from ..support.threads import started
 from ..transport.sockets import with_port
 from ..transport.udp import UdpListener
 from ..values.frames import ReceivedFrame
@@ -97,9 +98,9 @@ class Stream(Session):
         self.frames = 0
         self.refused: Counter[str] = Counter()
         self._dropped: Counter[str] = Counter()
-        self._cameras: dict[str, _Camera] = {}
+        self.cameras: dict[str, _Camera] = {}
         self._places, self._on_written = places, on_written
-        self._thread = threading.Thread(target=self._serve, daemon=True)
+        self.thread: threading.Thread | None = None
         self._is_decoding, self._was_live, self._behind = True, False, 0
         self._socket = ExitStack()
         self.link_state: LinkState | None = None
@@ -116,13 +117,8 @@ class Stream(Session):
         }
 
     @property
-    def coded_sizes(self) -> dict[str, tuple[int, int]]:
-        """By camera."""
-        return {name: camera.coded_size for name, camera in self._cameras.copy().items()}
-
-    @property
     def is_running(self) -> bool:
-        return self._thread.is_alive()
+        return bool(self.thread and self.thread.is_alive())
 
     @property
     def is_live(self) -> bool:
@@ -147,14 +143,10 @@ class Stream(Session):
             super().close()
 
     def start(self) -> None:
-        self._thread.start()
+        self.thread = started(self._serve)
 
     def stop(self) -> None:
         self._rule.stop.set()
-
-    def join(self, deadline_s: float) -> None:
-        if self.is_running:
-            self._thread.join(max(0, deadline_s - time.monotonic()))
 
     def report(self) -> dict[str, object]:
         counts = self.counts
@@ -171,9 +163,8 @@ class Stream(Session):
     def _admits(self, header: FrameHeader) -> bool:
         (width, height), was_live = self.settings.max_size, self.is_live
         if header.width > width or header.height > height:
-            self._refuse(
-                "too_large", f"Views of {header.width}x{header.height} are over its max_size, {width}x{height}."
-            )
+            size = f"{header.width}x{header.height}"
+            self._refuse("too_large", f"Views of {size} are over its max_size, {width}x{height}.")
             return False
         if not self._places.claim(self.name, time.monotonic()):
             live = counted(self._places.count, "stream is", "streams are")
@@ -212,11 +203,11 @@ class Stream(Session):
         if (picture := coded.picture) is None:
             return None
         header, most_fps = coded.header, self.settings.max_fps
-        if (camera := self._cameras.get(header.camera)) is None:
-            if len(self._cameras) == MOST_CAMERAS:
-                self._cameras.popitem()
+        if (camera := self.cameras.get(header.camera)) is None:
+            if len(self.cameras) == MOST_CAMERAS:
+                self.cameras.popitem()
             limits = RateLimit(most_fps), RateLimit(_DECODED_FPS_FACTOR * most_fps)
-            camera = self._cameras[header.camera] = _Camera(*limits, (0, 0))
+            camera = self.cameras[header.camera] = _Camera(*limits, (0, 0))
         camera.coded_size = picture.coded_size(header)
         if not self.settings.out and is_recorded:
             self._count(header.stream_id, header.time_s, coded.last_s)
@@ -242,9 +233,8 @@ class Stream(Session):
         except Exception as error:  # The next frame may well succeed.
             self._dropped["failed"] += 1
             self._is_decoding = False
-            self._warn(
-                "failed", f"A frame was not rebuilt. {error}", None if isinstance(error, SemlinkError) else error
-            )
+            unexpected = None if isinstance(error, SemlinkError) else error
+            self._warn("failed", f"A frame was not rebuilt. {error}", unexpected)
             return None
         self._is_decoding = True
         return frame

@@ -22,11 +22,12 @@ def log_event(level: int, event: str, message: str, *, error: BaseException | No
 class Warnings:
     """It tells of each event once a minute at most, so that a fault which lasts cannot fill the log."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, once: bool = False) -> None:
+        self._repeat_s = math.inf if once else _REPEAT_WARNING_S
         self._warned_s: dict[str, float] = {}
 
     def __call__(self, event: str, message: str, error: Exception | None = None) -> None:
-        if (now_s := time.monotonic()) - self._warned_s.get(event, -math.inf) >= _REPEAT_WARNING_S:
+        if (now_s := time.monotonic()) - self._warned_s.get(event, -math.inf) >= self._repeat_s:
             self._warned_s[event] = now_s
             log_event(logging.WARNING, event, message, error=error)
 

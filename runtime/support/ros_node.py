@@ -47,10 +47,8 @@ def message_class(type_name: str) -> Any:
     """The name may come from the other end of a link, so only a package of messages is ever imported."""
     if found := _TYPE.fullmatch(type_name):
         package = importlib.util.find_spec(found[1])
-        if any(
-            Path(folder, "msg", "__init__.py").is_file()
-            for folder in (package and package.submodule_search_locations) or ()
-        ):
+        folders = (package and package.submodule_search_locations) or ()
+        if any(Path(folder, "msg", "__init__.py").is_file() for folder in folders):
             kind = getattr(importlib.import_module(f"{found[1]}.msg"), found[2], None)
             if hasattr(kind, "get_fields_and_field_types"):
                 return kind
@@ -97,19 +95,15 @@ class Node(ExitStack):
         """Ask for the most that all of the topic's publishers offer. If one offered less, nothing of it would come."""
         if not (publishers := self.publishers(topic)):
             return
-        is_reliable = all(
-            each.qos_profile.reliability == self.ros.qos.ReliabilityPolicy.RELIABLE for each in publishers
-        )
+        is_reliable = {each.qos_profile.reliability for each in publishers} == {self.ros.qos.ReliabilityPolicy.RELIABLE}
         wanted = publishers[0].topic_type, is_reliable, latched and self.is_latched(topic)
         had, subscription = self._subscriptions.get(topic, (None, None))
         if wanted != had:
             kind = message_class(wanted[0])
             if subscription:
                 self._node.destroy_subscription(subscription)
-            self._subscriptions[topic] = (
-                wanted,
-                self._node.create_subscription(kind, topic, take, self._qos(*wanted[1:])),
-            )
+            subscription = self._node.create_subscription(kind, topic, take, self._qos(*wanted[1:]))
+            self._subscriptions[topic] = wanted, subscription
 
     def is_latched(self, topic: str) -> bool:
         kept = self.ros.qos.DurabilityPolicy.TRANSIENT_LOCAL

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
 from typing import TypeGuard
 
@@ -140,6 +140,11 @@ class ReceivedFrame:
     frame_ids: tuple[str, str] | None = None
     """The latest that the stream has carried."""
 
+    @property
+    def views(self) -> list[Image]:
+        """One camera alone has one."""
+        return [self.left] if self.right is self.left else [self.left, self.right]
+
 
 def size_is_supported(width: int, height: int) -> bool:
     return min(width, height) >= MIN_SIDE_PX and max(width, height) <= MAX_SIDE_PX and width * height <= MAX_VIEW_PIXELS
@@ -190,15 +195,11 @@ def check_fps(fps: float) -> None:
         raise SemlinkError(f"The frame rate must be from {MIN_FPS:g} to {MAX_FPS:g} pairs a second; got {fps!r}.")
 
 
-def check_time(time_s: float) -> None:
-    if not (isinstance(time_s, Real) and abs(time_s) <= MAX_TIME_NS / 1e9):
-        raise SemlinkError(f"time_s must be a time in seconds, within {MAX_TIME_NS / 1e9:g} of zero; got {time_s!r}.")
-
-
 def exact_time_ns(time_s: float, time_ns: int | None) -> int:
     """`time_ns` if there is one. A time in seconds is kept to the microsecond."""
     if time_ns is None:
-        check_time(time_s)
+        if not (isinstance(time_s, Real) and abs(time_s) <= MAX_TIME_NS / 1e9):
+            raise SemlinkError(f"time_s must be in seconds, within {MAX_TIME_NS / 1e9:g} of zero; got {time_s!r}.")
         return 1000 * round(float(time_s) * 1e6)
     if not (isinstance(time_ns, Integral) and abs(int(time_ns)) <= MAX_TIME_NS):
         raise SemlinkError(f"time_ns must be whole nanoseconds, within {MAX_TIME_NS:g} of zero; got {time_ns!r}.")
@@ -213,9 +214,7 @@ def check_number(number: int) -> int:
 
 def is_camera_name(name: object) -> bool:
     """Such a name is safe in a path, an address and a page."""
-    return (
-        isinstance(name, str) and len(name) <= MAX_CAMERA_BYTES and bool(re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]*", name))
-    )
+    return isinstance(name, str) and len(name) <= MAX_CAMERA_BYTES and bool(re.fullmatch(r"(?a)[A-Za-z][\w-]*", name))
 
 
 def check_camera_name(name: str) -> str:
@@ -227,12 +226,19 @@ def check_camera_name(name: str) -> str:
     return name
 
 
-def check_boxes(boxes: object, *, mono: bool) -> StereoBoxes | None:
-    """A single camera's may be one list."""
+def stamped_pair(pair: StereoPair, number: int, fps: float, *, mono: bool) -> StereoPair:
+    """The pair checked, with its exact time, and with `number` unless it has its own."""
+    right, boxes, ids = pair.left if mono else pair.right, pair.boxes, pair.frame_ids
+    check_calibration(pair.calibration)
+    check_views(pair.left, right)
     views = (boxes, ()) if mono and are_boxes(boxes) else (*boxes, ()) if mono and _are_views(boxes, 1) else boxes
     if not (views is None or _are_views(views, 2)):
         raise SemlinkError("boxes must be two sequences of Box: the left view's, then the right view's.")
-    return views
+    if ids and not (isinstance(ids, tuple | list) and len(ids) == 2 and all(map(_is_frame_id, ids))):
+        raise SemlinkError(f"frame_ids must be two names of up to {MAX_FRAME_ID_BYTES} bytes; got {ids!r}.")
+    number = check_number(number if pair.number is None else pair.number)
+    time_ns = exact_time_ns(number / fps if pair.time_s is None else pair.time_s, pair.time_ns)
+    return replace(pair, right=right, number=number, time_ns=time_ns, frame_ids=ids and (ids[0], ids[1]), boxes=views)
 
 
 def are_boxes(boxes: object) -> TypeGuard[Sequence[Box]]:
@@ -243,11 +249,8 @@ def _are_views(boxes: object, count: int) -> TypeGuard[StereoBoxes]:
     return isinstance(boxes, Sequence) and len(boxes) == count and all(map(are_boxes, boxes))
 
 
-def check_frame_ids(ids: tuple[str, str]) -> tuple[str, str]:
-    is_two = isinstance(ids, tuple | list) and len(ids) == 2
-    if not (is_two and all(isinstance(each, str) and len(each.encode()) <= MAX_FRAME_ID_BYTES for each in ids)):
-        raise SemlinkError(f"frame_ids must be two names of up to {MAX_FRAME_ID_BYTES} bytes; got {ids!r}.")
-    return ids[0], ids[1]
+def _is_frame_id(name: object) -> bool:
+    return isinstance(name, str) and len(name.encode()) <= MAX_FRAME_ID_BYTES
 
 
 def check_calibration(calibration: object) -> None:

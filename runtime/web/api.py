@@ -12,9 +12,8 @@ from aiohttp import WSCloseCode, web
 from ..receiver import Receiver
 from ..support.clock import steady_time_s
 from ..transport.udp import UdpListener
-from .monitor import SAMPLE_INTERVAL_S, Monitor
+from .monitor import SAMPLE_INTERVAL_S, Monitor, Viewer
 from .server import Site, served
-from .viewer import Viewer
 
 MAX_VIEWERS = 32
 _HEARTBEAT_S, _CONFIRMING_S, _STILL_S = 20.0, 3.0, 120.0
@@ -42,17 +41,13 @@ class Api:
         self.app = web.Application()
         self.app.cleanup_ctx.append(self._sampling)
         self.app.on_shutdown.append(lambda _: self._close_sockets(()))
-        self.app.add_routes(
-            [
-                web.get("/state", self._state),
-                web.get("/settings", self._settings),
-                web.patch("/settings", self._change),
-                web.post("/stills", self._take_still),
-                web.get("/still", self._still),
-                web.get("/picture", self._picture),
-                web.get("/live", self._live),
-            ]
-        )
+        self.app.router.add_get("/state", self._state)
+        self.app.router.add_get("/settings", self._settings)
+        self.app.router.add_patch("/settings", self._change)
+        self.app.router.add_post("/stills", self._take_still)
+        self.app.router.add_get("/still", self._still)
+        self.app.router.add_get("/picture", self._picture)
+        self.app.router.add_get("/live", self._live)
 
     async def _state(self, request: web.Request) -> web.Response:
         if self._states is None or "stream" in request.query:

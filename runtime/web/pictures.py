@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import cv2
-
 from ..codec.predicted.h264.units import REFRESH_SLICE, SEQUENCE_PARAMETERS, SLICE, START_CODE, kind_of, slice_header
 from ..codec.predicted.pictures import Scale
+from ..inputs.images import encode_jpeg
 from ..objects.drawing import DRAWN_SCORE, edges_px, title_of
-from ..values.frames import Box, Image, ReceivedFrame
+from ..values.frames import Box, ReceivedFrame
 from ..wire.assembly import CodedFrame
 from ..wire.packets import Slices
 
@@ -67,7 +66,7 @@ class Finished:
         """It is coded once, however many ask for it."""
         view = self._own(view)
         if view not in self._jpegs:
-            self._jpegs[view] = jpeg_of(self.frame.right if view else self.frame.left)
+            self._jpegs[view] = encode_jpeg(self.frame.views[view], _JPEG_QUALITY)
         return self.stamp.about(self.size, self.frame.boxes[view]), self._jpegs[view]
 
     def objects(self, view: int) -> dict[str, Any]:
@@ -80,8 +79,3 @@ class Finished:
 
     def _own(self, view: int) -> int:
         return 0 if self.frame.right is self.frame.left else view
-
-
-def jpeg_of(view: Image) -> bytes:
-    bgr = cv2.cvtColor(view, cv2.COLOR_RGB2BGR)
-    return cv2.imencode(".jpg", bgr, (cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY))[1].tobytes()

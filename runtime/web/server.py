@@ -4,7 +4,6 @@ import asyncio
 import logging
 import os
 import socket
-import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,13 +15,14 @@ from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 
 from ...common.errors import SemlinkError
+from ..support.threads import started
 from ..transport.sockets import is_loopback, resolve, with_port
 from .access import Access
 
 MAX_REQUEST_BYTES = 2**16
 _CLOSING_S = 0.5
 _PAGE = Path(__file__).with_name("page")
-_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
+_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 """A system's own table may be wrong about scripts, and a browser would then not run them."""
 _HEADERS = {
     "Cache-Control": "no-store",
@@ -32,6 +32,7 @@ _HEADERS = {
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
 }
+_ERROR_HEADERS = (hdrs.ALLOW, hdrs.WWW_AUTHENTICATE)
 _log = logging.getLogger(__name__)
 # A client that sends rubbish is no event.
 _log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError)))
@@ -65,15 +66,13 @@ def served(
             except SemlinkError as error:
                 return web.json_response({"error": str(error)}, status=400)
             except web.HTTPError as error:
-                kept = {
-                    name: error.headers[name] for name in (hdrs.ALLOW, hdrs.WWW_AUTHENTICATE) if name in error.headers
-                }
+                kept = {name: error.headers[name] for name in _ERROR_HEADERS if name in error.headers}
                 return web.json_response({"error": error.text}, status=error.status, headers=kept)
 
         app = web.Application(middlewares=[guard], client_max_size=MAX_REQUEST_BYTES)
         app.on_response_prepare.append(_add_headers)
         app.add_subapp("/api", api)
-        app.add_routes([web.get("/", _index), web.get("/page/{name}", _page_file)])
+        app.add_routes([web.get("/", _page_file), web.get("/page/{name}", _page_file)])
         app.add_routes([web.get(path, probe) for path, probe in probes.items()])
         with _running(app, listener):
             host, port = listener.getsockname()[:2]
@@ -111,8 +110,7 @@ def _running(app: web.Application, listener: socket.socket) -> Iterator[None]:
         await runner.setup()
         await web.SockSite(runner, listener).start()
 
-    thread = threading.Thread(target=loop.run_forever, name="http", daemon=True)
-    thread.start()
+    thread = started(loop.run_forever)
     try:
         asyncio.run_coroutine_threadsafe(start(), loop).result()
         yield
@@ -123,12 +121,9 @@ def _running(app: web.Application, listener: socket.socket) -> Iterator[None]:
         loop.close()
 
 
-async def _index(_: web.Request) -> web.Response:
-    return web.Response(body=(_PAGE / "index.html").read_bytes(), content_type="text/html", charset="utf-8")
-
-
 async def _page_file(request: web.Request) -> web.Response:
-    path = next((each for each in _PAGE.iterdir() if each.name == request.match_info["name"]), None)
+    name = request.match_info.get("name", "index.html")
+    path = next((each for each in _PAGE.iterdir() if each.name == name), None)
     if not (path and path.suffix in _TYPES):
         raise web.HTTPNotFound
     return web.Response(body=path.read_bytes(), content_type=_TYPES[path.suffix], charset="utf-8")

@@ -1,16 +1,14 @@
 """Received frames as ROS 2 topics: each view with its camera_info, and objects as markers."""
 
-import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from ...objects.drawing import DRAWN_SCORE
 from ...support.ros_node import Node, message_class
 from ...values.frames import Image, ReceivedFrame
-from ..sink import views
+from ..sink import solids
 
 _SIDES = ("left", "right")
 _COLOUR = {"r": 0.24, "g": 1.0, "b": 0.47}
@@ -28,7 +26,7 @@ def ros_publisher(prefix: str) -> Iterator[Callable[[ReceivedFrame], None]]:
             seconds, nanoseconds = divmod(max(0, frame.time_ns or 0), 10**9)
             stamp = _new("builtin_interfaces/Time", sec=seconds % 2**31, nanosec=nanoseconds)
             headers = [_new("std_msgs/Header", stamp=stamp, frame_id=each) for each in ids]
-            for side, view, header in zip(_SIDES, views(frame), headers, strict=False):
+            for side, view, header in zip(_SIDES, frame.views, headers, strict=False):
                 node.publish(f"{prefix}/{side}/camera_info", _camera_info(frame, side, header))
                 node.publish(f"{prefix}/{side}/image_rect", _image(view, header))
             if frame.objects is not None:
@@ -60,25 +58,20 @@ def _camera_info(frame: ReceivedFrame, side: str, header: Any) -> Any:
 
 def _markers(frame: ReceivedFrame, header: Any) -> Any:
     """In the left view's optical frame, which need not be the calibration's origin."""
-    kind, left = (
-        message_class("visualization_msgs/msg/Marker"),
-        frame.calibration.left if frame.calibration else np.eye(3, 4),
-    )
+    kind = message_class("visualization_msgs/msg/Marker")
+    left = frame.calibration.left if frame.calibration else np.eye(3, 4)
     shift_m = np.linalg.solve(left[:, :3], left[:, 3])
     markers = [kind(header=header, action=kind.DELETEALL)]
-    for number, found in enumerate(frame.objects or ()):
-        if found.score < DRAWN_SCORE or not (found.centre_m and found.size_m) or found.heading_rad is None:
-            continue
-        height_m, width_m, length_m = found.size_m
+    for number, (found, centre_m, box_m, quaternion) in enumerate(solids(frame)):
         for space, shape, size_m, opacity in (
-            ("boxes", kind.CUBE, (length_m, height_m, width_m), 0.4),
+            ("boxes", kind.CUBE, box_m, 0.4),
             ("kinds", kind.TEXT_VIEW_FACING, (0.0, 0.0, _LETTER_M), 1.0),
         ):
             marker = kind(header=header, ns=space, id=number if found.id is None else found.id, type=shape)
             marker.text, marker.color = found.kind, _new("std_msgs/ColorRGBA", **_COLOUR, a=opacity)
             place, turn = marker.pose.position, marker.pose.orientation
-            place.x, place.y, place.z = (shift_m + found.centre_m).tolist()
-            turn.y, turn.w = math.sin(found.heading_rad / 2), math.cos(found.heading_rad / 2)
+            place.x, place.y, place.z = (shift_m + centre_m).tolist()
+            turn.x, turn.y, turn.z, turn.w = map(float, quaternion)
             marker.scale.x, marker.scale.y, marker.scale.z = size_m
             marker.lifetime.sec = _MARKER_LIFE_S
             markers.append(marker)

@@ -3,6 +3,7 @@
 import logging
 import math
 import os
+import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
@@ -14,14 +15,15 @@ import av
 
 from ....common.addresses import printable_address, split_url
 from ....common.errors import SemlinkError
+from ....common.plurals import counted
 from ...objects.results import frame_facts, json_line
 from ...support.clock import OutputClock
 from ...support.ros_node import ROS_SCHEME, ros_library, topic_name
+from ...support.threads import Tray, started
 from ...values.frames import ReceivedFrame
-from ..h264 import VideoTrack
 from ..sink import Contents, Sink, side_by_side
-from . import consumers
-from .feed import Connect, Feed
+from ..tracks import VideoTrack
+from .consumers import check_address, named_pipe, standard_output, tcp_connection, video_publisher
 from .ros import ros_publisher
 
 STANDARD_VIDEO, STANDARD_LINES = "-", "jsonl:-"
@@ -31,9 +33,14 @@ _KEY_INTERVAL_S = 1.0
 """The longest that a new viewer waits for a picture."""
 _BACKLOG_FRAMES, _LIVE_VIDEO_BACKLOG_FRAMES = 16, 2
 """A picture that waits is delay that its viewer sees."""
-_log = logging.getLogger(__name__)
-
 _Open = Callable[[], AbstractContextManager[BinaryIO]]
+Connect = Callable[[], AbstractContextManager[Callable[[ReceivedFrame], object]]]
+RETRY_S = 1.0
+_SETTLED_S = 10.0
+"""A connection that lasts this long has worked, so its failure is news."""
+_CLOSING_S = 5.0
+_LONGEST_PAUSE_S = 1.0
+_log = logging.getLogger(__name__)
 
 
 def is_stream(name: str) -> bool:
@@ -54,23 +61,22 @@ def open_stream_sink(name: str, contents: Contents, *, live: bool) -> Iterator[S
     if scheme == ROS_SCHEME:
         ros_library()
         connect: Connect = partial(ros_publisher, topic_name(rest) if rest.strip("/") else "")
-        backlog_frames = _LIVE_VIDEO_BACKLOG_FRAMES if live else _BACKLOG_FRAMES
     elif takes_lines(name):
         reach = _consumer(address, live=live)
         if not contents.objects:
             raise SemlinkError(f"{shown} would get objects alone. Give --boxes.")
-        connect, backlog_frames = partial(_lines, reach), _BACKLOG_FRAMES
+        connect = partial(_lines, reach)
     else:
         if contents.sound:
             _log.warning("%s gets no sound, which is generated seconds after its pictures.", shown)
         connect = partial(_video, _consumer(address, live=live), "nut" if scheme else "mpegts", contents.chroma)
-        backlog_frames = _LIVE_VIDEO_BACKLOG_FRAMES if live else _BACKLOG_FRAMES
     if not (live or scheme):
         with connect() as send:
             yield Sink(send)
         return
+    backlog_frames = _LIVE_VIDEO_BACKLOG_FRAMES if live and not takes_lines(name) else _BACKLOG_FRAMES
     with Feed(shown, connect, backlog_frames=backlog_frames, paced=not live) as feed:
-        yield Sink(lambda frame: feed.write(_own_copy(frame)))
+        yield Sink(feed.write)
 
 
 def _consumer(name: str, *, live: bool) -> _Open:
@@ -78,22 +84,16 @@ def _consumer(name: str, *, live: bool) -> _Open:
     if name == STANDARD_VIDEO and os.isatty(1):
         raise SemlinkError("--out - writes video to the standard output. Pipe it to a player: ... --out - | ffplay -")
     if name in (STANDARD_VIDEO, STANDARD_LINES):
-        return consumers.standard_output
+        return standard_output
     if not scheme:
-        return partial(consumers.named_pipe, Path(name)) if live else lambda: Path(name).open("wb")
+        return partial(named_pipe, Path(name)) if live else lambda: Path(name).open("wb")
     if scheme not in (*VIDEO_SCHEMES, LINES_SCHEME):
         schemes = ", ".join([*VIDEO_SCHEMES, ROS_SCHEME])
         raise SemlinkError(
             f"Cannot write to {printable_address(name)}. Video goes by {schemes}; objects by {LINES_SCHEME}."
         )
-    consumers.check_address(name)
-    return partial(consumers.tcp_connection if scheme == LINES_SCHEME else consumers.video_publisher, name)
-
-
-def _own_copy(frame: ReceivedFrame) -> ReceivedFrame:
-    """The caller may draw on its arrays while this one still waits."""
-    left = frame.left.copy()
-    return replace(frame, left=left, right=left if frame.right is frame.left else frame.right.copy())
+    check_address(name)
+    return partial(tcp_connection if scheme == LINES_SCHEME else video_publisher, name)
 
 
 @contextmanager
@@ -132,3 +132,63 @@ def _video(reach: _Open, muxer: str, chroma: int) -> Iterator[Callable[[Received
 class _Pending(bytearray):
     def write(self, data: bytes) -> None:
         self.extend(data)
+
+
+class Feed:
+    """Feeds a consumer from a thread of its own, so that a slow or absent one never stalls the link.
+
+    It drops its oldest frames when it falls behind. After a failure it drops all for a while, and connects again.
+    `paced` holds the caller to the frames' own times, for a file that is played to live viewers.
+    """
+
+    def __init__(self, name: str, connect: Connect, *, backlog_frames: int, paced: bool) -> None:
+        self._name, self._connect, self._paced = name, connect, paced
+        self._waiting = Tray[ReceivedFrame](backlog_frames, live=True)
+        self._paces: dict[str, tuple[OutputClock, float]] = {}
+        """By camera, with the time at which its latest frame was due."""
+        self._given = self._sent = 0
+        self._failure: str | None = None
+
+    def __enter__(self) -> "Feed":
+        self._thread = started(self._serve)
+        return self
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        self._waiting.close()
+        self._thread.join(_CLOSING_S)
+        if self._paced and self._failure and kind is None:
+            raise SemlinkError(f"Cannot send to {self._name}: {self._failure}.")
+        if unsent := self._given - self._sent:
+            _log.warning("%s was slow or absent, and missed at least %s.", self._name, counted(unsent, "frame"))
+
+    def write(self, frame: ReceivedFrame) -> None:
+        if self._paced:
+            clock, due_s = self._paces.get(frame.camera) or (OutputClock(), 0.0)
+            clock.tick(frame.time_s)
+            due_s = max(time.monotonic(), due_s + min(clock.interval_s, _LONGEST_PAUSE_S))
+            self._paces[frame.camera] = clock, due_s
+            time.sleep(max(0.0, due_s - time.monotonic()))
+        self._given += 1
+        # The caller may draw on its arrays while this one still waits.
+        views = [view.copy() for view in frame.views]
+        self._waiting.put(replace(frame, left=views[0], right=views[-1]))
+
+    def _serve(self) -> None:
+        told = None
+        while self._waiting.wait():
+            began_s = time.monotonic()
+            try:
+                with self._connect() as send:
+                    for frame in self._waiting:
+                        send(frame)
+                        self._sent += 1
+                self._failure = None
+            except Exception as error:  # FFmpeg's errors and the system's share no narrower base.
+                self._failure = getattr(error, "strerror", None) or str(error)
+                if self._waiting.closed.is_set():
+                    return
+                if self._failure != told or time.monotonic() - began_s > _SETTLED_S:
+                    _log.warning("Cannot send to %s: %s. It will be tried again.", self._name, self._failure)
+                told = self._failure
+                self._waiting.closed.wait(RETRY_S)
+                self._waiting.take(0)

@@ -18,7 +18,7 @@ from semlink.common.output_rule import OutputRule
 from semlink.runtime import Object3D, ReceivedFrame, SemlinkError
 from semlink.runtime.outputs.sink import side_by_side
 from semlink.runtime.outputs.sinks import open_sink
-from semlink.runtime.outputs.streams import feed
+from semlink.runtime.outputs.streams import sinks
 from semlink.runtime.support.psnr import psnr_db
 from support import stereo_pair, wait_until
 
@@ -55,7 +55,7 @@ def playing(out):
 
 @pytest.fixture(autouse=True)
 def quick_retries(monkeypatch):
-    monkeypatch.setattr(feed, "RETRY_S", 0.2)
+    monkeypatch.setattr(sinks, "RETRY_S", 0.2)
 
 
 @pytest.mark.parametrize("name", ["-", "jsonl:-"])
@@ -96,7 +96,7 @@ def test_objects_reach_a_listener_that_comes_late_and_comes_back(caplog):
 
 
 def test_a_consumer_that_reads_nothing_costs_the_other_outputs_nothing(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(feed, "_CLOSING_S", 0.1)
+    monkeypatch.setattr(sinks, "_CLOSING_S", 0.1)
     os.mkfifo(pipe := tmp_path / "stalled.ts")
     noise, reader = np.random.default_rng(0), os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
     with open_sink([pipe, tmp_path / "a.jsonl"], objects=True, rule=OutputRule(live=True)) as sink:

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from semlink.runtime import Receiver, SemlinkError, StereoPair, Transmitter, receive, transmit
 from semlink.runtime.codec.protocol import WHOLE
-from semlink.runtime.pipeline import pacing
-from semlink.runtime.pipeline.backlog import HURRY_FRAMES, MAX_BACKLOG_FRAMES, TimeShares, finished
+from semlink.runtime.pipeline import transmit_loop
+from semlink.runtime.pipeline.receive_loop import HURRY_FRAMES, MAX_BACKLOG_FRAMES, TimeShares, finished
 from semlink.runtime.stream.reception import Reception
 from semlink.runtime.wire.assembly import PacketCounts
 from support import stereo_pairs
@@ -83,8 +83,8 @@ def paced(monkeypatch, times_s, *, coding_s=0.0, reading_s=0.0, may_skip=True):
             yield None, time_s
 
     clock, left = Clock(), []
-    monkeypatch.setattr(pacing, "steady_time_s", lambda: clock.now_s)
-    for _, time_s in pacing.Pacer(10, lambda origin_s: None, may_skip=may_skip).paced(source(), clock):
+    monkeypatch.setattr(transmit_loop, "steady_time_s", lambda: clock.now_s)
+    for _, time_s in transmit_loop.Pacer(10, lambda origin_s: None, may_skip=may_skip).paced(source(), clock):
         left.append((time_s, clock.now_s))
         clock.wait(coding_s)
     return np.transpose(left)

@@ -2,8 +2,8 @@ import itertools
 import threading
 
 import pytest
-from semlink.runtime.support.read_ahead import Ahead
 from semlink.runtime.support.spare_threads import Aside, results
+from semlink.runtime.support.threads import Ahead
 
 
 def test_a_file_loses_nothing():
@@ -18,10 +18,9 @@ def test_a_live_source_keeps_the_newest_and_counts_the_rest():
         yield from range(10)
         drained.set()
 
-    drops = []
-    with Ahead(items(), 3, live=True, on_drop=lambda: drops.append(1)) as ahead:
+    with Ahead(items(), 3, live=True) as ahead:
         assert drained.wait(30)
-        assert (list(ahead), len(drops)) == ([7, 8, 9], 7)
+        assert (list(ahead), ahead.dropped) == ([7, 8, 9], 7)
 
 
 def test_an_error_arrives_after_the_items_before_it():

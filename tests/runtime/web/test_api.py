@@ -17,7 +17,7 @@ from semlink.runtime.transport.udp import UdpListener
 from support import pushed, wait_until
 
 aiohttp = pytest.importorskip("aiohttp")
-from semlink.runtime.web import viewer  # noqa: E402
+from semlink.runtime.web import monitor  # noqa: E402
 from semlink.runtime.web.api import Api, served_link  # noqa: E402
 
 CHANGE = {"bitrate": "500k", "cameras": {"rear": {"weight": 4}}}
@@ -164,7 +164,7 @@ def test_finished_pictures_stand_in_from_a_loss_until_the_next_refresh(int8):
 
 
 def test_a_browser_that_takes_nothing_is_sent_little_and_asks_for_no_more_refreshes(site, monkeypatch):
-    monkeypatch.setattr(viewer, "_MOST_UNTAKEN_S", 0)
+    monkeypatch.setattr(monitor, "_MOST_UNTAKEN_S", 0)
 
     async def stall():
         async with watching(site) as (picture, take):
