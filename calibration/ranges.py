@@ -8,8 +8,7 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from ..engines.backends.cpu.backend import session_options
-from ..engines.backends.cpu.library import import_onnxruntime
+from ..engines.backends.cpu.backend import cpu_session, session_options
 from ..engines.runner import Runner, Tensors
 from ..engines.stages import Stage
 from .graphs.layers import Range, layer_names
@@ -76,10 +75,7 @@ class WatchingRunner(Runner):
         self._watched = list(dict.fromkeys(([] if layer_inputs_only else measured_tensors(model)) + layer_inputs))
         self._inner = [name for name in self._watched if name not in stage.input_names + stage.output_names]
         model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in self._inner)
-        onnxruntime = import_onnxruntime()
-        self._session = onnxruntime.InferenceSession(
-            model.SerializeToString(), session_options(), ["CPUExecutionProvider"]
-        )
+        self._session = cpu_session(model.SerializeToString(), session_options())
         self._range_of = METHODS[method]
         self.by_frame: defaultdict[str, list[Range]] = defaultdict(list)
 

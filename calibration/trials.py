@@ -1,41 +1,82 @@
-"""What a part declares for calibration and verification: how to measure what other graphs cost it in real use."""
+"""What a part declares for calibration and verification: how to measure what other graphs cost it on real footage."""
 
+import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property, reduce
 from operator import or_
+from pathlib import Path
 
 import onnx
 
 from ..engines.backend import Backend
 from ..engines.backends.cpu.backend import CpuBackend
-from ..engines.bundle.bundle import CALIBRATION_REPORT, CHECKPOINT, REFERENCE_TENSORS, Bundle, Files
-from ..engines.bundle.shared_weights import SharedWeights
+from ..engines.bundle.bundle import REFERENCE_TENSORS, Bundle
 from ..engines.chains import Runners
-from ..engines.parts.part import GraphKind
+from ..engines.checks import Check
 from ..engines.runner import Runner
-from ..engines.stages import Precision, Stage
-from .footage import Footage, Progress
-from .gate import Gate
-from .graphs.kinds import CALIBRATED_KINDS, GraphMaker
+from ..engines.stages import GraphKind, Precision, Stage
+from ..runtime.inputs.images import IMAGE_SUFFIXES
+from ..runtime.inputs.sources import open_source
+from ..runtime.inputs.video import timed_pictures
+from ..runtime.values.frames import Image, StereoPair
+from .gate import NOT_FINITE_COST, Gate, GraphMaker
+from .graphs.layers import Range
 from .ranges import Ranges, WatchingRunner, median_ranges
-from .reports import CalibrationReport, ChangeReport, Check, Report, StageReport
+from .reports import CostUnit
 
 INT8_LIMIT_DB = 0.08
 FP16_LIMIT_DB = 0.02
-_WHOLE_LIMITS_DB = {"int8": 0.3, "fp16": 0.1, "fp32": 0.02}
+Progress = Callable[[str], None]
+Pictures = Iterable[tuple[Image, float]]
+"""Each with its time in seconds."""
+
+
+@dataclass(frozen=True)
+class Footage:
+    pairs: Sequence[StereoPair] = ()
+    """For the parts that take stereo views."""
+    pictures: Pictures | None = None
+    """For the others: one view's video, from its start."""
+
+
+def read_footage(
+    data: Sequence[Path],
+    bundles: Iterable[Bundle],
+    frames: int,
+    progress: Progress,
+    *,
+    spread: bool,
+    mono: bool = False,
+) -> Footage:
+    """Take the first `frames` pairs, or `spread` them evenly. Where no part takes views, one video is taken whole."""
+    source, takes_views = open_source(data, mono=mono), any(bundle.part.takes_views for bundle in bundles)
+    if not takes_views and len(data) == 1 and data[0].is_file() and data[0].suffix.lower() not in IMAGE_SUFFIXES:
+        return Footage((), ((image, start_s) for image, start_s, _ in timed_pictures(data[0])))
+    stride, pairs = max(1, (source.frames or 0) // frames) if spread else 1, []
+    for pair in itertools.islice(open_source(data, mono=mono), 0, stride * frames, stride) if takes_views else ():
+        progress("reading frames")
+        pairs.append(pair)
+    return Footage(pairs, ((pair.left, pair.time_s or 0.0) for pair in source))
 
 
 class Trials(ABC):
-    """Costs are against FP32, and in dB unless a subclass gives its own limits, checks and report."""
+    """Costs are against FP32."""
 
-    report_type: type[Report] = CalibrationReport
-    left_out: Collection[tuple[str, GraphKind]] = ()
-    """A stage for which TensorRT's INT8 is left out runs there from its FP16 graph."""
+    unit: CostUnit = "dB"
+    measure = "dB lost"
+    """What verification calls the cost."""
+    stage_limits: Mapping[Precision, float] = {"int8": INT8_LIMIT_DB, "fp16": FP16_LIMIT_DB}
+    """What the gate lets one stage cost."""
+    whole_limits: Mapping[Precision, float] = {"int8": 0.3, "fp16": 0.1, "fp32": 0.02}
+    """What verification lets all cost together, on frames that the gate never saw."""
 
-    def __init__(self, bundle: Bundle, footage: Footage, *, is_gating: bool = False) -> None:
+    def __init__(
+        self, bundle: Bundle, footage: Footage, progress: Progress = lambda work: None, *, is_gating: bool = False
+    ) -> None:
         """The gate tries hundreds of graphs, so with `is_gating` a part may use fewer of the frames."""
-        self.bundle, self.footage, self.is_gating = bundle, footage, is_gating
+        self.bundle, self.footage, self.progress, self.is_gating = bundle, footage, progress, is_gating
 
     @abstractmethod
     def cost(self, candidates: Mapping[str, Runner]) -> float:
@@ -52,72 +93,43 @@ class Trials(ABC):
 
     @property
     def compared_stages(self) -> Collection[str]:
-        """Those that `checks` needs. With none, verification ends with the stages' own checks."""
+        """Those that `cost` runs. With none, verification ends with the stages' own checks."""
         return self.bundle.stages(*self.bundle.declared_sides) if self.footage.pairs else ()
 
     def stage_cost(self, runner: Runner) -> float:
         return self.cost({runner.stage.name: runner})
 
     def limit(self, stage: str, precision: Precision) -> float:
-        """What the gate lets one stage cost."""
-        return FP16_LIMIT_DB if precision == "fp16" else INT8_LIMIT_DB
+        return self.stage_limits[precision]
 
-    def ranges(self, watchers: Mapping[str, WatchingRunner], progress: Progress) -> Ranges:
+    def reason_not_to_try(self, stage: str, kind: GraphKind) -> str | None:
+        """A wider graph then runs in that kind's place."""
+        return None
+
+    def reason_not_to_keep(self, gate: Gate, kind: GraphKind) -> str | None:
+        """Likewise, once the graph has passed."""
+        return None
+
+    def watchers(self, method: str) -> dict[str, WatchingRunner]:
+        stages = self.bundle.stages().items()
+        return {name: WatchingRunner(stage, self.bundle.graph(name, "fp32"), method) for name, stage in stages}
+
+    def ranges(self, watchers: Mapping[str, WatchingRunner]) -> Ranges:
         """Run the watchers as their stages really run, and return what they saw."""
         self.cost(watchers)
         return median_ranges(watchers)
 
-    def checks(self, runners: Mapping[str, Runner], precision: str) -> list[Check]:
+    def gate(self, stage: Stage, ranges: Mapping[str, Range]) -> Gate:
+        maker = GraphMaker(onnx.load_from_string(self.bundle.graph(stage.name, "fp32")), ranges)
+        trial = self.stage_cost if stage.name in self.compared_stages else None
+        return Gate(stage, maker, trial, self.bundle.arrays(REFERENCE_TENSORS))
+
+    def check(self, runners: Mapping[str, Runner], precision: str) -> Check:
         """Check the whole part, with these runners of a backend that reports this precision."""
-        limit_db = max(_WHOLE_LIMITS_DB[runner.precision] for runner in runners.values())
-        return [Check(f"{self.bundle.part.name}: dB lost", precision, self.cost(runners), limit_db)]
-
-    def calibrate(self, progress: Progress, method: str, *, sensitivity: bool) -> Report:
-        """Write the graphs that pass the gate, and the report, into the bundle."""
-        bundle, gates = self.bundle, {}
-        progress(f"measuring the {bundle.part.title}'s ranges")
-        graphs, reference = (
-            {name: bundle.graph(name, "fp32") for name in bundle.stages()},
-            bundle.arrays(REFERENCE_TENSORS),
+        cost, limit = self.cost(runners), max(self.whole_limits[runner.precision] for runner in runners.values())
+        return Check(
+            f"{self.bundle.part.name}: {self.measure}", precision, cost if cost < NOT_FINITE_COST else None, limit
         )
-        watchers = {name: WatchingRunner(stage, graphs[name], method) for name, stage in bundle.stages().items()}
-        ranges = self.ranges(watchers, progress)
-        del watchers
-        for name, stage in bundle.stages().items():
-            maker = GraphMaker(onnx.load_from_string(graphs[name]), ranges[name])
-            gate = gates[name] = Gate(stage, maker, self.stage_cost, reference)
-            for kind in (kind for kind in CALIBRATED_KINDS if (name, kind) not in self.left_out):
-                progress(f"gating {name} in {kind}")
-                gate.run(kind, self.limit(name, "fp16" if kind == "fp16" else "int8"))
-            if sensitivity and "int8-tensorrt" in gate.reports:
-                gate.add_sensitivity(progress)
-        files, costs = self._passed_graphs(gates, progress)
-        stages = {name: StageReport(graphs=gate.reports, ranges=ranges[name]) for name, gate in gates.items()}
-        fields = {"frames": self.frames, "method": method, "stages": stages, self.report_type.costs_field: costs}
-        return self.write(files, self.report_type.model_validate(fields))
-
-    def write(self, graphs: Files, report: Report) -> Report:
-        if self.bundle.layout.shares_weights and not self.bundle.manifest.standalone:
-            graphs = SharedWeights(CHECKPOINT, self.bundle.read(CHECKPOINT)).stripped_files(graphs)
-        self.bundle.write({**graphs, CALIBRATION_REPORT: report.model_dump_json(indent=1).encode() + b"\n"})
-        return report
-
-    def _passed_graphs(self, gates: Mapping[str, Gate], progress: Progress) -> tuple[Files, dict[GraphKind, float]]:
-        """Return their files, and what all stages together cost in each kind. The manifest gets their precisions."""
-        files, costs, precisions = {}, {}, {}
-        for kind in CALIBRATED_KINDS:
-            progress(f"trying all stages together in {kind}")
-            runners = {}
-            for name, gate in gates.items():
-                own: GraphKind = kind if kind in gate.reports else "fp16"
-                runners[name] = gate.runner(own, gate.reports[own].wider_layers)
-                files.update(gate.files(own))
-            costs[kind] = round(self.cost(runners), 4)
-            precisions[kind] = {name: runner.precision for name, runner in runners.items()}
-        # A lodger's stay.
-        earlier = self.bundle.manifest.precisions
-        self.bundle.manifest.precisions = {kind: earlier.get(kind, {}) | own for kind, own in precisions.items()}
-        return files, costs
 
 
 class QualityTrials(Trials):
@@ -133,22 +145,6 @@ class QualityTrials(Trials):
     @cached_property
     def _fp32_db(self) -> float:
         return self.score_db(self.fp32)
-
-
-class ChangeTrials(Trials):
-    """For a part that finds things. A cost is the share of those that changes."""
-
-    report_type = ChangeReport
-    limits: Mapping[Precision, float]
-    measure = "share changed"
-
-    def limit(self, stage: str, precision: Precision) -> float:
-        return self.limits[precision]
-
-    def checks(self, runners: Mapping[str, Runner], precision: str) -> list[Check]:
-        # Twice the gate's limit, which was met on the calibration frames and not on these.
-        limit = 2 * max(self.limits[runner.precision] for runner in runners.values())
-        return [Check(f"{self.bundle.part.name}: {self.measure}", precision, self.cost(runners), limit)]
 
 
 class GivenRunners(Backend):

@@ -4,11 +4,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ..engines.backend import Backend
-from ..engines.checks import deviations
+from ..engines.checks import Check, deviations
 from ..runtime.values.frames import StereoPair
-from .footage import Footage, Progress, read_footage
 from .parts.table import TRIALS
-from .reports import Check
+from .trials import Footage, Progress, read_footage
 
 
 def verify_parts(
@@ -34,15 +33,11 @@ def verify(
     for name, stage in bundle.stages().items():
         progress(f"checking {name}")
         runner = runners[name] = backend.load(stage)
-        exact = backend.kind(stage) == "fp32"
-        for spec, found in zip(stage.outputs, deviations(runner, backend.reference, exact=exact), strict=True):
-            unit = "levels" if spec.dtype == "uint8" else "px" if spec.name.endswith("_px") else ""
-            about = "largest" if exact else "RMS", unit, found.typical
-            checks.append(Check(f"{name}: {spec.name}", runner.precision, found.error, found.limit, *about))
+        checks += deviations(runner, backend.reference, exact=backend.kind(stage) == "fp32")
         if name not in compared:
             # A full-size stage takes gigabytes, so it makes room for the next.
             runners.pop(name).close()
     if runners and all(check.error is not None for check in checks):
         progress(f"checking the whole {bundle.part.title}")
-        checks += trials.checks(runners, backend.precision)
+        checks.append(trials.check(runners, backend.precision))
     return checks

@@ -15,7 +15,8 @@ from . import options
 from .console import Status, joined, provenance, ran_on, show, show_json, show_table
 
 if TYPE_CHECKING:
-    from ..calibration.reports import Check, Report
+    from ..calibration.reports import Report
+    from ..engines.checks import Check
 
 
 def calibrate(

@@ -14,9 +14,9 @@ from .bundle.engine_store import EngineStore
 from .chains import Chain, Runners, StagesInTurn, stages_in
 from .checks import check_against_reference
 from .parts.link import LINK
-from .parts.part import GraphKind, Part
+from .parts.part import Part
 from .runner import Runner, Tensors
-from .stages import Precision, Side, Stage
+from .stages import GraphKind, Precision, Side, Stage
 
 DEFAULT_BACKEND = "auto"
 CPU_BACKEND = "onnxruntime"

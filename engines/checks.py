@@ -11,20 +11,29 @@ _LEAST_PEAK, _KEPT_SHARE = 0.05, 0.1
 
 
 @dataclass(frozen=True)
-class Deviation:
-    output: str
+class Check:
+    name: str
+    precision: str
     error: float | None
-    """The largest difference in FP32, and otherwise the root mean square. None for a wrong shape or a NaN."""
+    """None for an output of the wrong shape, or one that is not finite."""
     limit: float
-    typical: float
-    """The root mean square of the reference output itself."""
+    measure: str = ""
+    """For a stage's output: whether the error is the `largest` difference, or the `RMS` of all."""
+    unit: str = ""
+    typical: float = 1.0
+    """What an error with no unit is a share of. For an output, that is its own root mean square."""
 
     @property
     def passed(self) -> bool:
         return self.error is not None and self.error <= self.limit
 
+    def text(self, amount: float) -> str:
+        """An error or a limit, with its unit. A whole part's check says in its name whether that is dB."""
+        unit = self.unit or ("dB" if "dB" in self.name.split() else "")
+        return f"{amount:.3g} {unit}" if unit else f"{100 * amount / (self.typical or 1):.3g} %"
 
-def deviations(runner: Runner, reference: Tensors, *, exact: bool) -> list[Deviation]:
+
+def deviations(runner: Runner, reference: Tensors, *, exact: bool) -> list[Check]:
     """`exact` is for a graph that is FP32 throughout."""
     stage, found = runner.stage, []
     share = stage.fp16_tolerance if runner.precision == "fp16" else stage.int8_tolerance
@@ -42,16 +51,18 @@ def deviations(runner: Runner, reference: Tensors, *, exact: bool) -> list[Devia
             peak = float(expected.max())
             if name == stage.sparse_output and peak >= _LEAST_PEAK and output.max() < _KEPT_SHARE * peak:
                 error, limit = peak - float(output.max()), (1 - _KEPT_SHARE) * peak
-        found.append(Deviation(name, error, limit, typical))
+        unit = "levels" if output.dtype == np.uint8 else "px" if name.endswith("_px") else ""
+        measure = "largest" if exact else "RMS"
+        found.append(Check(f"{stage.name}: {name}", runner.precision, error, limit, measure, unit, typical))
     return found
 
 
 def check_against_reference(runner: Runner, reference: Tensors, *, exact: bool) -> None:
-    for found in deviations(runner, reference, exact=exact):
+    for output, found in zip(runner.stage.output_names, deviations(runner, reference, exact=exact), strict=True):
         if not found.passed:
             fault = "of another shape, or not finite" if found.error is None else f"off by {found.error:.3g}"
             raise SemlinkError(
-                f"The {runner.precision} stage {runner.stage.name} gives a wrong {found.output!r}: {fault}, where "
+                f"The {runner.precision} stage {runner.stage.name} gives a wrong {output!r}: {fault}, where "
                 f"{found.limit:.3g} is allowed. Calibrate or build the bundle again, or use another --precision."
             )
     runner.busy_s = 0.0

@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 import onnx
-from onnx import NodeProto, TensorProto, helper, numpy_helper
+from onnx import NodeProto, TensorProto, numpy_helper
 
 from ..common.errors import SemlinkError
+from .surgery import attribute, byte_inputs, constants_in, makers_in, opset_of
 
 NEWEST_OPSET = 19
 _OPERATORS = frozenset(
@@ -38,7 +39,7 @@ def first_fault(graphs: Iterable[bytes]) -> str | None:
 def for_tensorrt(graph: bytes) -> onnx.ModelProto:
     """TensorRT lets a uint8 input feed only a cast, so its shape is taken after that."""
     model = onnx.load_from_string(graph)
-    bytes_in = {value.name for value in model.graph.input if value.type.tensor_type.elem_type == TensorProto.UINT8}
+    bytes_in = byte_inputs(model.graph)
 
     def is_first(node: NodeProto) -> bool:
         return node.op_type == "Cast" and node.input[0] in bytes_in
@@ -49,10 +50,6 @@ def for_tensorrt(graph: bytes) -> onnx.ModelProto:
             node.input[0] = cast_of.get(node.input[0], node.input[0])
     model.graph.node.sort(key=lambda node: not is_first(node))
     return model
-
-
-def opset_of(model: onnx.ModelProto) -> int:
-    return int(max(entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")))
 
 
 def faults(model: onnx.ModelProto) -> list[str]:
@@ -69,18 +66,12 @@ def faults(model: onnx.ModelProto) -> list[str]:
     return found
 
 
-def _attribute(node: NodeProto, name: str, default: object) -> object:
-    return next((helper.get_attribute_value(each) for each in node.attribute if each.name == name), default)
-
-
 class _Graph:
     def __init__(self, graph: onnx.GraphProto) -> None:
-        self._constants = {tensor.name: tensor for tensor in graph.initializer}
-        self._constants |= {node.output[0]: node.attribute[0].t for node in graph.node if node.op_type == "Constant"}
+        self._constants, self._makers = constants_in(graph), makers_in(graph)
         self._types = {v.name: v.type.tensor_type.elem_type for v in (*graph.input, *graph.value_info, *graph.output)}
         self._types |= {name: tensor.data_type for name, tensor in self._constants.items()}
         self._edges = {value.name for value in (*graph.input, *graph.output)}
-        self._producers = {name: node for node in graph.node for name in node.output}
         self._readers: defaultdict[str, list[NodeProto]] = defaultdict(list)
         for node in graph.node:
             for name in node.input:
@@ -93,7 +84,7 @@ class _Graph:
             yield from self._quantisation_faults(node)
         else:
             yield from self._type_faults(node)
-        if node.op_type == "Resize" and _attribute(node, "antialias", 0):
+        if node.op_type == "Resize" and attribute(node, "antialias", 0):
             yield "is antialiased, which TensorRT cannot do"
         if node.op_type == "GridSample" and TensorProto.FLOAT16 in map(self._types.get, node.input):
             yield "warps in FP16, which misses by a sixth of a pixel in a wide frame; keep it in FP32"
@@ -105,9 +96,9 @@ class _Graph:
             at_edge = name in self._edges and node.op_type == "Cast"
             if self._types.get(name) == TensorProto.UINT8 and not at_edge:
                 yield "uses uint8, which may only be cast from an input or to an output"
-        if node.op_type == "Cast" and _attribute(node, "to", 0) == TensorProto.UINT8:
-            before = self._producers.get(node.input[0], NodeProto())
-            before_that = self._producers.get(next(iter(before.input), ""), NodeProto())
+        if node.op_type == "Cast" and attribute(node, "to", 0) == TensorProto.UINT8:
+            before = self._makers[node.input[0]]
+            before_that = self._makers[next(iter(before.input), "")]
             if {before.op_type, before_that.op_type} != {"Round", "Clip"}:
                 yield "makes uint8 without Round and Clip, so values would truncate and wrap"
 
@@ -130,14 +121,14 @@ class _Graph:
             yield from self._dequantiser_faults(node, per_channel=scale.size > 1)
 
     def _dequantiser_faults(self, node: NodeProto, *, per_channel: bool) -> Iterator[str]:
-        quantiser = self._producers.get(node.input[0], NodeProto())
+        quantiser = self._makers[node.input[0]]
         source = quantiser.input[0] if quantiser.op_type == "QuantizeLinear" else node.input[0]
         if per_channel and source not in self._constants:
             yield "scales an activation per channel"
-        made_by = self._producers.get(source, NodeProto()).op_type
+        made_by = self._makers[source].op_type
         for reader in self._readers[node.output[0]]:
             axis = {"Conv": 0, "ConvTranspose": 1, "MatMul": 1}.get(reader.op_type)
-            if per_channel and source in self._constants and axis not in (None, _attribute(node, "axis", 1)):
+            if per_channel and source in self._constants and axis not in (None, attribute(node, "axis", 1)):
                 yield f"scales weights along the wrong axis; {reader.op_type} needs axis {axis}"
             if made_by == "Conv" and reader.op_type in ("Relu", "LeakyRelu"):
                 yield "stands between a convolution and its activation, which then cannot be fused"

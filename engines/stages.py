@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 Precision = Literal["fp32", "fp16", "int8"]
+GraphKind = Literal["fp32", "fp16", "int8", "int8-tensorrt"]
+"""A CPU and TensorRT each want INT8 in a dialect that the other runs slowly or not at all."""
 Side = Literal["transmitter", "receiver"]
 
 

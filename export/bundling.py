@@ -5,18 +5,29 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from torch import nn
+
 from ..common.errors import SemlinkError
 from ..common.files import scratch_folder
-from ..engines.bundle.bundle import Bundle, open_parts
+from ..engines.bundle.bundle import (
+    CHECKPOINT,
+    REFERENCE_TENSORS,
+    Bundle,
+    array_bytes,
+    data_file,
+    graph_file,
+    open_parts,
+)
+from ..engines.bundle.external_data import SharedWeights
 from ..engines.bundle.packing import replaceable_part, write_bundle
+from ..engines.lint import check_graph
 from ..engines.parts.detector import DETECTOR
 from ..engines.parts.table import PARTS, part_named
 from ..models.checkpoint import DIFF_FOLEY, PAPER, RESNET_PREFIX, Checkpoint, CheckpointError, read_checkpoints
 from .exporter import PartSource, Request, shipped_checkpoint
-from .importers.user_networks import UserNetwork, open_networks
-from .part_files import exported_files
+from .graphs import check_parity, is_large, onnx_from_module, save_large_onnx
 from .parts.table import EXPORTERS
-from .user_stages import with_user_stages
+from .user_stages import UserNetwork, open_networks, with_user_stages
 
 _log = logging.getLogger(__name__)
 
@@ -75,6 +86,33 @@ def export_detector(checkpoint: Checkpoint, out: Path) -> Bundle:
         files, _ = exported_files(source, scratch / DETECTOR.name, lambda stage: None)
         (bundle := Bundle(out / DETECTOR.folder, source.manifest)).write(files)
     return bundle
+
+
+def exported_files(
+    source: PartSource, scratch: Path, progress: Callable[[str], None]
+) -> tuple[dict[str, bytes | Path], dict[str, float]]:
+    """Return the part's files, the large ones in `scratch`, and how far each stage is from its source."""
+    (scratch / "fp32").mkdir(parents=True)
+    samples, differences = source.samples(source.runners()), {}
+    source.checkpoint.save(scratch / CHECKPOINT)
+    shares_weights = source.layout.shares_weights and not source.manifest.standalone
+    shared = SharedWeights(CHECKPOINT, (scratch / CHECKPOINT).read_bytes()) if shares_weights else None
+    files: dict[str, bytes | Path] = {CHECKPOINT: scratch / CHECKPOINT, REFERENCE_TENSORS: array_bytes(samples[0])}
+    files |= source.files
+    for name, stage in source.layout.stages.items():
+        progress(name)
+        network, sample = source.networks[name], samples[source.traced_sample]
+        path = files[graph_file(name, "fp32")] = scratch / graph_file(name, "fp32")
+        if isinstance(network, nn.Module) and is_large(network):
+            data_path = files[data_file(name, "fp32")] = scratch / data_file(name, "fp32")
+            save_large_onnx(stage, network, sample, path, data_path)
+        else:
+            path.write_bytes(network if isinstance(network, bytes) else onnx_from_module(stage, network, sample))
+        check_graph(name, path.read_bytes())
+        differences[name] = check_parity(stage, path, samples)
+        if shared:
+            path.write_bytes(shared.stripped(path.read_bytes()))
+    return files, differences
 
 
 def _note_terms(source: PartSource, given: Checkpoint, *, says_so: bool) -> None:

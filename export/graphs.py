@@ -1,16 +1,21 @@
-"""One PyTorch stage to an ONNX graph, checked against PyTorch."""
+"""One PyTorch stage to an ONNX graph, which Polygraphy checks against PyTorch."""
 
 import io
 import warnings
-from collections.abc import Mapping
+from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import onnx
 import torch
 from onnx_ir.passes import common
 from onnxscript import ir, optimizer
+from polygraphy.backend.onnxrt import OnnxrtRunner, SessionFromOnnx
+from polygraphy.comparator import Comparator, IterationResult, SimpleCompareFunc
+from polygraphy.logger import G_LOGGER
 from torch import nn
 
+from ..common.errors import SemlinkError
 from ..engines.bundle import external_data as external
 from ..engines.runner import Tensors
 from ..engines.stages import Stage
@@ -50,6 +55,33 @@ def save_large_onnx(stage: Stage, module: nn.Module, sample: Tensors, graph_path
     onnx.checker.check_model(graph_path)
 
 
+def check_parity(stage: Stage, graph: bytes | Path, samples: Sequence[Tensors]) -> float:
+    """Each sample holds the stage's inputs and PyTorch's outputs. Return the largest difference from those.
+
+    A graph with external data is given by its path.
+    """
+    inputs = [{name: sample[name] for name in stage.input_names} for sample in samples]
+    expected = [IterationResult({name: sample[name] for name in stage.output_names}) for sample in samples]
+    # Polygraphy works out relative errors too, which divides zero by zero.
+    with G_LOGGER.verbosity(G_LOGGER.CRITICAL), np.errstate(invalid="ignore", divide="ignore"):
+        session = SessionFromOnnx(str(graph) if isinstance(graph, Path) else graph, providers=["cpu"])
+        results = Comparator.run([OnnxrtRunner(session, "onnx")], data_loader=inputs)
+        results.append(("torch", expected))
+        compare = SimpleCompareFunc(atol=stage.fp32_tolerance, rtol=0, check_error_stat="elemwise")
+        agrees = bool(Comparator.compare_accuracy(results, compare_func=compare)) and Comparator.validate(results, True)
+    difference = max(
+        float(np.abs(result[name].astype(np.float64) - sample[name]).max())
+        for result, sample in zip(results["onnx"], samples, strict=True)
+        for name in stage.output_names
+    )
+    if not agrees:
+        raise SemlinkError(
+            f"The exported stage {stage.name} differs from PyTorch by {difference:.3g}, where {stage.fp32_tolerance:g} "
+            "is allowed. Nothing was written. Try another version of torch."
+        )
+    return difference
+
+
 def folded(model: onnx.ModelProto) -> onnx.ModelProto:
     """Work out whatever depends on weights alone, so that each layer's weights are one initialiser."""
     graph = ir.from_proto(model)
@@ -59,10 +91,9 @@ def folded(model: onnx.ModelProto) -> onnx.ModelProto:
 
 def _traced(stage: Stage, module: nn.Module, sample: Tensors, *, with_weights: bool) -> onnx.ModelProto:
     """Without weights, those are further inputs, under their own names."""
-    tensors = stage.inputs + stage.outputs
-    axes: Mapping[str, Mapping[int, str]] = {
-        tensor.name: {axis: size for axis, size in enumerate(tensor.shape) if isinstance(size, str)}
-        for tensor in tensors
+    axes = {
+        spec.name: {axis: length for axis, length in enumerate(spec.shape) if isinstance(length, str)}
+        for spec in stage.inputs + stage.outputs
     }
     buffer = io.BytesIO()
     # The tracing exporter writes opset 17 directly, and names each node after its layer, which reports rely on.

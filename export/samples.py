@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from ..engines.parts.link import Preset
 from ..engines.parts.noise_schedule import Schedule
-from ..engines.parts.objects import CROP_PX
 from ..engines.parts.sound import MEL_BANDS, PROMPT_TOKENS, SoundPreset
 from ..engines.runner import Runner
 
@@ -82,20 +81,11 @@ def radio_sample_tensors(runners: Mapping[str, Runner], batch: int, width: int, 
     }
 
 
-def detector_sample_tensors(runner: Runner, batch: int, width: int, height: int) -> dict[str, NDArray[Any]]:
-    generator = np.random.default_rng(0)
-    tensors = {"images": np.stack([_scene(generator, width, height) for _ in range(batch)])}
-    return tensors | runner(tensors)
-
-
-def object_sample_tensors(
-    runners: Mapping[str, Runner], batch: int, width: int, height: int
-) -> dict[str, NDArray[Any]]:
-    generator = np.random.default_rng(0)
-    tensors = {
-        "images": np.stack([_scene(generator, width, height) for _ in range(batch - 1)]),
-        "crops": np.stack([_scene(generator, CROP_PX, CROP_PX) for _ in range(batch)]),
-    }
+def scene_tensors(runners: Mapping[str, Runner], **shapes: tuple[int, int, int]) -> dict[str, NDArray[Any]]:
+    """Run the stages in turn on synthetic pictures. Each input is named with its batch, width and height."""
+    generator, tensors = np.random.default_rng(0), {}
+    for name, (batch, width, height) in shapes.items():
+        tensors[name] = np.stack([_scene(generator, width, height) for _ in range(batch)])
     for runner in runners.values():
         tensors |= runner(tensors)
     return tensors

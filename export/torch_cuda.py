@@ -16,9 +16,8 @@ from ..common.errors import SemlinkError
 from ..engines.backends.tensorrt.cuda import GpuMemoryError
 from ..engines.bundle.bundle import Bundle
 from ..engines.chains import Chain, narrowest, stages_in
-from ..engines.parts.part import GraphKind
 from ..engines.runner import Runner, Tensors
-from ..engines.stages import Precision, Stage
+from ..engines.stages import GraphKind, Precision, Stage
 from .torch_backend import TorchBackend
 
 _log = logging.getLogger(__name__)

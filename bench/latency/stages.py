@@ -25,9 +25,9 @@ from ...engines.backends.tensorrt.runner import TensorRtRunner
 from ...engines.build.sizing import size_stage
 from ...engines.bundle.bundle import Bundle, graph_file
 from ...engines.checks import deviations
-from ...engines.parts.part import GraphKind, Layout, Lengths, Manifest, Part
+from ...engines.parts.part import Layout, Lengths, Manifest, Part
 from ...engines.runner import Runner
-from ...engines.stages import Precision, Stage, TensorSpec
+from ...engines.stages import GraphKind, Precision, Stage, TensorSpec
 from .plan import Plan
 from .report import StageRow, Times
 

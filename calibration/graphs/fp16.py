@@ -8,9 +8,10 @@ from collections.abc import Collection
 
 import numpy as np
 import onnx
-from onnx import NodeProto, TensorProto, helper, numpy_helper
+from onnx import TensorProto
 
 from ...engines.bundle.external_data import is_external
+from ...engines.surgery import GraphWriter
 
 _UNARY = ("Relu", "LeakyRelu", "Sigmoid", "MaxPool", "Resize", "Transpose", "Reshape", "DepthToSpace", "Slice", "Split")
 """Only their first input is data."""
@@ -25,8 +26,8 @@ def fp16_from_fp32(fp32: onnx.ModelProto, layers: Collection[str], *, with_atten
     """
     unary = _UNARY + (_ATTENTION_UNARY if with_attention else ())
     joining = _JOINING + (_ATTENTION_JOINING if with_attention else ())
-    nodes: list[NodeProto] = []
-    constants = {tensor.name: tensor for tensor in fp32.graph.initializer}
+    writer = GraphWriter(fp32)
+    constants = writer.constants
     born_half: set[str] = set()
     written: set[str] = set()
 
@@ -38,16 +39,15 @@ def fp16_from_fp32(fp32: onnx.ModelProto, layers: Collection[str], *, with_atten
                 tensor.CopyFrom(constants[name])
                 tensor.name, tensor.data_type = _half_name(name), TensorProto.FLOAT16
             elif name in constants:
-                values = numpy_helper.to_array(constants[name]).astype(np.float16)
-                constants[_half_name(name)] = numpy_helper.from_array(values, _half_name(name))
+                writer.constant(_half_name(name), writer.values(name).astype(np.float16))
             else:
-                nodes.append(helper.make_node("Cast", [name], [_half_name(name)], to=TensorProto.FLOAT16))
+                writer.emit("Cast", [name], _half_name(name), to=TensorProto.FLOAT16)
         return _half_name(name)
 
     def full(name: str) -> str:
         if name in born_half and name not in written:
             written.add(name)
-            nodes.append(helper.make_node("Cast", [_half_name(name)], [name], to=TensorProto.FLOAT))
+            writer.emit("Cast", [_half_name(name)], name, to=TensorProto.FLOAT)
         return name
 
     for node in fp32.graph.node:
@@ -61,20 +61,10 @@ def fp16_from_fp32(fp32: onnx.ModelProto, layers: Collection[str], *, with_atten
         inputs = [half(name) if is_half and index < len(data) else full(name) for index, name in enumerate(node.input)]
         if is_half and node.op_type != "Shape":
             born_half.update(node.output)
-        outputs = [_half_name(name) if name in born_half else name for name in node.output]
-        nodes.append(helper.make_node(node.op_type, inputs, outputs, node.name))
-        nodes[-1].attribute.extend(node.attribute)
+        writer.copy(node, inputs, [_half_name(name) if name in born_half else name for name in node.output], node.name)
     for output in fp32.graph.output:
         full(output.name)
-    return with_nodes(fp32, nodes, constants.values())
-
-
-def with_nodes(model: onnx.ModelProto, nodes: list[NodeProto], constants: Collection[TensorProto]) -> onnx.ModelProto:
-    """A model with the same inputs and outputs, and those of the constants that the nodes use."""
-    used = {name for node in nodes for name in node.input}
-    kept = [tensor for tensor in constants if tensor.name in used]
-    graph = helper.make_graph(nodes, model.graph.name, model.graph.input, model.graph.output, kept)
-    return helper.make_model(graph, ir_version=model.ir_version, opset_imports=model.opset_import)
+    return writer.model()
 
 
 def _half_name(name: str) -> str:

@@ -2,11 +2,10 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
 import onnx
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from ...engines.build.sizing import layer_precisions
 from ...engines.stages import Precision
@@ -39,24 +38,20 @@ CPU_WEIGHT_LIMIT = 63
 """Seven bits: without VNNI, x86 adds pairs of uint8 x int8 products in 16 bits, and full weights would saturate."""
 
 
-@dataclass(frozen=True, eq=False)
-class IntegerWeights:
-    integers: NDArray[np.int8]
-    scales: NDArray[np.float64]
-    """One for each output channel."""
-
-
 def integer_weights(
-    weight: NDArray[np.float64], smallest_scales: NDArray[np.float64], limit: int, *, rgb: bool
-) -> IntegerWeights:
-    """Round [outputs, inputs, ...] to at most `limit` + 1. With `rgb`, inputs are the colours of a tile's pixels.
+    weight: NDArray[np.floating], limit: int, smallest_scales: ArrayLike = 0, *, rgb: bool = False
+) -> tuple[NDArray[np.int8], NDArray[np.float64]]:
+    """Round a layer's weights to at most `limit` + 1, and return them with a scale for each output channel.
 
+    With `rgb`, inputs are the colours of a tile's pixels.
     Each tap takes on the rounding error of the taps before it. Neighbouring pixels are alike, so the errors cancel,
     and a filter that ignores a flat area still does.
     """
-    outputs, inputs = weight.shape[:2]
-    scales = np.maximum(np.abs(weight).reshape(outputs, -1).max(1) / limit, np.maximum(smallest_scales, 1e-12))
+    by_output = (weight.T if weight.ndim == 2 else weight).astype(np.float64)
+    outputs, inputs = by_output.shape[:2]
+    scales = np.maximum(np.abs(by_output).reshape(outputs, -1).max(1) / limit, np.maximum(smallest_scales, 1e-12))
     tiled = rgb and inputs > 3
-    taps, axis = (weight.reshape(outputs, -1, 3), 1) if tiled else (weight.reshape(outputs, inputs, -1), 2)
+    taps, axis = (by_output.reshape(outputs, -1, 3), 1) if tiled else (by_output.reshape(outputs, inputs, -1), 2)
     sums = np.rint(np.cumsum(taps / scales[:, None, None], axis))
-    return IntegerWeights(np.diff(sums, axis=axis, prepend=0).reshape(weight.shape).astype(np.int8), scales)
+    integers = np.diff(sums, axis=axis, prepend=0).reshape(by_output.shape).astype(np.int8)
+    return integers.T if weight.ndim == 2 else integers, scales

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 import onnx
 from numpy.typing import NDArray
-from onnx import NodeProto, TensorProto, helper, numpy_helper
+from onnx import NodeProto, TensorProto
 
-from .fp16 import with_nodes
+from ...engines.surgery import GraphWriter, attribute
 from .layers import CPU_WEIGHT_LIMIT, Range, Ranges, integer_weights, layer_names
 
 _GREY_LEVELS: Range = (0.0, 255.0)
@@ -35,10 +35,10 @@ def measured_tensors(model: onnx.ModelProto) -> list[str]:
 
 def int8_from_fp32(fp32: onnx.ModelProto, ranges: Ranges, float_layers: Collection[str] = ()) -> onnx.ModelProto:
     """Return a copy with uint8 activations, per-channel int8 weights and int32 biases, but for `float_layers`."""
-    writer = _Writer(fp32.graph, ranges, set(layer_names(fp32)) - set(float_layers))
+    writer = _Writer(fp32, ranges, set(layer_names(fp32)) - set(float_layers))
     for output in fp32.graph.output:
         writer.plain(output.name)
-    return with_nodes(fp32, writer.nodes, writer.initializers())
+    return writer.model()
 
 
 @dataclass(frozen=True)
@@ -50,33 +50,26 @@ class _Quantised:
     """Whether it holds the pixels of a picture."""
 
 
-class _Writer:
-    def __init__(self, graph: onnx.GraphProto, ranges: Ranges, layers: Collection[str]) -> None:
-        self.nodes: list[NodeProto] = []
-        self._ranges = ranges
-        self._layers = layers
-        self._producers = {name: node for node in graph.node for name in node.output}
-        self._constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
-        self._written = {tensor.name for tensor in graph.input} | set(self._constants) | {""}
+class _Writer(GraphWriter):
+    def __init__(self, model: onnx.ModelProto, ranges: Ranges, layers: Collection[str]) -> None:
+        super().__init__(model)
+        self._ranges, self._layers = ranges, layers
+        self._written = {*(value.name for value in model.graph.input), *self.constants, ""}
         self._quantised: dict[tuple[str, Range | None], _Quantised] = {}
         self._born_narrow: set[str] = set()
         """The tensors that cost nothing to have in eight bits."""
-        for node in graph.node:
+        for node in model.graph.node:
             if self._keeps_narrow(node):
                 self._born_narrow.add(node.output[0])
-
-    def initializers(self) -> list[TensorProto]:
-        used = {name for node in self.nodes for name in node.input}
-        return [numpy_helper.from_array(value, name) for name, value in self._constants.items() if name in used]
 
     def plain(self, name: str) -> str:
         """Write the tensor under its own name and type."""
         if name in self._written:
             return name
-        node = self._producers[name]
+        node = self.makers[name]
         self._written.update(node.output)
         if node.op_type == "Cast" and node.attribute[0].i == TensorProto.UINT8:
-            self._emit("Identity", [self._narrow(node.input[0], _GREY_LEVELS).name], name)
+            self.emit("Identity", [self._narrow(node.input[0], _GREY_LEVELS).name], name)
         elif name in self._born_narrow and node.op_type not in ("Cast", "Mul"):
             self._widened(self._narrow(name), name)
         elif node.op_type == "Shape" and node.input[0] in self._born_narrow:
@@ -90,13 +83,13 @@ class _Writer:
     def _keeps_narrow(self, node: NodeProto) -> bool:
         narrow = [name in self._born_narrow for name in node.input]
         if node.op_type == "Cast":
-            return node.input[0] not in self._producers and bool(node.attribute[0].i == TensorProto.FLOAT)
+            return not self.makers[node.input[0]].op_type and bool(node.attribute[0].i == TensorProto.FLOAT)
         if node.op_type == "Conv":
             return node.name in self._layers
         if node.op_type == "Add":
             return all(narrow)
         if node.op_type == "Mul":
-            gain = self._constants.get(node.input[1], np.zeros(0))
+            gain = self.values(node.input[1]) if node.input[1] in self.constants else np.zeros(0)
             return narrow[0] and gain.size == 1 and gain.item() > 0
         return any(narrow[:1]) and (_moves_values(node) or node.op_type in _LIMITERS)
 
@@ -107,7 +100,7 @@ class _Writer:
         return self._quantised[name, limits]
 
     def _write_narrow(self, name: str, limits: Range | None) -> _Quantised:
-        node = self._producers.get(name, NodeProto())
+        node = self.makers[name]
         if _moves_values(node):
             source = self._narrow(node.input[0], limits)
             moved = self._fresh(name)
@@ -119,77 +112,66 @@ class _Writer:
             return _Quantised(node.input[0], 1.0, 0, rgb=True)
         if name in self._born_narrow and node.op_type == "Mul":
             source = self._narrow(node.input[0])
-            return replace(source, scale=source.scale * self._constants[node.input[1]].item())
+            return replace(source, scale=source.scale * self.values(node.input[1]).item())
         if node.name in self._layers:
             wide = self._layer(node, self._fresh(name))
         elif self._is_narrow_arithmetic(node):
-            wide = self._emit(
-                node.op_type, [self._widened(self._narrow(part)) for part in node.input], self._fresh(name)
-            )
+            operands = [self._widened(self._narrow(part)) for part in node.input]
+            wide = self.emit(node.op_type, operands, self._fresh(name))
         else:
             wide = self.plain(name)
         low, high = limits or self._ranges[name]
         scale = (max(high, 1e-6) - min(low, 0.0)) / 255
         result = _Quantised(self._fresh(name), scale, round(-min(low, 0.0) / scale))
-        self._emit("QuantizeLinear", [wide, *self._grid(result)], result.name)
+        self.emit("QuantizeLinear", [wide, *self._grid(result)], result.name)
         return result
 
     def _is_narrow_arithmetic(self, node: NodeProto) -> bool:
         return (
             node.op_type in ("Add", "Mul")
             and any(name in self._born_narrow for name in node.input)
-            and not any(name in self._constants for name in node.input)
+            and not any(name in self.constants for name in node.input)
         )
 
     def _limited_range(self, node: NodeProto) -> Range:
         """A clip's own bounds where it has both: they hold for frames and rates that calibration never saw."""
         if node.op_type == "Clip" and len(node.input) == 3 and all(node.input):
-            return self._constants[node.input[1]].item(), self._constants[node.input[2]].item()
+            return self.values(node.input[1]).item(), self.values(node.input[2]).item()
         return self._ranges[node.output[0]]
 
     def _layer(self, node: NodeProto, output: str) -> str:
         source = self._narrow(node.input[0])
-        is_matrix = node.op_type == "MatMul"
-        weight, *biases = (self._constants[name].astype(np.float64) for name in node.input[1:])
+        weight, *biases = (self.values(name).astype(np.float64) for name in node.input[1:])
         # A channel with next to no weights would otherwise have a scale at which its bias overflows.
-        smallest_scales = np.abs(biases[0]) / source.scale / 2**30 if biases else np.zeros(1)
-        rounded = integer_weights(weight.T if is_matrix else weight, smallest_scales, CPU_WEIGHT_LIMIT, rgb=source.rgb)
-        integers = rounded.integers.T if is_matrix else rounded.integers
-        inputs = [self._widened(source), self._stored(node, integers, rounded.scales, axis=int(is_matrix))]
-        bias_scales = rounded.scales * source.scale
+        smallest_scales = np.abs(biases[0]) / source.scale / 2**30 if biases else 0
+        integers, scales = integer_weights(weight, CPU_WEIGHT_LIMIT, smallest_scales, rgb=source.rgb)
+        inputs = [self._widened(source), self._stored(node, integers, scales, axis=int(node.op_type == "MatMul"))]
+        bias_scales = scales * source.scale
         inputs += [self._stored(node, np.rint(bias / bias_scales).astype(np.int32), bias_scales) for bias in biases]
         self._copy(node, inputs, [output])
         return output
 
     def _stored(self, node: NodeProto, integers: NDArray[Any], scales: NDArray[np.float64], axis: int = 0) -> str:
         parts = (integers, scales.astype(np.float32), np.zeros(len(scales), integers.dtype))
-        return self._emit("DequantizeLinear", list(map(self._constant, parts)), self._fresh(node.name), axis=axis)
+        return self.emit("DequantizeLinear", list(map(self._constant, parts)), self._fresh(node.name), axis=axis)
 
     def _widened(self, tensor: _Quantised, output: str | None = None) -> str:
-        return self._emit("DequantizeLinear", [tensor.name, *self._grid(tensor)], output or self._fresh(tensor.name))
+        return self.emit("DequantizeLinear", [tensor.name, *self._grid(tensor)], output or self._fresh(tensor.name))
 
     def _grid(self, tensor: _Quantised) -> list[str]:
         return [self._constant(np.array(tensor.scale, np.float32)), self._constant(np.array(tensor.zero, np.uint8))]
 
     def _constant(self, value: NDArray[Any]) -> str:
-        name = self._fresh("constant")
-        self._constants[name] = value
-        return name
+        return self.constant(self._fresh("constant"), value)
 
     def _fresh(self, stem: str) -> str:
         name = f"{stem.partition('#')[0]}#{len(self._written)}"
         self._written.add(name)
         return name
 
-    def _emit(self, operator: str, inputs: Sequence[str], output: str, **attributes: Any) -> str:
-        self.nodes.append(helper.make_node(operator, inputs, [output], **attributes))
-        return output
-
     def _copy(self, node: NodeProto, inputs: Sequence[str], outputs: Sequence[str]) -> None:
-        self.nodes.append(helper.make_node(node.op_type, inputs, outputs, self._fresh(node.name)))
-        self.nodes[-1].attribute.extend(node.attribute)
+        self.copy(node, inputs, outputs, self._fresh(node.name))
 
 
 def _moves_values(node: NodeProto) -> bool:
-    nearest = any(attribute.name == "mode" and attribute.s == b"nearest" for attribute in node.attribute)
-    return node.op_type in _MOVES or (node.op_type == "Resize" and nearest)
+    return node.op_type in _MOVES or (node.op_type == "Resize" and attribute(node, "mode") == b"nearest")

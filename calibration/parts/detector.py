@@ -11,13 +11,10 @@ from ...engines.runner import Runner
 from ...engines.stages import Precision
 from ...runtime.detection.classes import ALL_CLASSES
 from ...runtime.detection.detector import Detector
-from ...runtime.values.frames import Image, box_mask
-from ..footage import Progress
+from ...runtime.values.frames import box_mask
 from ..ranges import Ranges, WatchingRunner
-from ..trials import ChangeTrials
+from ..trials import Trials
 
-_LIMITS: Mapping[Precision, float] = {"int8": 0.15, "fp16": 0.02, "fp32": 0.02}
-"""The share of the key area that may change."""
 _CELL_PX = 4
 _LEAST_MARKED = 0.005
 """As a share of the views. With less than this marked, a few faint boxes would decide it."""
@@ -25,10 +22,12 @@ _RANGE_PERCENTILE = 90
 """Of the views. Objects may be in few of them, and a typical view's range would clip the cells that hold one."""
 
 
-class DetectorTrials(ChangeTrials):
+class DetectorTrials(Trials):
     """It takes pictures of any size, from one camera or two."""
 
-    limits, measure = _LIMITS, "share of key area changed"
+    unit, measure = "of what it finds", "share of key area changed"
+    stage_limits: Mapping[Precision, float] = {"int8": 0.15, "fp16": 0.02}
+    whole_limits: Mapping[Precision, float] = {"int8": 0.3, "fp16": 0.04, "fp32": 0.04}
 
     def cost(self, candidates: Mapping[str, Runner]) -> float:
         """What changes, as a share of what either this detector or the FP32 one marks. A blind one costs about 1."""
@@ -36,14 +35,9 @@ class DetectorTrials(ChangeTrials):
         changed = np.mean([np.abs(one - other).mean() for one, other in pairs])
         return float(changed / max(_LEAST_MARKED, np.mean([np.maximum(*each).mean() for each in pairs])))
 
-    def ranges(self, watchers: Mapping[str, WatchingRunner], progress: Progress) -> Ranges:
+    def ranges(self, watchers: Mapping[str, WatchingRunner]) -> Ranges:
         self._marks(watchers[STAGE])
         return {STAGE: watchers[STAGE].ranges(_RANGE_PERCENTILE)}
-
-    @cached_property
-    def _views(self) -> list[Image]:
-        """The other view of a pair would show the same objects again."""
-        return [pair.left for pair in self.footage.pairs]
 
     @cached_property
     def _expected(self) -> list[NDArray[np.float32]]:
@@ -53,7 +47,8 @@ class DetectorTrials(ChangeTrials):
         """For each view, how surely each cell is marked. A box whose score only wavers about the limit costs little."""
         detector = Detector(runner, self.bundle.layout_as(DetectorLayout).manifest, ALL_CLASSES)
         sure_score, marks = detector.sure_score, []
-        for view in self._views:
+        # The other view of a pair would show the same objects again.
+        for view in (pair.left for pair in self.footage.pairs):
             grid = -(-view.shape[0] // _CELL_PX), -(-view.shape[1] // _CELL_PX)
             marks.append(own := np.zeros(grid, np.float32))
             for box in reversed(detector(view, least_score=sure_score / 2)):

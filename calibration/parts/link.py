@@ -23,11 +23,10 @@ from ...runtime.detection.detector import detected
 from ...runtime.receiver import Receiver
 from ...runtime.support.psnr import psnr_db
 from ...runtime.transmitter import Transmitter
-from ...runtime.values.frames import Box, Image, StereoBoxes, StereoPair, padded_views
+from ...runtime.values.frames import Box, StereoBoxes, StereoPair, padded_views
 from ...runtime.values.grid import BLOCK_PX
 from ...runtime.wire.assembly import CodedFrame
 from ...runtime.wire.packets import STEP_UNIT, Body, FrameHeader, sent_bytes
-from ..footage import Progress
 from ..ranges import Ranges, WatchingRunner, median_ranges
 from ..trials import GivenRunners, QualityTrials
 
@@ -61,6 +60,7 @@ def holed_pairs(pairs: Sequence[StereoPair], spynet: Runner) -> list[HoledPair]:
 
 
 _CODED_PAIRS = 4
+_PAPER_WINDOW_PX = (96, 192)
 _WATCHED_RATIOS = (30, 10, 50, 100, 20, 200)
 _STEPS = (18, 50, 90, 250)
 """About 10x, 30x, 50x and 200x on a road."""
@@ -88,12 +88,12 @@ class LinkTrials(QualityTrials):
             return float(np.mean([fp32_db - pair.quality_db(runner) for pair, fp32_db in self._holed]))
         return super().stage_cost(runner)
 
-    def ranges(self, watchers: Mapping[str, WatchingRunner], progress: Progress) -> Ranges:
+    def ranges(self, watchers: Mapping[str, WatchingRunner]) -> Ranges:
         """From frames that go through a real transmitter and receiver."""
         backend, pairs = GivenRunners(self.bundle, watchers), affordable(self.bundle, self.footage.pairs)
         ratios, receiver = sent_ratios(self.bundle, _WATCHED_RATIOS), Receiver(backend=backend)
         for turn in range(max(len(pairs), len(ratios))):
-            progress("measuring ranges")
+            self.progress("measuring ranges")
             pair = pairs[turn % len(pairs)]
             height, width = pair.left.shape[:2]
             # The region runs the key-area networks even on frames in which the detector finds nothing.
@@ -156,17 +156,17 @@ def middle_boxes(pair: StereoPair) -> StereoBoxes:
 
 def affordable(bundle: Bundle, pairs: Sequence[StereoPair]) -> Sequence[StereoPair]:
     """The pairs themselves, or for `paper`, which takes a CPU many seconds a pair, the middle of each."""
-    if (window_px := bundle.preset.trial_window_px) is None:
-        return pairs
+    return [middle_of(pair, _PAPER_WINDOW_PX) for pair in pairs] if bundle.preset.paper_ratio else pairs
 
-    def middle(view: Image) -> Image:
-        y, x = np.maximum(0, np.subtract(view.shape[:2], window_px)) // 2
-        return view[y : y + window_px[0], x : x + window_px[1]]
 
-    return [StereoPair(middle(pair.left), middle(pair.right)) for pair in pairs]
+def middle_of(pair: StereoPair, window_px: tuple[int, int]) -> StereoPair:
+    """At most so many rows and columns."""
+    top, left = np.maximum(0, np.subtract(pair.left.shape[:2], window_px)) // 2
+    window = np.s_[top : top + window_px[0], left : left + window_px[1]]
+    return StereoPair(pair.left[window], pair.right[window])
 
 
 def spread(bundle: Bundle, pairs: Sequence[StereoPair], count: int) -> list[StereoPair]:
     """`edge` codes each at another rate or SNR. `paper` is slow, and gets no pair twice."""
-    count = min(count, len(pairs)) if bundle.preset.trial_window_px else count
+    count = min(count, len(pairs)) if bundle.preset.paper_ratio else count
     return [pairs[turn * len(pairs) // count] for turn in range(count)]

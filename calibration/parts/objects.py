@@ -6,26 +6,27 @@ from functools import cached_property
 import numpy as np
 
 from ...engines.runner import Runner
-from ...engines.stages import Precision
+from ...engines.stages import GraphKind, Precision
 from ...runtime.detection.detector_input import shrunk
 from ...runtime.detection.overlap import overlaps
 from ...runtime.objects.crops import crops_of, windows_around
 from ...runtime.objects.finder import find_objects
 from ...runtime.objects.proposals import proposals
 from ...runtime.values.object3d import Object3D
-from ..footage import Progress
 from ..ranges import Ranges, WatchingRunner
-from ..trials import ChangeTrials
+from ..trials import Trials
 
-_LIMITS: Mapping[Precision, float] = {"int8": 0.08, "fp16": 0.01, "fp32": 0.01}
-"""The share by which one stage may change the objects."""
 _WATCHED_CROPS = 8
 
 
-class ObjectTrials(ChangeTrials):
-    limits = _LIMITS
-    left_out = (("proposer", "int8-tensorrt"),)
-    """A receiver's GPU has time to spare, and in FP16 the proposer needs no further copy of its weights."""
+class ObjectTrials(Trials):
+    unit, measure = "of what it finds", "share changed"
+    stage_limits: Mapping[Precision, float] = {"int8": 0.08, "fp16": 0.01}
+    whole_limits: Mapping[Precision, float] = {"int8": 0.16, "fp16": 0.02, "fp32": 0.02}
+
+    def reason_not_to_try(self, stage: str, kind: GraphKind) -> str | None:
+        reason = "a receiver's GPU has time to spare, and FP16 needs no further copy of its weights"
+        return reason if (stage, kind) == ("proposer", "int8-tensorrt") else None
 
     def cost(self, candidates: Mapping[str, Runner]) -> float:
         """The share of all objects' scores that finds no match in place and score, between these stages and FP32."""
@@ -38,7 +39,7 @@ class ObjectTrials(ChangeTrials):
                     total += found.score
         return unmatched / total
 
-    def ranges(self, watchers: Mapping[str, WatchingRunner], progress: Progress) -> Ranges:
+    def ranges(self, watchers: Mapping[str, WatchingRunner]) -> Ranges:
         for pair in self.footage.pairs:
             images, factor = shrunk(pair.left)
             cells = watchers["proposer"]({"images": images})

@@ -10,7 +10,7 @@ import onnx
 
 from ...engines.parts.predicted import MACROBLOCK_PX, RATIO_OF, RATIOS, SHRINKERS
 from ...engines.runner import Runner
-from ...engines.stages import Precision
+from ...engines.stages import GraphKind, Precision
 from ...runtime.codec.predicted.h264.decoder import DecodedView, Decoder
 from ...runtime.codec.predicted.h264.x264 import X264
 from ...runtime.codec.predicted.pictures import Planes, Scale
@@ -18,10 +18,9 @@ from ...runtime.codec.predicted.restoring import restore
 from ...runtime.codec.predicted.shrinking import shrunk_by
 from ...runtime.support.psnr import psnr_db
 from ...runtime.values.frames import Image, StereoPair
-from ..footage import Progress
 from ..ranges import Ranges, WatchingRunner
 from ..trials import FP16_LIMIT_DB, Trials
-from .link import middle_boxes
+from .link import middle_boxes, middle_of
 
 _QPS, _KEY_QPS = (42, 30, 47, 36), 9
 _WINDOW_PX = (384, 1280)
@@ -43,8 +42,9 @@ class _Case:
 class PredictedTrials(Trials):
     """Each of a few pairs is coded once at every ratio, each pair at another quantiser."""
 
-    left_out = tuple((stage.name, kind) for stage in SHRINKERS.values() for kind in ("int8", "int8-tensorrt"))
-    """Rounded to eight bits, a shrinker's taps would shift every colour."""
+    def reason_not_to_try(self, stage: str, kind: GraphKind) -> str | None:
+        is_rounded = stage == SHRINKERS[RATIO_OF[stage]].name and kind != "fp16"
+        return "rounded to eight bits, its taps would shift every colour" if is_rounded else None
 
     @property
     def frames(self) -> int:
@@ -65,7 +65,7 @@ class PredictedTrials(Trials):
         is_shrinker = stage == SHRINKERS[RATIO_OF[stage]].name
         return FP16_LIMIT_DB if is_shrinker or precision == "fp16" else _RESTORER_LIMIT_DB
 
-    def ranges(self, watchers: Mapping[str, WatchingRunner], progress: Progress) -> Ranges:
+    def ranges(self, watchers: Mapping[str, WatchingRunner]) -> Ranges:
         self.cost(watchers)
         # Each quantiser has ranges of its own, and all of them will be met.
         ranges = {name: watcher.widest_ranges() for name, watcher in watchers.items()}
@@ -102,9 +102,7 @@ class PredictedTrials(Trials):
         return {ratio: [self._case(pair, ratio, qp) for pair, qp in zip(pairs, _QPS, strict=True)] for ratio in RATIOS}
 
     def _case(self, whole: StereoPair, ratio: float, qp: int) -> _Case:
-        top, left = np.maximum(0, np.subtract(whole.left.shape[:2], _WINDOW_PX)) // 2
-        window = np.s_[top : top + _WINDOW_PX[0], left : left + _WINDOW_PX[1]]
-        pair = StereoPair(whole.left[window], whole.right[window])
+        pair = middle_of(whole, _WINDOW_PX)
         scale = Scale(pair.left.shape[1], pair.left.shape[0], ratio)
         planes, coder = shrunk_by(self.fp32[SHRINKERS[ratio].name], _views(pair), scale), X264(scale, 2)
         area = (*scale.spanned(middle_boxes(pair)[0][0], MACROBLOCK_PX), qp - _KEY_QPS)

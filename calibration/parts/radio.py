@@ -11,7 +11,6 @@ from ...runtime.radio.transceivers import codec_for, symbols_at
 from ...runtime.stream.budget import DEFAULT_RATIO
 from ...runtime.support.psnr import psnr_db
 from ...runtime.values.frames import StereoPair
-from ..footage import Progress
 from ..ranges import Ranges, WatchingRunner, median_ranges
 from ..trials import QualityTrials, fp32_runners
 from .link import affordable, middle_boxes, spread
@@ -36,7 +35,7 @@ class RadioTrials(QualityTrials):
         pairs = affordable(self.bundle, self.footage.pairs)
         return self._score_db(runners, spread(self.bundle, pairs, len(_SNRS_DB)) if self.is_gating else pairs)
 
-    def ranges(self, watchers: Mapping[str, WatchingRunner], progress: Progress) -> Ranges:
+    def ranges(self, watchers: Mapping[str, WatchingRunner]) -> Ranges:
         pairs = spread(self.bundle, affordable(self.bundle, self.footage.pairs), _WATCHED_PAIRS)
         self._score_db(self.fp32 | watchers, pairs)
         return median_ranges(watchers)

@@ -20,9 +20,8 @@ from ...common.errors import SemlinkError
 from ..backend import Backend
 from ..bundle.bundle import TENSORRT_GRAPHS, Bundle
 from ..lint import first_fault, for_tensorrt
-from ..parts.part import GraphKind
 from ..runner import Runner, Tensors
-from ..stages import Precision, Stage
+from ..stages import GraphKind, Precision, Stage
 from ..targets import USUAL_SIZE
 from .cpu.backend import session_options
 from .cpu.library import import_onnxruntime

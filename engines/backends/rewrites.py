@@ -1,66 +1,78 @@
-"""Changes to a stored graph that are made when it is built, so that bundles of every age gain from them."""
+"""Changes to a stored graph that are made when it is built or loaded, so that bundles of every age gain from them."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 
 import numpy as np
 import onnx
-from onnx import NodeProto, TensorProto, helper, numpy_helper
+from onnx import NodeProto, TensorProto, helper
 
+from ..bundle.external_data import is_external
 from ..stages import Stage
+from ..surgery import GraphWriter, declared, rename, widen, with_graph
 
 
 def narrow_edges(model: onnx.ModelProto, names: Collection[str]) -> None:
     """Make these float32 inputs and outputs float16. A builder drops a cast that the graph's own then undoes."""
-    graph, first, last = model.graph, [], []
-    inner = {value.name: f"{value.name}#wide" for value in (*graph.input, *graph.output) if value.name in names}
-    for node in graph.node:
-        node.input[:] = [inner.get(name, name) for name in node.input]
-        node.output[:] = [inner.get(name, name) for name in node.output]
-    for value in (value for value in graph.input if value.name in inner):
-        value.type.tensor_type.elem_type = TensorProto.FLOAT16
-        first.append(helper.make_node("Cast", [value.name], [inner[value.name]], to=TensorProto.FLOAT))
-    for value in (value for value in graph.output if value.name in inner):
-        value.type.tensor_type.elem_type = TensorProto.FLOAT16
-        last.append(helper.make_node("Cast", [inner[value.name]], [value.name], to=TensorProto.FLOAT16))
-    _set_nodes(graph, [*first, *graph.node, *last])
+    graph = model.graph
+    outer = {f"{name}#wide": name for name in names}
+    rename(graph, lambda name: f"{name}#wide" if name in names else name)
+    for value in (value for value in (*graph.input, *graph.output) if value.name in outer):
+        wide, narrow = value.name, outer[value.name]
+        if value in graph.input:
+            graph.node.insert(0, helper.make_node("Cast", [narrow], [wide], to=TensorProto.FLOAT))
+        else:
+            graph.node.append(helper.make_node("Cast", [wide], [narrow], to=TensorProto.FLOAT16))
+        value.name, value.type.tensor_type.elem_type = narrow, TensorProto.FLOAT16
+
+
+def rounding_like_fp16(graph: bytes) -> bytes:
+    """Return an FP32 graph that rounds each tensor that `graph` has in FP16.
+
+    Left to itself, ONNX Runtime computes FP16 layers in FP32 and drops the rounding between them, so their loss and
+    their overflows would go unseen. Sums inside one layer stay in FP32.
+    """
+    model = onnx.shape_inference.infer_shapes(onnx.load_from_string(graph))
+    body, writer = model.graph, GraphWriter(model)
+    halves = {value.name for value in body.value_info if value.type.tensor_type.elem_type == TensorProto.FLOAT16}
+    for tensor in body.initializer:
+        if tensor.data_type == TensorProto.FLOAT16 and is_external(tensor):
+            writer.emit("Cast", [f"{tensor.name}#stored"], tensor.name, to=TensorProto.FLOAT)
+            tensor.name += "#stored"
+        else:
+            widen(tensor)
+    for node in body.node:
+        writer.copy(node, node.input, [f"{name}#exact" if name in halves else name for name in node.output], node.name)
+        for name in filter(halves.__contains__, node.output):
+            narrow = writer.emit("Cast", [f"{name}#exact"], f"{name}#narrow", to=TensorProto.FLOAT16)
+            writer.emit("Cast", [narrow], name, to=TensorProto.FLOAT)
+    return bytes(writer.model().SerializeToString())
 
 
 def fused(chain: Stage, by_stage: Mapping[Stage, onnx.ModelProto]) -> onnx.ModelProto:
     """One graph from those of a chain's stages, which it changes. Between stages, tensors keep their inner form."""
-    models = list(by_stage.values())
+    graph = helper.make_graph([], chain.name, declared(chain.inputs), declared(chain.outputs))
     for stage, model in by_stage.items():
-        _set_apart(model.graph, stage.name, {*stage.input_names, *stage.output_names})
-    edges = {value.name: value for model in models for value in (*model.graph.input, *model.graph.output)}
-    graph = helper.make_graph(
-        [node for model in models for node in model.graph.node],
-        chain.name,
-        [edges[name] for name in chain.input_names],
-        [edges[name] for name in chain.output_names],
-        [tensor for model in models for tensor in model.graph.initializer],
-    )
-    _skip_round_trips(graph, {name for stage in by_stage for name in stage.output_names})
-    _drop_unused(graph)
-    return helper.make_model(graph, ir_version=models[0].ir_version, opset_imports=models[0].opset_import)
+        _set_apart(model.graph, stage)
+        graph.node.extend(model.graph.node)
+        graph.initializer.extend(model.graph.initializer)
+    writer = GraphWriter(whole := with_graph(model, graph))
+    writer.nodes = list(whole.graph.node)
+    _skip_round_trips(writer, {name for stage in by_stage for name in stage.output_names})
+    writer.drop_unused_nodes()
+    return writer.model()
 
 
-def _set_apart(graph: onnx.GraphProto, prefix: str, shared: Collection[str]) -> None:
-    def own(name: str) -> str:
-        return name if not name or name in shared else f"{prefix}/{name}"
-
-    for tensor in graph.initializer:
-        tensor.name = own(tensor.name)
+def _set_apart(graph: onnx.GraphProto, stage: Stage) -> None:
+    rename(graph, lambda name: name if name in stage.input_names + stage.output_names else f"{stage.name}/{name}")
     for node in graph.node:
-        node.name, node.input[:], node.output[:] = own(node.name), map(own, node.input), map(own, node.output)
+        node.name = node.name and f"{stage.name}/{node.name}"
 
 
-def _skip_round_trips(graph: onnx.GraphProto, handed_on: set[str]) -> None:
+def _skip_round_trips(writer: GraphWriter, handed_on: set[str]) -> None:
     """Where a stage undoes the conversion with which the one before ended, let it read what was converted."""
-    makers = {name: node for node in graph.node for name in node.output}
-    constants = {tensor.name: tensor for tensor in graph.initializer}
 
     def grid(node: NodeProto) -> list[object]:
-        arrays = [numpy_helper.to_array(constants[name]) for name in node.input[1:]]
-        return [(array.dtype, array.tolist()) for array in arrays]
+        return [(array.dtype, array.tolist()) for array in map(writer.values, node.input[1:])]
 
     def undoes(node: NodeProto, maker: NodeProto) -> bool:
         if (maker.op_type, node.op_type) == ("DequantizeLinear", "QuantizeLinear"):
@@ -70,33 +82,15 @@ def _skip_round_trips(graph: onnx.GraphProto, handed_on: set[str]) -> None:
         return False
 
     same_as: dict[str, str] = {}
-    for node in graph.node:
+    for node in writer.nodes:
         node.input[:] = [same_as.get(name, name) for name in node.input]
         if not (node.input and node.input[0] in handed_on):
             continue
-        maker = makers[node.input[0]]
+        maker = writer.makers[node.input[0]]
         if maker.op_type == "Cast" and node.op_type in ("Cast", "Shape"):
             # A stage's last cast loses nothing: it widens, or its values have been rounded and clipped.
             node.input[0] = maker.input[0]
             handed_on |= {node.output[0]} if node.op_type == "Cast" else set()
         elif undoes(node, maker):
             same_as[node.output[0]] = maker.input[0]
-            handed_on |= {maker.input[0]} & makers.keys()
-
-
-def _drop_unused(graph: onnx.GraphProto) -> None:
-    needed, kept = {value.name for value in graph.output}, []
-    for node in reversed(graph.node):
-        if needed.intersection(node.output):
-            needed.update(node.input)
-            kept.append(node)
-    _set_nodes(graph, kept[::-1])
-    for index in reversed(range(len(graph.initializer))):
-        if graph.initializer[index].name not in needed:
-            del graph.initializer[index]
-
-
-def _set_nodes(graph: onnx.GraphProto, nodes: Sequence[NodeProto]) -> None:
-    ordered = onnx.GraphProto(node=nodes)
-    del graph.node[:]
-    graph.node.extend(ordered.node)
+            handed_on.add(maker.input[0])

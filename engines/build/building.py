@@ -21,9 +21,8 @@ from ..bundle.packing import pack_sides
 from ..chains import Chain
 from ..checks import check_against_reference
 from ..lint import check_graph
-from ..parts.part import GraphKind
 from ..runner import Runner, Tensors
-from ..stages import Precision, Side, Stage
+from ..stages import GraphKind, Precision, Side, Stage
 from ..targets import GPU_TARGETS, MAX_BATCH_PAIRS, TARGETS, USUAL_SIZE, Target
 from .sizing import Sizing, size_stage
 

@@ -1,25 +1,29 @@
-"""Writing a bundle's stages as a Triton model repository."""
+"""Writing a bundle's stages as a Triton model repository.
+
+Each config is made as Triton's own protobuf message, so that it can hold nothing which Triton does not know.
+"""
 
 import logging
 import os
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from google.protobuf import text_format
+from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 from ...common.errors import SemlinkError
 from ...common.files import staged
 from ..backend import Backend
 from ..backends.cpu.backend import CpuBackend, TensorRtGraphsOnCpu
 from ..backends.tensorrt.library import import_tensorrt
-from ..backends.triton.configs import ensemble_config, stage_config
-from ..backends.triton.names import ensemble_name, model_name
+from ..backends.triton.backend import ensemble_name, model_name
+from ..backends.triton.client import DATA_TYPES
 from ..bundle.bundle import TENSORRT_GRAPHS, Bundle, Files, data_file
 from ..bundle.engine_store import EngineStore
-from ..parts.part import GraphKind
-from ..stages import Stage
+from ..chains import Chain
+from ..stages import GraphKind, Stage, TensorSpec
 from ..targets import USUAL_SIZE
 from .building import Build, BuiltStage, build, check_batch, chosen_sides
 from .sizing import size_stage
@@ -28,6 +32,11 @@ FORMATS = {"onnx": "onnxruntime", "plan": "tensorrt", "python": "python"}
 """Each with the backend of Triton that runs it."""
 _CONFIG = "config.pbtxt"
 _HEADING = "# Written by `semlink build --target triton`.\n"
+_QUEUE_DELAY_US = 1000
+_NO_TF32 = {
+    "execution_accelerators": {"gpu_execution_accelerator": [{"name": "cuda", "parameters": {"use_tf32": "0"}}]}
+}
+"""TF32 has FP16's ten bits, with which layers that stay in FP32 fail their checks."""
 _log = logging.getLogger(__name__)
 
 
@@ -67,14 +76,14 @@ def build_repository(
         kind, plan = kinds[name], plans.get(name)
         files = _model_files(bundle, stage, kind, model_format, plan.engine if plan else None)
         device = "GPU" if plan else "CPU" if kind == "int8" or model_format == "python" else "AUTO"
-        config = stage_config(names[name], stage, FORMATS[model_format], _max_views(bundle, stage, batch), device)
+        config = _stage_config(names[name], stage, FORMATS[model_format], _max_views(bundle, stage, batch), device)
         sizing = plan.sizing if plan else size_stage(bundle, stage, kind, size or USUAL_SIZE, batch)
         model = _write_model(out, config, files) / next(iter(files))
         built[name] = BuiltStage(model, bundle.precision(name, kind), plan.run_ms if plan else {}, sizing)
     for chain in bundle.chains(*sides).values():
         models = [names[stage.name] for stage in chain.stages]
         max_views = min(_max_views(bundle, stage, batch) for stage in chain.stages)
-        _write_model(out, ensemble_config(ensemble_name(chain, models), chain, models, max_views), {})
+        _write_model(out, _ensemble_config(ensemble_name(chain, models), chain, models, max_views), {})
     return Build(built)
 
 
@@ -139,3 +148,50 @@ def _write_model(out: Path, config: Any, files: Files) -> Path:
         if (out / config.name).exists():
             shutil.rmtree(out / config.name)
     return out / config.name / "1"
+
+
+def _stage_config(name: str, stage: Stage, backend: str, max_views: int, device: str) -> Any:
+    """With `max_views` of 0, Triton takes each request alone. `device` is CPU, GPU, or AUTO for a GPU if it has one."""
+    return ModelConfig(
+        name=name,
+        backend=backend,
+        max_batch_size=max_views,
+        input=_tensors(stage.inputs, max_views),
+        output=_tensors(stage.outputs, max_views),
+        instance_group=[{"kind": f"KIND_{device}", "count": 1}],
+        optimization=_NO_TF32 if backend == "onnxruntime" and device != "CPU" else None,
+        # Requests are joined whole and in order, so a left view stays beside its right one.
+        dynamic_batching={"max_queue_delay_microseconds": _QUEUE_DELAY_US} if max_views else None,
+    )
+
+
+def _ensemble_config(name: str, chain: Chain, models: Sequence[str], max_views: int) -> Any:
+    """A chain in one request. The tensors between its stages stay on the server."""
+    steps = [
+        {
+            "model_name": model,
+            "model_version": -1,
+            "input_map": {tensor: tensor for tensor in stage.input_names},
+            "output_map": {tensor: tensor for tensor in stage.output_names},
+        }
+        for model, stage in zip(models, chain.stages, strict=True)
+    ]
+    return ModelConfig(
+        name=name,
+        platform="ensemble",
+        max_batch_size=max_views,
+        input=_tensors(chain.inputs, max_views),
+        output=_tensors(chain.outputs, max_views),
+        ensemble_scheduling={"step": steps},
+    )
+
+
+def _tensors(specs: Sequence[TensorSpec], max_views: int) -> list[dict[str, object]]:
+    return [
+        {
+            "name": spec.name,
+            "data_type": f"TYPE_{DATA_TYPES[spec.dtype]}",
+            "dims": [-1 if isinstance(axis, str) else axis for axis in spec.shape[1 if max_views else 0 :]],
+        }
+        for spec in specs
+    ]

@@ -18,9 +18,9 @@ from ...common.errors import SemlinkError
 from ...common.files import file_hash, staged
 from ..chains import Chain
 from ..parts.link import LINK, Preset
-from ..parts.part import BUNDLE_VERSION, GraphKind, Layout, Manifest, ManifestHead, Part
+from ..parts.part import BUNDLE_VERSION, Layout, Manifest, ManifestHead, Part
 from ..parts.table import PARTS, part_named
-from ..stages import Precision, Side, Stage
+from ..stages import GraphKind, Precision, Side, Stage
 
 SHIPPED = Path(__file__).parents[1] / "shipped"
 SHIPPED_BUNDLE = SHIPPED / "edge"
@@ -157,7 +157,7 @@ class Bundle:
         graph = self.read(graph_file(stage, self.stored_kind(stage, kind)))
         if CHECKPOINT.encode() not in graph:
             return graph
-        from .shared_weights import restored  # Importing onnx would slow every start.
+        from .external_data import restored  # Importing onnx would slow every start.
 
         return restored(graph, CHECKPOINT, self._checkpoint)
 

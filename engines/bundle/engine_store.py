@@ -8,8 +8,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from ...common.errors import SemlinkError
 from ...common.files import staged
-from ..parts.part import GraphKind
-from ..stages import Precision
+from ..stages import GraphKind, Precision
 from .bundle import TENSORRT_GRAPHS, Bundle
 
 

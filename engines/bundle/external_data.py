@@ -1,5 +1,11 @@
-"""Weights that lie outside their graph's file: ONNX external data, for graphs past protobuf's 2 GB."""
+"""Weights that lie outside their graph's file, as ONNX external data.
 
+A graph past protobuf's 2 GB has a data file. Others may refer to the float16 tensors of the checkpoint beside them,
+so that each weight is stored once.
+"""
+
+import hashlib
+import json
 import math
 from collections.abc import Callable
 from pathlib import Path
@@ -8,13 +14,14 @@ from typing import Any
 import numpy as np
 import onnx
 from numpy.typing import NDArray
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 
 LARGEST_INLINE_BYTES = 1_900_000_000
 """A network with more weights than this keeps them in a data file. The rest of 2 GB is left for its nodes."""
 SMALLEST_EXTERNAL_VALUES = 1024
 """Shape inference must read the small tensors, so they stay in the graph."""
 _PAGE_BYTES = 4096
+_HEADER_LENGTH_BYTES = 8
 
 
 def is_external(tensor: TensorProto) -> bool:
@@ -66,3 +73,51 @@ def weight_bytes(graph: onnx.GraphProto) -> int:
     return sum(
         int(place_of(tensor)["length"]) if is_external(tensor) else tensor.ByteSize() for tensor in graph.initializer
     )
+
+
+class SharedWeights:
+    """Finds weights in the safetensors file `name` by their values, since export renames and transposes them."""
+
+    def __init__(self, name: str, checkpoint: bytes) -> None:
+        start = _HEADER_LENGTH_BYTES + int.from_bytes(checkpoint[:_HEADER_LENGTH_BYTES], "little")
+        self._places: dict[bytes, dict[str, object]] = {}
+        for entry in json.loads(checkpoint[_HEADER_LENGTH_BYTES:start]).values():
+            if entry.get("dtype") == "F16" and (count := math.prod(entry["shape"])) >= SMALLEST_EXTERNAL_VALUES:
+                offset = start + entry["data_offsets"][0]
+                values = np.frombuffer(checkpoint, "<f2", count, offset)
+                self._places[_digest(values)] = {"location": name, "offset": offset, "length": values.nbytes}
+
+    def stripped(self, graph: bytes) -> bytes:
+        """The graph without the weights that the checkpoint has."""
+        model = onnx.load_from_string(graph)
+        for tensor in model.graph.initializer:
+            if tensor.data_type in (TensorProto.FLOAT, TensorProto.FLOAT16) and not is_external(tensor):
+                self._strip(tensor)
+        return bytes(model.SerializeToString())
+
+    def _strip(self, tensor: TensorProto) -> None:
+        values = numpy_helper.to_array(tensor)
+        with np.errstate(over="ignore"):
+            halves = values.astype("<f2")
+        if not np.array_equal(halves, values):
+            return
+        if place := self._places.get(_digest(halves)):
+            refer(tensor, **place)
+        elif halves.ndim == 2 and (place := self._places.get(_digest(halves.T))):
+            refer(tensor, **place, transposed=1)
+
+
+def restored(graph: bytes, name: str, checkpoint: bytes) -> bytes:
+    """Put back what `SharedWeights.stripped` took out."""
+    model = onnx.load_from_string(graph)
+    for tensor in model.graph.initializer:
+        if (place := place_of(tensor)).get("location") == name:
+            stored = memoryview(checkpoint)[int(place["offset"]) :][: int(place["length"])]
+            tensor.raw_data = converted(tensor, stored).tobytes()
+            tensor.ClearField("external_data")
+            tensor.ClearField("data_location")
+    return bytes(model.SerializeToString())
+
+
+def _digest(values: NDArray[Any]) -> bytes:
+    return hashlib.sha256(values.tobytes()).digest()

@@ -7,9 +7,9 @@ from typing import get_args
 
 from ...common.errors import SemlinkError
 from ...common.files import scratch_folder, staged
-from ..parts.part import GraphKind, Manifest
+from ..parts.part import Manifest
 from ..parts.table import PARTS
-from ..stages import Side
+from ..stages import GraphKind, Side
 from .bundle import REFERENCE_TENSORS, Bundle, Files, array_bytes, check_is_outer, data_file, graph_file, parts_in
 
 

@@ -59,7 +59,7 @@ _NANODET = Pixels("BGR with ImageNet's mean and spread", _IMAGENET_MEAN, _IMAGEN
 
 @dataclass(frozen=True)
 class Trial:
-    """A user's graph, and what it gave for a test picture."""
+    """A user's graph, with its tensors renamed, and what it gave for a test picture, under the user's own names."""
 
     graph: onnx.GraphProto
     metadata: Mapping[str, str]
@@ -100,7 +100,7 @@ class Trial:
         return any(cells >= _FEWEST_CELLS and len(self.strides(cells)) > 1 for cells in each)
 
     def check_step(self, output: str) -> None:
-        if (step := rounding_step(self.graph, output)) >= IMPORTED_SURE_SCORE:
+        if (step := rounding_step(self.graph, theirs(output))) >= IMPORTED_SURE_SCORE:
             raise ValueError(
                 f"its output is quantised in steps of {step:.3g}, which rounds each score away, so it gives no box. "
                 "Give the FP32 file. `semlink export --detector` and `semlink calibrate` make an INT8 one of that"

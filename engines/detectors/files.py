@@ -16,13 +16,14 @@ from numpy.typing import NDArray
 from onnx import TensorProto, helper
 
 from ...common.errors import SemlinkError
-from ..backends.cpu.backend import session_options
-from ..backends.cpu.library import import_onnxruntime
-from ..lint import NEWEST_OPSET, opset_of
+from ..backends.cpu.backend import cpu_session, session_options
+from ..lint import NEWEST_OPSET
 from ..parts.detector import STAGE, DetectorManifest, Imported, imported_stage
 from ..runner import Tensors
+from ..stages import TensorSpec
+from ..surgery import declared, opset_of, rename
 from .families import Pixels, Trial, decode
-from .graphs import Nodes, add_prefix, surrounded, theirs, tidy
+from .graphs import PREFIX, Nodes, surrounded, theirs, tidy
 
 _USUAL_SIDE_PX, _LARGEST_SIDE_PX = 640, 1920
 _USUAL_VIEW = (1280, 720)
@@ -46,27 +47,19 @@ def read_file(path: Path, view_size: tuple[int, int] | None = None) -> tuple[Det
         if (task := metadata.get("task", "detect")) not in ("detect", "segment", "pose"):
             raise ValueError(f"its task is {task!r}, which gives no upright boxes")
         config, processor = (_settings_beside(path, name) for name in ("config.json", "preprocessor_config.json"))
-        picture = _Picture(model.graph, metadata, processor, view_size)
-        outputs = _running(model.SerializeToString())(picture.inputs(Pixels("")))
+        picture = _Picture(model, metadata, processor, view_size)
+        outputs = picture.run(Pixels(""), Nodes(""), model.graph.output)
         names = _names(config.get("id2label") if config and "logits" in outputs else _literal(metadata, "names"))
         trial = Trial(model.graph, metadata, names, picture.width, picture.height, outputs, processor)
         decoded = decode(trial, after := Nodes("decoding"))
         for name, source in (("boxes", decoded.boxes), ("scores", decoded.scores)):
             after("Identity", source, output=name)
-        add_prefix(model.graph)
         unsized = [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in ("boxes", "scores")]
-        run = _running(surrounded(model, Nodes(""), after, model.graph.input, unsized))
-        pixels, outputs = _seeing(path, decoded.pixels, lambda each: run(picture.inputs(each, theirs)))
+        pixels, outputs = _seeing(path, decoded.pixels, lambda each: picture.run(each, after, unsized))
     rows = outputs["boxes"].shape[1]
     imported = Imported(width=picture.width, height=picture.height, rows=rows, fit=pixels.fit, sorts_rows=trial.selects)
     stage = imported_stage(imported, len(decoded.classes))
-    edges = (
-        [
-            helper.make_tensor_value_info(each.name, helper.np_dtype_to_tensor_dtype(np.dtype(each.dtype)), each.shape)
-            for each in specs
-        ]
-        for specs in (stage.inputs, stage.outputs)
-    )
+    graph = surrounded(model, picture.nodes(pixels), after, declared(stage.inputs), declared(stage.outputs))
     manifest = DetectorManifest(
         weights_id="0" * 8,
         user_stages=[STAGE],
@@ -76,11 +69,7 @@ def read_file(path: Path, view_size: tuple[int, int] | None = None) -> tuple[Det
         sure_score=decoded.sure_score,
         imported=imported,
     )
-    return (
-        manifest,
-        surrounded(model, picture.nodes(model.graph, pixels), after, *edges),
-        {"images": picture.images, **outputs},
-    )
+    return manifest, graph, {"images": picture.images, **outputs}
 
 
 @contextmanager
@@ -110,16 +99,16 @@ def input_size(processor: Mapping[str, Any] | None, view_size: tuple[int, int] |
 
 
 class _Picture:
-    """A graph's inputs: the picture, and any that only describe it."""
+    """A graph's inputs: the picture, and any that only describe it. Making one renames the graph's tensors."""
 
     def __init__(
         self,
-        graph: onnx.GraphProto,
+        model: onnx.ModelProto,
         metadata: Mapping[str, str],
         processor: Mapping[str, Any] | None,
         view_size: tuple[int, int] | None,
     ) -> None:
-        types = {value.name: value.type.tensor_type for value in graph.input}
+        types = {value.name: value.type.tensor_type for value in model.graph.input}
         shapes = {name: [axis.dim_value for axis in each.shape.dim] for name, each in types.items()}
         pictures = [name for name in types if name not in ("orig_target_sizes", "pixel_mask")]
         shape = shapes[pictures[0]] if len(pictures) == 1 else []
@@ -143,22 +132,24 @@ class _Picture:
             name: known[name].astype(helper.tensor_dtype_to_np_dtype(types[name].elem_type))
             for name in types.keys() & known.keys()
         }
+        # A graph that takes our very tensor is given its name.
+        self._model, ours = model, {self._name: "images"} if self._is_plain else {}
+        rename(model.graph, lambda name: ours.get(name) or theirs(name))
 
-    def inputs(self, pixels: Pixels, named: Callable[[str], str] = str) -> Tensors:
-        picture: NDArray[Any] = self.images
-        if not self._is_plain:
-            scaled = ((picture - pixels.mean) / pixels.spread)[..., :: -1 if pixels.is_bgr else 1]
-            picture = np.ascontiguousarray(scaled.transpose(0, 3, 1, 2), np.float32)
-        return {named(name): tensor for name, tensor in {self._name: picture, **self._others}.items()}
+    def run(self, pixels: Pixels, after: Nodes, outputs: Sequence[onnx.ValueInfoProto]) -> Tensors:
+        """On the test picture."""
+        options, inputs = session_options(), declared([TensorSpec("images", self.images.shape, "uint8")])
+        options.log_severity_level = 4
+        session = cpu_session(surrounded(self._model, self.nodes(pixels), after, inputs, outputs), options)
+        names = (value.name.removeprefix(PREFIX) for value in outputs)
+        return dict(zip(names, session.run(None, {"images": self.images}), strict=True))
 
-    def nodes(self, graph: onnx.GraphProto, pixels: Pixels) -> Nodes:
-        """They make the same inputs from `images`. A graph that takes that very tensor is given its name instead."""
+    def nodes(self, pixels: Pixels) -> Nodes:
+        """They make the graph's inputs from `images`."""
         nodes = Nodes("preparing")
         for name, tensor in sorted(self._others.items()):
             nodes("Cast", tensor, output=theirs(name), to=helper.np_dtype_to_tensor_dtype(tensor.dtype))
         if self._is_plain:
-            for node in graph.node:
-                node.input[:] = ["images" if name == theirs(self._name) else name for name in node.input]
             return nodes
         picture = nodes("Cast", "images", to=TensorProto.FLOAT)
         if any(pixels.mean):
@@ -195,14 +186,6 @@ def _seeing(path: Path, ways: Sequence[Pixels], run: Callable[[Pixels], Tensors]
             _log.warning("%s sees nothing in %s, so it is given %s.", path.name, ways[0].title, way.title)
             return way, other
     return ways[0], usual
-
-
-def _running(graph: bytes) -> Callable[[Tensors], Tensors]:
-    options = session_options()
-    options.log_severity_level = 4
-    session = import_onnxruntime().InferenceSession(graph, options, ["CPUExecutionProvider"])
-    names = [output.name for output in session.get_outputs()]
-    return lambda inputs: dict(zip(names, session.run(names, inputs), strict=True))
 
 
 def _in_a_known_opset(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -1,6 +1,6 @@
 """Tidying a user's graph, and adding nodes before and after it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from graphlib import TopologicalSorter
 from typing import Any
 
@@ -9,13 +9,16 @@ import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
-_PREFIX = "theirs/"
+from ..surgery import bodies, constants_in, makers_in, widen, with_graph
+
+PREFIX = "theirs/"
+_Edges = Sequence[onnx.ValueInfoProto]
 _MOVES = ("Identity", "Cast", "Reshape", "Transpose", "Squeeze", "Unsqueeze")
 
 
 def tidy(model: onnx.ModelProto) -> None:
     """Make it FP32, in order, and with no weights among its inputs."""
-    for graph in _graphs(model.graph):
+    for graph in (model.graph, *bodies(model.graph.node)):
         _widen_halves(graph)
         _sort_nodes(graph)
     stored = {tensor.name for tensor in model.graph.initializer}
@@ -26,15 +29,14 @@ def tidy(model: onnx.ModelProto) -> None:
 
 
 def constant_of(graph: onnx.GraphProto, name: str) -> NDArray[Any] | None:
-    tensors = [tensor for tensor in graph.initializer if tensor.name == name]
-    tensors += [node.attribute[0].t for node in graph.node if node.op_type == "Constant" and name in node.output]
-    return numpy_helper.to_array(tensors[0]) if tensors else None
+    tensor = constants_in(graph).get(name)
+    return None if tensor is None else numpy_helper.to_array(tensor)
 
 
 def rounding_step(graph: onnx.GraphProto, output: str) -> float:
     """The step to which a quantised graph has rounded this output, or 0."""
-    makers = {name: node for node in graph.node for name in node.output}
-    while (node := makers.get(output, onnx.NodeProto())).op_type in _MOVES:
+    makers = makers_in(graph)
+    while (node := makers[output]).op_type in _MOVES:
         output = node.input[0]
     scale = constant_of(graph, node.input[1]) if node.op_type == "DequantizeLinear" else None
     return float(scale.item()) if scale is not None and scale.size == 1 else 0.0
@@ -75,46 +77,14 @@ class Nodes:
 
 
 def theirs(name: str) -> str:
-    """What `add_prefix` calls a tensor of the user's."""
-    return name and _PREFIX + name
+    """What a tensor of the user's is renamed to, so that none has the name of one of ours."""
+    return PREFIX + name
 
 
-def add_prefix(outer: onnx.GraphProto) -> None:
-    """So that no tensor of the user's has the name of one of ours."""
-    for graph in _graphs(outer):
-        for named in (*graph.input, *graph.output, *graph.initializer):
-            named.name = theirs(named.name)
-        for node in graph.node:
-            for names in (node.input, node.output):
-                names[:] = list(map(theirs, names))
-
-
-def surrounded(
-    model: onnx.ModelProto,
-    before: Nodes,
-    after: Nodes,
-    inputs: Sequence[onnx.ValueInfoProto],
-    outputs: Sequence[onnx.ValueInfoProto],
-) -> bytes:
+def surrounded(model: onnx.ModelProto, before: Nodes, after: Nodes, inputs: _Edges, outputs: _Edges) -> bytes:
     nodes, constants = [*before.nodes, *model.graph.node, *after.nodes], [*before.constants, *after.constants]
     graph = helper.make_graph(nodes, "detector", inputs, outputs, [*model.graph.initializer, *constants])
-    whole = helper.make_model(
-        graph, ir_version=model.ir_version, opset_imports=model.opset_import, functions=model.functions
-    )
-    return bytes(whole.SerializeToString())
-
-
-def _graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
-    """Itself, and the bodies of its branches and loops."""
-    yield graph
-    for node in graph.node:
-        yield from _bodies(node)
-
-
-def _bodies(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
-    for attribute in node.attribute:
-        if attribute.HasField("g"):
-            yield from _graphs(attribute.g)
+    return bytes(with_graph(model, graph).SerializeToString())
 
 
 def _widen_halves(graph: onnx.GraphProto) -> None:
@@ -123,8 +93,7 @@ def _widen_halves(graph: onnx.GraphProto) -> None:
     for tensor in (*graph.initializer, *(attribute.t for attribute in attributes)):
         if tensor.data_location == TensorProto.EXTERNAL:
             raise ValueError("its weights are in another file. Join them with onnx.save(onnx.load(FILE), FILE)")
-        if tensor.data_type == TensorProto.FLOAT16:
-            tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype(np.float32), tensor.name))
+        widen(tensor)
     for attribute in attributes:
         if attribute.name == "to" and attribute.i == TensorProto.FLOAT16:
             attribute.i = TensorProto.FLOAT
@@ -142,7 +111,7 @@ def _sort_nodes(graph: onnx.GraphProto) -> None:
     for index, node in enumerate(nodes):
         if node.op_type.endswith("_TRT"):
             raise ValueError(f"{node.op_type} is a TensorRT plugin. Export it for ONNX Runtime, or without NMS")
-        readers = [node, *(inner for body in _bodies(node) for inner in body.node)]
+        readers = [node, *(inner for body in bodies([node]) for inner in body.node)]
         needs[index] = [makers[name] for reader in readers for name in reader.input if name in makers]
     del graph.node[:]
     graph.node.extend(nodes[index] for index in TopologicalSorter(needs).static_order())

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
@@ -15,6 +16,7 @@ ROAD_CLASSES = ("vehicle", "person", "cyclist")
 GENERAL_CLASSES = (*ROAD_CLASSES, "animal")
 USUAL_INPUT_PIXELS = 120_000
 IMPORTED_SURE_SCORE = 0.25
+_stage = partial(Stage, STAGE, "transmitter", int8_tolerance=0.5, sparse_output="scores", gives_way=True)
 
 
 class Imported(BaseModel):
@@ -53,17 +55,7 @@ def shrink_factor(width: int, height: int, input_pixels: int | None = None) -> f
 def cell_stage(classes: int) -> Stage:
     """A network of our own design, which follows the view's shape and gives a candidate for each 8x8 pixels."""
     outputs = per("score", "scores", classes), per("score", "edges_px", 4)
-    images = per("image", "images", 3, "uint8")
-    return Stage(
-        STAGE,
-        "transmitter",
-        (images,),
-        outputs,
-        fp32_tolerance=0.02,
-        int8_tolerance=0.5,
-        sparse_output="scores",
-        gives_way=True,
-    )
+    return _stage(inputs=(per("image", "images", 3, "uint8"),), outputs=outputs, fp32_tolerance=0.02)
 
 
 def cell_lengths(width: int, height: int, input_pixels: int | None = None) -> Lengths:
@@ -78,17 +70,7 @@ def imported_stage(imported: Imported, classes: int) -> Stage:
     outputs: tuple[TensorSpec, ...] = TensorSpec("boxes", (1, rows, 4)), TensorSpec("scores", (1, rows, classes))
     if imported.has_objectness is not None:
         outputs = (TensorSpec("detections", (1, rows, 4 + imported.has_objectness + classes)),)
-    return Stage(
-        STAGE,
-        "transmitter",
-        (images,),
-        outputs,
-        0.25,
-        0.5,
-        sparse_output="scores",
-        gives_way=True,
-        sorts_rows=imported.sorts_rows,
-    )
+    return _stage(inputs=(images,), outputs=outputs, fp32_tolerance=0.25, sorts_rows=imported.sorts_rows)
 
 
 @dataclass(frozen=True)

@@ -108,11 +108,6 @@ class Preset(Layout):
         return cls(manifest.paper_ratio, manifest.has_concealer)
 
     @property
-    def trial_window_px(self) -> tuple[int, int] | None:
-        """The rows and columns to which trials cut a view, if a CPU takes many seconds over a whole one."""
-        return (96, 192) if self.paper_ratio else None
-
-    @property
     def paper_factors(self) -> tuple[int, int] | None:
         return PAPER_SHRINK[self.paper_ratio] if self.paper_ratio else None
 

@@ -3,17 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
 
 from ..chains import Chain
-from ..stages import Precision, Side, Stage
+from ..stages import GraphKind, Precision, Side, Stage
 
 BUNDLE_VERSION = 1
 SMALLEST_SIZE = (64, 64)
-GraphKind = Literal["fp32", "fp16", "int8", "int8-tensorrt"]
-"""A CPU and TensorRT each want INT8 in a dialect that the other runs slowly or not at all."""
 Lengths = dict[str, int]
 """The length of each named axis."""
 WeightsId = Annotated[str, Field(pattern="^[0-9a-f]{8}$")]

@@ -7,7 +7,7 @@ from typing import Any
 
 from ...common.errors import SemlinkError, needs_extra
 from ...engines.detectors.files import input_size
-from ...engines.detectors.hub import GRAPH
+from ...engines.detectors.opening import HUB_GRAPH
 
 _OPSET = 17
 _RESNET_DEPTHS = {"resnet50": [3, 4, 6, 3], "resnet101": [3, 4, 23, 3]}
@@ -78,7 +78,7 @@ def convert(name: str, folder: Path, view_size: tuple[int, int] | None) -> None:
         torch.onnx.export(
             Outputs(network.float()).eval(),
             (torch.zeros(1, 3, height, width),),
-            folder / GRAPH,
+            folder / HUB_GRAPH,
             input_names=["pixel_values"],
             output_names=["logits", "pred_boxes"],
             opset_version=_OPSET,

@@ -14,7 +14,7 @@ from ...engines.parts.detector import (
 from ...models.checkpoint import Checkpoint, CheckpointError
 from ...models.loading import detector_module
 from ..exporter import Exporter, PartSource, Request, folded_halves, shipped_checkpoint, weights_id
-from ..samples import detector_sample_tensors
+from ..samples import scene_tensors
 
 _SETTINGS = ("classes", "left_out", "sure_score", "input_pixels")
 
@@ -38,7 +38,7 @@ def _source(given: Checkpoint, request: Request) -> PartSource:
         manifest,
         checkpoint,
         _modules(checkpoint, manifest),
-        lambda runners: [detector_sample_tensors(runners[STAGE], *each) for each in ((1, 96, 64), (3, 160, 96))],
+        lambda runners: [scene_tensors(runners, images=shape) for shape in ((1, 96, 64), (3, 160, 96))],
     )
 
 

@@ -1,11 +1,14 @@
 """The 3D detector's networks, ready for export."""
 
-from ...engines.parts.objects import OBJECT_STAGES, OBJECTS
+from ...engines.parts.objects import CROP_PX, OBJECT_STAGES, OBJECTS
 from ...engines.parts.part import Manifest
 from ...models.checkpoint import OBJECTS_PREFIX, Checkpoint
 from ...models.loading import object_modules
 from ..exporter import Exporter, PartSource, Request, folded_halves, shipped_checkpoint, weights_id
-from ..samples import object_sample_tensors
+from ..samples import scene_tensors
+
+_CROP = CROP_PX, CROP_PX
+_SAMPLES = {"images": (1, 64, 64), "crops": (2, *_CROP)}, {"images": (2, 160, 96), "crops": (3, *_CROP)}
 
 
 def _source(given: Checkpoint, request: Request) -> PartSource:
@@ -19,7 +22,7 @@ def _source(given: Checkpoint, request: Request) -> PartSource:
         Manifest(part=OBJECTS.name, preset="edge", weights_id=weights_id(checkpoint.tensors), sides=["receiver"]),
         checkpoint,
         object_modules(checkpoint.tensors),
-        lambda runners: [object_sample_tensors(runners, 2, 64, 64), object_sample_tensors(runners, 3, 160, 96)],
+        lambda runners: [scene_tensors(runners, **shapes) for shapes in _SAMPLES],
     )
 
 

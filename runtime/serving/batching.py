@@ -17,9 +17,8 @@ from ...common.errors import SemlinkError
 from ...engines.backend import Backend
 from ...engines.bundle.bundle import Bundle
 from ...engines.chains import Chain, Runners
-from ...engines.parts.part import GraphKind
 from ...engines.runner import Runner, Tensors
-from ...engines.stages import Stage
+from ...engines.stages import GraphKind, Stage
 from ..support.threads import join_all, started
 
 _PROBE_INTERVAL_S = 1.0

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from semlink.calibration.calibrate import calibrate
-from semlink.calibration.graphs.kinds import CALIBRATED_KINDS, GraphMaker
+from semlink.calibration.gate import CALIBRATED_KINDS, GraphMaker
 from semlink.calibration.graphs.layers import integer_weights
 from semlink.calibration.ranges import METHODS
-from semlink.calibration.reports import CalibrationReport
+from semlink.calibration.reports import Report
 from semlink.calibration.trials import INT8_LIMIT_DB
 from semlink.calibration.verify import verify
 from semlink.engines.backend import open_backend
@@ -20,7 +20,7 @@ from support import stereo_pairs
 @pytest.mark.parametrize("stage", EDGE_STAGES)
 def test_every_shipped_graph_follows_from_one_set_of_ranges(stage):
     bundle = Bundle.open()
-    report = CalibrationReport.model_validate_json(bundle.read(CALIBRATION_REPORT)).stages[stage]
+    report = Report.model_validate_json(bundle.read(CALIBRATION_REPORT)).stages[stage]
     maker = GraphMaker(onnx.load_from_string(bundle.graph(stage, "fp32")), report.ranges)
     for kind in CALIBRATED_KINDS:
         shipped = onnx.load_from_string(bundle.graph(stage, kind))
@@ -38,7 +38,7 @@ def test_a_layer_that_costs_too_much_stays_wider_and_is_reported(bundle_copy, me
         assert synthesis.wider_layers
         assert synthesis.cost <= INT8_LIMIT_DB < synthesis.cost_of_all_layers
         assert report.stages["key_decoder"].graphs[kind].wider_layers == []
-    assert CalibrationReport.model_validate_json(Bundle.open(bundle_copy).read(CALIBRATION_REPORT)) == report
+    assert Report.model_validate_json(Bundle.open(bundle_copy).read(CALIBRATION_REPORT)) == report
     assert {check.passed for check in verify(open_backend(bundle=bundle_copy), pairs)} == {True}
     if method == "minmax":
         assert max(synthesis.sensitivity, key=synthesis.sensitivity.get) in synthesis.wider_layers
@@ -76,7 +76,7 @@ def test_the_shipped_bundle_is_never_changed():
 def test_rounded_weights_fit_seven_bits_and_still_ignore_a_flat_area(seed):
     weight = np.random.default_rng(seed).normal(size=(4, 5, 3, 3))
     weight -= weight.mean((2, 3), keepdims=True)
-    rounded = integer_weights(weight, np.zeros(1), 63, rgb=False)
-    assert np.abs(rounded.integers).max() <= 64
-    assert (rounded.integers.sum((2, 3)) == 0).all()
-    assert (np.abs(rounded.integers - weight / rounded.scales[:, None, None, None]) <= 1).all()
+    integers, scales = integer_weights(weight, 63)
+    assert np.abs(integers).max() <= 64
+    assert (integers.sum((2, 3)) == 0).all()
+    assert (np.abs(integers - weight / scales[:, None, None, None]) <= 1).all()

@@ -5,10 +5,9 @@ import onnx
 import pytest
 import torch
 from onnx import numpy_helper
-from semlink.calibration.footage import Footage
 from semlink.calibration.parts.link import LinkTrials
-from semlink.calibration.ranges import WatchingRunner
-from semlink.calibration.reports import CalibrationReport
+from semlink.calibration.reports import Report
+from semlink.calibration.trials import Footage
 from semlink.cli.main import app
 from semlink.common.errors import SemlinkError
 from semlink.engines.bundle.bundle import (
@@ -24,7 +23,7 @@ from semlink.engines.parts.detector import DETECTOR
 from semlink.engines.parts.link import EDGE_STAGES, ENTROPY_TABLES
 from semlink.export.bundling import export_detector, export_parts
 from semlink.export.exporter import shipped_checkpoint
-from semlink.export.part_files import check_parity
+from semlink.export.graphs import check_parity
 from semlink.models.checkpoint import Checkpoint, read_checkpoints
 from semlink.models.detector import Detector
 from semlink.runtime import open_source
@@ -63,13 +62,11 @@ def test_the_shipped_graphs_are_what_export_makes(exported):
 def test_the_shipped_ranges_are_those_of_the_training_frames():
     """Another test derives the graphs from these ranges, and the slow one below repeats the gate's search too."""
     bundle, source = Bundle.open(), open_source(KITTI / "train")
-    report = CalibrationReport.model_validate_json(bundle.read(CALIBRATION_REPORT))
+    report = Report.model_validate_json(bundle.read(CALIBRATION_REPORT))
     stride = max(1, source.frames // report.frames)
     pairs = list(itertools.islice(source, 0, stride * report.frames, stride))
-    watchers = {
-        name: WatchingRunner(each, bundle.graph(name, "fp32"), report.method) for name, each in EDGE_STAGES.items()
-    }
-    for stage, ranges in LinkTrials(bundle, Footage(pairs)).ranges(watchers, lambda work: None).items():
+    trials = LinkTrials(bundle, Footage(pairs))
+    for stage, ranges in trials.ranges(trials.watchers(report.method)).items():
         shipped = report.stages[stage].ranges
         assert list(ranges) == list(shipped)
         np.testing.assert_allclose(list(ranges.values()), list(shipped.values()), 0.03, 1e-3, err_msg=stage)

@@ -15,9 +15,8 @@ from semlink.engines.parts.objects import OBJECTS
 from semlink.engines.parts.sound import SOUND
 from semlink.export.bundling import export_parts
 from semlink.export.exporter import Request
-from semlink.export.importers.user_networks import open_networks
 from semlink.export.parts.table import EXPORTERS
-from semlink.export.user_stages import with_user_stages
+from semlink.export.user_stages import open_networks, with_user_stages
 from semlink.models.checkpoint import Checkpoint
 from semlink.runtime import Receiver, SemlinkError, Transmitter
 from support import ROOT, pushed, semlink_here, stereo_pair, stereo_pairs, write_folder

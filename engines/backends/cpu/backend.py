@@ -17,15 +17,13 @@ from ....common.files import staged
 from ...backend import Backend
 from ...bundle.bundle import TENSORRT_GRAPHS, Bundle
 from ...chains import Chain, narrowest, stages_in
-from ...parts.part import GraphKind
 from ...runner import Runner, Tensors
-from ...stages import Precision, Stage
+from ...stages import GraphKind, Precision, Stage
 from .library import import_onnxruntime
 
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession, SessionOptions
 
-_PROVIDERS = ["CPUExecutionProvider"]
 _ERRORS_ONLY = 3
 
 
@@ -56,6 +54,10 @@ def session_options(data_folder: Path | None = None, *, has_brief_layers: bool =
     return options
 
 
+def cpu_session(graph: bytes, options: "SessionOptions") -> "InferenceSession":
+    return import_onnxruntime().InferenceSession(graph, options, ["CPUExecutionProvider"])
+
+
 class SessionRunner(Runner):
     def __init__(self, stage: Stage, precision: Precision, session: "InferenceSession") -> None:
         super().__init__(stage, precision)
@@ -76,12 +78,12 @@ class OnnxRunner(SessionRunner):
     ) -> None:
         options = session_options(data_folder, has_brief_layers=stage.has_brief_layers)
         if kind in ("fp16", "int8-tensorrt"):
-            from .rounding import rounding_like_fp16  # Importing onnx would slow every start.
+            from ..rewrites import rounding_like_fp16  # Importing onnx would slow every start.
 
             graph = rounding_like_fp16(graph)
             # Rounded as on a GPU, then multiplied in float: the CPU's own kernels can saturate on full weights.
             options.add_session_config_entry("session.disable_quant_qdq", "1")
-        load = partial(import_onnxruntime().InferenceSession, graph, options, _PROVIDERS)
+        load = partial(cpu_session, graph, options)
         with background_worker("semlink-loading") as worker:
             super().__init__(stage, precision, worker.submit(load).result() if stage.gives_way else load())
         self._turn = nullcontext()
@@ -130,7 +132,6 @@ class CpuBackend(Backend):
     def build(self, stage: Stage) -> Path:
         """Save a stage or a chain with its layers fused, once that has passed the reference check."""
         engine, data_folder = self.engine_path(stage), self.bundle.data_folder(stage.name, self._kind)
-        onnxruntime = import_onnxruntime()
         with staged(engine) as scratch:
             options = session_options(data_folder)
             if data_folder:
@@ -138,9 +139,9 @@ class CpuBackend(Backend):
                     "session.optimized_model_external_initializers_file_name", engine.with_suffix(".data").name
                 )
             # The last level lays weights out for one processor model, so it is left until loading.
-            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+            options.graph_optimization_level = import_onnxruntime().GraphOptimizationLevel.ORT_ENABLE_EXTENDED
             options.optimized_model_filepath = str(scratch)
-            onnxruntime.InferenceSession(self._graph(stage), options, _PROVIDERS)
+            cpu_session(self._graph(stage), options)
             self._checked(self._loaded(stage, scratch))
         return engine
 

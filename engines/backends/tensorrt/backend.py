@@ -10,9 +10,8 @@ from ...bundle.bundle import TENSORRT_GRAPHS, Bundle
 from ...bundle.engine_store import EngineStore, Recipe, read_sealed
 from ...chains import Chain, narrowest, stages_in
 from ...lint import check_graph, first_fault, for_tensorrt
-from ...parts.part import GraphKind
 from ...runner import Runner
-from ...stages import Precision, Stage
+from ...stages import GraphKind, Precision, Stage
 from ...targets import GPU_TARGETS, USUAL_SIZE, Target
 from ..rewrites import fused, narrow_edges
 from .builder import Job, run_job
@@ -92,10 +91,8 @@ class TensorRtBackend(Backend):
         built, kinds = self.engine(stage, recipe), self._kinds(stage, recipe)
         if read_sealed(built.path):
             return built
-        name, start_s = (
-            f"{stage.name} in {built.precision if isinstance(stage, Chain) else recipe.precision}",
-            time.monotonic(),
-        )
+        name = f"{stage.name} in {built.precision if isinstance(stage, Chain) else recipe.precision}"
+        start_s = time.monotonic()
         progress(f"Building {name}")
         models = {each: for_tensorrt(self.bundle.graph(each.name, kind)) for each, kind in kinds.items()}
         model = fused(stage, models) if isinstance(stage, Chain) else models[stage]

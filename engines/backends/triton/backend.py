@@ -1,15 +1,15 @@
 """The backend that runs stages on a Triton server. All of a stream's state stays here, so any replica will do."""
 
-from collections.abc import Mapping
+import hashlib
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from ....common.errors import SemlinkError, needs_extra
 from ...backend import Backend
 from ...bundle.bundle import Bundle
-from ...parts.part import GraphKind
+from ...chains import Chain
 from ...runner import Runner, Tensors
-from ...stages import Precision, Stage
-from .names import ensemble_name, model_name
+from ...stages import GraphKind, Precision, Stage
 
 if TYPE_CHECKING:
     from .client import TritonClient
@@ -19,6 +19,16 @@ _KINDS: Mapping[Precision, tuple[GraphKind, ...]] = {
     "fp16": ("fp16",),
     "fp32": ("fp32",),
 }
+
+
+def model_name(bundle: Bundle, stage: Stage, kind: GraphKind) -> str:
+    """It holds the graph's hash, so a stale model is never found."""
+    kind = bundle.stored_kind(stage.name, kind)
+    return f"{stage.name}-{kind}-{bundle.graph_hash(stage.name, kind)[:8]}"
+
+
+def ensemble_name(chain: Chain, models: Iterable[str]) -> str:
+    return f"{chain.side}-{hashlib.sha256(' '.join([*models, *chain.output_names]).encode()).hexdigest()[:8]}"
 
 
 class TritonBackend(Backend):
@@ -89,4 +99,4 @@ class _RemoteRunner(Runner):
         self._model, self._client = model, client
 
     def _run(self, inputs: Tensors) -> list[Any]:
-        return list(self._client.infer(self._model, inputs, self.stage.outputs).values())
+        return self._client.infer(self._model, inputs, self.stage.outputs)

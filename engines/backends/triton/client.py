@@ -13,9 +13,9 @@ from tritonclient.grpc import service_pb2, service_pb2_grpc
 from ....common.errors import SemlinkError
 from ...runner import Tensors
 from ...stages import TensorSpec
-from .names import DATA_TYPES
 
-DEFAULT_TIMEOUT_S = 10.0
+DATA_TYPES = {"float32": "FP32", "uint8": "UINT8", "int32": "INT32"}
+_DEFAULT_TIMEOUT_S = 10.0
 _LONGEST_TIMEOUT_S = 3600.0
 _RETRY_S = 0.1
 _CHANNEL_OPTIONS = {
@@ -45,22 +45,17 @@ class TritonClient:
         index = self._call("RepositoryIndex", service_pb2.RepositoryIndexRequest(ready=True), "its list of models")
         return {model.name for model in index.models}
 
-    def infer(self, model: str, inputs: Tensors, outputs: Sequence[TensorSpec]) -> dict[str, NDArray[Any]]:
+    def infer(self, model: str, inputs: Tensors, outputs: Sequence[TensorSpec]) -> list[NDArray[Any]]:
         request = service_pb2.ModelInferRequest(model_name=model, outputs=[{"name": spec.name} for spec in outputs])
         for name, given in inputs.items():
             tensor = np.asarray(given)
             request.inputs.add(name=name, datatype=DATA_TYPES[tensor.dtype.name], shape=tensor.shape)
             request.raw_input_contents.append(tensor.tobytes())
         response = self._call("ModelInfer", request, model)
-        found = {
-            about.name: (about, data)
-            for about, data in zip(response.outputs, response.raw_output_contents, strict=True)
-        }
-        # A copy, since the caller may write to it.
-        return {
-            spec.name: np.frombuffer(found[spec.name][1], spec.dtype).reshape(tuple(found[spec.name][0].shape)).copy()
-            for spec in outputs
-        }
+        shapes = {about.name: tuple(about.shape) for about in response.outputs}
+        data = dict(zip(shapes, response.raw_output_contents, strict=True))
+        # Copies, since the caller may write to them.
+        return [np.frombuffer(data[spec.name], spec.dtype).reshape(shapes[spec.name]).copy() for spec in outputs]
 
     def _connect(self) -> Any:
         channel = grpc.insecure_channel(f"dns:///{self.address}", list(_CHANNEL_OPTIONS.items()))
@@ -90,7 +85,7 @@ def _parsed(url: str) -> tuple[str, float]:
     try:
         parts = urlsplit(url)
         options = dict(parse_qsl(parts.query, keep_blank_values=True))
-        timeout_s = float(options.pop("timeout", DEFAULT_TIMEOUT_S))
+        timeout_s = float(options.pop("timeout", _DEFAULT_TIMEOUT_S))
         is_plain = not (options or parts.path.strip("/") or parts.fragment or "@" in parts.netloc)
         if not (is_plain and parts.hostname and parts.port and 0 < timeout_s <= _LONGEST_TIMEOUT_S):
             raise ValueError

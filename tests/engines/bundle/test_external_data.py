@@ -17,8 +17,8 @@ from semlink.engines.bundle import external_data as external
 from semlink.engines.bundle.bundle import REFERENCE_TENSORS, Bundle, array_bytes, data_file
 from semlink.engines.bundle.packing import pack_sides, write_bundle
 from semlink.engines.parts.sound import EDGE_SOUND, SOUND, SoundPreset
+from semlink.export.bundling import exported_files
 from semlink.export.exporter import Request
-from semlink.export.part_files import exported_files
 from semlink.export.parts.sound import sound_source
 from sound_weights import random_checkpoint
 from support import skip_without
@@ -107,5 +107,5 @@ def test_a_stage_that_overflows_in_fp16_stays_in_fp32_and_loses_its_old_graph(bu
     bundle.write({REFERENCE_TENSORS: array_bytes(tensors | runner(tensors))})
     report = calibrate(bundle, [])
     assert report.stages[STAGE.name].left_out["fp16"] == "most of its weights cost too much"
-    assert {precisions[STAGE.name] for precisions in report.precisions.values()} == {"fp32"}
+    assert {precisions[STAGE.name] for precisions in bundle.manifest.precisions.values()} == {"fp32"}
     assert list((bundle.folder / "fp16").iterdir()) == []

@@ -8,8 +8,8 @@ import onnx
 import pytest
 import torch
 from semlink.calibration.calibrate import calibrate
-from semlink.calibration.footage import Footage
 from semlink.calibration.parts.detector import DetectorTrials
+from semlink.calibration.trials import Footage
 from semlink.calibration.verify import verify
 from semlink.engines.backend import backend_for
 from semlink.engines.bundle.bundle import CHECKPOINT, REFERENCE_TENSORS, Bundle, array_bytes, graph_file, open_parts

@@ -5,10 +5,10 @@ import onnx
 import onnxruntime
 import pytest
 import torch
-from semlink.calibration.footage import Footage
-from semlink.calibration.gate import NOT_FINITE_COST, Gate
-from semlink.calibration.graphs.kinds import SoundGraphMaker
-from semlink.calibration.parts.sound import SOUND_INT8_LIMIT_DB, SoundReport, SoundTrials
+from semlink.calibration.gate import NOT_FINITE_COST, Gate, GraphMaker
+from semlink.calibration.parts.sound import SOUND_INT8_LIMIT_DB, SoundTrials
+from semlink.calibration.reports import Report
+from semlink.calibration.trials import Footage
 from semlink.common.errors import SemlinkError
 from semlink.engines.backend import open_backend
 from semlink.engines.backends.cpu.backend import runner_on_cpu, session_options
@@ -88,9 +88,9 @@ def test_a_graph_gets_back_exactly_the_weights_that_it_shares(bundle):
 
 @pytest.mark.long
 def test_calibration_says_what_is_narrow_and_why_the_rest_is_not(made, bundle):
-    report = SoundReport.model_validate_json(bundle.read(CALIBRATION_REPORT))
-    assert made[2]["sound"]["cost_db"] == report.cost_db
-    assert 0 < report.cost_db["fp16"] < report.cost_db["int8"] < SOUND_INT8_LIMIT_DB
+    report = Report.model_validate_json(bundle.read(CALIBRATION_REPORT))
+    assert made[2]["sound"]["costs"] == report.costs
+    assert 0 < report.costs["fp16"] < report.costs["int8"] < SOUND_INT8_LIMIT_DB
     for kind in ("int8", "int8-tensorrt"):
         in_int8 = [name for name in bundle.stages() if bundle.precision(name, kind) == "int8"]
         assert in_int8 == [name for name, stage in report.stages.items() if kind not in stage.left_out]
@@ -118,7 +118,14 @@ def test_layers_that_change_the_sound_too_much_stay_wider(bundle, cost):
     stage, fp32 = bundle.stages()["unet"], onnx.load_from_string(bundle.graph("unet", "fp32"))
     limit_db = 0.8 * cost(runner_on_cpu(bundle, stage, "int8"))
     reference = bundle.arrays(REFERENCE_TENSORS)
-    gate = Gate(stage, SoundGraphMaker(fp32, {}), cost, reference, max_groups=3, ranks_on_reference=True)
+    gate = Gate(
+        stage,
+        GraphMaker(fp32, {}, has_attention=True, is_dynamic=True),
+        cost,
+        reference,
+        max_groups=3,
+        ranks_on_reference=True,
+    )
     report = gate.run("int8", limit_db)
     assert report.cost <= limit_db < report.cost_of_all_layers
     assert 0 < len(report.wider_layers) < report.layers
