@@ -1,7 +1,6 @@
 """Still images to and from 8-bit RGB arrays."""
 
 import io
-import logging
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,6 +13,7 @@ import PIL.ImageOps
 from numpy.typing import NDArray
 
 from ...common.errors import SemlinkError
+from ..support.events import Warnings
 from ..values.frames import Image
 
 IMAGE_SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm"})
@@ -21,7 +21,6 @@ MAX_IMAGE_PIXELS = 50_000_000
 _FORMATS = ("PNG", "JPEG", "BMP", "TIFF", "WEBP", "PPM")
 _DEEP_RGB = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR
 _DEPTHS = (8, 10, 12, 14, 16)
-_log = logging.getLogger(__name__)
 
 Samples = NDArray[np.uint8] | NDArray[np.uint16]
 
@@ -33,8 +32,7 @@ class SampleDepth:
     """
 
     def __init__(self) -> None:
-        self._bits = 0
-        self._said = False
+        self._bits, self._warn = 0, Warnings(once=True)
 
     def learn(self, samples: Samples) -> None:
         if samples.dtype == np.uint16 and self._bits < 16 and (highest := int(samples.max())):
@@ -47,9 +45,8 @@ class SampleDepth:
     def to_8_bits(self, pictures: Sequence[Samples]) -> list[Image]:
         for samples in pictures:
             self.learn(samples)
-        if 0 < self._bits < 16 and not self._said:
-            self._said = True
-            _log.warning("The pictures use only the low %d of their 16 bits, and are scaled to that range.", self._bits)
+        if 0 < self._bits < 16:
+            self._warn("depth", f"The pictures use only the low {self._bits} of their 16 bits, and are scaled to that.")
         shift = max(self._bits - 8, 0)
         return [np.asarray(each >> shift if each.dtype == np.uint16 else each, np.uint8) for each in pictures]
 
@@ -109,9 +106,7 @@ def encode_png(image: Image, *, small: bool = False) -> bytes:
     assert isinstance(encoder, av.VideoCodecContext)
     encoder.height, encoder.width = image.shape[:2]
     encoder.pix_fmt, encoder.thread_count = "rgb24", 1
-    encoder.options = (
-        {"compression_level": "6", "pred": "paeth"} if small else {"compression_level": "0", "pred": "none"}
-    )
+    encoder.options = {"compression_level": "6" if small else "0", "pred": "paeth" if small else "none"}
     (packet,) = encoder.encode(av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(image), "rgb24"))
     return bytes(packet)
 

@@ -50,15 +50,11 @@ class Tally:
 
     def report(self) -> dict[str, object]:
         skews_ms = 1e3 * np.array(self._skews_s.copy())
-        skew = None
-        if len(skews_ms):
-            skew = {"p50": round(float(np.median(skews_ms)), 2), "max": round(float(skews_ms.max()), 2)}
-        return {
-            "dropped": self.dropped,
-            "unpaired": self.unpaired,
-            "reconnections": self.reconnections,
-            "skew_ms": skew,
-        }
+        counts = {"dropped": self.dropped, "unpaired": self.unpaired, "reconnections": self.reconnections}
+        if not len(skews_ms):
+            return {**counts, "skew_ms": None}
+        p50_ms, max_ms = np.percentile(skews_ms, [50, 100]).round(2).tolist()
+        return {**counts, "skew_ms": {"p50": p50_ms, "max": max_ms}}
 
 
 def real_fps(times_s: list[float], stated_fps: float = DEFAULT_FPS) -> float:
@@ -110,10 +106,8 @@ def partners(
             yield counts[0] - 1, [frames[0][0], frames[1][0]], frames[0][1]
             continue
         if not tally.unpaired:
-            side = frames[0] is None
-            _log.warning(
-                "Frame %d of %s has no other view of its time. Such frames are left out.", counts[side] - 1, names[side]
-            )
+            lone = f"Frame {counts[frames[0] is None] - 1} of {names[frames[0] is None]}"
+            _log.warning("%s has no other view of its time. Such frames are left out.", lone)
         tally.unpaired += 1
     if counts[0] != counts[1] and max(since_last_pair) > max(1, _MOST_LEFT_OVER * pairs):
         short = since_last_pair[1] < since_last_pair[0]

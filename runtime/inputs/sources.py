@@ -91,12 +91,7 @@ class LiveSource(Source):
 
 
 def open_source(
-    paths: Paths,
-    fps: float | None = None,
-    *,
-    calib: Paths | None = None,
-    mono: bool = False,
-    insecure: bool = False,
+    paths: Paths, fps: float | None = None, *, calib: Paths | None = None, mono: bool = False, insecure: bool = False
 ) -> Source:
     """Open a bag, a stereo folder, video, image or camera, or a left and a right folder, video, image or camera.
 
@@ -157,9 +152,7 @@ class _Wanted:
 def _live_source(feeds: Sequence[Feed], wanted: _Wanted) -> Source:
     if len(feeds) == 2 and feeds[0].name == feeds[1].name:
         # Two streams of one host differ only in what is not printed.
-        feeds = [
-            replace(feed, name=f"{feed.name} ({side})") for feed, side in zip(feeds, ("left", "right"), strict=True)
-        ]
+        feeds = [replace(feeds[0], name=f"{feeds[0].name} (left)"), replace(feeds[1], name=f"{feeds[1].name} (right)")]
     wanted.named_rig(KITTI_COLOUR[: len(feeds)])  # A wrong file is refused before any camera is waited for.
     cameras = Cameras(feeds, wanted.fps)
     try:

@@ -9,13 +9,11 @@ import numpy as np
 
 from ...common.errors import SemlinkError
 from ..values.frames import DEFAULT_FPS
-from .bags.bag import Bag, is_bag
-from .bags.pictures import topic_fps, topic_pictures
-from .bags.topics import camera_rig, chosen_topics
+from .bags.bag import Bag, camera_rig, chosen_topics, is_bag
+from .bags.messages import message_pictures
 from .calibration.files import CALIBRATION_SETTINGS, KITTI_COLOUR, RigFiles
 from .datasets.folders import file_in, one_view_folder, scene_images, stereo_folders, stereo_root
-from .datasets.frames import StoredFrame, calibration_beside, camera_numbers, stored_frames
-from .datasets.timestamps import usual_interval_s
+from .datasets.frames import StoredFrame, calibration_beside, camera_numbers, stored_frames, usual_interval_s
 from .finishing import RigFinder, Taken
 from .images import IMAGE_SUFFIXES, SampleDepth, read_samples
 from .names import check_settings
@@ -64,9 +62,8 @@ def open_stored(files: Sequence[tuple[Path, Settings]], mono: bool) -> Stored:
         if paths == scene[: len(paths)] and (calib := file_in(paths[0].parent, "calib.txt")):
             return replace(stored, find_rig=RigFiles([calib], KITTI_COLOUR[: len(paths)], settings=of_rig))
         return stored
-    folders = (
-        [one_view_folder(paths[0])] if mono else paths if len(paths) == 2 else stereo_folders(stereo_root(paths[0]))
-    )
+    if len(folders := paths) == 1:
+        folders = [one_view_folder(paths[0])] if mono else stereo_folders(stereo_root(paths[0]))
     numbers, calibs = camera_numbers(folders), calibration_beside(folders)
     find_rig = RigFiles(calibs, numbers, in_view_order=True, settings=of_rig) if calibs else None
     return replace(_images(*stored_frames(folders)), find_rig=find_rig, numbers=numbers)
@@ -96,9 +93,8 @@ def _images(frames: Sequence[StoredFrame], unpaired: int) -> Stored:
             yield Taken(depth.to_8_bits(samples), frame.files, frame.time_s, None, frame.number, frame.time_ns)
 
     interval_s = usual_interval_s([frame.time_s for frame in frames if frame.time_s is not None])
-    return Stored(
-        read, round(1 / interval_s, 2) if interval_s else DEFAULT_FPS, len(frames), len(frames[0].names), tally
-    )
+    fps = round(1 / interval_s, 2) if interval_s else DEFAULT_FPS
+    return Stored(read, fps, len(frames), len(frames[0].names), tally)
 
 
 def _tracks(path: Path, chosen: str | None, most: int) -> list[Track]:
@@ -142,14 +138,14 @@ def _videos(tracks: Sequence[Track]) -> Stored:
 
 def _bag(bag: Bag, chosen: str | None, mono: bool, of_rig: Settings) -> Stored:
     topics, tally, depth = chosen_topics(bag, chosen, mono), Tally(), SampleDepth()
-    rates, names = [topic_fps(bag, topic) for topic in topics], [f"{topic} of {bag.path}" for topic in topics]
+    rates, names = list(map(bag.fps, topics)), [f"{topic} of {bag.path}" for topic in topics]
 
     def read() -> Iterator[Taken]:
-        views = [((each, each.stamp_ns / 1e9) for each in topic_pictures(bag, topic)) for topic in topics]
+        streams = map(message_pictures, names, map(bag.stamped, topics))
+        views = [((each, each.stamp_ns / 1e9) for each in stream) for stream in streams]
         alone = ((number, [picture], time_s) for number, (picture, time_s) in enumerate(views[0]))
-        for number, pictures, time_s in (
-            alone if len(views) == 1 else partners(views[0], views[1], 1 / max(rates), names, tally)
-        ):
+        frames = alone if len(views) == 1 else partners(views[0], views[1], 1 / max(rates), names, tally)
+        for number, pictures, time_s in frames:
             images, ids = depth.to_8_bits([each.samples() for each in pictures]), [each.frame_id for each in pictures]
             yield Taken(images, names, time_s, None, number, pictures[0].stamp_ns, ids)
 

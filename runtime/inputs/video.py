@@ -1,29 +1,34 @@
 """Reading the pictures and the sound of video files, through FFmpeg's libraries."""
 
 import itertools
-import logging
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 import av
 import numpy as np
+from av.container import InputContainer
+from av.stream import Disposition
 from numpy.typing import NDArray
 
+from ...common.addresses import printable_address
 from ...common.errors import SemlinkError
 from ...common.plurals import counted
 from ...engines.parts.sound import SAMPLE_RATE_HZ
+from ..support.events import Warnings
 from ..values.frames import DEFAULT_FPS, Image
-from .containers import is_cut_off, video_tracks
-from .containers import moving_pictures as moving_pictures
-from .containers import opened_container as opened_container
 from .filters import Converter, Packing, deinterlaced, packing_of
 from .images import SampleDepth
 from .pairing import RATE_FRAMES, real_fps
 
 _MOST_APART_S = 600.0
-_log = logging.getLogger(__name__)
+# FFmpeg would happily render a text file as a video of its letters.
+_NOT_VIDEO = ("tty", "bin", "xbin", "adf", "idf")
+_TS_PACKET_BYTES = (188, 192, 204)
+_MATROSKA_SEGMENT = 0x18538067
 
 
 @dataclass(frozen=True)
@@ -64,7 +69,7 @@ def video_rate_and_length(path: Path) -> tuple[float, int | None]:
 def stereo_tracks(path: Path) -> list[int]:
     """The file's tracks of the first one's size, which are its views. One whose title says right comes last."""
     with opened_container(path) as container:
-        tracks = video_tracks(container)
+        tracks = _video_tracks(container)
         views = [n for n, each in enumerate(tracks) if (each.width, each.height) == (tracks[0].width, tracks[0].height)]
         titles = [" ".join(each.metadata.get(key, "") for key in ("title", "name", "handler_name")) for each in tracks]
     return sorted(views, key=lambda number: "right" in titles[number].lower()) or [0]
@@ -107,7 +112,7 @@ def timed_pictures(
 @contextmanager
 def _opened(path: Path, track: int = 0) -> Iterator[av.VideoStream]:
     with opened_container(path) as container:
-        if not (tracks := video_tracks(container)):
+        if not (tracks := _video_tracks(container)):
             raise SemlinkError(f"{path} holds no video.")
         if track >= len(tracks):
             raise SemlinkError(f"{path} has {counted(len(tracks), 'video track')}, counted from 0, and no {track}.")
@@ -124,7 +129,7 @@ def numbered_pictures(
             first_s = frame.time if first_s is None else first_s
             time_s = None if frame.time is None else frame.time - first_s
             yield count + faults.damaged, convert(frame), time_s, float(frame.duration * (frame.time_base or 0))
-        if faults.at_end(stream) or is_cut_off(path, stream):
+        if faults.at_end(stream) or _is_cut_off(path, stream):
             raise SemlinkError(
                 f"{path} is cut off after {counted(faults.frames, 'frame')}. Copy it again or, to use what is left, "
                 "write that to a new file: ffmpeg -i FILE -c copy NEW"
@@ -148,7 +153,7 @@ class _Faults:
     """Tells damage inside a file, which playing gets over, from damage at its end."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._warned = path, False
+        self._path, self._warn = path, Warnings(once=True)
         self.frames = self.damaged = 0
         self._after: int | None = None
 
@@ -158,13 +163,9 @@ class _Faults:
                 self._after, self.damaged = self.frames, self.damaged + 1
                 continue
             self.frames += 1
-            if self._after is not None and not self._warned and not self.at_end(stream):
-                self._warned = True
-                _log.warning(
-                    "%s is damaged after %s. Damaged frames are left out, and the next few may be smeared.",
-                    self._path,
-                    counted(self._after, "frame"),
-                )
+            if self._after is not None and not self.at_end(stream):
+                fault = f"{self._path} is damaged after {counted(self._after, 'frame')}"
+                self._warn("damaged", f"{fault}. Damaged frames are left out, and the next few may be smeared.")
             yield frame
 
     def at_end(self, stream: av.VideoStream) -> bool:
@@ -189,3 +190,71 @@ def read_audio(path: Path) -> NDArray[np.float32] | None:
         )
     late_samples = round(late_s * SAMPLE_RATE_HZ)
     return np.pad(np.concatenate(parts)[max(0, -late_samples) :], (max(0, late_samples), 0))
+
+
+@contextmanager
+def opened_container(path: Path) -> Iterator[InputContainer]:
+    if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises for a long URL, and its error would print it.)
+        raise SemlinkError(f"There is no video at {printable_address(path)}.")
+    if path.suffix.lower() in (".svo", ".svo2"):
+        raise SemlinkError(
+            f"{path} is an SVO recording, which only the ZED SDK reads. Export it as a side-by-side video, or as left "
+            "and right images, with the SDK's ZED_SVO_Export, and give that."
+        )
+    if not path.stat().st_size:
+        raise SemlinkError(f"{path} is empty, and holds no video.")
+    try:
+        # As a file object, its name is never taken for a protocol or a pattern. Nor may a playlist lead elsewhere.
+        options = {"protocol_whitelist": "none"}
+        with path.open("rb") as file, av.open(file, "r", options=options, metadata_errors="replace") as container:
+            if container.format.name in _NOT_VIDEO:
+                raise SemlinkError(f"{path} holds no video.")
+            yield container
+    except av.FFmpegError as error:
+        raise SemlinkError(
+            f"{path} is not a readable video ({error.strerror}). It may be cut off or foreign."
+        ) from error
+
+
+def _video_tracks(container: InputContainer) -> list[av.VideoStream]:
+    """Without cover pictures and thumbnails."""
+    stills = Disposition.attached_pic | Disposition.timed_thumbnails
+    return [each for each in container.streams.video if not each.disposition & stills]
+
+
+def moving_pictures(container: InputContainer) -> av.VideoStream | None:
+    return next(iter(_video_tracks(container)), None)
+
+
+def _is_cut_off(path: Path, stream: av.VideoStream) -> bool:
+    """Whether the file is shorter than its own structure says. FFmpeg ends such a file as it does a whole one."""
+    name, size = stream.container.format.name.split(",")[0], path.stat().st_size
+    if name == "mpegts":
+        return all(size % packet_bytes for packet_bytes in _TS_PACKET_BYTES)
+    if name == "mov":
+        return any(entry.pos + entry.size > size for entry in stream.index_entries[-1:])
+    with path.open("rb") as file:
+        return (_matroska_end(file) if name == "matroska" else _avi_end(file) if name == "avi" else 0) > size
+
+
+def _matroska_end(file: BinaryIO) -> int:
+    """A recorder leaves the length of the segment open until it ends. Then the elements inside it are followed."""
+    end = 0
+    while len(head := file.read(12)) > 1 and head[0] >= 0x10:
+        # An element's name and its length each begin with as many zero bits as they have further bytes.
+        name_bytes = 9 - head[0].bit_length()
+        length_bytes = 9 - int.from_bytes(head[name_bytes : name_bytes + 1], "big").bit_length()
+        unknown = 2 ** (7 * length_bytes) - 1
+        length = int.from_bytes(head[name_bytes : name_bytes + length_bytes], "big") & unknown
+        end += name_bytes + length_bytes + (0 if length == unknown else length)
+        if length != unknown and int.from_bytes(head[:name_bytes], "big") == _MATROSKA_SEGMENT:
+            break
+        file.seek(min(end, os.fstat(file.fileno()).st_size))
+    return end
+
+
+def _avi_end(file: BinaryIO) -> int:
+    end = 0
+    while (head := file.read(8)).startswith(b"RIFF") and head[4:] != b"\xff" * 4:
+        end = file.seek(int.from_bytes(head[4:], "little"), os.SEEK_CUR)
+    return end

@@ -143,7 +143,7 @@ def test_features_from_other_weights_are_refused(stream, int8):
 def test_stalled_sound_never_holds_up_live_video(int8, monkeypatch):
     release, address, frames, sounds, make = threading.Event(), queue.Queue(), [], [], Joiner.sound
     monkeypatch.setattr(Joiner, "sound", lambda *given: release.wait(60) and make(*given))
-    monkeypatch.setattr("semlink.runtime.pipeline.pacing._PATIENCE_S", 600)
+    monkeypatch.setattr("semlink.runtime.pipeline.transmit_loop._PATIENCE_S", 600)
     receiver = Receiver(sound=QUICK, backend=int8)
     shown = threading.Semaphore(4)
 

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from ...common.errors import SemlinkError
 from ...runtime.detection.overlap import Boxes
-from ...runtime.inputs.calibration.files import KITTI_COLOUR, read_rig
+from ...runtime.inputs.calibration.files import KITTI_COLOUR, RigFiles
 from ...runtime.inputs.datasets.folders import list_images, view_folders
-from ...runtime.inputs.datasets.frames import calibration_beside, frame_calibration
+from ...runtime.inputs.datasets.frames import calibration_beside
 from ...runtime.inputs.datasets.labels import LabelledObject, labels_for
 from ...runtime.objects.crops import KINDS
 from ...runtime.values.object3d import projected
@@ -40,7 +40,7 @@ def read_scenes(folder: Path) -> list[Scene]:
         raise SemlinkError(f"The describer learns from 3D labels. {folder} needs image_2, label_2 and calib folders.")
     scenes = []
     for image, objects in zip(images, labels, strict=True):
-        rig = read_rig([frame_calibration(calibs[0], image)] if calibs[0].is_dir() else calibs, KITTI_COLOUR[:1])
+        rig = RigFiles(calibs, KITTI_COLOUR[:1])(image, None)
         height, width = cached_image(image).shape[:2]
         scenes.append(_scene(image, objects, rig.for_rectified((width, height)).calibration.left))
     return scenes

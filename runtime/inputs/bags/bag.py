@@ -1,8 +1,9 @@
-"""The topics and messages of a ROS 1 bag, a ROS 2 bag or an MCAP file."""
+"""The messages of a ROS 1 bag, a ROS 2 bag or an MCAP file, and which topics are the views and their calibration."""
 
+import itertools
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
@@ -10,7 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from ....common.errors import SemlinkError, needs_extra
+from ..finishing import RigFinder
+from ..pairing import RATE_FRAMES, real_fps
+from .messages import CALIBRATION_KINDS, PICTURE_KINDS, info_entries, info_rig, info_topic, message_kind, stamp_of
 
+_NOT_A_VIEW = re.compile(r"depth|disparity|confidence", re.IGNORECASE)
+_SIDE = re.compile(r"left|right|(?<![a-z])[lr](?![a-z])|\d+")
 _SUFFIXES = (".bag", ".db3", ".mcap")
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _FOXGLOVE_FIELDS = {
@@ -55,9 +61,8 @@ class Bag:
             if self._is_mcap:
                 decoders = {}
                 # With no index, sorting would hold the whole file in memory.
-                for schema, channel, message in reader.iter_messages(
-                    [topic], log_time_order=bool(reader.get_summary())
-                ):
+                is_indexed = bool(reader.get_summary())
+                for schema, channel, message in reader.iter_messages([topic], log_time_order=is_indexed):
                     if channel.id not in decoders:
                         decoders[channel.id] = _mcap_decoder(channel.message_encoding, schema)
                     yield decoders[channel.id](message.data), message.log_time
@@ -65,6 +70,17 @@ class Bag:
                 encoding = "ros1" if self.path.suffix.lower() == ".bag" else "cdr"
                 for connection, time_ns, data in reader.messages(reader.topics[topic].connections):
                     yield _ros_message(encoding, connection.msgtype, data), time_ns
+
+    def stamped(self, topic: str) -> Iterator[tuple[Any, int]]:
+        """Each message with when it was taken or, if its publisher leaves every stamp at 0, when it was recorded."""
+        messages = self.messages(topic)
+        first = list(itertools.islice(messages, 2))
+        has_stamps = len(first) < 2 or any(stamp_of(message) for message, _ in first)
+        for message, recorded_ns in itertools.chain(first, messages):
+            yield message, stamp_of(message) if has_stamps else recorded_ns
+
+    def fps(self, topic: str) -> float:
+        return real_fps([stamp_ns / 1e9 for _, stamp_ns in itertools.islice(self.stamped(topic), RATE_FRAMES)])
 
     @contextmanager
     def _opened(self) -> Iterator[Any]:
@@ -90,6 +106,44 @@ class Bag:
             ) from error
 
 
+def chosen_topics(bag: Bag, chosen: str | None, mono: bool) -> list[str]:
+    """The left and the right view, or one that holds both. For `mono`, one camera or the left of a pair."""
+    pictures = sorted(name for name, topic in bag.topics.items() if topic.kind in PICTURE_KINDS and topic.messages != 0)
+    if not pictures:
+        raise SemlinkError(f"{bag.path} has no topic with pictures. Its topics are: {', '.join(bag.topics) or 'none'}")
+    like = "?topics=TOPIC" if mono else "?topics=LEFT,RIGHT"
+    advice = f"Put {like} after its name, from these: {', '.join(pictures)}"
+    if chosen is not None:
+        by_name = {name.strip("/"): name for name in pictures}
+        names = [word.strip().strip("/") for word in chosen.split(",")]
+        if not (by_name.keys() >= set(names) and len(set(names)) == len(names) <= (1 if mono else 2)):
+            raise SemlinkError(f"{chosen!r} does not name the views in {bag.path}. {advice}")
+        return [by_name[name] for name in names]
+    views = [name for name in pictures if not _NOT_A_VIEW.search(name)]
+    pairs = [list(pair) for pair in itertools.combinations(views, 2) if _are_partners(*pair)]
+    if len(views) == 1:
+        return views
+    if len(pairs) == 1 and (len(views) == 2 or not mono):
+        return pairs[0][: 1 if mono else 2]
+    raise SemlinkError(f"{bag.path} does not tell which topics are the views. {advice}")
+
+
+def _are_partners(first: str, second: str) -> bool:
+    """Whether two names differ only in their side, or in a camera's number. In sorted order, the left comes first."""
+    return _SIDE.sub("", first.lower()) == _SIDE.sub("", second.lower())
+
+
+def camera_rig(bag: Bag, topics: Sequence[str], mono: bool, settings: Mapping[str, str]) -> RigFinder | None:
+    """From the first message of each view's camera_info, if each has one."""
+    candidates = [name for name, each in bag.topics.items() if each.kind in CALIBRATION_KINDS]
+    names = {info: None for topic in topics if (info := info_topic(candidates, topic))}
+    infos = {f"{name} of {bag.path}": info for name in names for info, _ in itertools.islice(bag.messages(name), 1)}
+    if len(infos) != (1 if mono else 2):
+        return None
+    rig = cache(lambda: info_rig([info_entries(name, info, settings) for name, info in infos.items()], topics[0]))
+    return lambda name, size: rig()
+
+
 def _ros_topics(reader: Any) -> dict[str, Topic]:
     return {name: Topic(message_kind(each.msgtype or ""), each.msgcount) for name, each in reader.topics.items()}
 
@@ -108,10 +162,6 @@ def _mcap_topics(reader: Any) -> dict[str, Topic]:
         if channel.schema_id and (count or channel.topic not in topics):
             topics[channel.topic] = Topic(message_kind(summary.schemas[channel.schema_id].name), count)
     return topics
-
-
-def message_kind(type_name: str) -> str:
-    return re.sub(r"^((sensor|foxglove)_msgs/(msg/)?|foxglove\.)", "", type_name)
 
 
 def _mcap_decoder(encoding: str, schema: Any) -> Callable[[bytes], Any]:

@@ -27,6 +27,7 @@ _MOST_VALUES = 16
 _NAME_BEFORE_NUMBERS = re.compile(r"^([A-Za-z][\w.]*)(?: *[:=] *| +)(?=[-+.\d\[])", re.MULTILINE)
 _NESTED_NAME_AND_NO_SPACE = re.compile(r"^( +[A-Za-z]\w*):(?=[-+.\d\[])", re.MULTILINE)
 _INI_SECTION = re.compile(r"^[ \t]*\[(LEFT_CAM_\w+|image)\][ \t]*$", re.MULTILINE | re.IGNORECASE)
+_SHARED_NAMES = ("distortionmodel", "imagewidth", "imageheight")
 _LARGEST_ARRAY_BYTES = 1000
 _DIRECTIVE = re.compile(r"^%YAML.*", re.MULTILINE)
 
@@ -55,9 +56,7 @@ class Entries:
         if not isinstance(value, dict):
             raise SemlinkError(f"{self.file}: {name} must hold named values.")
         # What the whole file says of the lenses and their size holds for each camera, unless that says otherwise.
-        shared = {
-            key: self.values[key] for key in ("distortionmodel", "imagewidth", "imageheight") if key in self.values
-        }
+        shared = {key: each for key, each in self.values.items() if key in _SHARED_NAMES}
         return Entries(self.file, shared | Entries.of(self.file, value).values)
 
     def joined(self, other: "Entries") -> "Entries":
@@ -155,9 +154,8 @@ class _Loader(yaml.BaseLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         mapping = super().construct_mapping(node, deep)
         for name, value in node.value:
-            if mapping[name.value] is not (own := self.construct_object(value)) and (
-                not isinstance(own, str) or mapping[name.value] != own
-            ):
+            own, kept = self.construct_object(value), mapping[name.value]
+            if kept is not own and not (isinstance(own, str) and kept == own):
                 raise yaml.MarkedYAMLError(problem=f"{name.value} is given twice", problem_mark=name.start_mark)
         return mapping
 

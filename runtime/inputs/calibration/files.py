@@ -23,7 +23,11 @@ _UNSTATED_METRES, _UNSTATED_MILLIMETRES = (0.005, 1.0), (20, 2500)
 
 
 class RigFiles:
-    """Gives the rig for a left picture's name and its view's size. The other arguments are those of `read_rig`."""
+    """Gives the rig for a left picture's name and its view's size, by which some formats choose a mode.
+
+    `numbers` are the views' cameras as KITTI counts them, one or two. In other formats, an odd one is the right.
+    `in_view_order` says that two files belong to the two views in turn, whichever side they turn out to be on.
+    """
 
     def __init__(
         self,
@@ -35,9 +39,9 @@ class RigFiles:
     ) -> None:
         self._paths, (self._folder, own) = paths, split_settings(paths[0])
         self._per_frame = len(paths) == 1 and exists(self._folder) and self._folder.is_dir()
-        settings = {**(settings or {}), **(own if self._per_frame else {})}
-        check_settings(self._folder, settings, *CALIBRATION_SETTINGS)
-        self._read = partial(read_rig, numbers=numbers, in_view_order=in_view_order, settings=settings)
+        self._settings = {**(settings or {}), **(own if self._per_frame else {})}
+        check_settings(self._folder, self._settings, *CALIBRATION_SETTINGS)
+        self._numbers, self._in_view_order = numbers, in_view_order
         self._latest: tuple[Size | None, Rig | SemlinkError] | None = None
 
     def checked(self) -> "RigFiles":
@@ -48,18 +52,25 @@ class RigFiles:
 
     def __call__(self, picture: str | Path, size: Size | None) -> Rig:
         if self._per_frame:
-            return self._read([frame_calibration(self._folder, Path(picture))], size=size)
+            return self._read([_frame_calibration(self._folder, Path(picture))], size)
         if self._latest is None or self._latest[0] != size:
             try:
-                self._latest = size, self._read(self._paths, size=size)
+                self._latest = size, self._read(self._paths, size)
             except SemlinkError as error:
                 self._latest = size, error
         if isinstance(self._latest[1], SemlinkError):
             raise self._latest[1].with_traceback(None)
         return self._latest[1]
 
+    def _read(self, paths: Sequence[Path], size: Size | None) -> Rig:
+        files = []
+        for path, own in map(split_settings, paths):
+            check_settings(path, own, *CALIBRATION_SETTINGS)
+            files.append(read_entries(path).joined(Entries.of(str(path), self._settings | own)))
+        return rig_of(files, Views(self._numbers, size), in_view_order=self._in_view_order)
 
-def frame_calibration(folder: Path, image: Path) -> Path:
+
+def _frame_calibration(folder: Path, image: Path) -> Path:
     """The file for one image in a folder like KITTI's `calib`. It is named for the frame, scene or sequence."""
     stems = [image.stem, f"{int(image.stem):06d}" if image.stem.isdecimal() else image.stem.partition("_")[0]]
     names = [stem + suffix for stem in (*stems, image.parent.name) for suffix in (".txt", ".TXT")]
@@ -68,26 +79,6 @@ def frame_calibration(folder: Path, image: Path) -> Path:
     if found := next((folder / name for name in names if (folder / name).is_file()), None):
         return found
     raise SemlinkError(f"{folder} has no {names[0]}, for {image.name}.")
-
-
-def read_rig(
-    paths: Sequence[Path],
-    numbers: Sequence[int] = KITTI_COLOUR,
-    size: Size | None = None,
-    *,
-    in_view_order: bool = False,
-    settings: Mapping[str, str] | None = None,
-) -> Rig:
-    """`numbers` are the views' cameras as KITTI counts them, one or two. In other formats, an odd one is the right.
-
-    `size` is a view's, by which some formats choose a mode.
-    `in_view_order` says that two files belong to the two views in turn, whichever side they turn out to be on.
-    """
-    files = []
-    for path, own in map(split_settings, paths):
-        check_settings(path, own, *CALIBRATION_SETTINGS)
-        files.append(read_entries(path).joined(Entries.of(str(path), {**(settings or {}), **own})))
-    return rig_of(files, Views(numbers, size), in_view_order=in_view_order)
 
 
 def rig_of(files: Sequence[Entries], views: Views, *, in_view_order: bool = False) -> Rig:
@@ -148,12 +139,8 @@ def _stereo_rig(entries: Entries, cameras: list[Camera], unit_m: float | None, i
     if projections and not np.allclose(projections[0][1, 1:3], projections[1][1, 1:3], atol=0.5):
         raise SemlinkError(f"The projections in {name} differ in their rows, so they are not of one rectified pair.")
     to_metres, notes = _unit_m(entries, float(np.linalg.norm(shift)), unit_m)
-    cameras = [
-        replace(
-            camera, pose=_lengths_times(camera.pose, to_metres), projection=_lengths_times(camera.projection, to_metres)
-        )
-        for camera in cameras
-    ]
+    in_metres = partial(_lengths_times, factor=to_metres)
+    cameras = [replace(each, pose=in_metres(each.pose), projection=in_metres(each.projection)) for each in cameras]
     if shift[0] < 0:
         notes.append(f"In {name} the right camera comes first, so the two are swapped.")
     return Rig(name, cameras[::-1] if shift[0] < 0 else cameras, bool(shift[0] < 0) and in_view_order, notes)

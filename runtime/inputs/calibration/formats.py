@@ -1,14 +1,15 @@
 """One small reader for each calibration format, the fields that they share, and the table that chooses among them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from ....common.errors import SemlinkError
 from .entries import Entries, Matrix
-from .rigs import Camera, Size, inverse
+from .rigs import Camera, Size, beside, inverse
 
 _PINHOLE_MODELS = ("plumbbob", "rationalpolynomial", "radialtangential", "radtan", "brownconrady", "none")
 _FISHEYE_MODELS = ("equidistant", "equi", "fisheye", "kannalabrandt", "kannalabrandt8")
@@ -100,8 +101,7 @@ def read_size(entries: Entries, *names: str, prefix: str = "") -> Size | None:
     return round(width), round(height)
 
 
-@dataclass(frozen=True)
-class Views:
+class Views(NamedTuple):
     """What a file is read for."""
 
     numbers: Sequence[int]
@@ -110,8 +110,7 @@ class Views:
     """None until a picture has been seen."""
 
 
-@dataclass(frozen=True)
-class Format:
+class Format(NamedTuple):
     name: str
     is_in: Callable[[Entries], bool]
     read: Callable[[Entries, Views], list[Camera]]
@@ -122,25 +121,19 @@ class Format:
 def _kitti_raw(entries: Entries, views: Views) -> list[Camera]:
     cameras = []
     for number in (f"{each:02d}" for each in views.numbers):
-        camera = Camera(
-            projection=read_intrinsic(entries, 4, f"P_rect_{number}"),
-            rectified_size=read_size(entries, f"S_rect_{number}"),
-        )
+        projection = read_intrinsic(entries, 4, f"P_rect_{number}")
+        camera = Camera(projection=projection, rectified_size=read_size(entries, f"S_rect_{number}"))
         if entries.has(f"K_{number}"):
-            camera = replace(
-                camera,
-                matrix=read_intrinsic(entries, 3, f"K_{number}"),
-                distortion=entries.numbers((5,), f"D_{number}"),
-                size=read_size(entries, f"S_{number}"),
-                rotation=read_rotation(entries, f"R_rect_{number}"),
-            )
+            matrix, distortion = read_intrinsic(entries, 3, f"K_{number}"), entries.numbers((5,), f"D_{number}")
+            size, rotation = read_size(entries, f"S_{number}"), read_rotation(entries, f"R_rect_{number}")
+            camera = replace(camera, matrix=matrix, distortion=distortion, size=size, rotation=rotation)
         cameras.append(camera)
     return cameras
 
 
 def _kitti_360(entries: Entries, views: Views) -> list[Camera]:
     """Its colour pair is cameras 0 and 1."""
-    return _kitti_raw(entries, replace(views, numbers=[number % 2 for number in views.numbers]))
+    return _kitti_raw(entries, views._replace(numbers=[number % 2 for number in views.numbers]))
 
 
 def _driving_stereo(entries: Entries, views: Views) -> list[Camera]:
@@ -190,11 +183,9 @@ def _one_camera(entries: Entries, views: Views) -> list[Camera]:
     if entries.has("intrinsics"):
         return [with_lens(camera, entries, pinhole(entries, *entries.numbers((4,), "intrinsics")), _DISTORTION)]
     if entries.has("projection_matrix", "projection", "P"):
-        camera = replace(
-            camera,
-            projection=read_intrinsic(entries, 4, "projection_matrix", "projection", "P"),
-            rotation=read_rotation(entries, "rectification_matrix", "rectification", "R"),
-        )
+        projection = read_intrinsic(entries, 4, "projection_matrix", "projection", "P")
+        rotation = read_rotation(entries, "rectification_matrix", "rectification", "R")
+        camera = replace(camera, projection=projection, rotation=rotation)
     return [with_lens(camera, entries, read_intrinsic(entries, 3, "camera_matrix", *_MATRIX), _DISTORTION)]
 
 
@@ -260,9 +251,8 @@ def _depthai(entries: Entries, views: Views) -> list[Camera]:
 
 
 def _middlebury(entries: Entries, views: Views) -> list[Camera]:
-    return _rectified(
-        entries, [read_intrinsic(entries, 3, name) for name in ("cam0", "cam1")], entries.number("baseline")
-    )
+    matrices = [read_intrinsic(entries, 3, name) for name in ("cam0", "cam1")]
+    return _rectified(entries, matrices, entries.number("baseline"))
 
 
 def _cityscapes(entries: Entries, views: Views) -> list[Camera]:
@@ -272,10 +262,7 @@ def _cityscapes(entries: Entries, views: Views) -> list[Camera]:
 
 def _rectified(entries: Entries, matrices: Sequence[Matrix], baseline: float, *size_names: str) -> list[Camera]:
     size = read_size(entries, *size_names)
-    return [
-        Camera(projection=matrix @ np.c_[np.eye(3), [-side * baseline, 0, 0]], rectified_size=size)
-        for side, matrix in enumerate(matrices)
-    ]
+    return [Camera(projection=beside(lens, side * baseline), rectified_size=size) for side, lens in enumerate(matrices)]
 
 
 ONE_CAMERA = Format("ROS, EuRoC", lambda file: file.has(*_MATRIX, "intrinsics", "projection_matrix"), _one_camera, 1)

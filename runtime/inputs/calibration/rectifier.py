@@ -1,6 +1,5 @@
 """Views to rectified pairs, with the calibration checked against what they show."""
 
-import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -8,6 +7,7 @@ import cv2
 import numpy as np
 
 from ....common.errors import SemlinkError
+from ...support.events import Warnings
 from ...values.calibration import Calibration
 from ...values.frames import Image
 from .entries import Matrix
@@ -23,7 +23,6 @@ _ROW_TOLERANCE_PX = 1.5
 _USELESS_TOLERANCES = 3
 _CHECKED_FRAMES = range(0, 300, 10)
 """Until one has enough detail: a camera's first frames are often dark."""
-_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -46,39 +45,35 @@ class Rectifier:
         self._checked = self._rectified_already = self._misfits = self._reversed = False
         self._swapped: bool | None = None
         self._latest: tuple[tuple[Rig, Size, bool, bool], Rectification] | None = None
-        self._said: set[str] = set()
+        self._warn = Warnings(once=True)
+        """Once, though each frame may have a file of its own."""
 
     def apply(self, views: Sequence[Image], read_rig: Callable[[], Rig]) -> tuple[Sequence[Image], Calibration | None]:
         """Take one view or two, and return them rectified."""
         try:
             rig, size = read_rig(), (views[0].shape[1], views[0].shape[0])
-            self._say("notes", *rig.notes)
+            for number, note in enumerate(rig.notes):
+                self._warn(f"note_{number}", note)
             if len(views) == 2 and not self._checked and self._frames in _CHECKED_FRAMES:
                 self._check(views, rig, size)
             rectification = self._rectification(rig, size)
         except (SemlinkError, OSError) as error:
             if not self._found:
                 raise
-            self._say("fault", f"{error} The views go on as they are, without calibration.")
+            self._warn("fault", f"{error} The views go on as they are, without calibration.")
             return views, None
         finally:
             self._frames += 1
-        self._say("size", *rig.size_doubts(size))
+        if doubt := rig.size_doubt(size):
+            self._warn("size", doubt)
         if stated := rectification.scaled_from:
+            made = f"{rig.name} was made at {stated[0]}x{stated[1]}"
             if self._why_not_scaled:
-                raise SemlinkError(
-                    f"{rig.name} was made at {stated[0]}x{stated[1]}, and the views are {size[0]}x{size[1]}. "
-                    f"{self._why_not_scaled}"
-                )
-            self._say(
-                "scaling",
-                f"{rig.name} was made at {stated[0]}x{stated[1]}, and is scaled to the views. "
-                "That is wrong if they were cropped to their size.",
-            )
+                raise SemlinkError(f"{made}, and the views are {size[0]}x{size[1]}. {self._why_not_scaled}")
+            self._warn("scaling", f"{made}, and is scaled to the views. That is wrong if they were cropped.")
         swapped = rig.right_first if self._swapped is None else self._swapped
-        return rectification.views(
-            views[::-1] if swapped else views
-        ), None if self._misfits else rectification.calibration
+        rectified = rectification.views(views[::-1] if swapped else views)
+        return rectified, None if self._misfits else rectification.calibration
 
     def _rectification(self, rig: Rig, size: Size) -> Rectification:
         key = rig, size, rig.takes_raw(size) and not self._rectified_already, self._reversed
@@ -97,31 +92,24 @@ class Rectifier:
         if rectification.cameras and 2 * untouched_px < min(tolerance_px, trial.row_error_px) > tolerance_px / 2:
             self._rectified_already = True
             trial = _best_order(self._rectification(rig, size), points, rig.right_first, tolerance_px)
-            _log.warning("The views are rectified already, so only the projections in %s are used.", rig.name)
+            self._warn("raw", f"The views are rectified already, so only the projections in {rig.name} are used.")
         if rig.either_order and not self._reversed and (trial.swapped or trial.disparity_px < -tolerance_px):
             self._reversed = True
             trial = _best_order(self._rectification(rig, size), points, True, tolerance_px)
         self._swapped = trial.swapped
         if trial.swapped and not rig.right_first:
-            self._say("order", "By what they show, the right view came first, so the two are swapped.")
+            self._warn("order", "By what they show, the right view came first, so the two are swapped.")
         # A misfit is judged again, since one jolt between two cameras that run free looks the same.
         self._checked = trial.row_error_px <= tolerance_px
         self._misfits = trial.row_error_px > _USELESS_TOLERANCES * tolerance_px
         if not self._checked:
             outcome = "no depth is taken from it" if self._misfits else "depth will be less exact"
-            self._say(
+            self._warn(
                 "misfit",
                 f"{rig.name} does not fit these views: the same points lie {trial.row_error_px:.1f} rows apart in "
                 f"them, so {outcome}. It may be for other cameras, another size or "
                 f"{'cropped' if rectification.cameras else 'rectified'} views.",
             )
-
-    def _say(self, topic: str, *messages: str) -> None:
-        """Once, though each frame may have a file of its own."""
-        if messages and topic not in self._said:
-            self._said.add(topic)
-            for message in messages:
-                _log.warning("%s", message)
 
 
 def _best_order(rectification: Rectification, points: Sequence[Matrix], swapped: bool, tolerance_px: float) -> _Trial:

@@ -1,6 +1,6 @@
 """Cameras as their calibration files describe them, and how their views become rectified ones."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -89,9 +89,6 @@ class Rig:
     disparity_offset_px: float = 0.0
     """How much less disparity the rectified views show than the projections imply."""
 
-    def with_cameras(self, change: Callable[[Camera], Camera]) -> "Rig":
-        return replace(self, cameras=list(map(change, self.cameras)))
-
     def reversed(self) -> "Rig":
         """The other reading of `either_order`: each lens stays with its view, and the two change sides."""
         left, right = (np.asarray(camera.projection) for camera in self.cameras)
@@ -142,12 +139,12 @@ class Rig:
         shift_px = self.disparity_offset_px * scaling[0, 0]
         return Calibration(left, right + np.outer([shift_px, 0, 0], right[2]))
 
-    def size_doubts(self, size: Size) -> list[str]:
+    def size_doubt(self, size: Size) -> str:
         """Where rectified views state no size, their principal point is all that shows a slight resizing."""
         first = self.cameras[0]
         is_unstated = first.matrix is None and first.rectified_size is None
         is_off = abs(self._centre()[0] / size[0] - 0.5) > _USUAL_OFF_CENTRE
-        return [f"{self._seems_made_for_others(size)} It is used unscaled."] if is_unstated and is_off else []
+        return f"{self._seems_made_for_others(size)} It is used unscaled." if is_unstated and is_off else ""
 
     def _centre(self) -> Matrix:
         known = [each.projection if each.matrix is None else each.matrix for each in self.cameras]
@@ -181,6 +178,11 @@ def inverse(pose: Matrix) -> Matrix:
     return np.asarray(np.linalg.inv(pose), np.float64)
 
 
+def beside(lens: Matrix, distance: float) -> Matrix:
+    """The projection of a rectified camera that stands so far to the right of the origin."""
+    return lens @ np.c_[np.eye(3), [-distance, 0, 0]]
+
+
 def relative_pose(cameras: Sequence[Camera]) -> Matrix:
     """From the first camera to the last, which OpenCV calls R and T."""
     return inverse(np.asarray(cameras[-1].pose)) @ np.asarray(cameras[0].pose)
@@ -194,10 +196,8 @@ def _same_shape(stated: Size, size: Size) -> bool:
 
 
 def _is_ideal(camera: Camera) -> bool:
-    unmoved = np.asarray(camera.projection)[:, :3] @ camera.rotation
-    return not (camera.fisheye or camera.distortion.any()) and np.allclose(
-        unmoved, np.asarray(camera.matrix), atol=1e-6
-    )
+    is_same = np.allclose(np.asarray(camera.projection)[:, :3] @ camera.rotation, np.asarray(camera.matrix), atol=1e-6)
+    return is_same and not (camera.fisheye or camera.distortion.any())
 
 
 def _with_projections(cameras: Sequence[Camera], size: Size) -> list[Camera]:
@@ -224,6 +224,6 @@ def _with_projections(cameras: Sequence[Camera], size: Size) -> list[Camera]:
         # No flat view holds all that a fisheye sees. This one keeps the middle as sharp as it was.
         lens = np.array([[focal_px, 0, (size[0] - 1) / 2], [0, focal_px, (size[1] - 1) / 2], [0, 0, 1]])
     return [
-        replace(camera, rotation=rotation, projection=lens @ np.c_[np.eye(3), [-side * baseline_m, 0, 0]])
+        replace(camera, rotation=rotation, projection=beside(np.asarray(lens, np.float64), side * baseline_m))
         for side, (camera, rotation) in enumerate(zip(cameras, rotations, strict=True))
     ]

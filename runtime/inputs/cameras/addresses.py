@@ -52,9 +52,8 @@ def live_feed(source: str, insecure: bool = False) -> Feed | None:
     place, _, settings = rest.partition("?")
     if scheme in ("rtsp", "rtsps", "http", "https"):
         url, certificate = without_setting(f"{scheme}://{rest}", "certificate")
-        return Feed(
-            printable_address(source), partial(network_shots, url, certificate or ("any" if insecure else None))
-        )
+        certificate = certificate or ("any" if insecure else None)
+        return Feed(printable_address(source), partial(network_shots, url, certificate))
     if scheme == ROS_SCHEME:
         camera = RosCamera(topic_name(place), parsed_settings(settings))
         check_settings(camera.topic, camera.settings, *CALIBRATION_SETTINGS)

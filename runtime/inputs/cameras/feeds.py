@@ -20,8 +20,8 @@ from av.container import InputContainer
 
 from ....common.errors import SemlinkError
 from ...values.frames import Image
-from ..containers import moving_pictures
 from ..filters import Converter, Packing, deinterlaced, packing_of
+from ..video import moving_pictures
 
 SILENCE_S = 10.0
 """A camera that sends nothing for this long is taken for lost."""
@@ -129,15 +129,9 @@ def network_shots(url: str, certificate: str | None, closed: Event) -> Generator
     trust = {"tls_verify": "0"} if insecure else {"tls_verify": "1", "ca_file": certificate or _trusted_certificates()}
     if is_tls and not insecure and not Path(trust["ca_file"]).is_file():
         raise SemlinkError(f"there are no certificates to trust at {trust['ca_file']}. Name a PEM file.")
+    demuxer, options = "rtsp" if is_rtsp else "mpjpeg", _NETWORK_OPTIONS | trust
     try:
-        with av.open(
-            url,
-            "r",
-            "rtsp" if is_rtsp else "mpjpeg",
-            _NETWORK_OPTIONS | trust,
-            timeout=SILENCE_S,
-            metadata_errors="replace",
-        ) as container:
+        with av.open(url, "r", demuxer, options, timeout=SILENCE_S, metadata_errors="replace") as container:
             is_tls = False  # The certificate was accepted, and is not the cause of what follows.
             yield from decoded_shots(container, closed, timed=is_rtsp)
         cause = "the stream ended."

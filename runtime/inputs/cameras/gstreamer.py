@@ -36,18 +36,8 @@ def csi_shots(sensor: int, mode: Mode, closed: Event) -> Generator[Shot, None, N
     caps = f"video/x-raw(memory:NVMM),width={width},height={height},framerate={mode.fps or _CSI_FPS}/1,format=NV12"
     # NVIDIA's converter gives BT.601 at every size, and GStreamer would assume BT.709 above 576 rows.
     planes = "video/x-raw,format=I420,colorimetry=bt601"
-    elements = [
-        "nvarguscamerasrc",
-        f"sensor-id={sensor}",
-        *_controls(mode.controls),
-        "!",
-        caps,
-        "!",
-        "nvvidconv",
-        "!",
-        planes,
-    ]
-    yield from _shots(elements, closed, mode.turns)
+    camera = ["nvarguscamerasrc", f"sensor-id={sensor}", *_controls(mode.controls)]
+    yield from _shots([*camera, "!", caps, "!", "nvvidconv", "!", planes], closed, mode.turns)
     raise SemlinkError("its stream ended. Check the cable, or run: sudo systemctl restart nvargus-daemon")
 
 

@@ -11,6 +11,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 
 from ....common.errors import SemlinkError
+from ...support.events import Warnings
+from ...support.threads import join_all, started
 from ...values.frames import DEFAULT_FPS, MAX_FPS, MIN_FPS
 from ..finishing import Taken
 from ..pairing import MOST_SKEW_FRAMES, Tally
@@ -73,13 +75,12 @@ class Cameras:
         self._first_s: float | None = None
         self._number = self._epoch_ns = 0
         self._latest_s = self._due_s = -math.inf
-        self._started = self._ended = self._damaged = False
+        self._started = self._ended = False
+        self._warn = Warnings(once=True)
         self._error: BaseException | None = None
-        self._threads = [threading.Thread(target=self._run, args=each, daemon=True) for each in enumerate(feeds)]
+        self._threads = [started(self._run, side, feed) for side, feed in enumerate(feeds)]
         # A thread that is inside OpenCV when Python exits aborts the process.
         atexit.register(self.close)
-        for thread in self._threads:
-            thread.start()
         try:
             self._start()
         except BaseException:
@@ -102,9 +103,8 @@ class Cameras:
             try:
                 yield self._taken(shots, time_s - self._first_s, number)
             except SemlinkError as error:
-                if not self._damaged:
-                    _log.warning("%s Such frames are left out.", error)
-                self._damaged, self.tally.dropped = True, self.tally.dropped + 1
+                self._warn("damaged", f"{error} Such frames are left out.")
+                self.tally.dropped += 1
 
     def glimpses(self) -> Iterator[Taken]:
         """Some frames of the first few seconds, which are not taken from the reader."""
@@ -122,11 +122,7 @@ class Cameras:
         self._closed.set()
         with self._changed:
             self._changed.notify_all()
-        # One that waits for a silent server ends by itself, later.
-        deadline_s = time.monotonic() + _JOIN_S
-        for thread in self._threads:
-            if thread is not threading.current_thread():
-                thread.join(max(0, deadline_s - time.monotonic()))
+        join_all(self._threads, _JOIN_S)  # One that waits for a silent server ends by itself, later.
         atexit.unregister(self.close)
 
     def _start(self) -> None:

@@ -12,9 +12,17 @@ from typing import Any
 from ....common.errors import SemlinkError
 from ...support.ros_node import Node
 from ...values.frames import Image
-from ..bags.bag import message_kind
-from ..bags.pictures import PICTURE_KINDS, Picture, message_pictures, stamp_of
-from ..bags.topics import CALIBRATION_KINDS, info_entries, info_rig, info_topic
+from ..bags.messages import (
+    CALIBRATION_KINDS,
+    PICTURE_KINDS,
+    Picture,
+    info_entries,
+    info_rig,
+    info_topic,
+    message_kind,
+    message_pictures,
+    stamp_of,
+)
 from ..calibration.entries import Entries
 from ..calibration.rigs import Rig, Size
 from ..images import SampleDepth

@@ -124,21 +124,14 @@ def stereo_root(folder: Path) -> Path:
     """The folder itself or, where that is the top of a data set, its one split or drive."""
     level = [folder]
     for _ in range(_DEEPEST_DRIVE + 1):
-        inner = {
-            parent: [Path(each) for each in os.scandir(parent) if each.is_dir() and os.access(each, os.R_OK)]
-            for parent in level
-        }
-        drives = sorted(
-            parent
-            for parent, paths in inner.items()
-            if any(path.name.lower() in {"mav0", *VIEW_NAMES} for path in paths)
-        )
+        inner = [Path(each) for top in level for each in os.scandir(top) if each.is_dir() and os.access(each, os.R_OK)]
+        drives = sorted({path.parent for path in inner if path.name.lower() in {"mav0", *VIEW_NAMES}})
         if len(drives) > 1:
             listed = ", ".join(map(str, drives[:_MOST_LISTED])) + ", ..." * (len(drives) > _MOST_LISTED)
             raise SemlinkError(f"{folder} holds {len(drives)} stereo folders. Give one of them: {listed}")
         if drives:
             return drives[0]
-        level = [path for paths in inner.values() for path in paths][:_MOST_SEARCHED]
+        level = inner[:_MOST_SEARCHED]
     return folder
 
 
@@ -166,13 +159,9 @@ def paired_names(left: View, right: View) -> list[tuple[str, str]]:
         # The names may hold the camera's number, which nothing else tells from a frame's.
         plain = [{name_key(_CAMERA_NUMBER.sub("", name)): name for name in each.values()} for each in names]
         names = plain if list(map(len, plain)) == list(map(len, names)) else names
-    if names[0].keys() != names[1].keys():
-        for own, view, other, side in ((0, left, right, "right"), (1, right, left, "left")):
-            if lone := next((name for key, name in names[own].items() if key not in names[1 - own]), None):
-                raise SemlinkError(
-                    f"{view.folder / lone} has no {side} view of the same name in {other.folder}. "
-                    "Add it, or remove both."
-                )
+    for own, view, other, side in ((0, left, right, "right"), (1, right, left, "left")):
+        if lone := next((view.folder / name for key, name in names[own].items() if key not in names[1 - own]), None):
+            raise SemlinkError(f"{lone} has no {side} view of the same name in {other.folder}. Add it, or remove both.")
     return [(name, names[1][key]) for key, name in names[0].items()]
 
 

@@ -91,9 +91,8 @@ def _parse_fields(fields: list[str]) -> LabelledObject:
     # A detector's box may lose all its area when it is clipped to the picture.
     if not (x0 <= x1 and y0 <= y1 if score else x0 < x1 and y0 < y1):
         raise ValueError(f"a box needs corners with x0 < x1 and y0 < y1; got {(x0, y0, x1, y1)}.")
-    return LabelledObject(
-        kind, truncation, occlusion, alpha, (x0, y0, x1, y1), (height, width, length), (x, y, z), yaw, *score
-    )
+    corners, size_m = (x0, y0, x1, y1), (height, width, length)
+    return LabelledObject(kind, truncation, occlusion, alpha, corners, size_m, (x, y, z), yaw, *score)
 
 
 def label_files(folder: Path) -> dict[NameKey, Path]:

@@ -7,10 +7,12 @@ import os
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from ....common.errors import SemlinkError
+from .folders import file_in, subfolder
 
 CLIP_SUFFIXES = frozenset(
     ".wav .flac .opus .ogg .oga .mp3 .m4a .aac .aif .aiff .mp4 .m4v .mov .mkv .webm .avi .mpg .mpeg .ts".split()  # noqa: SIM905
@@ -36,10 +38,8 @@ def find_clips(folder: Path, split: str) -> list[ClipFile]:
     """
     if not folder.is_dir():
         raise SemlinkError(f"There is no folder {folder}. Give --data a folder of audio or video clips.")
-    folder = (_entry(folder, split) or folder).resolve()
-    found = [
-        path for path in sorted(folder.rglob("*")) if not any(part[0] == "." for part in path.relative_to(folder).parts)
-    ]
+    folder = (subfolder(folder, split) or folder).resolve()
+    found = [path for path in sorted(folder.rglob("*")) if "/." not in f"/{path.relative_to(folder)}"]
     paths = [path for path in found if path.suffix.lower() in CLIP_SUFFIXES and path.is_file()]
     if not paths:
         raise SemlinkError(f"{folder} holds no audio or video clips ({', '.join(sorted(CLIP_SUFFIXES))}).")
@@ -64,10 +64,6 @@ def find_clips(folder: Path, split: str) -> list[ClipFile]:
     return [ClipFile(path, " ".join(caption(path).split()), tuple(sorted(events[_key(path)]))) for path in paths]
 
 
-def _entry(folder: Path, name: str) -> Path | None:
-    return next((path for path in sorted(folder.iterdir()) if path.name.lower() == name), None)
-
-
 def _key(path: Path) -> str:
     return unicodedata.normalize("NFC", os.path.normpath(path)).casefold()
 
@@ -83,17 +79,15 @@ def _text(path: Path) -> str:
 
 
 def _seconds(text: str, place: str) -> float:
-    try:
+    with suppress(ValueError):
         if math.isfinite(seconds := float(text.replace(",", "."))) and seconds >= 0:
             return seconds
-    except ValueError:
-        pass
     raise SemlinkError(f"{place} has {text!r} where a time in seconds belongs.")
 
 
 def _rows(folder: Path, name: str, column: str, clips: Sequence[Path]) -> Iterator[tuple[str, dict[str, str], str]]:
     """Yield each row of a table with the key of its clip, and its place for messages."""
-    if not (table := _entry(folder, name) or _entry(folder.parent, name)):
+    if not (table := file_in(folder, name) or file_in(folder.parent, name)):
         return
     lines, keys = _text(table).splitlines(keepends=True), set(map(_key, clips))
     wanted = {"file", column}

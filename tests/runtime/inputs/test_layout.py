@@ -6,7 +6,7 @@ import PIL.Image
 import pytest
 import skimage.data
 from semlink.runtime import SemlinkError, open_source
-from semlink.runtime.inputs.layout import look_of
+from semlink.runtime.inputs.finishing import look_of
 from support import DATA, needs_data, stereo_pair
 
 PAIR = stereo_pair(320, 192)

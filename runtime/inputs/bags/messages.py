@@ -1,8 +1,9 @@
-"""The pictures of one topic, from ROS's and Foxglove's messages, be they recorded or live."""
+"""What a camera's messages hold, in ROS's and Foxglove's types, be they recorded or live: pictures and calibration."""
 
-import itertools
+import logging
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from fractions import Fraction
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,10 +13,12 @@ import cv2
 import numpy as np
 
 from ....common.errors import SemlinkError
+from ..calibration.entries import Entries
+from ..calibration.files import KITTI_COLOUR, rig_of
+from ..calibration.formats import Views
+from ..calibration.rigs import Rig
 from ..filters import Converter
 from ..images import Samples, decode_samples
-from ..pairing import RATE_FRAMES, real_fps
-from .bag import Bag
 
 PICTURE_KINDS = ("Image", "CompressedImage", "RawImage", "CompressedVideo")
 _CODECS = {"h264": "h264", "h265": "hevc", "hevc": "hevc", "vp9": "vp9", "av1": "libdav1d"}
@@ -37,6 +40,9 @@ _LAYOUTS = {
 _OTHER_NAMES = {"8uc1": "mono8", "8uc3": "bgr8", "8uc4": "bgra8", "yuv422": "uyvy", "yuv422_yuy2": "yuyv"}
 _PLANAR = {"nv12": cv2.COLOR_YUV2RGB_NV12, "nv21": cv2.COLOR_YUV2RGB_NV21}
 _NANOSECOND = Fraction(1, 10**9)
+CALIBRATION_KINDS = ("CameraInfo", "CameraCalibration")
+_OFF_CENTRE, _MOSTLY_SEEN = 0.05, 0.9
+_log = logging.getLogger(__name__)
 
 
 class Picture(NamedTuple):
@@ -46,12 +52,8 @@ class Picture(NamedTuple):
     frame_id: str
 
 
-def topic_fps(bag: Bag, topic: str) -> float:
-    return real_fps([stamp_ns / 1e9 for _, stamp_ns in itertools.islice(_stamped(bag, topic), RATE_FRAMES)])
-
-
-def topic_pictures(bag: Bag, topic: str) -> Iterator[Picture]:
-    return message_pictures(f"{topic} of {bag.path}", _stamped(bag, topic))
+def message_kind(type_name: str) -> str:
+    return re.sub(r"^((sensor|foxglove)_msgs/(msg/)?|foxglove\.)", "", type_name)
 
 
 def message_pictures(name: str, messages: Iterable[tuple[Any, int]]) -> Iterator[Picture]:
@@ -74,15 +76,6 @@ def message_pictures(name: str, messages: Iterable[tuple[Any, int]]) -> Iterator
             yield Picture(partial(_compressed, name, message), stamp_ns, frame_id)
     if decoder:
         yield from decoded(None)
-
-
-def _stamped(bag: Bag, topic: str) -> Iterator[tuple[Any, int]]:
-    """Each message with when it was taken or, if its publisher leaves every stamp at 0, when it was recorded."""
-    messages = bag.messages(topic)
-    first = list(itertools.islice(messages, 2))
-    has_stamps = len(first) < 2 or any(stamp_of(message) for message, _ in first)
-    for message, recorded_ns in itertools.chain(first, messages):
-        yield message, stamp_of(message) if has_stamps else recorded_ns
 
 
 def stamp_of(message: Any) -> int:
@@ -124,9 +117,8 @@ def _raw(name: str, message: Any) -> Samples:
     is_whole = 0 < row_bytes <= message.step and 0 < len(data) == message.step * message.height
     if not is_whole or (channels == 2 and row_bytes % 4):
         raise _no_picture(name, message)
-    rows = (
-        data.reshape(message.height, -1)[:, :row_bytes].copy().view(sample).astype(sample.newbyteorder("="), copy=False)
-    )
+    stored = data.reshape(message.height, -1)[:, :row_bytes].copy().view(sample)
+    rows = stored.astype(sample.newbyteorder("="), copy=False)
     return _to_rgb(rows.reshape(message.height, message.width, channels), conversion)
 
 
@@ -147,3 +139,57 @@ def _no_picture(name: str, message: Any) -> SemlinkError:
 
 def _to_rgb(samples: Any, conversion: int | None) -> Samples:
     return samples if conversion is None else np.asarray(cv2.cvtColor(samples, conversion), samples.dtype)
+
+
+def info_topic(candidates: Iterable[str], topic: str) -> str | None:
+    """The one in the nearest namespace above the pictures. RealSense's recorder keeps it in `info`, beside `image`."""
+    spaces = {name: name[: name.rfind("/") + 1].removesuffix("info/") for name in candidates}
+    above = {name: len(space) for name, space in spaces.items() if f"{topic}/".startswith(space)}
+    nearest = [name for name, length in above.items() if length == max(above.values())]
+    return nearest[0] if len(nearest) == 1 else None
+
+
+def info_rig(files: Sequence[Entries], topic: str) -> Rig:
+    """From each view's camera_info. `topic` is that of the first view's pictures."""
+    rig = rig_of(files, Views(KITTI_COLOUR[: len(files)], None), in_view_order=True)
+    # ROS gives the raw lens with rectified pictures too.
+    if not re.search(r"(?<![a-z])rect", topic.lower()):
+        if not _is_lens_of_other_pictures(rig):
+            return rig
+        _log.warning("The lens in %s is not that of these pictures, so they are taken as rectified already.", rig.name)
+    return replace(rig, cameras=[replace(camera, matrix=None, size=None) for camera in rig.cameras])
+
+
+def _is_lens_of_other_pictures(rig: Rig) -> bool:
+    """Converters label rectified pictures as raw, and give their size with the lens of the larger, raw ones.
+
+    Then that lens looks past their middle, where the projection does not, and rectifying would leave much black.
+    """
+    first = rig.cameras[0]
+    if first.size is None or first.matrix is None or first.projection is None:
+        return False
+    lens, projection = (np.hypot(*(each[:2, 2] / first.size - 0.5)) for each in (first.matrix, first.projection))
+    if lens < max(_OFF_CENTRE, 2 * projection):
+        return False
+    white = np.ones((first.size[1], first.size[0], 3), np.uint8)
+    return bool(rig.for_raw(first.size).views([white] * len(rig.cameras))[0].mean() < _MOSTLY_SEEN)
+
+
+def info_entries(name: str, info: Any, settings: Mapping[str, str]) -> Entries:
+    """ROS 2 names the matrices in lower case, and ROS 1 and Foxglove in capitals."""
+    values = {key: np.array(getattr(info, key if hasattr(info, key) else key.lower()), float) for key in "DKRP"}
+    size = np.array([info.width, info.height])
+    if not values["R"].any():  # A driver with one camera may leave it out.
+        values["R"] = np.eye(3).ravel()
+    if hasattr(info, "roi"):
+        # The matrices are those of the whole sensor. The pictures are a part of it, with its pixels then merged.
+        is_cropped = 0 < info.roi.width * info.roi.height < size.prod()
+        corner = np.array([info.roi.x_offset, info.roi.y_offset]) * is_cropped
+        binning = np.maximum([info.binning_x, info.binning_y], 1)
+        size = np.array([info.roi.width, info.roi.height] if is_cropped else size) // binning
+        for key in "KP":
+            rows = values[key].reshape(3, -1)
+            rows[:2] = (rows[:2] - np.outer(corner + (binning - 1) / 2, rows[2])) / binning[:, None]
+    model = info.distortion_model if len(values["D"]) else "none"
+    texts = {key: " ".join(map(str, numbers)) for key, numbers in (values | {"size": size}).items()}
+    return Entries.of(name, {**texts, "distortion_model": model, **settings})
