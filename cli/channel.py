@@ -11,9 +11,9 @@ from ..common.plurals import counted
 from ..runtime.radio import Channel, pass_symbols
 from ..runtime.radio.sigmf import is_sigmf
 from ..runtime.stream.budget import parse_bitrate
-from ..runtime.transport.impairment import ChannelCounts, Impairments, Trace
+from ..runtime.transport.impairment import Capacities, ChannelCounts, Impairments, Trace
 from ..runtime.transport.links import is_udp
-from ..runtime.transport.relay import Capacities, relay_recording, relay_udp
+from ..runtime.transport.relay import relay_recording, relay_udp
 from . import options
 from .console import Status, say_listening, show, show_json, stopped_by_signal
 from .options import refuse_for_symbols
@@ -66,6 +66,7 @@ def channel(
         reorder_s=reorder_ms / 1e3,
         delay_s=delay_ms / 1e3,
         jitter_s=jitter_ms / 1e3,
+        capacities=parse_capacities(capacity or []),
         trace=Trace.read(trace) if trace else None,
         queue_s=queue_ms / 1e3,
     )
@@ -77,7 +78,7 @@ def channel(
     def finish(counts: ChannelCounts) -> None:
         show_json(counts) if json else show(_summary(counts))
 
-    shared: dict[str, Any] = {"seed": seed, "capacities": parse_capacities(capacity or []), "on_counts": on_counts}
+    shared: dict[str, Any] = {"seed": seed, "on_counts": on_counts}
     if not is_udp(link):
         with Status() as status:
             counts = relay_recording(Path(link), Path(to), impairments, overwrite=overwrite, **shared)

@@ -23,8 +23,6 @@ from .steering.settings import (
     CameraSettings,
     Changes,
     State,
-    check_changes,
-    check_steerable,
     merged,
     packed,
     parse_changes,
@@ -124,7 +122,7 @@ class Rig(Endpoint, Messaging):
         """Change its own settings, as a receiver would. Where a receiver has changed the same, that holds."""
         changes, defaults = parse_changes(settings), CameraSettings()
         with self._lock:
-            check_changes(changes, self._state().model_copy(update={"bitrate_limit": None}))
+            self._state().model_copy(update={"bitrate_limit": None}).check(changes)
             for (name, key), value in changes.items():
                 if name is not None:
                     value = getattr(defaults, key) if value is None else value
@@ -136,7 +134,7 @@ class Rig(Endpoint, Messaging):
     def state(self) -> dict[str, Any]:
         """The settings that hold now, as JSON."""
         with self._lock:
-            return self._state().model_dump(mode="json", exclude={"revision", "refusal"})
+            return self._state().public()
 
     def camera(self, name: str) -> Transmitter:
         if name not in self.cameras:
@@ -271,10 +269,10 @@ class Rig(Endpoint, Messaging):
         if not (isinstance(asked, list) and len(asked) == 2 and isinstance(asked[0], int) and 0 <= asked[0] < 2**53):
             raise SemlinkError("The settings are malformed.")
         try:
-            check_steerable(state := self._state())
+            (state := self._state()).check_steerable()
             steered = merged({}, parse_changes(asked[1]))
             # What it has taken before stays good, even if its own limit or a view's size has changed since.
-            check_changes({place: each for place, each in steered.items() if each != self._steered.get(place)}, state)
+            state.check({place: each for place, each in steered.items() if each != self._steered.get(place)})
         except SemlinkError as error:
             self._answer = asked[0], str(error)[:2000]
             return

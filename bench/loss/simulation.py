@@ -9,10 +9,9 @@ from dataclasses import dataclass
 from ...runtime.transport.impairment import Channel, Impairments
 from ...runtime.transport.udp import HEADER_BYTES
 from ...runtime.wire.assembly import Assembler, CodedFrame
-from ...runtime.wire.inbound import Inbound
+from ...runtime.wire.inbound import Gatherer, Inbound
 from ...runtime.wire.messages import Messenger
 from ...runtime.wire.outbound import Allowance, Outbound
-from ...runtime.wire.repair.gatherer import Gatherer
 from ...runtime.wire.sealing import SESSION_BYTES
 
 CODING_S = DECODING_S = 0.03

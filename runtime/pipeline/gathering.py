@@ -8,8 +8,7 @@ from ..support.clock import steady_time_s
 from ..transport.recording import RecordingReader
 from ..transport.udp import UdpListener
 from ..wire.assembly import Assembler, CodedFrame
-from ..wire.inbound import Inbound
-from ..wire.repair.gatherer import Gatherer
+from ..wire.inbound import Gatherer, Inbound
 
 _log = logging.getLogger(__name__)
 

@@ -12,8 +12,7 @@ from ..receiver import Receiver
 from ..sound.generation.joining import Sound
 from ..support.clock import steady_time_s
 from ..support.events import Warnings
-from ..transport.recorder import Recorder
-from ..transport.recording import RecordingReader
+from ..transport.recording import Recorder, RecordingReader
 from ..transport.udp import UdpListener
 from ..values.frames import ReceivedFrame
 from ..wire.assembly import CodedFrame
@@ -142,12 +141,12 @@ class Session:
 
     def _delivered(self, frame: ReceivedFrame, is_written: bool) -> None:
         assert frame.link
-        if offset := self._udp and self._udp.inbound.offsets.get(frame.link.stream_id):
+        if offset := self._udp and self._udp.inbound.states.get(frame.link.stream_id):
             self.receiver.reception.note_latency(offset.latency_s(frame.time_s, steady_time_s()), offset)
         self._on_frame(frame)
 
     def _latency_s(self, stream_id: int, captured_s: float) -> float | None:
-        offset = self._udp.inbound.offsets.get(stream_id) if self._udp else None
+        offset = self._udp.inbound.states.get(stream_id) if self._udp else None
         return offset.latency_s(captured_s, steady_time_s()) if offset else None
 
     def _hand_on_sound(self, *, finish: bool) -> None:

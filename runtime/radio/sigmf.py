@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from ...common.errors import SemlinkError
-from ...common.files import staged
+from ...common.files import GrowingFile, staged
 from ...common.output_rule import OutputRule
 from .channel import checked_symbols
 
@@ -135,13 +135,8 @@ def _two_files(path: Path, meta: Callable[[], bytes]) -> Iterator[Callable[[byte
     data_file, meta_file = _pair(path)
     meta_file.write_bytes(meta())
     try:
-        with data_file.open("wb") as file:
-
-            def append(data: bytes) -> None:
-                file.write(data)
-                file.flush()
-
-            yield append
+        with GrowingFile(data_file) as file:
+            yield file.add
     finally:
         with staged(meta_file) as scratch:
             scratch.write_bytes(meta())
@@ -150,7 +145,7 @@ def _two_files(path: Path, meta: Callable[[], bytes]) -> Iterator[Callable[[byte
 @contextmanager
 def _archive(path: Path, meta: Callable[[], bytes]) -> Iterator[Callable[[bytes], None]]:
     """The samples grow in place, and their header and the metadata follow suit, so that a kill leaves an archive."""
-    first_meta, size_bytes = meta(), 0
+    first_meta = meta()
 
     def header(suffix: str, size_bytes: int) -> bytes:
         member = tarfile.TarInfo(f"{path.stem}/{path.stem}{suffix}")
@@ -159,23 +154,14 @@ def _archive(path: Path, meta: Callable[[], bytes]) -> Iterator[Callable[[bytes]
         return member.tobuf(tarfile.GNU_FORMAT)
 
     def append(data: bytes, text: bytes = first_meta) -> None:
-        nonlocal size_bytes
-        file.seek(len(header(_DATA, 0)) + size_bytes)
-        gap = bytes(-(size_bytes + len(data)) % tarfile.BLOCKSIZE)
-        end = bytes(-len(text) % tarfile.BLOCKSIZE + 2 * tarfile.BLOCKSIZE)
-        unwritten = memoryview(data + gap + header(_META, len(text)) + text + end)
-        while unwritten:
-            unwritten = unwritten[file.write(unwritten) :]
-        file.truncate()
-        size_bytes += len(data)
+        size_bytes = file.tell() - len(header(_DATA, 0)) + len(data)
+        gap, end = bytes(-size_bytes % tarfile.BLOCKSIZE), bytes(-len(text) % tarfile.BLOCKSIZE + 2 * tarfile.BLOCKSIZE)
+        file.add(data, ending=gap + header(_META, len(text)) + text + end)
         os.pwrite(file.fileno(), header(_DATA, size_bytes), 0)
 
-    with path.open("wb", buffering=0) as file:
-        try:
-            yield append
-        except BaseException:
-            append(b"")  # On a full disk, there is room for no longer metadata than before.
-            raise
+    with GrowingFile(path) as file:
+        file.add(header(_DATA, 0))
+        yield append
         append(b"", meta())
 
 

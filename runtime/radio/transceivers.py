@@ -1,6 +1,5 @@
 """The two ends of a link of symbols."""
 
-import logging
 import math
 import os
 import time
@@ -26,6 +25,7 @@ from ..stream.budget import DEFAULT_RATIO
 from ..stream.networks import Endpoint, Networks
 from ..stream.rebuilder import Unfinished
 from ..stream.watching import Watcher
+from ..support.events import Warnings
 from ..support.statistics import Recent
 from ..values.calibration import Calibration
 from ..values.frames import (
@@ -50,7 +50,6 @@ BITS_PER_SYMBOL = 4
 _SMALLEST_RATIO = 4.0
 """Here every latent is sent."""
 _FEWEST_SYMBOLS = 256
-_log = logging.getLogger(__name__)
 
 
 def codec_for(radio: Bundle, runners: Runners) -> EdgeCodec | PaperCodec:
@@ -102,7 +101,7 @@ class RadioTransmitter(_RadioEnd):
         super().__init__("transmitter", bundle, backend, precision)
         self.key_areas = self.networks.key_area_finder(regions, detector, classes)
         warn_of_unmet_budget(self._radio, ratio)
-        self._raw_bits, self._warned = 0, False
+        self._raw_bits, self._warn_once = 0, Warnings(once=True)
 
     def encode(
         self,
@@ -126,9 +125,8 @@ class RadioTransmitter(_RadioEnd):
         boxes = self.key_areas.start(left, right, time_s, boxes)()
         budget, message = symbols_at(self._ratio, left), Message(boxes, calibration).to_bytes()
         overhead = overhead_symbols(len(message) + self._codec.description_bytes(width, height, budget))
-        if budget < (least := overhead + _FEWEST_SYMBOLS) and not (self._warned or sent_ratios(self._radio, ())):
-            self._warned = True
-            _log.warning("A budget of %d symbols a frame is raised to the minimum, %d.", budget, least)
+        if budget < (least := overhead + _FEWEST_SYMBOLS) and not sent_ratios(self._radio, ()):
+            self._warn_once("raised", f"A budget of {budget} symbols a frame is raised to the minimum, {least}.")
         count = 2 * quick_length(max(budget, least) - overhead)
         description, values = self._codec.encode(left, right, boxes, budget, count)
         heading = Heading(self._radio.weights_id, number % 2**32, time_ns, width, height)

@@ -191,7 +191,8 @@ class Stream(Session):
         assembler, is_live = self.receiver.assembler, self.is_live
         if self._was_live and not is_live:
             log_event(logging.INFO, "idle", "Its packets have stopped.", frames=self.frames)
-        self._was_live, self.link_state = is_live, self.listener.inbound.state(assembler.stream_id) if is_live else None
+        self._was_live = is_live
+        self.link_state = self.listener.inbound.states.get(assembler.stream_id) if is_live else None
         for refusal in assembler.take_refusals():
             self._refuse("foreign", str(refusal))
         if self._behind != (behind := self.receiver.reception.dropped_frames):

@@ -16,21 +16,7 @@ from ..support.clock import steady_time_s
 from ..values.frames import MAX_CAMERAS, ReceivedFrame, check_camera_name
 from ..wire.messages import NEW_PEER, Message, Messenger, check_user_name
 from .hints import HINTS, hint_bytes
-from .settings import (
-    SETTINGS,
-    STATE,
-    STILL,
-    Changes,
-    State,
-    camera_in,
-    check_changes,
-    check_steerable,
-    merged,
-    packed,
-    parse_changes,
-    patch_of,
-    unpacked,
-)
+from .settings import SETTINGS, STATE, STILL, Changes, State, merged, packed, parse_changes, patch_of, unpacked
 from .stills import Still, parse_still
 
 _MAX_PENDING = 256
@@ -81,8 +67,8 @@ class Remote(Messaging):
             if len(self._pending) >= _MAX_PENDING:
                 raise SemlinkError("Too many changes wait for the transmitter. Try again once it has answered.")
             if self._state:
-                check_steerable(self._state)
-                check_changes(pending.changes, self._state)
+                self._state.check_steerable()
+                self._state.check(pending.changes)
                 self._send([*self._pending, pending])
             self._pending.append(pending)
         return pending.future
@@ -103,7 +89,7 @@ class Remote(Messaging):
     def state(self) -> dict[str, Any]:
         """What the transmitter last confirmed, as JSON."""
         with self._lock:
-            said = (self._state or State()).model_dump(mode="json", exclude={"revision", "refusal"})
+            said = (self._state or State()).public()
             return {"connected": self._state is not None, "pending": bool(self._pending), **said}
 
     def show(self, frame: ReceivedFrame) -> None:
@@ -178,15 +164,15 @@ class Remote(Messaging):
         pending[-1].revision = revision
 
     def _ask(self, camera: str, state: State) -> None:
-        check_steerable(state)
-        camera_in(state, camera)
+        state.check_steerable()
+        state.camera(camera)
         self.messages.send(STILL, camera.encode())
 
 
 def _refusal(changes: Changes, state: State) -> SemlinkError | None:
     try:
-        check_steerable(state)
-        check_changes(changes, state)
+        state.check_steerable()
+        state.check(changes)
     except SemlinkError as error:
         return error
     return None

@@ -63,6 +63,39 @@ class State(BaseModel):
     refusal: str | None = None
     """Why those were not used."""
 
+    def public(self) -> dict[str, Any]:
+        """As JSON, without what only the two ends need."""
+        return self.model_dump(mode="json", exclude={"revision", "refusal"})
+
+    def check_steerable(self) -> None:
+        if not self.steerable:
+            raise SemlinkError("The transmitter refuses all steering. Start it without --no-steering.")
+
+    def camera(self, name: str) -> CameraState:
+        if name not in self.cameras:
+            known = ", ".join(map(repr, self.cameras))
+            raise SemlinkError(f"The transmitter has no camera {name!r:.80}. Its cameras are {known}.")
+        return self.cameras[name]
+
+    def check(self, changes: Changes) -> None:
+        """Refuse what it cannot do."""
+        for (name, key), value in changes.items():
+            if name is None:
+                limit, least = self.bitrate_limit, self.least_bitrate
+                if value is not None and limit and value > limit:
+                    raise SemlinkError(f"The transmitter's limit is {limit:.0f} bits a second; got {value:.0f}.")
+                if value is not None and value < least:
+                    raise SemlinkError(f"The transmitter needs {least:.0f} bits a second; got {value:.0f}.")
+                continue
+            camera = self.camera(name)
+            if key == "classes" and value is not None:
+                if not camera.known_classes:
+                    raise SemlinkError("Classes need a detector, and the transmitter has none.")
+                choose_classes(camera.known_classes, value)
+            if key == "regions" and value and (size := camera.source_size):
+                for region in (each for each in value if not each.on_pixels(*size)):
+                    raise SemlinkError(f"The region {region.corners} lies outside a view of {size[0]}x{size[1]}.")
+
 
 def parse_number(value: object) -> float:
     try:
@@ -158,38 +191,6 @@ def listed_region(box: Box) -> list[float]:
 
 def merged(earlier: Changes, later: Changes) -> Changes:
     return {place: value for place, value in (earlier | later).items() if value is not None}
-
-
-def check_steerable(state: State) -> None:
-    if not state.steerable:
-        raise SemlinkError("The transmitter refuses all steering. Start it without --no-steering.")
-
-
-def camera_in(state: State, name: str) -> CameraState:
-    if name not in state.cameras:
-        known = ", ".join(map(repr, state.cameras))
-        raise SemlinkError(f"The transmitter has no camera {name!r:.80}. Its cameras are {known}.")
-    return state.cameras[name]
-
-
-def check_changes(changes: Changes, state: State) -> None:
-    """Refuse what that transmitter cannot do."""
-    for (name, key), value in changes.items():
-        if name is None:
-            limit = state.bitrate_limit
-            if value is not None and limit and value > limit:
-                raise SemlinkError(f"The transmitter's limit is {limit:.0f} bits a second; got {value:.0f}.")
-            if value is not None and value < state.least_bitrate:
-                raise SemlinkError(f"The transmitter needs {state.least_bitrate:.0f} bits a second; got {value:.0f}.")
-            continue
-        camera = camera_in(state, name)
-        if key == "classes" and value is not None:
-            if not camera.known_classes:
-                raise SemlinkError("Classes need a detector, and the transmitter has none.")
-            choose_classes(camera.known_classes, value)
-        if key == "regions" and value and (size := camera.source_size):
-            for region in (each for each in value if not each.on_pixels(*size)):
-                raise SemlinkError(f"The region {region.corners} lies outside a view of {size[0]}x{size[1]}.")
 
 
 def packed(value: object) -> bytes:

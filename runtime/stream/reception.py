@@ -3,7 +3,7 @@
 from ...common.errors import SemlinkError
 from ..support.statistics import Recent
 from ..wire.assembly import PacketCounts
-from ..wire.feedback.clock_offset import ClockOffset
+from ..wire.inbound import LinkState
 
 DEFAULT_FINISH_MS = 8.0
 
@@ -17,9 +17,9 @@ class Reception:
         self.link: dict[str, object] = {}
         """What the link says of itself."""
         self._counts, self._latencies_s = counts, Recent()
-        self._offset: ClockOffset | None = None
+        self._offset: LinkState | None = None
 
-    def note_latency(self, latency_s: float, offset: ClockOffset) -> None:
+    def note_latency(self, latency_s: float, offset: LinkState) -> None:
         self._offset = offset
         self._latencies_s.add(latency_s)
 

@@ -15,6 +15,8 @@ MAX_HELD_DATAGRAMS = 50_000
 MAX_DELAY_S = 60.0
 MAX_TRACE_BYTES = 64 * 2**20
 _CHANCE_BYTES, _IP_HEADER_BYTES = 1500, 28
+Capacities = Sequence[tuple[float, float]]
+"""Seconds after the first datagram, and the bits a second from then on, in order."""
 
 
 class Loss:
@@ -99,6 +101,7 @@ class Impairments:
     jitter_s: float = 0.0
     """A further delay, evenly from none to this much. It keeps the order."""
     capacity_bps: float = math.inf
+    capacities: Capacities = ()
     trace: Trace | None = None
     """It takes the place of the capacity, begins with the first datagram, and carries IP's and UDP's headers too."""
     queue_s: float = 0.5
@@ -117,7 +120,7 @@ class Impairments:
     @property
     def way_back(self) -> "Impairments":
         """Alike, but with no limit on capacity."""
-        return replace(self, capacity_bps=math.inf, trace=None)
+        return replace(self, capacity_bps=math.inf, capacities=(), trace=None)
 
 
 @dataclass
@@ -165,10 +168,9 @@ class Channel:
         reordered, duplicated = reorder < impairments.reorder, duplicate < impairments.duplicate
         counts.reordered += reordered
         counts.duplicated += duplicated
+        arrival_s = self._arrival_s + reordered * impairments.reorder_s
         for _ in range(1 + duplicated):
-            heapq.heappush(
-                self._held, (self._arrival_s + reordered * impairments.reorder_s, next(self._order), datagram)
-            )
+            heapq.heappush(self._held, (arrival_s, next(self._order), datagram))
 
     def arrived(self, now_s: float) -> list[bytes]:
         datagrams = []
@@ -178,8 +180,11 @@ class Channel:
 
     def _queue(self, size_bytes: int, now_s: float) -> bool:
         """Whether it gets through."""
+        self._first_s = min(self._first_s, now_s)
+        for start_s, capacity_bps in self._impairments.capacities:
+            if start_s <= now_s - self._first_s:
+                self.capacity_bps = capacity_bps
         if trace := self._impairments.trace:
-            self._first_s = min(self._first_s, now_s)
             passed_bytes = max(self._traced_bytes, trace.bytes_before(now_s - self._first_s))
             passed_bytes += size_bytes + _IP_HEADER_BYTES
             served_s = drained_s = self._first_s + trace.time_of(passed_bytes)

@@ -1,37 +1,19 @@
-"""What the loops need of a link, and choosing one from its name."""
+"""Choosing a link from its name."""
 
 import os
-import threading
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Protocol
 
 from ...common.addresses import printable_address
 from ...common.errors import SemlinkError
 from ...common.output_rule import OutputRule
 from ..wire.messages import Messenger
-from ..wire.outbound import Allowance
-from .recorder import Recorder
-from .recording import RecordingReader, RecordingWriter
+from .recording import Recorder, RecordingReader, RecordingWriter
 from .sockets import is_loopback, resolve
 from .udp import UdpListener, UdpSender
 
 Link = str | os.PathLike[str]
+Outlet = UdpSender | RecordingWriter
 _USE_A_KEY = "Give both ends --key-file (see `semlink keygen`), or add --insecure."
-
-
-class Outlet(Protocol):
-    live: bool
-    """Whether frames must leave at the camera's pace."""
-
-    def wait_for_receiver(self, stop: threading.Event) -> None: ...
-
-    def send(self, packets: Sequence[bytes]) -> None: ...
-
-    def allowance(self) -> Allowance: ...
-
-    def report(self) -> dict[str, object]: ...
 
 
 def open_outlet(
@@ -43,7 +25,7 @@ def open_outlet(
     *,
     insecure: bool = False,
     messages: Messenger | None = None,
-) -> AbstractContextManager[Outlet]:
+) -> Outlet:
     if not is_udp(link):
         return (Recorder if rule.live else RecordingWriter)(Path(link), key, rule=rule)
     if not (key or insecure):

@@ -5,15 +5,32 @@ import math
 import re
 import secrets
 import threading
+import time
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
 
 from ...common.errors import SemlinkError
-from ...common.files import GrowingFile
+from ...common.files import GrowingFile, has_room
 from ...common.output_rule import OutputRule, full_disk_named
+from ..outputs.sinks import MOST_CAMERAS
+from ..support.events import Warnings, log_event
+from ..wire.assembly import Assembler, CodedFrame
+from ..wire.header import MAX_SEQUENCE
 from ..wire.outbound import Allowance
-from ..wire.packets import MAGIC, MAX_PACKET_BYTES, BadPacketError, is_intact
+from ..wire.packets import (
+    MAGIC,
+    MAX_PACKET_BYTES,
+    BadPacketError,
+    End,
+    FrameHeader,
+    frame_packets,
+    is_end,
+    is_intact,
+    is_refresh,
+    packet_place,
+)
 from ..wire.sealing import SEAL_BYTES, SEALED_MAGIC, SESSION_BYTES, Direction, Opener, ReplayedError, Sealer
 
 RECORDING_VERSION = 1
@@ -27,6 +44,11 @@ _READ_BYTES, _SEARCHED_BYTES = 2**20, 2**24
 _MOST_FALSE_STARTS = 10_000
 """In a row. Noise has one in 3 MB."""
 _log = logging.getLogger(__name__)
+LONGEST_CHAIN_S = 7.5
+"""From a refresh to the request for the next. That comes within 2 s, so damage costs under 10 s of a recording."""
+RETRY_S = 0.5
+_ROOM_BYTES = 2**16
+"""After a failure, a refresh is asked for only once there is room for one."""
 
 
 class RecordingWriter:
@@ -38,7 +60,7 @@ class RecordingWriter:
         if path.exists() and not path.is_file():
             raise SemlinkError(f"{path} exists, and is not a file. Choose another name.")
         self._path, self._claim = path, (rule or OutputRule()).claim(path)
-        self._sealer = Sealer(key, Direction.STORED, secrets.token_bytes(SESSION_BYTES)) if key else None
+        self._sealer = Sealer(key, Direction.STORED, secrets.token_bytes(SESSION_BYTES))
         self._file: GrowingFile | None = None
 
     def __enter__(self) -> "RecordingWriter":
@@ -53,17 +75,17 @@ class RecordingWriter:
         """A recording is read later."""
 
     def allowance(self) -> Allowance:
-        return Allowance(seal_bytes=SEAL_BYTES if self._sealer else 0)
+        return Allowance(seal_bytes=self._sealer.added_bytes)
 
     def report(self) -> dict[str, object]:
-        return {"encrypted": self._sealer is not None}
+        return {"encrypted": bool(self._sealer.added_bytes)}
 
     def send(self, packets: Sequence[bytes]) -> None:
-        stored = map(self._sealer.seal, packets) if self._sealer else packets
+        stored = map(self._sealer.seal, packets)
         data = b"".join(len(packet).to_bytes(_LENGTH_BYTES, "little") + packet for packet in stored)
         with full_disk_named(self._path):
             self._file = self._file or GrowingFile(self._claim.place)
-            self._file.add(data if self._file.tell() else _header(bool(self._sealer)) + data)
+            self._file.add(data if self._file.tell() else _header(bool(self._sealer.added_bytes)) + data)
 
 
 class RecordingReader:
@@ -147,3 +169,106 @@ def _opened(stored: bytes, opener: Opener | None) -> bytes | None:
         return opener.open(stored)[1]
     except (BadPacketError, ReplayedError):
         return None
+
+
+@dataclass
+class _Chain:
+    latest: FrameHeader
+    """Of the frame that was written last."""
+    refreshed_s: float
+    interval_s: float = 0.0
+    is_broken: bool = False
+
+
+class Recorder(RecordingWriter):
+    """A recording that plays from its first byte, and that outlasts a full disk if it is live.
+
+    Each camera's frames are written from a refresh on: from its first, and from the first after a failed write.
+    """
+
+    def __init__(self, path: Path, key: bytes | None = None, *, rule: OutputRule) -> None:
+        if path.suffix.lower() != ".sem":
+            raise SemlinkError(f"A recording's name ends in .sem; got {path}.")
+        super().__init__(path, key, rule=rule)
+        self.unwritten_frames, self.is_failing = 0, False
+        self._is_live, self._warn, self._retry_s = rule.live, Warnings(), -math.inf
+        self._chains: dict[str, _Chain] = {}
+
+    def write(self, frame: CodedFrame) -> bool:
+        """Take a frame as it leaves the assembler, in order and repaired, so that a replay decodes the same packets."""
+        picture = frame.picture
+        return self._add(frame.header, frame.packets(), bool(picture), bool(picture and picture.is_refresh))
+
+    def send(self, packets: Sequence[bytes]) -> None:
+        """Take a transmitter's frame."""
+        header = packet_place(packets[0])[0]
+        self._add(header, packets, not is_end(packets[-1]), any(map(is_refresh, packets)))
+
+    def allowance(self) -> Allowance:
+        broken = frozenset(each.latest.stream_id for each in self._chains.copy().values() if self._needs_refresh(each))
+        return replace(super().allowance(), wants_refresh=bool(broken), refresh_ids=broken)
+
+    def report(self) -> dict[str, object]:
+        return super().report() | {"unwritten_frames": self.unwritten_frames}
+
+    def state_needs(self, camera: str, assembler: Assembler) -> None:
+        """Ask for a refresh at once if that camera's frames go unwritten without one, and soon if its chain is long."""
+        if (chain := self._chains.get(camera)) is None:
+            return
+        if self._needs_refresh(chain):
+            assembler.ask_for_refresh(camera)
+        elif not chain.is_broken and abs(chain.latest.time_s - chain.refreshed_s) + chain.interval_s >= LONGEST_CHAIN_S:
+            assembler.ask_for_refresh(camera, soon=True)
+
+    def end(self) -> None:
+        """Mark the recording as finished, in place of transmitters that may go on."""
+        chains, self._chains = self._chains, {}
+        for chain in chains.values() if chains and self._file and self._file.tell() else ():
+            header = replace(chain.latest, number=min(chain.latest.number + 1, MAX_SEQUENCE), skipped=0)
+            self._stored(frame_packets(header, [End()]))
+
+    def _needs_refresh(self, chain: _Chain) -> bool:
+        return chain.is_broken and not self.is_failing
+
+    def _add(self, header: FrameHeader, packets: Sequence[bytes], has_picture: bool, is_refresh: bool) -> bool:
+        chain = self._chains.get(header.camera)
+        if chain and chain.latest.stream_id != header.stream_id:
+            chain = None
+        if not is_refresh and (chain is None or chain.is_broken):
+            # What comes before a stream's first refresh could never be shown, so it is no loss.
+            self.unwritten_frames += has_picture and chain is not None
+            self._look_for_room()
+            return False
+        chain = self._chains[header.camera] = chain or _Chain(header, header.time_s)
+        if len(self._chains) > MOST_CAMERAS:
+            del self._chains[next(iter(self._chains))]
+        chain.is_broken = not self._stored(packets)
+        if chain.is_broken:
+            self.unwritten_frames += has_picture
+            return False
+        chain.latest, chain.interval_s = header, abs(header.time_s - chain.latest.time_s)
+        if is_refresh:
+            chain.refreshed_s = header.time_s
+        return True
+
+    def _stored(self, packets: Sequence[bytes]) -> bool:
+        is_first = not (self._file and self._file.tell())
+        try:
+            super().send(packets)
+        except (OSError, SemlinkError) as error:
+            if not self._is_live:
+                raise
+            self.is_failing, self._retry_s = True, time.monotonic() + RETRY_S
+            fault = f"Cannot write {self._path}: {error}." if isinstance(error, OSError) else str(error)
+            self._warn("unwritten", fault)
+            return False
+        if is_first:
+            log_event(logging.INFO, "writing", f"Writing {self._claim.place}.", path=str(self._claim.place))
+        self.is_failing = False
+        return True
+
+    def _look_for_room(self) -> None:
+        if self.is_failing and time.monotonic() >= self._retry_s:
+            self._retry_s = time.monotonic() + RETRY_S
+            has = self._file.has_room(_ROOM_BYTES) if self._file else has_room(self._path, _ROOM_BYTES)
+            self.is_failing = not has

@@ -4,7 +4,7 @@ import math
 import select
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,8 +18,6 @@ from .sockets import calling_socket, listening_socket, socket_link
 
 _POLL_S = 0.05
 _LARGEST_DATAGRAM_BYTES = 2**16
-Capacities = Sequence[tuple[float, float]]
-"""Seconds after the first packet, and the bits a second from then on, in order."""
 
 
 def relay_udp(
@@ -28,7 +26,6 @@ def relay_udp(
     impairments: Impairments,
     *,
     seed: int = 0,
-    capacities: Capacities = (),
     one_way: bool = False,
     insecure: bool = False,
     idle_timeout_s: float = math.inf,
@@ -38,10 +35,9 @@ def relay_udp(
 ) -> ChannelCounts:
     """What the destination sends back goes to the latest sender, impaired alike but with no limit on capacity."""
     check_idle_timeout(idle_timeout_s)
+    refusal = "is beyond this machine, and a relay checks nothing. Add --insecure to allow it."
     for link in () if insecure else (source, destination):
-        require_loopback(
-            link, f"{link} is beyond this machine, and a relay checks nothing. Add --insecure to allow it."
-        )
+        require_loopback(link, f"{link} {refusal}")
     forward, back = Channel(impairments, seed), Channel(impairments.way_back, seed + 2**32)
     with listening_socket(source) as near:
         far, receiver = calling_socket(destination)
@@ -49,15 +45,14 @@ def relay_udp(
             if receiver == near.getsockname():
                 raise SemlinkError(f"The relay would send to itself. Give --to another port than {source}'s.")
             on_listening(socket_link(near))
-            sender, first_s, heard_s = None, math.inf, time.monotonic()
+            sender, heard_s = None, time.monotonic()
             while not stop.is_set() and (time.monotonic() - heard_s < idle_timeout_s or forward.deadline_s < math.inf):
                 wait_s = min(forward.deadline_s, back.deadline_s) - time.monotonic()
                 readable = select.select([near, far], [], [], min(max(wait_s, 0), _POLL_S))[0]
                 now_s = time.monotonic()
                 if near in readable:
                     datagram, sender = near.recvfrom(_LARGEST_DATAGRAM_BYTES)
-                    first_s, heard_s = min(first_s, now_s), now_s
-                    _push(forward, datagram, now_s, capacities, now_s - first_s)
+                    forward.push(datagram, heard_s := now_s)
                     on_counts(forward.counts)
                 if far in readable:
                     datagram = far.recv(_LARGEST_DATAGRAM_BYTES)
@@ -76,7 +71,6 @@ def relay_recording(
     impairments: Impairments,
     *,
     seed: int = 0,
-    capacities: Capacities = (),
     overwrite: bool = False,
     on_counts: Callable[[ChannelCounts], None] = lambda counts: None,
 ) -> ChannelCounts:
@@ -95,17 +89,10 @@ def relay_recording(
                 last_ns, own_s = clocks.get(header.stream_id, (header.time_ns, now_s))
                 own_s += max(0, header.time_ns - last_ns) / 1e9
                 clocks[header.stream_id], now_s = (header.time_ns, own_s), max(now_s, own_s)
-            _push(channel, data, now_s, capacities, now_s)
+            channel.push(data, now_s)
             writer.send(channel.arrived(now_s))
             on_counts(channel.counts)
         if not channel.counts.packets:
             raise SemlinkError(f"{source} holds no packets. It is cut off or damaged.")
         writer.send(channel.arrived(math.inf))
     return channel.counts
-
-
-def _push(channel: Channel, datagram: bytes, now_s: float, capacities: Capacities, elapsed_s: float) -> None:
-    for start_s, capacity_bps in capacities:
-        if start_s <= elapsed_s:
-            channel.capacity_bps = capacity_bps
-    channel.push(datagram, now_s)

@@ -89,11 +89,20 @@ def with_port(host: str, port: int) -> str:
     return f"[{host.strip('[]')}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-def read_datagram(opened: socket.socket, timeout_s: float) -> tuple[bytes, Any, float] | None:
-    """Return the bytes, their source and their time. The kernel's time keeps a busy reader from passing for a queue."""
+def read_datagram(
+    opened: socket.socket, timeout_s: float, bell: socket.socket | None = None
+) -> tuple[bytes, Any, float] | None:
+    """Return the bytes, their source and their time. The kernel's time keeps a busy reader from passing for a queue.
+
+    Anything that comes to the `bell` ends the wait.
+    """
     waiting = select.poll()
-    waiting.register(opened, select.POLLIN)
-    if not waiting.poll(1e3 * max(timeout_s, 0)):
+    for each in filter(None, (opened, bell)):
+        waiting.register(each, select.POLLIN)
+    ready = dict(waiting.poll(1e3 * max(timeout_s, 0)))
+    if bell and bell.fileno() in ready:
+        bell.recv(4096)
+    if opened.fileno() not in ready:
         return None
     try:
         # One byte more, so that a longer datagram is seen to be too long.

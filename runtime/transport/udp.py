@@ -3,7 +3,6 @@
 import logging
 import math
 import secrets
-import select
 import socket
 import threading
 import time
@@ -13,6 +12,7 @@ from typing import Any
 
 from ...common.errors import SemlinkError
 from ..support.clock import steady_time_s
+from ..support.events import Warnings
 from ..wire.inbound import Inbound
 from ..wire.messages import Messenger
 from ..wire.outbound import BLIND_INTERVAL_S, ONE_WAY_S, Allowance, Outbound
@@ -28,33 +28,31 @@ _FIRST_ANSWER_S, _LONGEST_START_S = 0.5, 10.0
 _log = logging.getLogger(__name__)
 
 
-class _Bell:
-    """Lets any thread wake the one that waits for a datagram."""
+class _End:
+    """A socket, and a bell with which any thread wakes the one that waits for a datagram."""
 
-    def __init__(self) -> None:
+    def __init__(self, opened: socket.socket, messages: Messenger | None) -> None:
+        self._socket, self.messages = opened, messages or Messenger(steady_time_s)
         self._ear, self._ringer = socket.socketpair()
+        self.messages.wake = self._ring
 
-    def ring(self) -> None:
+    def _ring(self) -> None:
         with suppress(OSError):  # It is ringing already, or closed.
             self._ringer.send(b"\0", socket.MSG_DONTWAIT)
 
-    def read(self, opened: socket.socket, timeout_s: float) -> tuple[bytes, Any, float] | None:
-        waiting = select.poll()
-        for each in (opened, self._ear):
-            waiting.register(each, select.POLLIN)
-        if self._ear.fileno() in dict(waiting.poll(1e3 * min(max(timeout_s, 0), _POLL_S))):
-            self._ear.recv(4096)
-        return read_datagram(opened, 0)
+    def _read(self, timeout_s: float) -> tuple[bytes, Any, float] | None:
+        return read_datagram(self._socket, min(timeout_s, _POLL_S), bell=self._ear)
 
-    def close(self) -> None:
-        self._ringer.close()
-        self._ear.close()
+    def _close(self) -> None:
+        for each in (self._ringer, self._ear, self._socket):
+            each.close()
 
 
-class UdpSender:
+class UdpSender(_End):
     """A thread of its own sends what is due, and takes what comes back."""
 
     live = True
+    """Frames must leave at the camera's pace."""
 
     def __init__(
         self,
@@ -64,8 +62,8 @@ class UdpSender:
         bitrate: float | None = None,
         messages: Messenger | None = None,
     ) -> None:
-        self.messages = messages or Messenger(steady_time_s)
-        self._socket, self._address = calling_socket(link)
+        opened, self._address = calling_socket(link)
+        super().__init__(opened, messages)
         self._link, self._is_sealed = link, key is not None
         self._outbound = Outbound(
             secrets.token_bytes(SESSION_BYTES),
@@ -76,12 +74,9 @@ class UdpSender:
             messages=self.messages,
         )
         self._lock, self._closing = threading.Lock(), threading.Event()
-        self._bell = _Bell()
-        self.messages.wake = self._bell.ring
         self._serving = threading.Thread(target=self._serve, daemon=True)
         self._first_sent_s: float | None = None
-        self._is_silent = self._is_unheard = self._is_halved = False
-        self._failed_s = -math.inf
+        self._is_silent, self._failed_s, self._warn_once = False, -math.inf, Warnings(once=True)
 
     def __enter__(self) -> "UdpSender":
         self._serving.start()
@@ -92,12 +87,11 @@ class UdpSender:
         while kind is None and steady_time_s() < deadline_s and not self._is_settled():
             time.sleep(_POLL_S / 5)
         self._closing.set()
-        self._bell.ring()
+        self._ring()
         self._serving.join()
         if kind is None and self._first_sent_s:
             self._note_unheard()
-        self._bell.close()
-        self._socket.close()
+        self._close()
 
     def wait_for_receiver(self, stop: threading.Event) -> None:
         """One that was started here along with the transmitter has more to load, and would miss the first frames."""
@@ -113,14 +107,12 @@ class UdpSender:
             was_silent, self._is_silent = self._is_silent, now_s - self._outbound.path.silent_since_s > BLIND_INTERVAL_S
             if self._is_silent and not was_silent:
                 _log.warning(
-                    "%s has stopped reporting. It gets one small picture in 2 s, and after %g s the video of a one-way "
-                    "link, until it reports again.",
-                    self._link,
-                    ONE_WAY_S,
+                    f"{self._link} has stopped reporting. It gets one small picture in 2 s, and after {ONE_WAY_S:g} s "
+                    "the video of a one-way link, until it reports again."
                 )
-            if self._outbound.path.halver.is_needed and not self._is_halved:
-                self._is_halved = True
-                _log.warning("The path to %s drops large datagrams. Each now goes in two halves.", self._link)
+            if self._outbound.path.halver.is_needed:
+                halved = f"The path to {self._link} drops large datagrams. Each now goes in two halves."
+                self._warn_once("halved", halved)
             if now_s - (self._first_sent_s or now_s) > _WARNING_GAP_S:
                 self._note_unheard()
             return self._outbound.allowance(now_s)
@@ -143,17 +135,14 @@ class UdpSender:
         with self._lock:
             self._outbound.queue(packets, steady_time_s())
             self._send_due()
-        self._bell.ring()
+        self._ring()
 
     def _note_unheard(self) -> None:
         """A receiver tells nothing to those without its key, so the causes cannot be told apart here."""
-        if not (self._outbound.path.reports or self._is_unheard):
-            self._is_unheard = True
-            _log.warning(
-                "No receiver has reported from %s. Unless the link is one-way, check that one listens there, and that "
-                "both ends have the same --key-file.",
-                self._link,
-            )
+        if not self._outbound.path.reports:
+            advice = "check that one listens there, and that both ends have the same --key-file."
+            fault = f"No receiver has reported from {self._link}."
+            self._warn_once("unheard", f"{fault} Unless the link is one-way, {advice}")
 
     def _is_settled(self) -> bool:
         with self._lock:
@@ -184,7 +173,7 @@ class UdpSender:
     def _serve(self) -> None:
         wait_s = 0.0
         while not self._closing.is_set():
-            arrival = self._bell.read(self._socket, wait_s)
+            arrival = self._read(wait_s)
             with self._lock:
                 if arrival and (answer := self._outbound.push(arrival[0], arrival[2], steady_time_s())):
                     self._send(answer)
@@ -192,7 +181,7 @@ class UdpSender:
                 wait_s = self._outbound.deadline_s - steady_time_s()
 
 
-class UdpListener:
+class UdpListener(_End):
     """It sends and takes messages while `read` is being called."""
 
     def __init__(
@@ -202,12 +191,11 @@ class UdpListener:
         # Only a one-way link depends on it. Any other keeps it in case the next receiver is one-way.
         with suppress(*(() if one_way else (SemlinkError,))):
             self._memory = SeenRuns() if key else None
-        self._socket = listening_socket(link)
+        super().__init__(listening_socket(link), messages)
         self.name, self.datagrams = socket_link(self._socket), 0
         self.buffer_bytes = self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF)
         """What the system granted."""
-        self.messages, self._bell = messages or Messenger(steady_time_s), _Bell()
-        self.messages.wake, session_id = self._bell.ring, secrets.token_bytes(SESSION_BYTES)
+        session_id = secrets.token_bytes(SESSION_BYTES)
         self.inbound = Inbound(session_id, key, one_way=one_way, memory=self._memory, messages=self.messages)
         self._read_s = -math.inf
 
@@ -215,8 +203,7 @@ class UdpListener:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._bell.close()
-        self._socket.close()
+        self._close()
         if self._memory:
             self._memory.close()
 
@@ -227,7 +214,7 @@ class UdpListener:
         # Taken first, so that whatever arrived before this time has been read.
         now_s = steady_time_s()
         packets = []
-        if arrival := self._bell.read(self._socket, min(deadline_s, self.inbound.deadline_s) - now_s):
+        if arrival := self._read(min(deadline_s, self.inbound.deadline_s) - now_s):
             datagram, source, now_s = arrival
             self.datagrams += 1
             packets = self.inbound.push(datagram, source, now_s)

@@ -159,7 +159,7 @@ class Monitor:
             return [each for each in self._cameras.get(camera, _Camera()).arrivals if each.time_s > since_s]
 
     def _stamp(self, camera: str, stream_id: int, number: int, time_s: float, arrived_s: float) -> Stamp:
-        offset = self._listener.inbound.offsets.get(stream_id)
+        offset = self._listener.inbound.states.get(stream_id)
         # A source that runs ahead of the clock must not make an old picture look new.
         captured_s = arrived_s - max(0, offset.latency_s(time_s, arrived_s)) if offset else arrived_s
         return Stamp(camera, stream_id, number, captured_s, offset is not None)

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import OrderedDict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -12,7 +12,7 @@ import numpy as np
 from ...common.errors import SemlinkError
 from ..values.calibration import Calibration
 from ..values.frames import MAX_CAMERAS, Image, ReceivedFrame, StereoBoxes
-from .erasure import MAX_PARITY_ROWS
+from .erasure import MAX_PARITY_ROWS, missing_rows
 from .feedback.control import MAX_RUNS, Wants
 from .header import RUN_SHIFT
 from .packets import (
@@ -37,7 +37,6 @@ from .packets import (
     packet_bytes,
     parse_packet,
 )
-from .parity import recovered_rows
 from .repair.planning import resending_wait_s
 from .repair.spans import SPAN_S, SpanRepairer
 
@@ -57,10 +56,9 @@ _REMEMBERED_CUES = _REMEMBERED_REFUSALS = 128
 _Kind = TypeVar("_Kind")
 
 
-@dataclass
+@dataclass(eq=False)
 class _Group:
-    first: int
-    count: int
+    indices: range
     missing: int
     parity: dict[int, bytes] = field(default_factory=dict)
     is_solved: bool = False
@@ -160,9 +158,10 @@ class CodedFrame:
         """Its bodies of one type, in the order of their packets."""
         return [each for _, body in sorted(self.bodies.items()) for each in contents(body) if isinstance(each, kind)]
 
-    def packets(self) -> list[bytes]:
-        """Those that arrived or were recovered, with no parity."""
-        return [packet_bytes(self.header, index, self.packet_count, row) for index, row in sorted(self.rows.items())]
+    def packets(self, rows: Mapping[int, bytes] | None = None) -> list[bytes]:
+        """Of those rows, or else of all that arrived or were recovered, with no parity."""
+        numbered = sorted((self.rows if rows is None else rows).items())
+        return [packet_bytes(self.header, index, self.packet_count, row) for index, row in numbered]
 
     def received(self, padded_views: Image | Sequence[Image], lost_fraction: float) -> ReceivedFrame:
         header = self.header
@@ -226,7 +225,7 @@ class Assembler:
     @property
     def stream_id(self) -> int | None:
         """Of the camera that was heard last."""
-        return next((camera.stream_id for camera in reversed(self._cameras.values())), None)
+        return next((camera.stream.id for camera in reversed(self._cameras.values())), None)
 
     @property
     def ended(self) -> bool:
@@ -234,7 +233,7 @@ class Assembler:
         if (stream_id := self.stream_id) is None:
             return False
         run = stream_id >> RUN_SHIFT
-        return all(camera.ended for camera in self._cameras.values() if camera.stream_id >> RUN_SHIFT == run)
+        return all(camera.ended for camera in self._cameras.values() if camera.stream.id >> RUN_SHIFT == run)
 
     @property
     def cues(self) -> list[SoundCues]:
@@ -272,11 +271,11 @@ class Assembler:
 
     def wants(self, stream_id: int, now_s: float) -> Wants | None:
         """What to ask that stream's transmitter for, if anything."""
-        return next((camera.wants(now_s) for camera in self._cameras.values() if camera.stream_id == stream_id), None)
+        return next((camera.wants(now_s) for camera in self._cameras.values() if camera.stream.id == stream_id), None)
 
     def note_decoded(self, frame: CodedFrame, *, wants_refresh: bool) -> None:
         """Take what a decoder says of its pictures, after that frame."""
-        if (camera := self._cameras.get(frame.header.camera)) and camera.stream_id == frame.header.stream_id:
+        if (camera := self._cameras.get(frame.header.camera)) and camera.stream.id == frame.header.stream_id:
             camera.stream.decoder_wants_refresh = wants_refresh
 
     def ask_for_refresh(self, camera: str | None = None, *, soon: bool = False) -> None:
@@ -307,14 +306,11 @@ class Assembler:
         except NewerStreamError as error:
             self._refusals.append(error)
             return None
-        if packet.header.weights_id in self._weights_ids:
+        if (weights_id := packet.header.weights_id) in self._weights_ids:
             return packet if self._admits is None or self._admits(packet.header) else None
-        self._refusals.append(
-            SemlinkError(
-                f"The stream was made with other weights ({packet.header.weights_id:08x}) than this bundle's "
-                f"({self._weights_ids[0]:08x}). Give --bundle the transmitter's bundle."
-            )
-        )
+        fault = f"The stream was made with other weights ({weights_id:08x}) than this bundle's"
+        advice = "Give --bundle the transmitter's bundle."
+        self._refusals.append(SemlinkError(f"{fault} ({self._weights_ids[0]:08x}). {advice}"))
         return None
 
 
@@ -335,10 +331,6 @@ class _Camera:
     @property
     def stream(self) -> _Stream:
         return self._streams[-1]
-
-    @property
-    def stream_id(self) -> int:
-        return self.stream.id
 
     @property
     def deadline_s(self) -> float:
@@ -427,13 +419,13 @@ class _Camera:
 
     def _lacking(self, frame: CodedFrame) -> list[int]:
         """The indices that are missing, less as many as the parity in hand will give."""
-        spare = {group.first: 0 if group.is_solved else len(group.parity) for group in frame.groups.values()}
+        spare = {group: 0 if group.is_solved else len(group.parity) for group in frame.groups.values()}
         lacking = []
         for index in range(frame.packet_count):
             if index in frame.bodies or self._spans.equations.will_give((frame.header.number, index)):
                 continue
-            if (group := frame.groups.get(index)) and spare[group.first]:
-                spare[group.first] -= 1
+            if (group := frame.groups.get(index)) and spare[group]:
+                spare[group] -= 1
             else:
                 lacking.append(index)
         return lacking
@@ -452,9 +444,13 @@ class _Camera:
         return bool(stale)
 
     def _take_recovered(self, packets: list[bytes], now_s: float) -> None:
-        for packet in map(_recovered_packet, packets):
-            if packet is None:
-                self.counts.rejected += 1
+        for data in packets:
+            try:
+                packet = parse_packet(data)
+            except BadPacketError:
+                packet = None
+            if packet is None or isinstance(packet.body, Parity | SpanParity):
+                self.counts.rejected += 1  # The parity was not made from the packets that came.
             elif packet.header.number >= self.stream.next_number:
                 self.counts.recovered += self._take(packet, now_s)
 
@@ -513,7 +509,7 @@ class _Camera:
             if isinstance(packet.body, PictureBody):
                 self.stream.is_predicted = packet.header.coding.is_predicted
             if group := frame.groups.get(packet.index):
-                self._recover(frame, group)
+                self._recover(frame, group, now_s)
         return is_stored
 
     def _store(self, frame: CodedFrame, packet: Packet) -> bool:
@@ -539,12 +535,12 @@ class _Camera:
         """Groups may not overlap, and each is solved once, so that a frame's work is in proportion to its packets."""
         covered = range(first, first + parity.count)
         group = frame.groups.get(first)
-        fits = (group.first, group.count) == (first, parity.count) if group else frame.groups.keys().isdisjoint(covered)
+        fits = group.indices == covered if group else frame.groups.keys().isdisjoint(covered)
         if not fits or frame.parity_count >= frame.packet_count + MAX_PARITY_ROWS:
             self.counts.rejected += 1
             return False
         if group is None:
-            group = _Group(first, parity.count, sum(index not in frame.bodies for index in covered))
+            group = _Group(covered, sum(index not in frame.bodies for index in covered))
             frame.groups.update(dict.fromkeys(covered, group))
         if parity.row in group.parity:
             self.counts.late += 1
@@ -553,15 +549,10 @@ class _Camera:
         frame.parity_count += 1
         return True
 
-    def _recover(self, frame: CodedFrame, group: _Group) -> None:
-        if group.is_solved or not 0 < group.missing <= len(group.parity):
-            return
-        group.is_solved = True
-        for index, row in recovered_rows(frame.rows, group.first, group.count, group.parity).items():
-            if not (packet := _recovered_packet(packet_bytes(frame.header, index, frame.packet_count, row))):
-                self.counts.rejected += 1
-                return
-            self.counts.recovered += self._store(frame, packet)
+    def _recover(self, frame: CodedFrame, group: _Group, now_s: float) -> None:
+        if not group.is_solved and 0 < group.missing <= len(group.parity):
+            group.is_solved, rows = True, missing_rows(group.indices, frame.rows, group.parity)
+            self._take_recovered(frame.packets(rows), now_s)
 
     def _release(self, last_number: int) -> list[CodedFrame]:
         stream, frames = self.stream, []
@@ -580,15 +571,6 @@ class _Camera:
             frame.groups.clear()
             frames.append(frame)
         return frames
-
-
-def _recovered_packet(data: bytes) -> Packet | None:
-    """None if the parity was not made from the packets that came."""
-    try:
-        packet = parse_packet(data)
-    except BadPacketError:
-        return None
-    return None if isinstance(packet.body, Parity | SpanParity) else packet
 
 
 def _is_overdue(frame: CodedFrame, now_s: float) -> bool:

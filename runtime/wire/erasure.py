@@ -36,9 +36,10 @@ def parity_rows(data: Sequence[bytes], count: int, first: int = 0) -> list[bytes
     return [row.tobytes() for row in _times(_CAUCHY[rows, : len(data)], data, length)]
 
 
-def missing_rows(count: int, data: Mapping[int, bytes], parity: Mapping[int, bytes]) -> dict[int, bytes]:
-    """Return those of the `count` data rows that `data` lacks, padded with zeros. There must be enough parity."""
-    missing = [row for row in range(count) if row not in data]
+def missing_rows(group: range, rows: Mapping[int, bytes], parity: Mapping[int, bytes]) -> dict[int, bytes]:
+    """Return those of a group's data rows that `rows` lacks, padded with zeros. There must be enough parity."""
+    data = {place: rows[index] for place, index in enumerate(group) if index in rows}
+    missing = [place for place in range(len(group)) if place not in data]
     used = list(parity)[: len(missing)]
     length = max(map(len, [*data.values(), *parity.values()]))
     known = _times(_CAUCHY[used][:, list(data)], list(data.values()), length)
@@ -48,7 +49,7 @@ def missing_rows(count: int, data: Mapping[int, bytes], parity: Mapping[int, byt
         scaled = _PRODUCT[_INVERSE[system[pivot, pivot]], system[pivot]]
         system ^= _PRODUCT[system[:, pivot]].take(scaled, 1)
         system[pivot] = scaled
-    return {row: solved[len(missing) :].tobytes() for row, solved in zip(missing, system, strict=True)}
+    return {group[place]: solved[len(missing) :].tobytes() for place, solved in zip(missing, system, strict=True)}
 
 
 Name = tuple[int, int]

@@ -62,14 +62,8 @@ def header_bytes(header: FrameHeader) -> bytes:
     """All but the stream's id."""
     data = bytearray()
     signed = (2 * value if value >= 0 else -2 * value - 1 for value in (header.skipped, header.time_ns))
-    for value in (
-        _CODINGS.index(header.coding),
-        header.weights_id,
-        header.number,
-        *signed,
-        header.width,
-        header.height,
-    ):
+    coding = _CODINGS.index(header.coding)
+    for value in (coding, header.weights_id, header.number, *signed, header.width, header.height):
         while value > 0x7F:
             data.append(value & 0x7F | 0x80)
             value >>= 7
@@ -92,10 +86,8 @@ def parse_header(stream_id: int, data: bytes) -> FrameHeader:
     if coding >= len(_CODINGS):
         raise UnknownCodingError(coding)
     skipped, time_ns = (~(value >> 1) if value & 1 else value >> 1 for value in (skipped, time_ns))
-    camera = bytes(rest).decode()
-    return _checked(
-        FrameHeader(stream_id, weights_id, number, time_ns, width, height, _CODINGS[coding], camera, skipped)
-    )
+    fields = stream_id, weights_id, number, time_ns, width, height, _CODINGS[coding]
+    return _checked(FrameHeader(*fields, camera=bytes(rest).decode(), skipped=skipped))
 
 
 def parse_old_header(data: bytes) -> FrameHeader:

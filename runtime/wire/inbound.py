@@ -2,30 +2,15 @@
 
 import itertools
 import math
+import statistics
 from collections import deque
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
 from typing import Protocol
 
-from .feedback.clock_offset import ClockOffset, OffsetEstimator
-from .feedback.control import (
-    CONTROL_MAGIC,
-    MAX_ARRIVALS,
-    MAX_STREAMS,
-    REPORT_INTERVAL_S,
-    TOKEN_BYTES,
-    Answer,
-    Parcel,
-    Probe,
-    Report,
-    Request,
-    Wants,
-    control_bytes,
-    packet_mark,
-    packet_stream_id,
-    parse_control,
-    report_size_bytes,
-)
+from .assembly import Assembler, CodedFrame
+from .feedback import control
+from .feedback.control import MAX_ARRIVALS, MAX_STREAMS, Answer, Parcel, Probe, Report, Request, Wants, control_bytes
 from .halves import HALF_MAGIC, Joiner
 from .messages import MESSAGE_BPS, Messenger
 from .packets import BadPacketError, can_be_resent, is_end, is_intact
@@ -45,6 +30,9 @@ _ANSWER_INTERVAL_S = 1.0
 _HOLD_S = 1.0
 _GONE_S, _ANSWERING_S = 2.0, 9.0
 """A transmitter is gone after so long with no datagram, and one-way after so long with no answer."""
+_CLOCK_SAMPLES, _ROUND_TRIP_SAMPLES = 16, 5
+_DRIFT = 2e-4
+"""How fast two crystals, each within 100 parts a million, may part."""
 
 
 class RunMemory(Protocol):
@@ -62,6 +50,15 @@ class LinkState:
     """The transmitter's bitrate, or what it finds that the path can take if that is less."""
     loss: float
     """The share of packets that the path loses, before any repair."""
+    ahead_s: float
+    """Of the transmitter's clock."""
+    uncertainty_s: float
+    """The truth is within this of that, however unequal the two directions' delays are."""
+    origin_s: float
+    """When the stream's capture times were 0, on the receiver's clock."""
+
+    def latency_s(self, captured_s: float, now_s: float) -> float:
+        return now_s - self.origin_s - captured_s
 
 
 @dataclass
@@ -91,7 +88,17 @@ class _Peer:
     reports: int = 0
     reported_s: float = -math.inf
     answered_s: float = -math.inf
-    clock: OffsetEstimator = field(default_factory=OffsetEstimator)
+    exchanges: deque[tuple[float, float, float]] = field(default_factory=lambda: deque(maxlen=_CLOCK_SAMPLES))
+    """For each answer: when it came, how far ahead it shows the clock, and half its round trip."""
+    round_trip_s: float = 0.0
+    """As it usually is, with any queue."""
+
+    def compare_clocks(self, answer: Answer, now_s: float) -> tuple[float, float]:
+        """Return the uncertainty and the lead, as NTP does. The quickest exchange counts, since queues skew others."""
+        out_s, back_s = answer.heard_s - answer.asked_s, now_s - answer.sent_s
+        self.exchanges.append((now_s, (out_s - back_s) / 2, abs(out_s + back_s) / 2))
+        self.round_trip_s = 2 * statistics.median_low([half_s for *_, half_s in self.exchanges][-_ROUND_TRIP_SAMPLES:])
+        return min((half_s + _DRIFT * (now_s - then_s), ahead_s) for then_s, ahead_s, half_s in self.exchanges)
 
 
 @dataclass
@@ -135,17 +142,15 @@ class Inbound:
         """Of seals, answers, probes and messages."""
         self.wants: Callable[[int, float], Wants | None] = lambda stream_id, now_s: None
         """What a stream lacks at that time, if anything."""
-        self.offsets: dict[int, ClockOffset] = {}
-        """By stream id. It is replaced whole, so any thread may read it."""
+        self.states: dict[int | None, LinkState] = {}
+        """By stream id, once its transmitter has answered. It is replaced whole, so any thread may read it."""
         self.has_key, self.is_one_way, self._memory = key is not None, one_way, memory
-        self._token, self._parcels = session_id[:TOKEN_BYTES], itertools.count()
-        self._opener = Opener(key, Direction.FORWARD) if key else None
-        self._sealer = Sealer(key, Direction.BACK, session_id) if key else None
-        self._seal_bytes = SEAL_BYTES if key else 0
+        self._token, self._parcels = session_id[: control.TOKEN_BYTES], itertools.count()
+        self._opener, self._sealer = Opener(key, Direction.FORWARD), Sealer(key, Direction.BACK, session_id)
+        self._seal_bytes = self._sealer.added_bytes
         self._peers: dict[tuple[Hashable, Session | None], _Peer] = {}
         self._senders: dict[bytes, None] = {}
         """The runs that have been met."""
-        self._states: dict[int, LinkState] = {}
         self._held: deque[tuple[float, Session, bytes]] = deque()
         self._answered_s, self._halves = -math.inf, Joiner()
 
@@ -157,17 +162,9 @@ class Inbound:
 
     def round_trip_s(self, stream_id: int | None) -> float | None:
         """None unless its transmitter is answering, and can resend."""
-        peer = self._sender_of(stream_id)
+        peer = next((peer for peer in reversed(self._peers.values()) if stream_id in peer.streams), None)
         is_heeding = peer and peer.heeds_requests and peer.latest[1] - peer.answered_s < _ANSWERING_S
-        return peer.clock.round_trip_s if peer and is_heeding else None
-
-    def state(self, stream_id: int | None) -> LinkState | None:
-        """Of that stream's link, once its transmitter has answered. Any thread may ask."""
-        return None if stream_id is None else self._states.get(stream_id)
-
-    def stream_ids(self, stream_id: int) -> list[int]:
-        """Those that share its link."""
-        return list(peer.streams) if (peer := self._sender_of(stream_id)) else []
+        return peer.round_trip_s if peer and is_heeding else None
 
     def is_anyone_sending(self, now_s: float) -> bool:
         """Whether a stream that has not ended is still coming."""
@@ -180,8 +177,8 @@ class Inbound:
         if datagram.startswith(HALF_MAGIC) and not (datagram := self._halves.push(datagram, source) or b""):
             return []
         try:
-            session, data = self._opener.open(datagram) if self._opener else (None, datagram)
-            if data.startswith(CONTROL_MAGIC):
+            session, data = self._opener.open(datagram)
+            if data.startswith(control.CONTROL_MAGIC):
                 return self._take_control(data, (source, session), now_s)
             if not is_intact(data):
                 raise BadPacketError("This is not a packet.")
@@ -191,10 +188,9 @@ class Inbound:
         except BadPacketError:
             self._refuse(datagram)
             return []
-        peer, stream_id = self._note((source, session), data, now_s), packet_stream_id(data)
-        if stream_id not in peer.streams:
-            # Its origin is not known yet, and it may be another run at the same address.
-            peer.has_news = True
+        peer, stream_id = self._note((source, session), data, now_s), control.packet_stream_id(data)
+        # A new stream's origin is not known yet, and it may be another run at the same address.
+        peer.has_news |= stream_id not in peer.streams
         stream = put_last(peer.streams, stream_id, peer.streams.get(stream_id) or _Stream(), MAX_STREAMS)
         stream.heard_s, stream.has_ended = now_s, stream.has_ended or is_end(data)
         peer.stream_id, peer.heeds_requests = stream_id, can_be_resent(data)
@@ -234,7 +230,7 @@ class Inbound:
                 if wants and (wants.refresh or wants.runs or as_of_s - stream.asked_s >= _UNHURRIED_S):
                     data = control_bytes(Request(self._token, stream_id, as_of_s, peer.latest[0], wants))
                     # Reports come first.
-                    if len(data) + report_size_bytes(len(peer.arrivals)) + 2 * self._seal_bytes <= peer.credit_bytes:
+                    if len(data) + self._seal_bytes + self._report_bytes(peer) <= peer.credit_bytes:
                         due.append((self._paid(peer, data), source))
                         stream.asked_s = as_of_s
         return due
@@ -246,9 +242,9 @@ class Inbound:
             source, peer = addressee
             if now_s - peer.latest[1] > _GONE_S:
                 peer.is_gone = True
-            elif pieces := self.messages.pieces(now_s, peer.clock.round_trip_s or 0):
+            elif pieces := self.messages.pieces(now_s, peer.round_trip_s):
                 data = control_bytes(Parcel(peer.sender, next(self._parcels), self._token, pieces))
-                due.append((self._sealer.seal(data) if self._sealer else data, source))
+                due.append((self._sealer.seal(data), source))
                 self.messages.pay(len(due[-1][0]), MESSAGE_BPS, now_s)
             else:
                 break
@@ -272,13 +268,16 @@ class Inbound:
         return True
 
     def _due_s(self, peer: _Peer) -> float:
-        if not peer.arrivals or report_size_bytes(len(peer.arrivals)) + self._seal_bytes > peer.credit_bytes:
+        if not peer.arrivals or self._report_bytes(peer) > peer.credit_bytes:
             return math.inf
-        return -math.inf if len(peer.arrivals) == MAX_ARRIVALS else peer.reported_s + REPORT_INTERVAL_S
+        return -math.inf if len(peer.arrivals) == MAX_ARRIVALS else peer.reported_s + control.REPORT_INTERVAL_S
+
+    def _report_bytes(self, peer: _Peer) -> int:
+        return control.report_size_bytes(len(peer.arrivals)) + self._seal_bytes
 
     def _paid(self, peer: _Peer, data: bytes) -> bytes:
         peer.credit_bytes -= len(data) + self._seal_bytes
-        return self._sealer.seal(data) if self._sealer else data
+        return self._sealer.seal(data)
 
     @property
     def _addressee(self) -> tuple[Hashable, _Peer] | None:
@@ -291,18 +290,15 @@ class Inbound:
         addressee = self._addressee
         return self.messages.deadline_s if addressee and not addressee[1].is_gone else math.inf
 
-    def _sender_of(self, stream_id: int | None) -> _Peer | None:
-        return next((peer for peer in reversed(self._peers.values()) if stream_id in peer.streams), None)
-
     def _note(self, name: tuple[Hashable, Session | None], data: bytes, now_s: float) -> _Peer:
         peer = put_last(self._peers, name, self._peers.get(name) or _Peer(), MAX_PEERS)
-        peer.latest, peer.is_gone = (packet_mark(data), now_s), False
+        peer.latest, peer.is_gone = (control.packet_mark(data), now_s), False
         peer.arrivals.append(peer.latest)
         peer.credit_bytes = min(peer.credit_bytes + REPORT_SHARE * (len(data) + self._seal_bytes), _MOST_CREDIT_BYTES)
         return peer
 
     def _take_control(self, data: bytes, name: tuple[Hashable, Session | None], now_s: float) -> list[bytes]:
-        message, peer = parse_control(data), self._peers.get(name)
+        message, peer = control.parse_control(data), self._peers.get(name)
         if isinstance(message, Probe):
             peer = self._note(name, data, now_s)
             peer.stream_id, peer.heeds_requests = message.stream_id, True
@@ -319,18 +315,17 @@ class Inbound:
 
     def _take_answer(self, answer: Answer, peer: _Peer, session: Session | None, now_s: float) -> list[bytes]:
         if answer.sender != peer.sender:
-            peer.sender, peer.clock = answer.sender, OffsetEstimator()
+            peer.exchanges.clear()
         peer.answered_s = self._answered_s = now_s
-        offset, peer.has_news = peer.clock.push(answer, now_s), False
-        offsets, states = dict(self.offsets), dict(self._states)
+        peer.sender, peer.has_news, states = answer.sender, False, dict(self.states)
+        uncertainty_s, ahead_s = peer.compare_clocks(answer, now_s)
         for stream_id, origin_s in answer.origins_s[:MAX_STREAMS] or [(answer.stream_id, answer.origin_s)]:
-            state = LinkState(peer.clock.round_trip_s or 0.0, answer.limit_bps, answer.loss)
-            put_last(states, stream_id, state, MAX_PEERS * MAX_STREAMS)
-            put_last(offsets, stream_id, replace(offset, origin_s=origin_s - offset.ahead_s), MAX_PEERS * MAX_STREAMS)
-        self.offsets, self._states = offsets, states
+            figures = peer.round_trip_s, answer.limit_bps, answer.loss, ahead_s, uncertainty_s, origin_s - ahead_s
+            put_last(states, stream_id, LinkState(*figures), MAX_PEERS * MAX_STREAMS)
+        self.states = states
         self._meet(peer, now_s)
         if self.messages.peer == peer.sender:
-            self.messages.ahead_s = offset.ahead_s
+            self.messages.ahead_s = ahead_s
         if session is None:
             return []
         session.has_answered = True
@@ -350,10 +345,44 @@ class Inbound:
     def _refuse(self, datagram: bytes) -> None:
         if datagram.startswith(SEALED_MAGIC) and len(datagram) >= SEAL_BYTES:
             self.refusals.unopened += 1
-        elif self._opener and is_intact(datagram):
+        elif self.has_key and is_intact(datagram):
             self.refusals.unsealed += 1
         else:
             self.refusals.malformed += 1
+
+
+class Gatherer:
+    """A receiver's two halves, joined: what the link lets in is assembled, and what is missing is asked for."""
+
+    def __init__(self, inbound: Inbound, assembler: Assembler) -> None:
+        self._inbound, self._assembler = inbound, assembler
+        self._counted = self._totals()
+        self.is_heard = False
+        """Whether the latest packets held any of use."""
+        inbound.wants = assembler.wants
+
+    def push(self, packets: Iterable[bytes], now_s: float) -> list[CodedFrame]:
+        """Take what `Inbound` gave, or nothing at a deadline, and return the frames that are due."""
+        assembler, counts = self._assembler, self._assembler.counts
+        assembler.round_trip_s, used_bytes = self._inbound.round_trip_s(assembler.stream_id), counts.bytes
+        frames = [frame for packet in packets for frame in assembler.push(packet, now_s)] + assembler.expire(now_s)
+        self.is_heard = counts.bytes != used_bytes
+        self._count()
+        return frames
+
+    def flush(self) -> list[CodedFrame]:
+        self._inbound.drop_held()
+        self._count()
+        return self._assembler.flush()
+
+    def _totals(self) -> tuple[int, int, int]:
+        return self._inbound.overhead_bytes, self._inbound.refusals.rejected, self._inbound.refusals.replayed
+
+    def _count(self) -> None:
+        counts, before, self._counted = self._assembler.counts, self._counted, self._totals()
+        counts.bytes += self._counted[0] - before[0]
+        counts.rejected += self._counted[1] - before[1]
+        counts.late += self._counted[2] - before[2]
 
 
 def _asking_s(peer: _Peer) -> float:

@@ -31,7 +31,7 @@ from .messages import MESSAGE_BPS, Messenger, is_bulk
 from .packets import MAX_PACKET_BYTES, BadPacketError, FrameHeader, is_end, is_refresh, packet_place, resent
 from .recent import put_last
 from .repair.history import History, Kept
-from .sealing import SEAL_BYTES, Direction, Opener, ReplayedError, Sealer
+from .sealing import Direction, Opener, ReplayedError, Sealer
 
 OUTAGE_S = 0.45
 """After a silence this long, what was sent is given up, and the next frame is a refresh."""
@@ -124,9 +124,8 @@ class Outbound:
         """The same, for any stream that has a time of its own."""
         self.answers = self.rejected = self.resent_packets = self.refreshes = 0
         self._token, self._interval_s = session_id[:TOKEN_BYTES], interval_s
-        self._sealer = Sealer(key, Direction.FORWARD, session_id) if key else None
-        self._opener = Opener(key, Direction.BACK) if key else None
-        self._seal_bytes, self._header_bytes = SEAL_BYTES if key else 0, header_bytes
+        self._sealer, self._opener = Sealer(key, Direction.FORWARD, session_id), Opener(key, Direction.BACK)
+        self._seal_bytes, self._header_bytes = self._sealer.added_bytes, header_bytes
         self._queue = SendQueue(bitrate or math.inf, self._seal_bytes + header_bytes)
         self._streams: dict[int, _Stream] = {}
         self._ends: dict[int, _End] = {}
@@ -208,7 +207,7 @@ class Outbound:
         self._queue_ends(now_s)
         while leaving := self._next(now_s):
             packet = resent(leaving.kept.packet, leaving.resending) if leaving.resending else leaving.kept.packet
-            datagrams += self.path.halver.datagrams(whole := self._sealed(packet))
+            datagrams += self.path.halver.datagrams(whole := self._sealer.seal(packet))
             leaving.kept.sending = self.path.sent(packet_mark(packet), len(whole), leaving.train, now_s)
             self._busy_s = now_s
             self.resent_packets += leaving.resending > 0
@@ -224,7 +223,7 @@ class Outbound:
     def push(self, datagram: bytes, arrived_s: float, now_s: float) -> bytes | None:
         """Take what came back, and return any answer."""
         try:
-            message = parse_control(self._opener.open(datagram)[1] if self._opener else datagram)
+            message = parse_control(self._opener.open(datagram)[1])
         except (BadPacketError, ReplayedError):
             message = None
         if isinstance(message, Parcel):
@@ -374,7 +373,4 @@ class Outbound:
         if not self._queue.admits(len(message), now_s):
             return None
         self._spent_bytes += len(message) + self._seal_bytes
-        return self._sealed(message)
-
-    def _sealed(self, data: bytes) -> bytes:
-        return self._sealer.seal(data) if self._sealer else data
+        return self._sealer.seal(message)

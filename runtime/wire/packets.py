@@ -335,15 +335,9 @@ def body_row(body: Body) -> bytes:
     if isinstance(body, Patch) and (squares := body.squares) is not None:
         # Nearly all of a frame, so it is packed in one call.
         size = _PICKED_ROW.size - _ROW.size + len(squares) + len(body.coded)
-        fields = (
-            body.step,
-            body.key_step,
-            body.patch_blocks,
-            body.first_block,
-            body.block_count,
-            body.views | body.shrink << 2,
-        )
-        return _PICKED_ROW.pack(_PICKED_PATCH, size, *fields, len(squares)) + squares + body.coded
+        fields = body.step, body.key_step, body.patch_blocks, body.first_block, body.block_count
+        form = body.views | body.shrink << 2
+        return _PICKED_ROW.pack(_PICKED_PATCH, size, *fields, form, len(squares)) + squares + body.coded
     kind, data = _body_bytes(body)
     return _ROW.pack(kind, len(data)) + data
 
@@ -466,9 +460,7 @@ def _body_bytes(body: Body) -> tuple[int, bytes]:
         left, right = (name.encode() for name in body.names)
         return _FRAME_IDS, bytes([len(left)]) + left + right
     if isinstance(body, Slices):
-        fields = _SLICES_FIELDS.pack(
-            body.halves, body.views | body.cuts << _CUTS_SHIFT | _REFRESH_FLAG * body.is_refresh
-        )
+        fields = bytes([body.halves, body.views | body.cuts << _CUTS_SHIFT | _REFRESH_FLAG * body.is_refresh])
         units = (_UNIT.pack(_UNIT_FLAG | view, len(data), count) + data for view, count, data in body.units)
         return _SLICES, b"".join([fields, *units, *map(body_row, body.companions)])
     if isinstance(body, Tile):
@@ -523,12 +515,10 @@ def _parse_body(kind: int, body: bytes, header: FrameHeader) -> Body | None:
 
 def _parse_key_areas(kind: int, body: bytes) -> KeyAreas:
     labels, body = parse_labels(body[1:], body[0]) if kind == _NAMED_BOXES else (list(LABELS), body)
-    return KeyAreas(
-        tuple(
-            (code % 2, Box(x0, y0, x1, y1, labels[code // 2], score / 255))
-            for code, score, x0, y0, x1, y1 in _BOX.iter_unpack(body)
-        )
-    )
+    boxes = []
+    for code, score, x0, y0, x1, y1 in _BOX.iter_unpack(body):
+        boxes.append((code % 2, Box(x0, y0, x1, y1, labels[code // 2], score / 255)))
+    return KeyAreas(tuple(boxes))
 
 
 def _parse_patch(body: bytes, header: FrameHeader, *, is_picked: bool) -> Patch:
@@ -557,11 +547,10 @@ def _parse_slices(body: bytes, header: FrameHeader) -> Slices:
     while start < len(body):
         kind, length = _ROW.unpack_from(body, start)
         first = start + (_UNIT.size if kind & _UNIT_FLAG else _ROW.size)
+        item = body[first : first + length]
         if kind & _UNIT_FLAG:
-            units.append((kind & ~_UNIT_FLAG, _UNIT.unpack_from(body, start)[2], body[first : first + length]))
-        elif kind != _SLICES and isinstance(
-            inner := _parse_body(kind, body[first : first + length], header), Companion
-        ):
+            units.append((kind & ~_UNIT_FLAG, _UNIT.unpack_from(body, start)[2], item))
+        elif kind != _SLICES and isinstance(inner := _parse_body(kind, item, header), Companion):
             companions.append(inner)
         start = first + length
     if start > len(body) or views not in (1, 2) or any(view >= views for view, *_ in units):

@@ -1,11 +1,11 @@
-"""Error correction: how much parity a frame gets, the order of sending, and getting lost packets back."""
+"""Error correction: how much parity a frame gets, and the order of sending."""
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from .erasure import MAX_DATA_ROWS, MAX_PARITY_ROWS, missing_rows, parity_rows
+from .erasure import MAX_DATA_ROWS, MAX_PARITY_ROWS, parity_rows
 from .packets import Body, FrameHeader, Parity, body_row, row_packets
 
 USUAL_LOSS = 0.1
@@ -71,11 +71,3 @@ def _groups(first: int, count: int, parity_count: int) -> list[tuple[int, int, i
         (start, end, min(after - before, MAX_PARITY_ROWS))
         for (start, before), (end, after) in itertools.pairwise(edges)
     ]
-
-
-def recovered_rows(rows: Mapping[int, bytes], first: int, count: int, parity: Mapping[int, bytes]) -> dict[int, bytes]:
-    """Return the rows, by their index in the frame, that a group lacks; or none, while it has too little parity."""
-    data = {place: rows[first + place] for place in range(count) if first + place in rows}
-    if not 0 < count - len(data) <= len(parity):
-        return {}
-    return {first + place: row for place, row in missing_rows(count, data, parity).items()}

@@ -47,11 +47,14 @@ def _nonce(header: bytes) -> bytes:
 class Sealer:
     """`session_id` must be fresh random bytes. It gives the run its own key, so counting from 0 repeats no nonce."""
 
-    def __init__(self, key: bytes, direction: Direction, session_id: bytes) -> None:
-        self._start, self._cipher = SEALED_MAGIC + session_id, _cipher(key, direction, session_id)
-        self._counter = 0
+    def __init__(self, key: bytes | None, direction: Direction, session_id: bytes) -> None:
+        self._start, self._cipher = SEALED_MAGIC + session_id, _cipher(key, direction, session_id) if key else None
+        self._counter, self.added_bytes = 0, SEAL_BYTES if key else 0
 
     def seal(self, data: bytes) -> bytes:
+        """With no key, the data passes as it is."""
+        if self._cipher is None:
+            return data
         header = self._start + self._counter.to_bytes(_COUNTER_BYTES, "little")
         self._counter += 1
         return header + self._cipher.encrypt(_nonce(header), data, header)
@@ -84,11 +87,13 @@ class Session:
 class Opener:
     """It keeps nothing of a datagram that fails its tag."""
 
-    def __init__(self, key: bytes, direction: Direction) -> None:
+    def __init__(self, key: bytes | None, direction: Direction) -> None:
         self._key, self._direction = key, direction
         self._sessions: dict[bytes, Session] = {}
 
-    def open(self, datagram: bytes) -> tuple[Session, bytes]:
+    def open(self, datagram: bytes) -> tuple[Session | None, bytes]:
+        if not self._key:
+            return None, datagram
         if not (SEAL_BYTES <= len(datagram) <= MAX_PACKET_BYTES and datagram.startswith(SEALED_MAGIC)):
             raise BadPacketError("The datagram is not sealed.")
         header, session_id = datagram[:_HEADER_BYTES], datagram[len(SEALED_MAGIC) : _COUNTER_START]

@@ -6,17 +6,16 @@ from filler import FillerLink
 from full_disk import disk_with_room
 from semlink.common.output_rule import OutputRule
 from semlink.runtime import Receiver, Transmitter, receive
-from semlink.runtime.transport import recorder as recorder_module
+from semlink.runtime.transport import recording
 from semlink.runtime.transport.links import open_outlet
-from semlink.runtime.transport.recorder import Recorder
-from semlink.runtime.transport.recording import RecordingReader
+from semlink.runtime.transport.recording import Recorder, RecordingReader
 from semlink.runtime.wire.packets import Slices, parse_packet
 from support import stereo_pair
 
 
 @pytest.fixture(autouse=True)
 def _no_wait(monkeypatch):
-    monkeypatch.setattr(recorder_module, "RETRY_S", 0)
+    monkeypatch.setattr(recording, "RETRY_S", 0)
 
 
 def record(link, recorder, duration_s):

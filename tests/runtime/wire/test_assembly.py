@@ -182,11 +182,11 @@ def test_a_frame_holds_no_more_boxes_or_sizes_of_square_than_a_real_one(assemble
 
 
 def test_false_parity_is_solved_once_for_each_group_and_groups_cannot_overlap(assembler, monkeypatch):
-    solved, solve = [], assembly.recovered_rows
-    monkeypatch.setattr(assembly, "recovered_rows", lambda *group: solved.append(group[1:3]) or solve(*group))
+    solved, solve = [], assembly.missing_rows
+    monkeypatch.setattr(assembly, "missing_rows", lambda *group: solved.append(group[0]) or solve(*group))
     header = FrameHeader(1, WEIGHTS, 0, 0, 64, 64)
     for row in range(64):
         for first, count in ((0, 2), (1, 2), (0, 3), (2, 2)):
             assembler.push(packet_bytes(header, first, 200, body_row(Parity(count, row, b"\1\1\0"))))
     assembler.flush()
-    assert solved == [(0, 2), (2, 2)]
+    assert solved == [range(2), range(2, 4)]

@@ -111,7 +111,7 @@ def test_a_longer_route_is_not_taken_for_congestion():
 def test_a_one_way_link_carries_the_whole_budget_and_nothing_else(key):
     link = FillerLink(bitrate=1e6, key=key, one_way=True)
     assert len(link.play(1)) == 10
-    assert (link.outbound.answers, link.inbound.offsets) == (0, {})
+    assert (link.outbound.answers, link.inbound.states) == (0, {})
 
 
 @pytest.mark.parametrize("ahead_s", [-3600.0, 0.25, 1.8e9])
@@ -119,7 +119,7 @@ def test_a_skewed_and_drifting_clock_is_found_within_the_stated_uncertainty(ahea
     link = FillerLink(bitrate=2e5, clock={"ahead_s": ahead_s, "drift": 1e-4}, delay_s=0.01, jitter_s=0.01)
     link.back = Channel(Impairments(delay_s=0.04))
     link.play(20)
-    offset = link.inbound.offsets[link.stream]
+    offset = link.inbound.states[link.stream]
     assert abs(offset.ahead_s - (link.far_s(link.now_s) - link.now_s)) <= offset.uncertainty_s < 0.035
     # Capture times began at 0 on the receiver's clock.
     assert abs(offset.origin_s) <= offset.uncertainty_s

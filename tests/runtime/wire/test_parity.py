@@ -21,7 +21,9 @@ def test_any_rows_as_many_as_the_data_give_it_back(count, parities, seed):
     rows = data + parity_rows(data, parities)
     kept = draw.sample(range(len(rows)), count)
     found = missing_rows(
-        count, {row: rows[row] for row in kept if row < count}, {row - count: rows[row] for row in kept if row >= count}
+        range(count),
+        {row: rows[row] for row in kept if row < count},
+        {row - count: rows[row] for row in kept if row >= count},
     )
     assert found == {row: data[row].ljust(len(rows[-1]), b"\0") for row in range(count) if row not in kept}
 

@@ -134,8 +134,8 @@ def test_several_streams_share_one_ceiling_and_each_is_repaired_and_refreshed_al
     assert needs == {2}
     assert sum(each.frame.is_whole for each in frames) >= 78
     assert fullest_second_bits(link) <= 1e6
-    assert link.inbound.state(1).round_trip_s == pytest.approx(0.04, abs=0.002)
-    assert link.inbound.state(2).limit_bps == 1e6
+    assert link.inbound.states[1].round_trip_s == pytest.approx(0.04, abs=0.002)
+    assert link.inbound.states[2].limit_bps == 1e6
 
 
 def test_with_only_the_way_back_cut_pictures_go_on_slowly():
@@ -154,7 +154,7 @@ def test_after_either_end_restarts_a_clean_picture_is_soon_back(key, restart, on
     link.play(at_s)
     restart(link)
     assert link.play(within_s)[0].shown_s <= at_s + within_s
-    assert one_way or link.stream in link.inbound.offsets
+    assert one_way or link.stream in link.inbound.states
 
 
 @pytest.mark.parametrize("key", [None, KEY])
