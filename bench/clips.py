@@ -4,7 +4,7 @@ import itertools
 import math
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 
 import cv2
@@ -57,6 +57,11 @@ class Score:
     key_psnr_db: float | None
     key_ssim: float | None
 
+    @classmethod
+    def mean(cls, scores: Sequence["Score"]) -> "Score":
+        psnrs_db, ssims, key_psnrs_db, key_ssims = np.array(list(map(astuple, scores)), float).T
+        return cls(float(psnrs_db.mean()), float(ssims.mean()), known_mean(key_psnrs_db), known_mean(key_ssims))
+
 
 def stacked(pair: StereoPair | ReceivedFrame) -> Image:
     return pair.left if pair.right is pair.left else np.vstack([pair.left, pair.right])
@@ -107,14 +112,13 @@ def score(
     originals: Sequence[Image], rebuilt: Sequence[Image], key_areas: Sequence[Sequence[Box]], views: int = 2
 ) -> Score:
     """Score stacked pairs."""
-    whole, key = [], []
+    scores = []
     for original, image, boxes in zip(originals, rebuilt, key_areas, strict=True):
-        height = len(original) // views
         similarity = list(map(ssim_map, np.vsplit(original, views), np.vsplit(image, views)))
-        whole.append((psnr_db(original, image), np.mean(similarity, dtype=np.float64)))
-        if (mask := box_mask(boxes, height, original.shape[1])).any():
-            key.append((key_psnr_db(original, image, boxes, views), similarity[0][mask].mean()))
-    return Score(*np.mean(whole, 0).tolist(), *(np.mean(key, 0).tolist() if key else (None, None)))
+        mask = box_mask(boxes, len(original) // views, original.shape[1])
+        key = key_psnr_db(original, image, boxes, views), float(similarity[0][mask].mean()) if mask.any() else None
+        scores.append(Score(psnr_db(original, image), float(np.mean(similarity, dtype=np.float64)), *key))
+    return Score.mean(scores)
 
 
 def key_psnr_db(original: Image, rebuilt: Image, boxes: Sequence[Box], views: int = 2) -> float:

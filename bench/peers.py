@@ -51,6 +51,8 @@ class Peer:
     """From the ratio."""
     slope: float
     """About how fast the logarithm of the size falls with coarseness."""
+    decoded: Callable[[Sequence[bytes], Sequence[int]], list[Image]]
+    """From the coded frames, and a picture's shape."""
 
 
 def at_size(peer: Peer, images: Sequence[Image], fps: float, target_bytes: int) -> Coded:
@@ -83,10 +85,12 @@ def _stills(images: Sequence[Image], kind: str, options: Callable[[int], dict[st
     files = [io.BytesIO() for _ in images]
     for number, (image, file) in enumerate(zip(images, files, strict=True)):
         PIL.Image.fromarray(image).save(file, kind, **options(number))
-    return Coded(
-        lambda: [np.asarray(PIL.Image.open(file)) for file in files],
-        [file.getvalue() for file in files],
-    )
+    coded = [file.getvalue() for file in files]
+    return Coded(lambda: _decoded_stills(coded), coded)
+
+
+def _decoded_stills(coded: Sequence[bytes], _shape: Sequence[int] = ()) -> list[Image]:
+    return [np.asarray(PIL.Image.open(io.BytesIO(data))) for data in coded]
 
 
 def _jpeg(subsampling: str) -> Peer:
@@ -98,7 +102,7 @@ def _jpeg(subsampling: str) -> Peer:
 
         return _stills(images, "JPEG", options)
 
-    return Peer(code, (-math.log(100), 0), lambda ratio: math.log(ratio / 700), 0.7)
+    return Peer(code, (-math.log(100), 0), lambda ratio: math.log(ratio / 700), 0.7, _decoded_stills)
 
 
 def _jpeg2000(images: Sequence[Image], _fps: float, coarseness: float) -> Coded:
@@ -131,8 +135,8 @@ class VideoCodec:
     @property
     def peer(self) -> Peer:
         if self.is_capped:
-            return Peer(self.code, (0.7, 12), math.log, 1.0)
-        return Peer(self.code, (1, 51), lambda ratio: 5 + 6.5 * math.log(ratio), 0.15)
+            return Peer(self.code, (0.7, 12), math.log, 1.0, self.decoded)
+        return Peer(self.code, (1, 51), lambda ratio: 5 + 6.5 * math.log(ratio), 0.15, self.decoded)
 
     def with_regions(self, regions: Sequence[Sequence[Box]], gain: float) -> "VideoCodec":
         """Each picture's regions, on whole pixels, are quantised `gain` times more finely than the rest.
@@ -266,7 +270,7 @@ VIDEO_PEERS = {
 PEERS = {
     "JPEG": _jpeg("4:4:4"),
     "JPEG 4:2:0": _jpeg("4:2:0"),
-    "JPEG 2000": Peer(_jpeg2000, (0, 10), math.log, 1.0),
+    "JPEG 2000": Peer(_jpeg2000, (0, 10), math.log, 1.0, _decoded_stills),
     **{name: VIDEO_PEERS[name].peer for name in ("x264", "x264 medium", "x265")},
 }
 WITH_REGIONS = {"x264 with regions": "x264", "x265 with regions": "x265"}
@@ -277,6 +281,13 @@ def regions_gain(images: Sequence[Image], size_bytes: int) -> float:
     """How much finer semlink codes key areas at this size. It is in halves, so that a cache is found again."""
     blocks = sum(image[..., 0].size for image in images) // BLOCK_PX**2
     return round(2 * key_gain(typical_step(blocks, size_bytes), key_share=0)) / 2
+
+
+def peer_for(name: str, images: Sequence[Image], size_bytes: int, boxes: Sequence[Sequence[Box]]) -> Peer:
+    """`boxes` are semlink's in each picture, for the peers that are given them."""
+    if name not in WITH_REGIONS:
+        return PEERS[name]
+    return VIDEO_PEERS[WITH_REGIONS[name]].with_regions(boxes[: len(images)], regions_gain(images, size_bytes)).peer
 
 
 def chosen_peers(names: Sequence[str]) -> list[str]:

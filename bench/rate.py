@@ -7,8 +7,11 @@ from typing import Any
 from ..engines.backend import Backend
 from ..engines.bundle.bundle import Bundle
 from ..runtime.codec.choice import sent_ratios
+from ..runtime.receiver import Receiver
 from ..runtime.stream.budget import check_budget, parse_bitrate
 from ..runtime.transmitter import Transmitter
+from ..runtime.values.frames import ReceivedFrame
+from .clips import Clip, through_link
 
 USUAL_RATIOS = (10, 30, 50, 100, 200)
 
@@ -37,6 +40,11 @@ class Rate:
 
     def transmitter(self, backend: Backend, fps: float, **settings: Any) -> Transmitter:
         return Transmitter(**vars(self), fps=fps, backend=backend, **settings)
+
+    def send(self, clip: Clip, backend: Backend, **settings: Any) -> tuple[list[ReceivedFrame], int]:
+        """As `through_link`, between two new ends. `settings` are the transmitter's."""
+        transmitter = self.transmitter(backend, clip.fps, mono=clip.views == 1, **settings)
+        return through_link(transmitter, Receiver(backend=backend), clip)
 
 
 def reachable(bundle: Bundle, rates: Sequence[Rate]) -> Sequence[Rate]:

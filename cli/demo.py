@@ -53,32 +53,29 @@ def demo(
     """Show a thin link beside x264. Both ends run over loopback UDP, and x264 gets as many bytes."""
     with needs_extra("demo", "The demo"):
         from ..bench.demo import run as steps
-        from ..bench.demo.live import run_live
         from ..bench.demo.pictures import write_pictures
     if live:
         if ratio or view or view_file or running.json:
             raise SemlinkError("--live takes a --bitrate and shows its own page. Leave out --ratio, --view and --json.")
         opened = running.open()
         with suppress(Exit), stopped_by_signal() as stop:
-            run_live(source, bitrate or "1M", options.parse_regions(region), http, opened, stop, _open_page)
+            steps.run_live(source, bitrate or "1M", options.parse_regions(region), http, opened, stop, _open_page)
         return
     if http != _HTTP:
         raise SemlinkError("--http is for the live demo. Add --live.")
-    video, picture, meter = out / "demo.mp4", out / "demo.png", Meter()
+    video, meter = out / "demo.mp4", Meter()
     is_live = not all(Path(each).is_file() or Path(each).is_dir() for each in source or ())
     rule = OutputRule(live=is_live, overwrite=overwrite, inputs=source or ())
-    outputs = rule.claim(video, lambda place: [place, place.with_suffix(picture.suffix)])
+    outputs = rule.claim(video, lambda place: [place, place.with_suffix(".png")])
     viewing = View(view, view_file, video, rule)
     opened, regions = running.open(), options.parse_regions(region)
     clip = load_clip(source, frames) if source else steps.motorcycle_clip(frames)
     # The demo's own clip is one photograph, so its key area is known.
     regions = regions or ([] if source else [steps.MOTORCYCLE_REGION])
     usual = [Rate(bitrate=_BITRATE if source else _OWN_CLIP_BITRATE)]
-    rate, *others = chosen_rates(
-        opened, None if ratio is None else [ratio], [bitrate] if bitrate else None, usual=usual
-    )
-    if others:
+    if ratio is not None and bitrate:
         raise SemlinkError("Give a ratio or a bitrate, not both.")
+    (rate,) = chosen_rates(opened, None if ratio is None else [ratio], [bitrate] if bitrate else None, usual=usual)
     has_metres = clip.pairs[0].calibration is not None and OBJECTS in parts_in(opened.bundle.folder)
     transmitter = rate.transmitter(opened, clip.fps, regions=regions, detector=None if source else "none")
     receiver = Receiver(objects=viewing.wanted and has_metres, finish_ms=math.inf, backend=opened)
@@ -100,9 +97,8 @@ def demo(
             rows, videos = zip(*at_equal_bytes(clip, rate, shown, sent["bytes"], ["x264"], regions), strict=True)
             captioned = {"Original": clip.stacked(), **dict(zip(map(_caption, rows), videos, strict=True))}
             with outputs:
-                write_pictures(captioned, shown, clip.fps, outputs.place, outputs.place.with_suffix(picture.suffix))
-        video = outputs.place
-        picture = video.with_suffix(picture.suffix)
+                write_pictures(captioned, shown, clip.fps, outputs.place, outputs.place.with_suffix(".png"))
+        video, picture = outputs.place, outputs.place.with_suffix(".png")
         if running.json:
             files = {"video": video, "picture": picture, "regions": [box.corners for box in regions]}
             ends = {"transmitter": sent, "receiver": receiver.report(), "pairs_per_s": meter.pairs_per_s}

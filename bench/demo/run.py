@@ -1,5 +1,6 @@
-"""The demo: both ends over loopback UDP, then pictures and figures of what arrived."""
+"""The demo's two ends on loopback UDP, for a clip or live with the page, and the footage that it has of its own."""
 
+import itertools
 import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -9,12 +10,10 @@ import cv2
 import numpy as np
 import skimage.data
 
-from ...runtime.pipeline.ends import Listener
+from ...engines.backend import Backend
+from ...runtime import Listener, Receiver, Rig, Transmitter, open_source, transmit
 from ...runtime.pipeline.receive_loop import HURRY_FRAMES
-from ...runtime.pipeline.transmit import transmit
-from ...runtime.receiver import Receiver
-from ...runtime.transmitter import Transmitter
-from ...runtime.values.frames import DEFAULT_FPS, Box, ReceivedFrame, StereoPair
+from ...runtime.values.frames import DEFAULT_FPS, Box, Image, ReceivedFrame, StereoPair
 from ..clips import Clip
 
 _WINDOW_WIDTH_PX, _WINDOW_HEIGHT_PX = 660, 460
@@ -22,6 +21,7 @@ MOTORCYCLE_REGION = Box(220, 130, 480, 370)
 """Holds the motorcycle's engine and tank throughout."""
 _CENTRE_PX, _GRAIN = (370.0, 250.0), 1.5
 _GRACE_S = 2.0
+_LIVE_FPS, _LIVE_SIZE, _SWEEP_S = 15, (640, 360), 12.0
 
 
 def motorcycle_clip(frames: int) -> Clip:
@@ -79,3 +79,44 @@ def on_show(clip: Clip, received: Sequence[ReceivedFrame]) -> list[ReceivedFrame
     for place in range(len(clip.pairs)):
         frames.append(by_place.get(place, frames[-1]))
     return frames[1:]
+
+
+def run_live(
+    source: Sequence[str] | None,
+    bitrate: str,
+    regions: Sequence[Box],
+    http: str,
+    backend: Backend,
+    stop: threading.Event,
+    on_page: Callable[[str], None],
+) -> None:
+    """Without a source, three cameras sweep across photographs that scikit-image ships."""
+    with Listener(Receiver(backend=backend), "udp://127.0.0.1:0", http=http, on_page=on_page) as listener:
+        assert listener.address
+        if source:
+            with open_source(source) as pairs:
+                camera = Transmitter(bitrate=bitrate, fps=pairs.fps, mono=pairs.mono, regions=regions, backend=backend)
+                transmit(camera, pairs.looped(), listener.address, stop=stop)
+            return
+        rig = Rig(bitrate=bitrate, backend=backend)
+        photographs = {
+            "workshop": skimage.data.stereo_motorcycle()[0],
+            "astronaut": skimage.data.astronaut()[:300],
+            "cat": skimage.data.chelsea(),
+        }
+        for name in photographs:
+            rig.add(name, weight=4 if name == "workshop" else 1, fps=_LIVE_FPS, mono=True, regions=regions)
+        transmit(rig, {name: _swept(each) for name, each in photographs.items()}, listener.address, stop=stop)
+
+
+def _swept(photograph: Image) -> Iterator[StereoPair]:
+    height, width = photograph.shape[:2]
+    least_zoom, centre = max(_LIVE_SIZE[0] / width, _LIVE_SIZE[1] / height), np.array([width, height]) / 2
+    for number in itertools.count():
+        angle = math.tau * number / (_LIVE_FPS * _SWEEP_S)
+        zoom = least_zoom * (1.22 + 0.1 * math.cos(angle))
+        room_px = centre - np.divide(_LIVE_SIZE, 2 * zoom)
+        looked_at = centre + room_px * (0.9 * math.sin(angle), 0.5 * math.sin(2 * angle))
+        move = np.column_stack([zoom * np.eye(2), np.divide(_LIVE_SIZE, 2) - zoom * looked_at])
+        view = np.asarray(cv2.warpAffine(photograph, move, _LIVE_SIZE), np.uint8)
+        yield StereoPair(view, view, number / _LIVE_FPS)

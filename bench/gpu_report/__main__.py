@@ -1,21 +1,131 @@
 """`make gpu-report`: check and time semlink on whatever GPU this machine has. Run it in a checkout, with pytest."""
 
 import json
+import os
+import signal
+import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import asdict
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, Literal
+from xml.etree import ElementTree
 
+import PIL.Image
 import typer
 
+from ...common.errors import SemlinkError
 from ...common.files import staged
+from ...engines.backend import open_backend
+from ...engines.backends.tensorrt.backend import TensorRtBackend
 from ...engines.doctor import hardware, package_versions
-from .run import Outcome, run_steps, what_is_lacking, write_pairs
-from .steps import gpu_steps, rehearsal_steps
+from ..demo.run import motorcycle_clip
+from .steps import Step, gpu_steps, rehearsal_steps
 
 NOTHING_RAN = 3
+_GPU_BACKENDS = ("tensorrt", "tensorrt-rtx", "torch-cuda", "onnxruntime-cuda", "onnxruntime-tensorrt")
+_SHORTEST_STEP_S, _LEAVING_S = 3.0, 5.0
+_MESSAGE_CHARACTERS = 2000
+
+
+@dataclass(frozen=True)
+class Outcome:
+    step: str
+    state: Literal["passed", "failed", "skipped", "unfinished"]
+    note: str = ""
+    seconds: float = 0.0
+    result: Any = None
+    """A command's own JSON, or each test with its state and message."""
+
+
+def _what_is_lacking() -> dict[str, str]:
+    """The reason for each of `GPU` and the GPU backends that cannot run here."""
+    gpu = hardware()[0]
+    if gpu.state != "ok":
+        return dict.fromkeys(("GPU", *_GPU_BACKENDS), gpu.detail)
+    lacks = {}
+    for name in _GPU_BACKENDS:
+        try:
+            # Two builds of TensorRT cannot share a process, so this one's tests find out for themselves.
+            if name != "tensorrt-rtx" and isinstance(backend := open_backend(name), TensorRtBackend):
+                backend.environment  # noqa: B018 - it checks the driver.
+        except SemlinkError as error:
+            lacks[name] = str(error)
+    return lacks
+
+
+def _write_pairs(folder: Path) -> None:
+    """Two small pairs, for training and for the parity checks."""
+    for number, pair in enumerate(motorcycle_clip(2).pairs):
+        for name, view in (("left", pair.left), ("right", pair.right)):
+            (folder / name).mkdir(parents=True, exist_ok=True)
+            PIL.Image.fromarray(view[150:342, 200:520]).save(folder / name / f"{number:06d}.png")
+
+
+def run_steps(steps: Iterable[Step], scratch: Path, deadline_s: float) -> Iterator[Outcome]:
+    """Each in a process of its own, until a monotonic deadline. Engines go to `scratch`, and not among the user's."""
+    for step in steps:
+        limit_s = min(step.limit_s, deadline_s - time.monotonic() - _LEAVING_S)
+        if step.skipped_because or limit_s < min(step.limit_s, _SHORTEST_STEP_S):
+            yield Outcome(step.name, "skipped", step.skipped_because or "No time was left.")
+        else:
+            yield _run(step, scratch, limit_s)
+
+
+def _run(step: Step, scratch: Path, limit_s: float) -> Outcome:
+    start_s, tests_file = time.monotonic(), scratch / "tests.xml"
+    tests_file.unlink(missing_ok=True)
+    own = {"XDG_CACHE_HOME": str(scratch / "cache"), "PYTEST_ADDOPTS": f"'--junitxml={tests_file}'"}
+    with (scratch / "out").open("w+") as out, (scratch / "errors").open("w+", errors="replace") as errors:
+        child = subprocess.Popen(step.command, stdout=out, stderr=errors, env=os.environ | own, start_new_session=True)
+        status = _status_within(child, limit_s)
+    printed, complaints = ((scratch / name).read_text(errors="replace").strip() for name in ("out", "errors"))
+    result, note = None, ""
+    with suppress(ValueError):
+        result = json.loads(printed)
+    with suppress(OSError, ElementTree.ParseError):
+        result = _tests_in(tests_file)
+        counts = Counter(test["state"] for test in result)
+        note = ", ".join(f"{count} {state}" for state, count in counts.items())
+        if status == 0 and not counts["passed"]:
+            return Outcome(step.name, "skipped", "; ".join({test["message"] for test in result}), result=result)
+    seconds = round(time.monotonic() - start_s, 1)
+    if status is None:
+        has_failed = isinstance(result, list) and any(test["state"] == "failed" for test in result)
+        note = f"Stopped after {limit_s:.0f} s. {note}".strip()
+        return Outcome(step.name, "failed" if has_failed else "unfinished", note, seconds, result)
+    if status:
+        return Outcome(step.name, "failed", note or (complaints or printed)[-_MESSAGE_CHARACTERS:], seconds, result)
+    return Outcome(step.name, "passed", note, seconds, result)
+
+
+def _status_within(child: "subprocess.Popen[bytes]", limit_s: float) -> int | None:
+    """None if it had to be stopped. It is interrupted first, so that pytest writes what it has."""
+    try:
+        return child.wait(limit_s)
+    except subprocess.TimeoutExpired:
+        child.send_signal(signal.SIGINT)
+        with suppress(subprocess.TimeoutExpired):
+            child.wait(_LEAVING_S)
+        return None
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(child.pid, signal.SIGKILL)
+        child.wait()
+
+
+def _tests_in(file: Path) -> list[dict[str, str]]:
+    tests = []
+    for case in (case for case in ElementTree.parse(file).iter("testcase") if case.get("name")):
+        fault = next((each for each in case if each.tag in ("failure", "error", "skipped")), None)
+        state = "passed" if fault is None else "skipped" if fault.tag == "skipped" else "failed"
+        message = "" if fault is None else fault.get("message", "")[:_MESSAGE_CHARACTERS]
+        tests.append({"test": case.get("name", ""), "state": state, "message": message})
+    return tests
 
 
 def main(
@@ -27,8 +137,8 @@ def main(
     deadline_s, outcomes = time.monotonic() + 60 * minutes, list[Outcome]()
     machine = {"hardware": list(map(asdict, hardware())), "packages": package_versions()}
     with tempfile.TemporaryDirectory() as folder:
-        write_pairs((scratch := Path(folder)) / "pairs")
-        steps = rehearsal_steps(scratch) if rehearse else gpu_steps(what_is_lacking(), scratch)
+        _write_pairs((scratch := Path(folder)) / "pairs")
+        steps = rehearsal_steps(scratch) if rehearse else gpu_steps(_what_is_lacking(), scratch)
         for outcome in run_steps(steps, scratch, deadline_s):
             print(f"{outcome.state:10} {outcome.step}. {outcome.note}".rstrip(), flush=True)
             outcomes.append(outcome)

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from .. import SEMLINK
+
 _CUDA_TESTS = "tests/engines/backends/tensorrt/test_cuda.py"
 _CONTRACT_TESTS = "tests/engines/test_contract.py"
 _VIDEO_PARTS = ("--part", "link", "--part", "detector", "--part", "predicted")
@@ -20,7 +22,7 @@ class Step:
 
 
 def semlink(*arguments: object) -> tuple[str, ...]:
-    return sys.executable, "-c", "from semlink.cli.main import main; main()", *map(str, arguments), "--json"
+    return *SEMLINK, *map(str, arguments), "--json"
 
 
 def _tests(file: str, marks: str, chosen: str = "") -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""Each coder's two ends, flat out and with no network between them. Coders take turns, so all meet the same machine."""
+"""Each coder's two ends, flat out and with no network between them."""
 
 import statistics
 import time
@@ -19,7 +19,7 @@ _SIDES = ("transmitter", "receiver")
 
 class _Player:
     def __init__(self, coder: Coder, clip: Clip, stack: ExitStack) -> None:
-        self.coder, self.rounds_s = coder, list[dict[str, list[float]]]()
+        self.coder, self.name = coder, coder.name
         self._clip, self._is_per_frame = clip, True
         self._sizes_bytes: list[int] = []
         self._rebuilt: dict[int, Image] = {}
@@ -27,18 +27,17 @@ class _Player:
             self._transmitter = stack.enter_context(coder.transmitter(clip.fps))
             self._receiver = stack.enter_context(Receiver(backend=coder.open()))
 
-    def play(self, frames: int) -> dict[str, list[float]]:
+    def turn(self, warm_up: int = 0) -> dict[str, list[float]]:
+        frames = warm_up or len(self._clip.pairs)
         self._sizes_bytes, self._rebuilt, times_s = [], {}, defaultdict[str, list[float]](list)
         end_s, places = time.perf_counter() + LONGEST_TURN_S, (at % len(self._clip.pairs) for at in range(frames))
         pairs = ((at, self._clip.pairs[at]) for at in places if not at or time.perf_counter() < end_s)
-        for name, taken_s in (
-            self._video(self.coder, pairs) if isinstance(self.coder, VideoCoder) else self._link(pairs)
-        ):
+        timed = self._video(self.coder, pairs) if isinstance(self.coder, VideoCoder) else self._link(pairs)
+        for name, taken_s in timed:
             times_s[name].append(taken_s)
         return times_s
 
-    def row(self) -> LinkRow:
-        times = {name: Times.of([each[name] for each in self.rounds_s]) for name in list(self.rounds_s[0])}
+    def row(self, times: dict[str, Times]) -> LinkRow:
         pair_bytes = statistics.fmean(self._sizes_bytes)
         return LinkRow(
             coder=self.coder.name,
@@ -87,14 +86,7 @@ class _Player:
         self._rebuilt |= decoder.decode(len(coded), None)
 
 
-def in_turns(coders: Sequence[Coder], clip: Clip, plan: Plan) -> list[LinkRow]:
+def measure_link(coders: Sequence[Coder], clip: Clip, plan: Plan) -> list[LinkRow]:
     with ExitStack() as stack:
         players = [_Player(coder, clip, stack) for coder in coders]
-        for player in players:
-            plan.progress(f"Warming up {player.coder.name}")
-            player.play(plan.warm_up)
-        for number in range(plan.rounds):
-            for player in players:
-                plan.progress(f"Round {number + 1} of {plan.rounds}: {player.coder.name}")
-                player.rounds_s.append(player.play(len(clip.pairs)))
-        return [player.row() for player in players]
+        return list(map(_Player.row, players, plan.in_turns(players)))

@@ -3,8 +3,9 @@
 import math
 import statistics
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import cv2
 import numpy as np
@@ -13,7 +14,7 @@ from ...runtime.inputs.sources import Source
 from ...runtime.support.psnr import psnr_db
 from ...runtime.values.frames import Box, Image, StereoPair
 from ..clips import Clip, key_psnr_db, known_mean, stacked
-from .report import Quality
+from .report import Quality, Times
 
 SECTIONS = ("stages", "link", "udp", "startup", "scaling")
 SCALING_SIZES = ((640, 192), (1242, 375), (1280, 720), (1920, 1200))
@@ -21,6 +22,13 @@ LONGEST_TURN_S = 10.0
 """A slow coder's turn ends after this long, so that the paper's networks need not play a whole clip."""
 _FEWEST_PAIRS = 3
 Progress = Callable[[str], None]
+
+
+class Contestant(Protocol):
+    name: str
+
+    def turn(self, warm_up: int = 0) -> Mapping[str, Sequence[float]]:
+        """Return seconds, by what took them. With `warm_up`, it does that many frames or calls in place of a round."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +39,18 @@ class Plan:
     seconds: float = 10.0
     """The length of each run over UDP."""
     progress: Progress = lambda work: None
+
+    def in_turns(self, contestants: Sequence[Contestant]) -> list[dict[str, Times]]:
+        """Each one's times. They take turns, so that all meet the same machine."""
+        for each in contestants:
+            self.progress(f"Warming up {each.name}")
+            each.turn(self.warm_up)
+        rounds: list[list[Mapping[str, Sequence[float]]]] = [[] for _ in contestants]
+        for number in range(self.rounds):
+            for each, own in zip(contestants, rounds, strict=True):
+                self.progress(f"Round {number + 1} of {self.rounds}: {each.name}")
+                own.append(each.turn())
+        return [{name: Times.of([turn.get(name, ()) for turn in own]) for name in own[0]} for own in rounds]
 
 
 def clip_size(clip: Clip) -> tuple[int, int]:

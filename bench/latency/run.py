@@ -16,7 +16,7 @@ from ...runtime.values.frames import check_fps
 from ..clips import Clip, through_link
 from ..peers import nearest_setting
 from .coders import Coder, LinkCoder, VideoCoder, chosen_peers
-from .link import in_turns
+from .link import measure_link
 from .machine import describe_environment
 from .plan import SCALING_SIZES, SECTIONS, Plan, Schedule, clip_size, resized
 from .report import Report, Workload
@@ -85,11 +85,7 @@ class Benchmark:
         if "link" in sections:
             yield "link", self._link
         live = [each for each in self._peers if isinstance(each, VideoCoder) and each.name != _HOLDS_FRAMES_BACK]
-        runs: list[tuple[Coder, float | None]] = [
-            (self._ours, fps),
-            *((each, fps) for each in live),
-            (self._ours, None),
-        ]
+        runs: list[tuple[Coder, float | None]] = [*((each, fps) for each in (self._ours, *live)), (self._ours, None)]
         for coder, pace in runs if "udp" in sections else ():
             yield f"{coder.name} over UDP, {'paced' if pace else 'flat out'}", partial(self._udp, coder, pace)
         if "startup" in sections:
@@ -106,11 +102,13 @@ class Benchmark:
         return replace(clip, vehicles=clip.vehicles or [frame.boxes[0] for frame in frames]), size_bytes
 
     def _at_equal_bytes(self, coder: Coder) -> Coder:
-        if isinstance(coder, VideoCoder) and coder.name not in self._settings:
+        if not isinstance(coder, VideoCoder):
+            return coder
+        if coder.name not in self._settings:
             self._plan.progress(f"Finding {coder.name}'s setting")
             clip, size_bytes = self._sent
             self._settings[coder.name] = nearest_setting(coder.codec.peer, clip.stacked(), clip.fps, size_bytes)[0]
-        return replace(coder, coarseness=self._settings[coder.name]) if isinstance(coder, VideoCoder) else coder
+        return replace(coder, coarseness=self._settings[coder.name])
 
     def _stages(self) -> None:
         peaks = self.report.peak_gmacs_per_s
@@ -123,7 +121,8 @@ class Benchmark:
         self.report.stages = measure_stages(self._backends, self.report.workload.size, peak_of, self._plan)
 
     def _link(self) -> None:
-        self.report.link = in_turns([self._ours, *map(self._at_equal_bytes, self._peers)], self._sent[0], self._plan)
+        coders = [self._ours, *map(self._at_equal_bytes, self._peers)]
+        self.report.link = measure_link(coders, self._sent[0], self._plan)
 
     def _udp(self, coder: Coder, fps: float | None) -> None:
         schedule = Schedule(fps, _FLAT_OUT_IN_FLIGHT, self._plan.warm_up, self._plan.seconds)

@@ -54,11 +54,11 @@ def inputs_for(backend: Backend, stage: Stage, size: tuple[int, int]) -> dict[st
 
 class _TimedStage:
     def __init__(self, backend: Backend, runner: Runner, size: tuple[int, int]) -> None:
-        self.runner, self._backend, self._size = runner, backend, size
+        self.name, self.runner, self._backend, self._size = runner.stage.name, runner, backend, size
         self._inputs = inputs_for(backend, runner.stage, size)
-        self._rounds_s: list[dict[str, list[float]]] = []
 
-    def calls(self, most: int, longest_s: float) -> dict[str, list[float]]:
+    def turn(self, warm_up: int = 0) -> dict[str, list[float]]:
+        most, longest_s = (warm_up, _LONGEST_WARM_UP_S) if warm_up else (_MOST_CALLS, _TURN_S)
         times_s = defaultdict[str, list[float]](list)
         while len(times_s["call"]) < most and sum(times_s["call"]) < longest_s:
             start_s = time.perf_counter()
@@ -69,12 +69,8 @@ class _TimedStage:
                     times_s[name].append(time_ms / 1e3)
         return times_s
 
-    def take_turn(self) -> None:
-        self._rounds_s.append(self.calls(_MOST_CALLS, _TURN_S))
-
-    def row(self, part: str, peak: float | None) -> StageRow:
+    def row(self, part: str, times: dict[str, Times], peak: float | None) -> StageRow:
         backend, stage, gmacs = self._backend, self.runner.stage, self._gmacs()
-        times = {name: Times.of([each[name] for each in self._rounds_s]) for name in self._rounds_s[0]}
         found = deviations(self.runner, backend.reference, exact=backend.kind(stage) == "fp32")
         return StageRow(
             part=part,
@@ -102,20 +98,14 @@ class _TimedStage:
 def measure_stages(
     backends: Mapping[str, Backend], size: tuple[int, int], peak_of: Callable[[str], float | None], plan: Plan
 ) -> list[StageRow]:
-    """`backends` are by part. A part's stages take turns, so that each meets the machine at several times."""
+    """`backends` are by part."""
     rows = []
     for part, backend in backends.items():
         with ExitStack() as stack:
-            timed = []
-            for name, stage in backend.bundle.stages().items():
-                plan.progress(f"Warming up {name}")
-                timed.append(_TimedStage(backend, stack.enter_context(closing(backend.runner(stage))), size))
-                timed[-1].calls(plan.warm_up, _LONGEST_WARM_UP_S)
-            for number in range(plan.rounds):
-                for each in timed:
-                    plan.progress(f"Round {number + 1} of {plan.rounds}: {each.runner.stage.name}")
-                    each.take_turn()
-            rows += [each.row(part, peak_of(each.runner.precision)) for each in timed]
+            runners = (stack.enter_context(closing(backend.runner(each))) for each in backend.bundle.stages().values())
+            timed = [_TimedStage(backend, runner, size) for runner in runners]
+            for each, times in zip(timed, plan.in_turns(timed), strict=True):
+                rows.append(each.row(part, times, peak_of(each.runner.precision)))
     return rows
 
 
@@ -174,9 +164,8 @@ def peak_gmacs_per_s(backend: Backend, precision: str) -> float | None:
     for shape in _GPU_SHAPES if on_gpu else _CPU_SHAPES:
         stack = _Stack(shape)
         inputs = {"layer_0": np.random.default_rng(0).random((1, *shape), np.float32)}
-        with closing(
-            backend_for(stack.bundle(), backend.name if on_gpu else CPU_BACKEND, precision).load(stack.stage)
-        ) as runner:
+        own = backend_for(stack.bundle(), backend.name if on_gpu else CPU_BACKEND, precision)
+        with closing(own.load(stack.stage)) as runner:
             calls, end_s = 0, time.perf_counter() + (0 if on_gpu else _LEAST_CPU_S)
             while (calls := calls + 1) <= _LEAST_CALLS or time.perf_counter() < end_s:
                 if isinstance(runner, TensorRtRunner):

@@ -1,12 +1,11 @@
 """How long the real commands take to their first frame, from the moment at which their process is started."""
 
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, Popen
 
 from ...common.errors import SemlinkError
 from ...engines.bundle.bundle import Bundle
@@ -14,13 +13,13 @@ from ...runtime.inputs.images import encode_png
 from ...runtime.transport.sockets import calling_socket, listening_socket, read_datagram, socket_link
 from ...runtime.wire.assembly import Assembler
 from ...runtime.wire.packets import NO_WEIGHTS
+from .. import SEMLINK
 from ..clips import Clip
 from .coders import LinkCoder
 from .plan import Plan
 from .report import Times
 from .udp import LOOPBACK
 
-_COMMAND = (sys.executable, "-c", "from semlink.cli.main import main; main()")
 _LISTENING = "Listening on "
 _POLL_S = 0.002
 
@@ -79,16 +78,14 @@ def _first_picture(packets: Sequence[bytes], out: Path, options: Sequence[str]) 
 
 
 @contextmanager
-def _started(*arguments: str) -> Iterator["subprocess.Popen[str]"]:
-    with subprocess.Popen(
-        [*_COMMAND, *arguments], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
-    ) as process:
+def _started(*arguments: str) -> Iterator[Popen[str]]:
+    with Popen([*SEMLINK, *arguments], stdout=DEVNULL, stderr=PIPE, text=True) as process:
         try:
             yield process
         finally:
             process.kill()
 
 
-def _failed(command: str, process: "subprocess.Popen[str]", said: str = "") -> SemlinkError:
+def _failed(command: str, process: Popen[str], said: str = "") -> SemlinkError:
     lines = (said + process.communicate()[1]).splitlines() or ["it gave no reason"]
     return SemlinkError(f"`semlink {command}` ended before its first frame: {lines[-1].removeprefix('Error: ')}")

@@ -90,9 +90,7 @@ def over_udp(coder: Coder, clip: Clip, schedule: Schedule, rounds: int) -> tuple
     first, sides = schedule.warm_up, {"transmitter": sender, "receiver": receiver}
     sizes_bytes = dict(zip(sender.times_s, sender.sizes_bytes, strict=False))
     sent = [number for number, size_bytes in sizes_bytes.items() if number >= first and size_bytes]
-    frames = {
-        number: (sender.times_s[number], receiver.times_s[number]) for number in sent if number in receiver.times_s
-    }
+    frames = {at: (sender.times_s[at], receiver.times_s[at]) for at in sent if at in receiver.times_s}
     captured = max(sender.times_s, default=0) + 1 - first
     if not frames:
         raise SemlinkError(

@@ -5,10 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 
 from ...engines.backend import Backend
-from ...runtime.receiver import Receiver
 from ...runtime.values.frames import Box, Image, ReceivedFrame
-from ..clips import Clip, Score, score, stacked, stacked_boxes, through_link
-from ..peers import PEERS, VIDEO_PEERS, WITH_REGIONS, at_size, chosen_peers, regions_gain
+from ..clips import Clip, Score, score, stacked, stacked_boxes
+from ..peers import at_size, chosen_peers, peer_for
 from ..rate import Rate
 
 THIN_PEERS = ("x264", "x264 with regions", "x265")
@@ -41,8 +40,7 @@ def compare_quality(
     peers, rows = chosen_peers(peers), []
     for rate in rates:
         progress(f"semlink at {rate}")
-        transmitter = rate.transmitter(backend, clip.fps, regions=regions, mono=clip.views == 1)
-        frames, sent_bytes = through_link(transmitter, Receiver(backend=backend), clip)
+        frames, sent_bytes = rate.send(clip, backend, regions=regions)
         for row, _ in at_equal_bytes(clip, rate, frames, sent_bytes, peers, regions):
             rows.append(row)
             progress(f"{row.coder} at {rate}")
@@ -80,12 +78,7 @@ def through_peer(
     for _, run in itertools.groupby(originals, lambda image: image.shape):
         images = list(run)
         run_bytes = target_bytes * sum(image.size for image in images) // raw_bytes
-        if name in WITH_REGIONS:
-            own = boxes[len(rebuilt) :][: len(images)]
-            peer = VIDEO_PEERS[WITH_REGIONS[name]].with_regions(own, regions_gain(images, run_bytes)).peer
-        else:
-            peer = PEERS[name]
-        coded = at_size(peer, images, fps, run_bytes)
+        coded = at_size(peer_for(name, images, run_bytes, boxes[len(rebuilt) :]), images, fps, run_bytes)
         rebuilt += coded.decode()
         size_bytes += coded.size_bytes
     return rebuilt, size_bytes

@@ -17,12 +17,11 @@ from ...engines.backend import Backend
 from ...runtime.codec.choice import sent_ratios
 from ...runtime.radio import Channel, RadioReceiver, RadioTransmitter
 from ...runtime.radio.transceivers import BITS_PER_SYMBOL
-from ...runtime.receiver import Receiver
 from ...runtime.support.psnr import psnr_db
-from ...runtime.transmitter import Transmitter
 from ...runtime.values.frames import Box, Image
-from ..clips import Clip, key_psnr_db, known_mean, stacked, through_link
+from ..clips import Clip, key_psnr_db, known_mean, stacked
 from ..quality.rates import through_peer
+from ..rate import Rate
 
 SYMBOLS = "semlink symbols"
 PACKETS = "semlink packets"
@@ -106,10 +105,8 @@ def compare_channels(
 ) -> list[Point]:
     """The key area that is scored is the labelled vehicles, or without labels the boxes that semlink sent."""
     channels = [Channel(snr_db, model, seed) for model in dict.fromkeys(models) for snr_db in sorted(set(snrs_db))]
-    transmitter, receiver = (
-        RadioTransmitter(ratio=ratio, regions=regions, backend=backend),
-        RadioReceiver(backend=backend),
-    )
+    transmitter = RadioTransmitter(ratio=ratio, regions=regions, backend=backend)
+    receiver = RadioReceiver(backend=backend)
     progress("Coding symbols")
     bursts = [transmitter.encode(pair.left, pair.right, calibration=pair.calibration) for pair in clip.pairs]
     originals, symbols = clip.stacked(), sum(map(len, bursts))
@@ -130,8 +127,7 @@ def compare_channels(
             if name == PACKETS:
                 same_ratio = sum(image.size for image in originals) * 8 / BITS_PER_SYMBOL / symbols
                 (sent_ratio,) = sent_ratios(backend.bundle, [same_ratio])
-                digital = Transmitter(ratio=sent_ratio, coding="independent", regions=regions, backend=backend)
-                frames, size_bytes = through_link(digital, Receiver(backend=backend), clip)
+                frames, size_bytes = Rate(sent_ratio, coding="independent").send(clip, backend, regions=regions)
                 rebuilt = list(map(stacked, frames))
             else:
                 rebuilt, size_bytes = through_peer(name, originals, clip.fps, int(symbols * bits_per_symbol / 8))

@@ -77,4 +77,4 @@ def _round(
         start_s, start_cpu_s = time.perf_counter(), time.process_time()
         play_all(start_s + round_s)
         wall_s, cpu_s = time.perf_counter() - start_s, time.process_time() - start_cpu_s
-    return sum(sizes) / wall_s, statistics.mean(sizes), 1e3 * cpu_s / sum(sizes)
+    return sum(sizes) / wall_s, statistics.fmean(sizes), 1e3 * cpu_s / sum(sizes)

@@ -3,14 +3,13 @@
 import itertools
 import json
 import subprocess
-import sys
 import tempfile
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from http.client import HTTPConnection
 from pathlib import Path
@@ -29,6 +28,7 @@ from ...runtime.transport.udp import UdpSender
 from ...runtime.values.frames import Image
 from ...runtime.wire.packets import MAX_PACKET_BYTES
 from ...runtime.wire.sealing import SEALED_MAGIC
+from .. import SEMLINK
 from .cameras import LOOP_FRAMES, Camera
 
 TROUBLES = ("too-fast", "stalled", "flood")
@@ -72,8 +72,7 @@ class ChildServer:
     """`semlink serve` on loopback, seen as its user sees it: by its log, routes and exit."""
 
     def __init__(self, streams: Path, options: Sequence[str] = ()) -> None:
-        program = [sys.executable, "-c", "from semlink.cli.main import main; main()"]
-        command = [*program, "serve", str(streams), "--http", "127.0.0.1:0", "--json", *options]
+        command = [*SEMLINK, "serve", str(streams), "--http", "127.0.0.1:0", "--json", *options]
         self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
         self.log: list[str] = []
         assert self.process.stderr
@@ -98,13 +97,10 @@ class ChildServer:
         self.process.__exit__(None, None, None)
 
     def get(self, route: str) -> tuple[int, str]:
-        connection = HTTPConnection(self._address, timeout=_PATIENCE_S)
-        try:
+        with closing(HTTPConnection(self._address, timeout=_PATIENCE_S)) as connection:
             connection.request("GET", route)
             response = connection.getresponse()
             return response.status, response.read().decode()
-        finally:
-            connection.close()
 
     def samples(self) -> list[Sample]:
         families = text_string_to_metric_families(self.get("/metrics")[1])

@@ -11,10 +11,9 @@ from numpy.typing import NDArray
 from ...common.errors import SemlinkError
 from ...engines.backend import Backend
 from ...runtime.detection.classes import road_user
-from ...runtime.receiver import Receiver
 from ...runtime.values.frames import Box, Image
 from ...training.detector.scores import average_precision, matched
-from ..clips import Clip, through_link
+from ..clips import Clip
 from ..peers import VIDEO_PEERS
 from ..rate import Rate
 from .judge import SURE_SCORE, OutsideJudge
@@ -83,8 +82,7 @@ def measure_equivalence(
         }
 
     progress("Coding with semlink", done, 0)
-    transmitter = rate.transmitter(backend, clip.fps, mono=clip.views == 1, **settings)
-    frames, sent_bytes = through_link(transmitter, Receiver(backend=backend), clip)
+    frames, sent_bytes = rate.send(clip, backend, **settings)
     # Until the first frame is shown, there is nothing to see.
     views = [np.zeros_like(clip.pairs[0].left)] * (len(originals) - len(frames)) + [frame.left for frame in frames]
     ours, theirs, ratio = judged(sent_bytes, views)[1], [], sum(each.size for each in originals) / sent_bytes

@@ -1,18 +1,18 @@
 """An outside detector as a judge of what a codec kept. It may be slow, so what it finds can be kept for later runs."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
-
-import numpy as np
 
 from ...common.errors import SemlinkError
 from ...common.files import staged
 from ...runtime.detection.detector import Detector
 from ...runtime.objects import Object3D
+from ...runtime.objects.user_finders import DetectorFinder
 from ...runtime.values.calibration import Calibration
 from ...runtime.values.frames import Box, Image
 from ...training.detector.scores import LEAST_RANKED_SCORE
-from .search import fingerprint
+from .coders import fingerprint
 
 SURE_SCORE = 0.5
 
@@ -38,9 +38,5 @@ class OutsideJudge:
 
     def cars(self, left: Image, right: Image, calibration: Calibration | None = None, /) -> list[Object3D]:
         """As a finder that looks at the left view alone."""
-        inside = ((box, np.clip(box.corners, 0, left.shape[1::-1] * 2)) for box in self.boxes(left))
-        return [
-            Object3D("Car", box.score, corners.tolist())
-            for box, corners in inside
-            if box.label.lower() in ("car", "vehicle") and (corners[:2] < corners[2:]).all()
-        ]
+        found = DetectorFinder(self.boxes)(left, right)
+        return [replace(each, kind="Car") for each in found if each.kind.lower() in ("car", "vehicle")]

@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import astuple
 from pathlib import Path
 
@@ -13,11 +13,10 @@ from ...runtime.values.frames import Image
 from ..plots import plot_task
 from .ap.precision import RECALL_SAMPLES
 from .coders import SOURCE_CASE
-from .scores import DRAWS, NEAR_M, SAME_CAR_IOU, Estimate, Verdict, is_moderate_car, is_sure_car
+from .scores import DRAWS, NEAR_M, SAME_CAR_IOU, Estimate, is_moderate_car, is_sure_car
 from .trial import SIZE_TOLERANCE, TaskResult, TaskRow
 
 METRIC_NAMES = {"2d": "Left view", "right": "Right view", "bev": "Bird's-eye", "3d": "3D"}
-_Reading = Callable[[TaskRow], Estimate | None]
 
 
 def write_report(result: TaskResult, about: Mapping[str, object], page: Path, plot: Path) -> None:
@@ -49,29 +48,24 @@ def write_report(result: TaskResult, about: Mapping[str, object], page: Path, pl
 def _panels(result: TaskResult) -> dict[str, dict[str, list[tuple[float, ...]]]]:
     first, *others = (judge.name for judge in result.judges)
 
-    def judged(judge: str, read: Callable[[Verdict], Estimate | None]) -> _Reading:
-        return lambda row: read(row.verdicts[judge]) if judge in row.verdicts else None
+    def readings(row: TaskRow) -> dict[str, Estimate | None]:
+        cars, key_db = row.verdicts[first].cars, row.quality.key_psnr_db if row.quality else None
+        return {
+            "Cars found again (%)": cars.found_again_percent,
+            "Median movement of depth (%)": cars.depth_moved_percent if row.quality else None,
+            "PSNR of labelled vehicles (dB)": Estimate(key_db, key_db, key_db) if key_db else None,
+            "2D AP, moderate": row.verdicts[first].moderate_ap["2d"],
+            "3D AP, moderate": row.verdicts[first].moderate_ap.get("3d"),
+            **{f"2D AP by {name}": row.verdicts[name].moderate_ap["2d"] for name in others if name in row.verdicts},
+        }
 
-    def link_only(read: _Reading) -> _Reading:
-        return lambda row: read(row) if row.quality else None
-
-    def key_psnr(row: TaskRow) -> Estimate | None:
-        return Estimate(*[row.quality.key_psnr_db] * 3) if row.quality and row.quality.key_psnr_db else None
-
-    readings = {
-        "Cars found again (%)": judged(first, lambda verdict: verdict.cars.found_again_percent),
-        "Median movement of depth (%)": link_only(judged(first, lambda verdict: verdict.cars.depth_moved_percent)),
-        "PSNR of labelled vehicles (dB)": key_psnr,
-        "2D AP, moderate": judged(first, lambda verdict: verdict.moderate_ap["2d"]),
-        "3D AP, moderate": judged(first, lambda verdict: verdict.moderate_ap.get("3d")),
-        **{f"2D AP by {name}": judged(name, lambda verdict: verdict.moderate_ap["2d"]) for name in others},
-    }
-    panels: dict[str, dict[str, list[tuple[float, ...]]]] = {}
-    for title, read in readings.items():
-        for row in result.rows:
-            if estimate := read(row):
-                panels.setdefault(title, {}).setdefault(row.coder, []).append((row.ratio, *astuple(estimate)))
-    return panels
+    # Every judge sits at the source, which is the first row.
+    panels: dict[str, dict[str, list[tuple[float, ...]]]] = {title: {} for title in readings(result.rows[0])}
+    for row in result.rows:
+        for title, estimate in readings(row).items():
+            if estimate:
+                panels[title].setdefault(row.coder, []).append((row.ratio, *astuple(estimate)))
+    return {title: panel for title, panel in panels.items() if panel}
 
 
 def _webp_address(picture: Image) -> str:

@@ -93,9 +93,8 @@ class Scorer:
         matched = curves(zip(self._labels, left, strict=True), "car", self._iou)
         if "right" in self._metrics:
             right = [[_flat(each, each.right_box) for each in found if each.right_box] for found in findings]
-            matched["right"] = curves(zip((own or () for own in self._right), right, strict=True), "car", self._iou)[
-                "2d"
-            ]
+            frames = zip((own or () for own in self._right), right, strict=True)
+            matched["right"] = curves(frames, "car", self._iou)["2d"]
         return {metric: matched[metric] for metric in self._metrics}
 
     def _car_figures(self, findings: Findings) -> CarFigures:

@@ -2,21 +2,22 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import asdict, astuple, dataclass, field
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from ...runtime.objects import Finder, Object3D
+from ...runtime.values.frames import Image
 from ..clips import Clip, Score, score, stacked, vehicle_boxes
 from ..rate import Rate
 from .ap.precision import DIFFICULTIES, Objects
 from .coders import LINK, SOURCE_CASE, Case, Coders, Delivery
-from .samples import Sample, busiest_frame
-from .scores import Scorer, Verdict
+from .scores import Scorer, Verdict, is_moderate_car
 from .sets import LabelledSet, right_labels
 
 SIZE_TOLERANCE = 0.03
 _MAX_SAMPLES = 3
+_SAMPLE_WIDTH_PX, _SAMPLE_HEIGHT_PX = 300, 130
 
 
 @dataclass(frozen=True)
@@ -46,16 +47,30 @@ class TaskRow:
     verdicts: dict[str, Verdict]
 
     def as_json(self) -> dict[str, object]:
-        about: dict[str, object] = {
-            "coder": self.coder,
-            "asked_ratio": self.asked_ratio,
-            "bytes": self.size_bytes,
-            "ratio": self.ratio,
-        }
-        about["asked_bitrate"] = self.rate and self.rate.bitrate
-        verdicts = {name: asdict(verdict) for name, verdict in self.verdicts.items()}
-        quality = self.quality and asdict(self.quality)
-        return {**about, "equal_bytes": self.equal_bytes, "quality": quality, "judges": verdicts}
+        asked = {"coder": self.coder, "asked_ratio": self.asked_ratio, "asked_bitrate": self.rate and self.rate.bitrate}
+        sent = {"bytes": self.size_bytes, "ratio": self.ratio, "equal_bytes": self.equal_bytes}
+        return {**asked, **sent, "quality": self.quality, "judges": self.verdicts}
+
+
+@dataclass(eq=False)
+class Sample:
+    """A window that the report shows. It is chosen from the labels alone, so that no coder's result has a say."""
+
+    name: str
+    labels: Objects
+    x0: int = 0
+    y0: int = 0
+    pictures: dict[Case, Image] = field(default_factory=dict)
+    findings: dict[Case, Sequence[Object3D]] = field(default_factory=dict)
+
+    def keep(self, case: Case, view: Image, found: Sequence[Object3D]) -> None:
+        """The window is centred on the smallest car, which a codec is likeliest to lose."""
+        cars = [label.corners for label in self.labels if is_moderate_car(label)]
+        x0, y0, x1, y1 = min(cars, key=lambda corners: corners[3] - corners[1], default=(0, 0, *view.shape[1::-1]))
+        self.x0 = max(0, min(int(x0 + x1 - _SAMPLE_WIDTH_PX) // 2, view.shape[1] - _SAMPLE_WIDTH_PX))
+        self.y0 = max(0, min(int(y0 + y1 - _SAMPLE_HEIGHT_PX) // 2, view.shape[0] - _SAMPLE_HEIGHT_PX))
+        self.pictures[case] = view[self.y0 : self.y0 + _SAMPLE_HEIGHT_PX, self.x0 : self.x0 + _SAMPLE_WIDTH_PX].copy()
+        self.findings[case] = found
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,14 +104,14 @@ def run_trial(
     labels, right = [own for each in sets for own in each.labels], list[Objects | None]()
     done, total = 0, len(labels) * len(coders.cases)
     for each in sets:
-        shown = busiest_frame(each.labels)
+        shown = int(np.argmax([sum(map(is_moderate_car, own)) for own in each.labels]))
         samples.append(Sample(f"{each.folder}, frame {each.names[shown]}", each.labels[shown]))
         for places, clip in each.runs():
             own_labels = each.labels[places.start : places.stop]
             right += map(right_labels, own_labels, clip.pairs)
 
             def starting(case: Case, folder: object = each.folder) -> None:
-                progress(f"{folder}: {case_name(case)}", done, total)  # noqa: B023
+                progress(f"{folder}: {case[0]}" + f" at {case[1]:.0f}x" * (case != SOURCE_CASE), done, total)  # noqa: B023
 
             for delivery in coders.deliver(clip, starting):
                 own = evidence[delivery.case]
@@ -117,10 +132,6 @@ def run_trial(
         [_row(case, coders.rates.get(case[1]), evidence, scorers) for case in coders.cases],
         samples[:_MAX_SAMPLES],
     )
-
-
-def case_name(case: Case) -> str:
-    return case[0] if case == SOURCE_CASE else f"{case[0]} at {case[1]:.0f}x"
 
 
 def _examine(
@@ -146,12 +157,6 @@ def _row(case: Case, rate: Rate | None, evidence: dict[Case, _Evidence], scorers
         own.size_bytes,
         evidence[SOURCE_CASE].size_bytes / own.size_bytes,
         abs(own.size_bytes / sent_bytes - 1) <= SIZE_TOLERANCE,
-        _mean(own.scores) if own.scores else None,
+        Score.mean(own.scores) if own.scores else None,
         {name: scorers[name].verdict(findings) for name, findings in own.findings.items()},
     )
-
-
-def _mean(scores: Sequence[Score]) -> Score:
-    figures = np.array(list(map(astuple, scores)), float)
-    keys = figures[~np.isnan(figures[:, 2]), 2:]
-    return Score(*figures[:, :2].mean(0).tolist(), *(keys.mean(0).tolist() if len(keys) else (None, None)))

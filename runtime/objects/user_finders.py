@@ -5,7 +5,7 @@ import json
 import os
 import runpy
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, cast
 
@@ -18,9 +18,9 @@ from ...engines.backend import DEFAULT_BACKEND, Backend
 from ...engines.backends.cpu.backend import session_options
 from ...engines.backends.cpu.library import import_onnxruntime
 from ..detection.classes import ALL_CLASSES
-from ..detection.detector import Detector, open_detector
+from ..detection.detector import open_detector
 from ..values.calibration import Calibration
-from ..values.frames import Image
+from ..values.frames import Box, Image
 from ..values.object3d import Finder, Object3D
 from .crops import KINDS
 
@@ -96,7 +96,7 @@ def _has_finders_tensors(path: Path) -> bool:
 class DetectorFinder:
     """A detector's objects, in 2D and in the left view."""
 
-    def __init__(self, detector: Detector) -> None:
+    def __init__(self, detector: Callable[[Image], Iterable[Box]]) -> None:
         self.detector = detector
 
     def __call__(self, left: Image, right: Image, calibration: Calibration | None = None) -> list[Object3D]:

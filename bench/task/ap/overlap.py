@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from ....runtime.detection.overlap import areas, shared_areas
+from ....runtime.detection.overlap import Boxes, areas, overlaps, shared_areas
 from ....runtime.inputs.datasets.labels import LabelledObject
 
 Overlaps = NDArray[np.float64]
@@ -16,14 +16,12 @@ _TINY = 1e-12
 
 def picture_iou(first: Sequence[LabelledObject], second: Sequence[LabelledObject]) -> Overlaps:
     """Intersection over union of each [first, second] pair of 2D boxes."""
-    shared, first_areas, second_areas = _picture_areas(first, second)
-    return shared / np.maximum(first_areas + second_areas - shared, _TINY)
+    return overlaps(_corners(first), _corners(second))
 
 
 def share_inside(regions: Sequence[LabelledObject], objects: Sequence[LabelledObject]) -> Overlaps:
     """For each [region, object], the share of the object's 2D box that lies in the region."""
-    shared, _, areas = _picture_areas(regions, objects)
-    return shared / np.maximum(areas, _TINY)
+    return shared_areas(_corners(regions), _corners(objects)) / np.maximum(areas(_corners(objects)), _TINY)
 
 
 def spatial_ious(first: Sequence[LabelledObject], second: Sequence[LabelledObject]) -> tuple[Overlaps, Overlaps]:
@@ -51,11 +49,8 @@ def footprint(solid: LabelledObject) -> list[_Point]:
     return [(x + cos * along + sin * across, z - sin * along + cos * across) for along, across in halves]
 
 
-def _picture_areas(
-    first: Sequence[LabelledObject], second: Sequence[LabelledObject]
-) -> tuple[Overlaps, Overlaps, Overlaps]:
-    rows, columns = (np.array([each.corners for each in boxes], float).reshape(-1, 4) for boxes in (first, second))
-    return shared_areas(rows, columns), areas(rows)[:, None], areas(columns)[None]
+def _corners(objects: Sequence[LabelledObject]) -> Boxes:
+    return np.array([each.corners for each in objects], float).reshape(-1, 4)
 
 
 def _radius_m(solid: LabelledObject) -> float:

@@ -12,9 +12,9 @@ import pytest
 from semlink.bench.clips import stacked
 from semlink.bench.peers import PEERS, VIDEO_PEERS
 from semlink.bench.task import scores, sets
+from semlink.bench.task.coders import Search
 from semlink.bench.task.judge import OutsideJudge
 from semlink.bench.task.scores import Estimate, Scorer
-from semlink.bench.task.search import Search
 from semlink.runtime import Box, Calibration, Object3D, SemlinkError, StereoPair
 from semlink.runtime.detection.detector import open_detector
 from semlink.runtime.inputs.datasets.labels import parse_labels
