@@ -185,7 +185,7 @@ class Rig(Endpoint, Messaging):
                     self.malformed += 1
         with self._lock, suppress(SemlinkError):  # The next call tries again.
             cameras = [(each.settings, each.source_size) for each in self.cameras.values()]
-            if self.messages.has_peer and (news := (self._answer, self.bitrate, cameras)) != self._told:
+            if self.messages.peer and (news := (self._answer, self.bitrate, cameras)) != self._told:
                 self.messages.send(STATE, packed(self._state().model_dump()))
                 self._told = news
 

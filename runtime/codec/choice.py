@@ -13,6 +13,8 @@ from .independent.decoder import BlockDecoder
 from .independent.encoder import BlockEncoder
 from .independent.entropy import EntropyTables
 from .paper import PaperCodec
+from .predicted.receiving import PredictedDecoder
+from .predicted.sending import PredictedEncoder
 from .protocol import Codec
 
 INDEPENDENT, PREDICTED = "independent", "predicted"
@@ -36,6 +38,20 @@ class IndependentCodec:
 
     def decoder(self, runners: Runners) -> BlockDecoder:
         return BlockDecoder(runners, self.tables)
+
+
+class PredictedCodec:
+    """Shrunk views in H.264, restored and enlarged by networks that the stream does not depend on."""
+
+    coding = packets.PREDICTED
+    picture_type: type[packets.PictureBody] = packets.Slices
+    weights_id = packets.NO_WEIGHTS
+
+    def encoder(self, runners: Runners, views: int) -> PredictedEncoder:
+        return PredictedEncoder(runners, views)
+
+    def decoder(self, runners: Runners) -> PredictedDecoder:
+        return PredictedDecoder(runners)
 
 
 def codec_of(bundle: Bundle) -> Codec:

@@ -60,9 +60,8 @@ def _rings(rows: int, columns: int) -> NDArray[np.intc]:
 def group_energies(spectrum: Floats, side: int) -> Floats:
     """The mean square of each latent after the means, over squares of `side` blocks."""
     views, rows, columns, _ = spectrum.shape
-    energies = np.pad(
-        np.square(spectrum[..., MEANS:]), ((0, 0), (0, -rows % side), (0, -columns % side), (0, 0)), "edge"
-    )
+    padding = (0, 0), (0, -rows % side), (0, -columns % side), (0, 0)
+    energies = np.pad(np.square(spectrum[..., MEANS:]), padding, "edge")
     return energies.reshape(views, -1, side, energies.shape[2] // side, side, LATENTS - MEANS).mean((2, 4))
 
 
@@ -130,6 +129,5 @@ class Allocation:
         trust = trust[..., MEANS:]
         errors = np.square(self.spreads[..., MEANS:]) * (1 - trust)
         total, is_sent = errors.sum(3) + 1e-6, trust > 0
-        return np.stack(
-            [np.sqrt(total / LATENTS), (errors * is_sent).sum(3) / total, is_sent.sum(3)], 3, dtype=np.float32
-        )
+        size, noise_share = np.sqrt(total / LATENTS), (errors * is_sent).sum(3) / total
+        return np.stack([size, noise_share, is_sent.sum(3)], 3, dtype=np.float32)

@@ -4,10 +4,11 @@ It holds at 0 dB with fading, where the analogue picture is still of use.
 """
 
 import hashlib
-import zlib
 
 import numpy as np
 from numpy.typing import NDArray
+
+from ..wire.packets import CHECKSUM_BYTES, checksum
 
 Symbols = NDArray[np.complexfloating]
 
@@ -18,7 +19,6 @@ _STATES = 2**_MEMORY
 _SEGMENT_BYTES = 16
 """Each is coded alone, so that NumPy can decode all of a message's side by side."""
 _STEPS = 8 * _SEGMENT_BYTES + _MEMORY
-_CRC_BYTES = 4
 _SIGNS = np.array(
     [[1 - 2 * ((register & taps).bit_count() % 2) for taps in _GENERATORS] for register in range(2 * _STATES)],
     np.float32,
@@ -42,11 +42,11 @@ def unpaired(symbols: Symbols) -> NDArray[np.float32]:
 
 def protected_length(size_bytes: int) -> int:
     """In symbols."""
-    return -(-(size_bytes + _CRC_BYTES) // _SEGMENT_BYTES) * _STEPS * len(_GENERATORS)
+    return -(-(size_bytes + CHECKSUM_BYTES) // _SEGMENT_BYTES) * _STEPS * len(_GENERATORS)
 
 
 def protect(message: bytes) -> Symbols:
-    sealed = message + _crc(message)
+    sealed = message + checksum(message)
     segments = np.frombuffer(sealed + bytes(-len(sealed) % _SEGMENT_BYTES), np.uint8).reshape(-1, _SEGMENT_BYTES)
     bits = np.pad(np.unpackbits(segments, 1), ((0, 0), (_MEMORY, _MEMORY)))
     registers = np.lib.stride_tricks.sliding_window_view(bits, _MEMORY + 1, 1) @ 2 ** np.arange(_MEMORY, -1, -1)
@@ -59,11 +59,7 @@ def recover(matched: Symbols, size_bytes: int) -> bytes | None:
     twice = unpaired(matched / (np.abs(matched).max() or 1)) * random_signs("semlink bits", 2 * len(matched))
     sealed = np.packbits(_viterbi(twice.reshape(2, -1, _STEPS, len(_GENERATORS)).sum(0))).tobytes()
     message = sealed[:size_bytes]
-    return message if sealed[size_bytes : size_bytes + _CRC_BYTES] == _crc(message) else None
-
-
-def _crc(message: bytes) -> bytes:
-    return zlib.crc32(message).to_bytes(_CRC_BYTES, "little")
+    return message if sealed[size_bytes : size_bytes + CHECKSUM_BYTES] == checksum(message) else None
 
 
 def _viterbi(soft: NDArray[np.float32]) -> NDArray[np.uint8]:

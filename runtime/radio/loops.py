@@ -5,6 +5,7 @@ import math
 import os
 import threading
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -45,9 +46,7 @@ def transmit_symbols(
     metadata = {"global": about, "captures": [{"core:sample_start": 0}], "annotations": annotations}
 
     def code(pair: StereoPair, time_s: float) -> NDArray[np.complex64]:
-        return transmitter.encode(
-            pair.left, pair.right, time_s=time_s, calibration=pair.calibration, number=pair.number, time_ns=pair.time_ns
-        )
+        return transmitter.code(replace(pair, time_s=time_s))
 
     def send(symbols: NDArray[np.complex64]) -> None:
         nonlocal start
@@ -80,9 +79,8 @@ def pass_symbols(
         amplitude, about, done = np.float32(math.sqrt(energy / recording.samples)), recording.metadata["global"], 0
         note = f"Through {channel.model} at {channel.snr_db:g} dB, with seed {channel.seed}."
         about["core:description"] = f"{about.get('core:description', '')} {note}".strip()
-        with write_recording(
-            to, recording.metadata, OutputRule(overwrite=overwrite, inputs=recording_files(source))
-        ) as write:
+        rule = OutputRule(overwrite=overwrite, inputs=recording_files(source))
+        with write_recording(to, recording.metadata, rule) as write:
             for symbols, earlier_gains in recording.chunks():
                 received, gains = channel(symbols / amplitude)
                 write(received * amplitude, earlier_gains if gains is None else gains)
@@ -127,8 +125,8 @@ def receive_symbols(
         report: dict[str, Any] = receiver.report()
         if lost := report["lost_frames"]:
             cause = f"The noise is too strong for its {counted(lost, 'frame')}."
-        raise SemlinkError(
-            f"No frame came from {recording.name}. {'It is cut off.' if is_cut_off and not lost else cause}"
-        )
+        elif is_cut_off:
+            cause = "It is cut off."
+        raise SemlinkError(f"No frame came from {recording.name}. {cause}")
     if is_cut_off:
         warn_cut_off(recording.name, count)

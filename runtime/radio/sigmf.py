@@ -7,7 +7,6 @@ import tarfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import IO, Any
@@ -48,15 +47,22 @@ class _Metadata(BaseModel):
     annotations: list[dict[str, Any]] = []
 
 
-@dataclass(frozen=True)
 class Recording:
-    name: str
-    metadata: dict[str, Any]
-    has_gains: bool
-    """Whether a second channel holds the gain of each symbol."""
-    samples: int
-    _file: IO[bytes]
-    _component: np.dtype[Any]
+    def __init__(self, name: str, data: IO[bytes], parsed: _Metadata) -> None:
+        self.name, self.metadata, self._file = name, parsed.model_dump(by_alias=True), data
+        datatype, channels = parsed.about.datatype, parsed.about.channels
+        # Some recorders leave out the byte order, and mean little-endian.
+        if not (found := re.fullmatch(r"c(f32|f64|[iu](?:8|16|32))(?:_([lb])e)?", datatype.strip().lower())):
+            raise SemlinkError(f"{name} has the datatype {datatype!r}. Symbols need a complex one, such as cf32_le.")
+        if channels not in (1, 2):
+            raise SemlinkError(f"{name} has {channels} channels. Give one of symbols, and at most one of their gains.")
+        has_headers = any(capture.get("core:header_bytes") for capture in parsed.captures)
+        if has_headers or self.metadata["global"].get("core:trailing_bytes"):
+            raise SemlinkError(f"{name} has other bytes among its samples. Save it as a plain SigMF recording.")
+        self._component = np.dtype(f"{'>' if found[2] == 'b' else '<'}{found[1][0]}{int(found[1][1:]) // 8}")
+        self.samples = data.seek(0, os.SEEK_END) // (2 * self._component.itemsize * channels)
+        self.has_gains = channels == 2
+        """Whether a second channel holds the gain of each symbol."""
 
     def chunks(self) -> Iterator[tuple[Samples, Samples | None]]:
         """Symbols and their gains, from the start."""
@@ -85,7 +91,7 @@ def open_recording(link: str | os.PathLike[str]) -> Iterator[Recording]:
                 if Path(dataset).name != dataset or not dataset.isprintable():
                     raise SemlinkError(f"In {path}, core:dataset must be the name of a file in the same folder.")
                 data_file = path.parent / dataset
-            yield _recording(str(path), stack.enter_context(_needed(data_file).open("rb")), parsed)
+            yield Recording(str(path), stack.enter_context(_needed(data_file).open("rb")), parsed)
             return
         try:
             archive = stack.enter_context(tarfile.open(path, "r:"))
@@ -97,7 +103,7 @@ def open_recording(link: str | os.PathLike[str]) -> Iterator[Recording]:
         packed_data, packed_meta = (archive.extractfile(members[0]) for members in found)
         assert packed_data
         assert packed_meta
-        yield _recording(str(path), packed_data, _metadata(str(path), packed_meta))
+        yield Recording(str(path), packed_data, _metadata(str(path), packed_meta))
 
 
 def recording_files(link: str | os.PathLike[str]) -> tuple[Path, ...]:
@@ -107,10 +113,10 @@ def recording_files(link: str | os.PathLike[str]) -> tuple[Path, ...]:
 
 @contextmanager
 def write_recording(
-    link: str | os.PathLike[str], metadata: dict[str, Any], rule: OutputRule | None = None
+    link: str | os.PathLike[str], metadata: dict[str, Any], rule: OutputRule
 ) -> Iterator[Callable[[Samples, Samples | None], None]]:
     """Yield a function that appends symbols and their gains. `metadata` is read at the first and at the end."""
-    with (rule or OutputRule()).claim(_checked_name(link), recording_files) as claim, ExitStack() as stack:
+    with rule.claim(_checked_name(link), recording_files) as claim, ExitStack() as stack:
 
         @cache
         def appender(channels: int) -> Callable[[bytes], None]:
@@ -167,9 +173,7 @@ def _archive(path: Path, meta: Callable[[], bytes]) -> Iterator[Callable[[bytes]
 
 def _checked_name(link: str | os.PathLike[str]) -> Path:
     if not is_sigmf(link):
-        raise SemlinkError(
-            f"{os.fspath(link)} is not a link for symbols. Name a file that ends in {_DATA} or {_ARCHIVE}."
-        )
+        raise SemlinkError(f"{link} is not a link for symbols. Name a file that ends in {_DATA} or {_ARCHIVE}.")
     return Path(link)
 
 
@@ -195,22 +199,3 @@ def _metadata(name: str, meta: IO[bytes]) -> _Metadata:
         return _Metadata.model_validate(json.loads(meta.read(_LARGEST_META_BYTES)))
     except (ValueError, RecursionError, ValidationError) as error:
         raise SemlinkError(f"The metadata of {name} is not SigMF's JSON, with a global core:datatype.") from error
-
-
-def _recording(name: str, data: IO[bytes], parsed: _Metadata) -> Recording:
-    about, metadata = parsed.about, parsed.model_dump(by_alias=True)
-    # Some recorders leave out the byte order, and mean little-endian.
-    found = re.fullmatch(r"c(f32|f64|[iu](?:8|16|32))(?:_([lb])e)?", about.datatype.strip().lower())
-    if not found:
-        raise SemlinkError(f"{name} has the datatype {about.datatype!r}. Symbols need a complex one, such as cf32_le.")
-    if about.channels not in (1, 2):
-        raise SemlinkError(
-            f"{name} has {about.channels} channels. Give one of symbols, and at most one of their gains."
-        )
-    wrapping = [metadata["global"].get("core:trailing_bytes"), *(c.get("core:header_bytes") for c in parsed.captures)]
-    if any(wrapping):
-        raise SemlinkError(f"{name} has other bytes among its samples. Save it as a plain SigMF recording.")
-    kind = found[1]
-    component = np.dtype(f"{'>' if found[2] == 'b' else '<'}{kind[0]}{int(kind[1:]) // 8}")
-    samples = data.seek(0, os.SEEK_END) // (2 * component.itemsize * about.channels)
-    return Recording(name, metadata, about.channels == 2, samples, data, component)

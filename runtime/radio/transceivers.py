@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -27,20 +28,9 @@ from ..stream.rebuilder import Unfinished
 from ..stream.watching import Watcher
 from ..support.events import Warnings
 from ..support.statistics import Recent
+from ..values import frames
 from ..values.calibration import Calibration
-from ..values.frames import (
-    DEFAULT_FPS,
-    Box,
-    Image,
-    ReceivedFrame,
-    StereoBoxes,
-    check_calibration,
-    check_codable,
-    check_fps,
-    check_number,
-    check_views,
-    exact_time_ns,
-)
+from ..values.frames import DEFAULT_FPS, Box, Image, ReceivedFrame, StereoBoxes, StereoPair
 from .channel import checked_symbols
 from .codecs import EdgeCodec, PaperCodec
 from .modem import Burst, Demodulator, Heading, Message, modulate, overhead_symbols, quick_length
@@ -96,7 +86,7 @@ class RadioTransmitter(_RadioEnd):
     ) -> None:
         if ratio is not None and not _SMALLEST_RATIO <= ratio < math.inf:
             raise SemlinkError(f"For symbols, the ratio must be a number from {_SMALLEST_RATIO:g} up; got {ratio:g}.")
-        check_fps(fps)
+        frames.check_fps(fps)
         self._ratio, self.fps = ratio or DEFAULT_RATIO, fps
         super().__init__("transmitter", bundle, backend, precision)
         self.key_areas = self.networks.key_area_finder(regions, detector, classes)
@@ -115,21 +105,22 @@ class RadioTransmitter(_RadioEnd):
         time_ns: int | None = None,
     ) -> NDArray[np.complex64]:
         """Return the symbols of one pair. The arguments are those of `Transmitter.encode`."""
-        check_views(left, right)
-        check_codable(left, "a radio's symbols")
-        time_ns = exact_time_ns(self.networks.frames / self.fps if time_s is None else time_s, time_ns)
-        time_s, number = time_ns / 10**9, check_number(self.networks.frames if number is None else number)
-        check_calibration(calibration)
+        return self.code(StereoPair(left, right, time_s, calibration, number, time_ns, boxes=boxes))
+
+    def code(self, pair: StereoPair) -> NDArray[np.complex64]:
+        pair = frames.stamped_pair(pair, self.networks.frames, self.fps, mono=False)
+        left, right, time_ns = pair.left, pair.right, pair.time_ns or 0
+        frames.check_codable(left, "a radio's symbols")
         done = self.networks.start_frame()
         height, width = left.shape[:2]
-        boxes = self.key_areas.start(left, right, time_s, boxes)()
-        budget, message = symbols_at(self._ratio, left), Message(boxes, calibration).to_bytes()
+        boxes = self.key_areas.start(left, right, time_ns / 10**9, cast("StereoBoxes | None", pair.boxes))()
+        budget, message = symbols_at(self._ratio, left), Message(boxes, pair.calibration).to_bytes()
         overhead = overhead_symbols(len(message) + self._codec.description_bytes(width, height, budget))
         if budget < (least := overhead + _FEWEST_SYMBOLS) and not sent_ratios(self._radio, ()):
             self._warn_once("raised", f"A budget of {budget} symbols a frame is raised to the minimum, {least}.")
         count = 2 * quick_length(max(budget, least) - overhead)
         description, values = self._codec.encode(left, right, boxes, budget, count)
-        heading = Heading(self._radio.weights_id, number % 2**32, time_ns, width, height)
+        heading = Heading(self._radio.weights_id, (pair.number or 0) % 2**32, time_ns, width, height)
         symbols = modulate(heading, message + description, values)
         done()
         self._symbols += len(symbols)

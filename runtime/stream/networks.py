@@ -14,8 +14,7 @@ from ...engines.parts.detector import DETECTOR
 from ...engines.parts.objects import OBJECTS
 from ...engines.parts.predicted import PREDICTED as PREDICTED_PART
 from ...engines.stages import Side
-from ..codec.choice import INDEPENDENT, PREDICTED, codec_of, codings_for
-from ..codec.predicted.codec import PredictedCodec
+from ..codec.choice import INDEPENDENT, PREDICTED, PredictedCodec, codec_of, codings_for
 from ..codec.protocol import Codec
 from ..detection.classes import ClassChoice
 from ..detection.detector import Detector, open_detector

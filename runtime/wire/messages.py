@@ -150,10 +150,6 @@ class Messenger:
         self._arrived_bytes: Counter[bool] = Counter()
 
     @property
-    def has_peer(self) -> bool:
-        return self.peer is not None
-
-    @property
     def unconfirmed(self) -> int:
         """The count of reliable messages that the other end is not yet known to have."""
         return sum(outbox.messages for outbox in self._outboxes)

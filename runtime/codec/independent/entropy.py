@@ -214,30 +214,25 @@ def decode_patches(
 ) -> NDArray[np.bool_]:
     """Write the patches' blocks into `latents` [2, rows, columns, 192] and `block_info` [2, rows, columns, 3].
 
-    Return which blocks those were.
+    Return which blocks those were. All must have one size of square, as an assembled frame's do.
     """
     grid = (2, *latents.shape[1:3])
-    arrived = np.zeros(grid, np.bool_)
     outputs = _checked(latents, np.float32, (*grid, LATENTS)), _checked(block_info, np.float32, (*grid, 3))
-    for patch_blocks, alike in itertools.groupby(patches, lambda patch: patch.patch_blocks):
-        order, owners = scan(*grid[1:], patch_blocks), np.full(grid, -1, np.int32)
-        packed = b"".join(_record(patch, arrived.size) for patch in alike if patch.block_count)
-        records = np.frombuffer(packed, np.uint8)
-        task = _Decoding(addresses(tables.cdfs, tables.weights), _order(order), addresses(records, owners, *outputs))
-        task.keeps_alive = tables, order, records, owners, outputs
-        count = len(records) // _PATCH.size
-        c_function("find_owners", (POINTER, INT))(ctypes.byref(task), count)
-        decode = partial(c_function("decode_patches", (POINTER, INT, INT)), ctypes.byref(task))
-        firsts = range(0, count, _JOB_PATCHES)
-        results([Aside(partial(decode, first, min(first + _JOB_PATCHES, count))) for first in firsts])
-        arrived |= owners >= 0
-    return arrived
+    (patch_blocks,) = {patch.patch_blocks for patch in patches} or {PATCH_BLOCKS}
+    order, owners = scan(*grid[1:], patch_blocks), np.full(grid, -1, np.int32)
+    records = np.frombuffer(b"".join(_record(patch, owners.size) for patch in patches if patch.block_count), np.uint8)
+    task = _Decoding(addresses(tables.cdfs, tables.weights), _order(order), addresses(records, owners, *outputs))
+    task.keeps_alive, count = (tables, order, records, owners, outputs), len(records) // _PATCH.size
+    c_function("find_owners", (POINTER, INT))(ctypes.byref(task), count)
+    decode = partial(c_function("decode_patches", (POINTER, INT, INT)), ctypes.byref(task))
+    firsts = range(0, count, _JOB_PATCHES)
+    results([Aside(partial(decode, first, min(first + _JOB_PATCHES, count))) for first in firsts])
+    return owners >= 0
 
 
 def _record(patch: Patch, blocks: int) -> bytes:
     if not 0 <= patch.first_block <= blocks - (patch.block_count if patch.squares is None else 1):
         raise ValueError(f"The patch lies outside a grid of {blocks} blocks.")
     mask, coded = (patch.squares or b"")[:_MASK_BYTES], patch.coded[:MAX_PACKET_BYTES]
-    return _PATCH.pack(
-        patch.step, patch.key_step, patch.first_block, patch.block_count, len(mask), len(coded), mask, coded
-    )
+    fields = patch.step, patch.key_step, patch.first_block, patch.block_count
+    return _PATCH.pack(*fields, len(mask), len(coded), mask, coded)

@@ -1,8 +1,10 @@
 import json
 import tarfile
+from dataclasses import replace
 
 import numpy as np
 import pytest
+from full_disk import disk_with_room
 from semlink.engines.bundle.bundle import Bundle
 from semlink.engines.parts.radio import LEVELS_TABLE, RADIO
 from semlink.runtime import Box, SemlinkError
@@ -191,6 +193,20 @@ def test_a_bad_archive_is_named(receiver, tmp_path):
     for name, cause in (("text", "tar file"), ("empty", "exactly one recording")):
         with pytest.raises(SemlinkError, match=cause):
             received(receiver, tmp_path / f"{name}.sigmf")
+
+
+def test_a_pairs_own_boxes_are_sent(transmitter, receiver, tmp_path):
+    boxes = (Box(8, 8, 40, 40, "crate"),), (Box(4, 8, 36, 40, "crate"),)
+    transmit_symbols(transmitter, [replace(stereo_pair(), boxes=boxes)], tmp_path / "a.sigmf")
+    assert received(receiver, tmp_path / "a.sigmf")[0].boxes == boxes
+
+
+@pytest.mark.parametrize("suffix", [".sigmf", ".sigmf-data"])
+def test_a_live_recording_keeps_its_whole_frames_when_the_disk_fills(transmitter, receiver, symbols_file, suffix):
+    path = symbols_file.with_name("live" + suffix)
+    with pytest.raises(SemlinkError, match="File too large"), disk_with_room(symbols_file.stat().st_size * 5 // 4):
+        transmit_symbols(transmitter, (pair for pair in stereo_pairs(4)), path)
+    assert [frame.lost_fraction for frame in received(receiver, path)] == [0, 0]
 
 
 def test_a_failure_leaves_the_earlier_recording(transmitter, symbols_file, tmp_path):

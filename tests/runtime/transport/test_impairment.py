@@ -63,6 +63,15 @@ def test_the_queue_drains_at_the_capacity_and_overflows():
     assert channel.counts.overflowed == 5
 
 
+def test_capacities_count_from_the_first_datagram():
+    channel, delays_s = Channel(Impairments(capacities=[(0, 80_000), (2, 40_000)])), []
+    for now_s in (100, 101, 102):
+        channel.push(bytes(1000), now_s)
+        delays_s.append(channel.deadline_s - now_s)
+        channel.arrived(math.inf)
+    assert delays_s == pytest.approx([0.1, 0.1, 0.2])
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
