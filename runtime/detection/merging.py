@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from ..support.c_calls import INT, POINTER, addresses, c_function
+from ..support.c_calls import INT, c_call
 
 _CELL_PX = 8
 
@@ -26,8 +26,7 @@ def merged(corners: NDArray[np.float64], scores: NDArray[np.float32], rules: Rul
     count, labels = len(corners), scores.shape[-1]
     inputs = np.ascontiguousarray(corners, np.float64), np.ascontiguousarray(scores, np.float32).reshape(count, labels)
     scratch, objects = np.empty((count, 3), np.int32), np.empty((rules.most_objects, 6))
-    merge = c_function("merge_boxes", (POINTER, POINTER, POINTER, INT, INT, POINTER, POINTER), INT)
-    found = merge(ctypes.byref(rules), *addresses(*inputs), count, labels, *addresses(scratch, objects))
+    found = c_call("merge_boxes", rules, *inputs, count, labels, scratch, objects)
     return objects[:found]
 
 

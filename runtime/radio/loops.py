@@ -5,7 +5,6 @@ import math
 import os
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -46,7 +45,7 @@ def transmit_symbols(
     metadata = {"global": about, "captures": [{"core:sample_start": 0}], "annotations": annotations}
 
     def code(pair: StereoPair, time_s: float) -> NDArray[np.complex64]:
-        return transmitter.code(replace(pair, time_s=time_s))
+        return transmitter.code(pair)
 
     def send(symbols: NDArray[np.complex64]) -> None:
         nonlocal start

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...engines.parts.sound import FFT_SAMPLES, HOP_SAMPLES, MEL_BANDS, SAMPLE_RATE_HZ
-from ..support.c_calls import INT, POINTER, addresses, c_function
+from ..support.c_calls import c_call
 
 Floats = NDArray[np.float32]
 Spectra = NDArray[np.complex64]
@@ -67,7 +67,7 @@ def _packed_spectra(samples: Floats, out: Floats) -> Floats:
 
 def _for_each_frame(name: str, *arrays: Floats) -> None:
     """Call a function of spectra.c. The last array has a row for each frame."""
-    c_function(name, (POINTER,) * len(arrays) + (INT,))(*addresses(*arrays), len(arrays[-1]))
+    c_call(name, *arrays, len(arrays[-1]))
 
 
 def _padded(waveform: Floats) -> Floats:

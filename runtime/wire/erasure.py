@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from ..support.c_calls import INT, POINTER, addresses, c_function
+from ..support.c_calls import c_call
 
 MAX_DATA_ROWS = MAX_PARITY_ROWS = 64
 _POLYNOMIAL = 0x11D
@@ -117,6 +117,5 @@ def _padded(rows: Sequence[bytes], length: int) -> Bytes:
 def _times(matrix: Bytes, rows: Sequence[bytes], length: int) -> Bytes:
     padded = _padded(rows, length + -length % _RUN_BYTES)
     factors, sums = np.ascontiguousarray(matrix), np.empty((len(matrix), padded.shape[1]), np.uint8)
-    multiply = c_function("multiply_rows", (POINTER, POINTER, POINTER, INT, INT, INT))
-    multiply(*addresses(sums, factors, padded), *factors.reshape(len(sums), len(rows)).shape, padded.shape[1])
+    c_call("multiply_rows", sums, factors, padded, *factors.reshape(len(sums), len(rows)).shape, padded.shape[1])
     return sums[:, :length]

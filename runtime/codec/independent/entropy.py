@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ....common.errors import SemlinkError
-from ...support.c_calls import INT, POINTER, addresses, c_function
+from ...support.c_calls import INT, POINTER, addresses, c_call
 from ...support.spare_threads import Aside, results
 from ...values.grid import BANDS, LATENTS, Scan, scan
 from ...wire.packets import MAX_CODED_BYTES, MAX_PACKET_BYTES, MAX_PATCH_SQUARES, Patch
@@ -197,10 +197,9 @@ def encode_patches(
 
 
 def _coded_lane(task: _Encoding, squares: tuple[int, int], steps: tuple[int, int], views: int) -> list[Patch]:
-    encode = c_function("encode_lane", (POINTER, POINTER, POINTER, INT), INT)
     lane, records, patches = _Lane(*squares), _Records(), list[Patch]()
     while lane[0] < lane[1]:
-        count = encode(ctypes.byref(task), lane, records, _CALL_PATCHES)
+        count = c_call("encode_lane", task, lane, records, _CALL_PATCHES)
         filled = _PATCH.iter_unpack(memoryview(records)[: count * _PATCH.size])
         patches += [
             Patch(*steps, PATCH_BLOCKS, first, blocks, coded[:coded_bytes], mask[:mask_bytes], views)
@@ -223,10 +222,9 @@ def decode_patches(
     records = np.frombuffer(b"".join(_record(patch, owners.size) for patch in patches if patch.block_count), np.uint8)
     task = _Decoding(addresses(tables.cdfs, tables.weights), _order(order), addresses(records, owners, *outputs))
     task.keeps_alive, count = (tables, order, records, owners, outputs), len(records) // _PATCH.size
-    c_function("find_owners", (POINTER, INT))(ctypes.byref(task), count)
-    decode = partial(c_function("decode_patches", (POINTER, INT, INT)), ctypes.byref(task))
-    firsts = range(0, count, _JOB_PATCHES)
-    results([Aside(partial(decode, first, min(first + _JOB_PATCHES, count))) for first in firsts])
+    c_call("find_owners", task, count)
+    jobs = [(first, min(first + _JOB_PATCHES, count)) for first in range(0, count, _JOB_PATCHES)]
+    results([Aside(partial(c_call, "decode_patches", task, *job)) for job in jobs])
     return owners >= 0
 
 

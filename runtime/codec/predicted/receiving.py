@@ -16,10 +16,9 @@ from ...wire.packets import Slices
 from ..concealment.blending import mended_by
 from ..concealment.conceal import cross_checked, spynet_flow
 from ..protocol import WHOLE, Allowed
-from .damage import Damage
 from .h264.decoder import DecodedView
 from .h264.units import Unit
-from .mending import Mender, patched
+from .mending import Damage, Mender, patched
 from .pictures import Scale
 from .resampling import plainly_enlarged
 from .restoring import Restorer

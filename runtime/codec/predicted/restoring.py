@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from ....common.cores import thread_count
 from ....engines.parts.predicted import CELL_CHANNELS, CELL_PX, RESTORERS, ZERO_LEVEL
 from ....engines.runner import Runner
-from ...support.c_calls import INT, POINTER, addresses, c_function
+from ...support.c_calls import c_call
 from ...support.spare_threads import Aside, results
 from ...values.frames import Box, Image
 from ...values.grid import BLOCK_PX
@@ -44,9 +44,6 @@ _TRUST = np.interp(np.arange(256), (_SAME_LEVELS, _OTHER_LEVELS), (FULL_STRENGTH
 _FADE_FRAMES = 4
 _FIRST_BLOCK_S, _LEARNING_RATE = 16e-6, 0.2
 _TRIES = 5
-_CHANGES = (POINTER, INT, INT, POINTER, POINTER, POINTER, POINTER)
-_COVER = (POINTER, POINTER, INT, INT, INT, INT, POINTER)
-_CELLS = (POINTER, POINTER, POINTER, POINTER, INT, INT, POINTER, POINTER, INT)
 
 
 def enlarge(views: Sequence[DecodedView], scale: Scale) -> list[Image]:
@@ -60,9 +57,8 @@ def restore(
     """The whole of each view. `boxes` holds their key areas, in the source's pixels."""
     cells = np.stack([cells_of(view, own, scale) for view, own in zip(views, boxes, strict=False)])
     corrections = _corrections(runners[RESTORERS[scale.ratio].name], cells)
-    return results(
-        [Aside(partial(enlarged, view.planes, scale, own)) for view, own in zip(views, corrections, strict=True)]
-    )
+    jobs = [partial(enlarged, view.planes, scale, own) for view, own in zip(views, corrections, strict=True)]
+    return results(list(map(Aside, jobs)))
 
 
 def cells_of(view: DecodedView, boxes: Sequence[Box], scale: Scale) -> NDArray[np.uint8]:
@@ -112,9 +108,8 @@ class Restorer:
         runner = self._runners[RESTORERS[own.scale.ratio].name].on_cpu
         block_s = self._block_s * math.ceil(len(self._views) / thread_count())
         assert runner
-        return Aside(
-            partial(own.restored, runner, view, boxes, self._allowed.key_s / block_s, self._allowed.rest_s / block_s)
-        )
+        key_blocks, all_blocks = self._allowed.key_s / block_s, self._allowed.rest_s / block_s
+        return Aside(partial(own.restored, runner, view, boxes, key_blocks, all_blocks))
 
     def _learn(self, taken_s: float) -> None:
         """One stall must not stop the work for long, and small jobs are mostly set-up."""
@@ -207,8 +202,7 @@ def _cost(areas: Sequence[Area]) -> int:
 
 def _covering(mask: Mask) -> list[Area]:
     found, scratch = np.empty((mask.size, 4), np.int32), np.empty((2 * sum(mask.shape), 4), np.int32)
-    cover = c_function("cover_mask", _COVER, INT)
-    return list(found[: cover(*addresses(found, mask), *mask.shape, 1, _RUN_BLOCKS, scratch.ctypes.data)].tolist())
+    return list(found[: c_call("cover_mask", found, mask, *mask.shape, 1, _RUN_BLOCKS, scratch)].tolist())
 
 
 def _feathered(strengths: NDArray[np.uint8]) -> NDArray[np.uint8]:
@@ -229,19 +223,16 @@ def _in_blocks(cells: Mask) -> Mask:
 def _changes(planes: Planes, others: Planes) -> NDArray[np.uint8]:
     changes = np.empty([side_px // BLOCK_PX for side_px in planes.luma.shape], np.uint8)
     samples = [np.ascontiguousarray(each) for own in (planes, others) for each in (own.luma, own.chroma)]
-    c_function("block_changes", _CHANGES)(changes.ctypes.data, *changes.shape, *addresses(*samples))
+    c_call("block_changes", changes, *changes.shape, *samples)
     return changes
 
 
 def _cells(view: DecodedView, key_cells: Mask, area: Area) -> NDArray[np.uint8]:
     cells = np.empty((area[1] - area[0], area[3] - area[2], CELL_CHANNELS), np.uint8)
-    luma, chroma = view.planes.luma, view.planes.chroma
-    given = cells, np.array(area, np.int32), np.ascontiguousarray(luma), np.ascontiguousarray(chroma)
-    qps = np.ascontiguousarray(view.quantisers, np.uint8)
+    luma, chroma = np.ascontiguousarray(view.planes.luma), np.ascontiguousarray(view.planes.chroma)
+    qps, edges = np.ascontiguousarray(view.quantisers, np.uint8), np.array(area, np.int32)
     assert chroma.shape[:2] == key_cells.shape
-    c_function("gather_cells", _CELLS)(
-        *addresses(*given), *key_cells.shape, *addresses(key_cells, qps), round(qps.mean())
-    )
+    c_call("gather_cells", cells, edges, luma, chroma, *key_cells.shape, key_cells, qps, round(float(qps.mean())))
     return cells
 
 

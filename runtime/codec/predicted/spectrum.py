@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from ...support.c_calls import INT, POINTER, addresses, c_function
+from ...support.c_calls import c_call
 from ...values.frames import Image
 from ..plans import QPS, Curve
 from .pictures import FACTORS, Scale
@@ -50,8 +50,7 @@ def spectrum_of(view: Image) -> Spectrum:
     )
     view = view if view.strides[1:] == (3, 1) else np.ascontiguousarray(view)
     counts, bases, starts = np.zeros((len(FACTORS) + 1, len(_SIZES)), np.int32), *_transform()
-    count = c_function("count_coefficients", (POINTER, POINTER, INT, POINTER, POINTER, INT, POINTER, POINTER))
-    count(*addresses(counts, view), view.strides[0], *addresses(rows, columns), len(rows), *addresses(bases, starts))
+    c_call("count_coefficients", counts, view, view.strides[0], rows, columns, len(rows), bases, starts)
     # These are too small to count.
     counts[:, 0] = 0
     return counts / (rows.size * columns.size)

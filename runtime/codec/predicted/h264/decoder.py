@@ -126,10 +126,8 @@ class Decoder:
             return None
         data = [slices[header].data for header in headers]
         if headers[0].is_refresh:
-            self._pictures, data = (
-                0,
-                [self._parameters[SEQUENCE_PARAMETERS], self._parameters[PICTURE_PARAMETERS], *data],
-            )
+            self._pictures = 0
+            data = [self._parameters[SEQUENCE_PARAMETERS], self._parameters[PICTURE_PARAMETERS], *data]
         lost = np.ones(self._scale.macroblocks, bool)
         for header in headers:
             lost.ravel()[header.first_macroblock :][: slices[header].macroblocks] = False
@@ -176,8 +174,5 @@ def _decoded(picture: av.VideoFrame, lost: NDArray[np.bool_]) -> DecodedView:
     table = SideDataContainer(picture)[Type.VIDEO_ENC_PARAMS]  # type: ignore[call-arg]
     _, start, _, _, qp = _QUANTISERS_HEADER.unpack_from(table)
     offsets = np.frombuffer(table, np.int32, offset=start).reshape(*lost.shape, -1)[..., 4]  # type: ignore[call-overload]
-    return DecodedView(
-        Planes(luma.copy(), np.asarray(cv2.merge(chroma))),
-        np.clip(qp + offsets, 0, MAX_QP).astype(np.uint8),
-        lost,
-    )
+    planes = Planes(luma.copy(), np.asarray(cv2.merge(chroma)))
+    return DecodedView(planes, np.clip(qp + offsets, 0, MAX_QP).astype(np.uint8), lost)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .....engines.parts.predicted import MACROBLOCK_PX
-from ....support.c_calls import INT, POINTER, addresses, c_function
+from ....support.c_calls import c_call
 
 Map = NDArray[np.float32]
 """One value for each macroblock."""
@@ -42,7 +42,7 @@ class ViewModel:
         details, differences = np.empty((2, *shape), np.float32)
         rows = luma[1::4].copy() if self._rows is None else self._rows
         assert rows.size == luma.size // 4
-        c_function("look_at_view", (*[POINTER] * 4, INT, INT))(*addresses(details, differences, rows, luma), *shape)
+        c_call("look_at_view", details, differences, rows, luma, *shape)
         self._details = np.asarray(details**_POWER, np.float32)
         if self._rows is not None:
             # What has moved far is coded afresh, so its detail limits its cost.
