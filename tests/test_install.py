@@ -3,14 +3,17 @@
 import shutil
 import subprocess
 import sys
+import venv
 from importlib import metadata
 
 import pytest
 from packaging.requirements import Requirement
 from support import ROOT, pip, refusal, semlink_json
 
+pytestmark = pytest.mark.long
 
-@pytest.fixture(scope="module")
+
+@pytest.fixture
 def repository(tmp_path_factory):
     """A commit of the working tree, so that what is tested is what would be committed."""
     folder = tmp_path_factory.mktemp("repository")
@@ -18,26 +21,19 @@ def repository(tmp_path_factory):
     for name in filter(lambda name: (ROOT / name).is_file(), listed.splitlines()):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(ROOT / name, folder / name)
-    for command in ("init -q", "add .", "-c user.name=test -c user.email=test@example.invalid commit -qm test"):
+    settings = "config core.compression 0", "config user.name test", "config user.email test@example.invalid"
+    for command in ("init -q", *settings, "add .", "commit -qm test"):
         subprocess.run(["git", *command.split()], cwd=folder, check=True)
     return folder
 
 
-@pytest.fixture(scope="module")
-def programs(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("environment")
-    subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-    return folder / "bin"
-
-
-@pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_an_installed_copy_transmits_and_receives(origin, repository, programs, source, tmp_path):
+def test_an_installed_copy_transmits_and_receives(repository, source, tmp_path):
+    """`pip install git+URL` takes these same two steps: it builds a wheel from a clone, and installs that."""
+    programs = tmp_path / "environment" / "bin"
+    venv.create(programs.parent, symlinks=True)
     python = programs / "python"
-    pip(python, "uninstall", "-y", "semlink")
-    if origin == "wheel":
-        pip(python, "wheel", "--no-deps", repository, cwd=tmp_path)
-    package = next(tmp_path.glob("*.whl")) if origin == "wheel" else f"git+{repository.as_uri()}"
-    pip(python, "install", "--no-compile", package)
+    pip(sys.executable, "wheel", "--no-deps", f"git+{repository.as_uri()}", cwd=tmp_path)
+    pip(sys.executable, "--python", python, "install", "--no-compile", *tmp_path.glob("*.whl"))
 
     installed = {"program": programs / "semlink", "cwd": tmp_path}
     sent = semlink_json("transmit", source, "--to", "a.sem", **installed)
