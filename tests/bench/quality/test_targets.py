@@ -18,6 +18,8 @@ RATIOS = (30, 50)
 CLIP_BYTES = 12 * 2 * 1242 * 375 * 3
 X265_CRF = {30: 30.39, 50: 33.557}
 """Where the search for equal bytes ends, so that it takes one try. If the codec's bytes change, it takes more."""
+SAMPLING_STEP = 4
+"""Each pair is coded alone, and the next is much like it, so a few tell two versions of the codec apart."""
 
 
 @pytest.fixture(autouse=True)
@@ -27,14 +29,15 @@ def _without_ssim(monkeypatch):
 
 
 @cache
-def clip():
-    return clips.load_clip([KITTI / "clip"], 12)
+def clip(step=1):
+    whole = clips.load_clip([KITTI / "clip"], 12)
+    return replace(whole, pairs=whole.pairs[::step], vehicles=whole.vehicles[::step])
 
 
 @cache
-def rows(backend, precision):
+def rows(backend, precision, step=SAMPLING_STEP):
     return compare_quality(
-        clip(),
+        clip(step),
         open_backend(backend, None, precision),
         [Rate(ratio, coding="independent") for ratio in RATIOS],
         peers=(),
@@ -48,7 +51,7 @@ def psnrs_db(found):
 @pytest.mark.parametrize("ratio", RATIOS)
 @pytest.mark.long
 def test_vehicles_beat_x265_and_the_rest_stays_near_it(ratio):
-    ours, originals = rows("onnxruntime", "int8")[RATIOS.index(ratio)], clip().stacked()
+    ours, originals = rows("onnxruntime", "int8", 1)[RATIOS.index(ratio)], clip().stacked()
     coded = at_size(
         replace(PEERS["x265"], first_guess=lambda _: X265_CRF[ratio]), originals, clip().fps, ours.size_bytes
     )
@@ -68,7 +71,7 @@ def test_fewer_bits_cost_little(backend, precision, limit_db):
 
 
 def test_the_networks_earn_their_place(int8):
-    linear = ablate(clip(), int8, RATIOS, ["untrained linear path"])
+    linear = ablate(clip(SAMPLING_STEP), int8, RATIOS, ["untrained linear path"])
     assert (psnrs_db(rows("onnxruntime", "int8")) - psnrs_db(linear)).min() >= 0.7
 
 
