@@ -12,6 +12,7 @@ import skimage.data
 
 from ...engines.backend import Backend
 from ...runtime import Listener, Receiver, Rig, Transmitter, open_source, transmit
+from ...runtime.inputs.sources import Source
 from ...runtime.pipeline.receive_loop import HURRY_FRAMES
 from ...runtime.values.frames import DEFAULT_FPS, Box, Image, ReceivedFrame, StereoPair
 from ..clips import Clip
@@ -64,7 +65,9 @@ def over_loopback(
         on_frame(frame)
 
     with Listener(receiver, "udp://127.0.0.1:0", on_frame=keep, idle_timeout_s=None) as listener:
-        transmit(transmitter, held_back(), str(listener.address), stop=stop)
+        # As a file, which is slowed where it cannot be coded in time. A generator would lose pairs, as a camera does.
+        stored = Source(held_back, clip.fps, len(clip.pairs), mono=clip.views == 1)
+        transmit(transmitter, stored, str(listener.address), stop=stop)
         # The packet that ends the stream may have been lost, so wait only while frames still come.
         seen = -1
         while seen < len(frames) and not stop.is_set():
