@@ -8,7 +8,14 @@ from semlink.calibration.calibrate import calibrate
 from semlink.calibration.verify import verify
 from semlink.common.errors import SemlinkError
 from semlink.engines.backend import backend_for, open_backend
-from semlink.engines.bundle.bundle import CHECKPOINT, SHIPPED_BUNDLE, Bundle, open_parts, shipped_bundles
+from semlink.engines.bundle.bundle import (
+    CHECKPOINT,
+    SHIPPED_BUNDLE,
+    TENSORRT_GRAPHS,
+    Bundle,
+    open_parts,
+    shipped_bundles,
+)
 from semlink.engines.bundle.packing import pack_sides
 from semlink.engines.doctor import diagnose_part
 from semlink.engines.parts.link import LINK
@@ -102,9 +109,16 @@ def test_doctor_finds_it_damaged(part, copied):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("precision", [pytest.param("fp32", marks=pytest.mark.slow), "fp16", "int8"])
-def test_every_stage_builds_with_the_real_builder(part, copied, bundle_copy, precision):
-    assert built_with_rtx(bundle_copy, precision, part=part.name) == list(copied.stages())
+@pytest.mark.parametrize(
+    "precisions", [pytest.param(["fp32"], marks=pytest.mark.slow), ["fp16", "int8"]], ids=" and ".join
+)
+def test_the_real_builder_builds_every_graph_once(part, copied, bundle_copy, precisions):
+    """Precisions that share a graph share its engine."""
+    for precision in precisions:
+        assert built_with_rtx(bundle_copy, precision, part=part.name) == list(copied.stages())
+    kinds = [TENSORRT_GRAPHS[precision] for precision in precisions]
+    graphs = {(stage, copied.stored_kind(stage, kind)) for stage in copied.stages() for kind in kinds}
+    assert len(list(bundle_copy.rglob("*.engine"))) == len(graphs)
 
 
 @pytest.mark.long

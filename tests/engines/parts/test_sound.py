@@ -12,7 +12,7 @@ from semlink.engines.bundle.bundle import CHECKPOINT, MANIFEST, SHIPPED_BUNDLE, 
 from semlink.engines.parts.sound import EDGE_SOUND, MAX_BRANCHES, SOUND, SoundPreset
 from semlink.runtime import Foley, SoundSettings, Transmitter
 from sound_support import moving_pictures, rms
-from support import built_with_rtx, semlink_here
+from support import semlink_here
 
 
 @pytest.fixture
@@ -93,15 +93,3 @@ def test_an_engine_takes_every_window_and_branch_and_no_more(gpu):
     with pytest.raises(SemlinkError, match="Use a window that the preset allows"):
         unet(ones(unet.stage, longest + 8))
     assert (unet.precision, text_encoder.precision) == ("fp16", "fp32")
-
-
-@pytest.mark.long
-def test_precisions_that_share_a_graph_share_its_engine(with_sound):
-    for precision in ("fp16", "int8"):
-        assert built_with_rtx(with_sound, precision, part="sound") == list(EDGE_SOUND.stages)
-    in_int8 = [
-        stage
-        for stage, found in Bundle.open(None, SOUND).manifest.precisions["int8-tensorrt"].items()
-        if found == "int8"
-    ]
-    assert len(list(with_sound.rglob("*.engine"))) == len(EDGE_SOUND.stages) + len(in_int8)
