@@ -4,11 +4,14 @@ TORCH ?= torch==2.13.0
 PACKAGES := common engines runtime calibration models training export bench cli
 SETUP := pyproject.toml $(shell find runtime -name '*.c')
 # The runtime, and each path through the engines that a board takes. `test` covers their faults and other backends.
-JETPACK_TESTS := tests/runtime --ignore tests/runtime/steering/test_on_footage.py \
+# Left out are the longest simulations, whose code shorter tests run too, and the sanitizers, which check only C.
+JETPACK_TESTS := tests/runtime \
+	$(addprefix --ignore=tests/runtime/,stream/test_planner.py wire/test_congestion.py wire/test_fuzzing.py) \
 	$(addprefix tests/engines/,bundle/test_bundle.py test_contract.py test_doctor.py test_lint.py parts/test_sound.py) \
-	tests/engines/backends/tensorrt/test_building.py::test_a_packed_transmitter_builds_verifies_and_sends_on_the_board \
 	tests/cli/test_link_commands.py::test_a_folder_goes_through_a_recording_to_a_folder \
 	tests/cli/test_link_commands.py::test_two_processes_talk_over_udp
+JETPACK_LONG_TESTS := \
+	tests/engines/backends/tensorrt/test_building.py::test_a_packed_transmitter_builds_verifies_and_sends_on_the_board
 # Installs skip compiling, since few of their modules are ever imported. Python must then keep what it compiles.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -41,7 +44,9 @@ golden: .venv/.dev
 # What runs on a Jetson, with JetPack 6's Python and NumPy, the oldest PyAV that we allow, and no PyTorch.
 # It tests an installed copy.
 test-jetpack: install-jetpack
-	.venv-jetpack/bin/pytest $(JETPACK_TESTS) -k 'not (tensorrt-on-cpu or binding-on-cpu or pycuda)' $(ARGS)
+	$(REUSING_MEMORY) .venv-jetpack/bin/pytest $(JETPACK_TESTS) -m 'not (long or slow or gpu)' \
+		-k 'not (tensorrt-on-cpu or binding-on-cpu or pycuda)' $(ARGS)
+	$(REUSING_MEMORY) .venv-jetpack/bin/pytest $(JETPACK_LONG_TESTS)
 
 install-jetpack:
 	python3.10 -m venv .venv-jetpack
