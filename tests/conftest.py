@@ -19,14 +19,15 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(wrapper=True)
 def pytest_collection():
+    """What the tests import stays, and walking through all of PyTorch would slow every collection of garbage."""
     gc.disable()
-
-
-def pytest_collection_finish():
-    """What is imported by now stays, and walking through all of PyTorch would slow every collection of garbage."""
-    gc.freeze()
-    gc.enable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(scope="session", autouse=True)
