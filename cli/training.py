@@ -15,6 +15,7 @@ _Device = Annotated[str, Option(help="cpu, cuda, or auto for CUDA where present.
 _POOR_COVER = 0.7
 _NETWORKS = (
     "codec, detector, flow, concealer, restorer for predicted coding, or channel for the channel codec. "
+    "tables makes a link with no learned network. "
     "For 3D boxes: proposer, describer. "
     "For sound: cvalp, vae, unet, alignment, inverter for the default vocoder, vocoder for GLA-Grad, "
     "or the evaluator, judge."
@@ -22,7 +23,7 @@ _NETWORKS = (
 _DATA = (
     "A KITTI-style or left/right folder, or one of clips. Repeatable. "
     "The detector also takes YOLO's and COCO's labels. With no --teacher, videos and loose pictures are background. "
-    "The restorer takes videos too."
+    "The restorer and the tables take videos too."
 )
 
 
@@ -42,7 +43,7 @@ def train(
         bool, Option("--quantisation-aware", "--qat", help="Fine-tune --init, or the shipped weights, for INT8.")
     ] = False,
     teacher: Annotated[
-        str | None, Option(help="For the detector: one that labels the rest, such as facebook/detr-resnet-50.")
+        str | None, Option(help="A detector, such as facebook/detr-resnet-50, to label for the detector or restorer.")
     ] = None,
     mixer: Annotated[str | None, Option(help="The unet's: concat (default) or average.")] = None,
     text_model: Annotated[
@@ -54,7 +55,6 @@ def train(
 ) -> None:
     """Train a network. The same command resumes a run that was stopped."""
     with needs_extra("train", "Training"):
-        from ..training.sound.train import SoundOptions
         from ..training.train import train as run
     smoothed: list[float] = []
     with Status() as status:
@@ -78,7 +78,9 @@ def train(
                 teacher=teacher,
                 overwrite=overwrite,
                 progress=progress,
-                sound=SoundOptions(mixer, text_model, vae),
+                mixer=mixer,
+                text_model=text_model,
+                vae=vae,
                 preparing=status.update,
             )
         except KeyboardInterrupt:

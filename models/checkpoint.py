@@ -1,17 +1,17 @@
 """Checkpoints: safetensors files that each hold some of the networks, and how each was trained."""
 
-import hashlib
 import json
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import load, save, save_file
+from safetensors.torch import load, load_file, save_file
 from torch import Tensor
 
+from ..common.errors import SemlinkError
+from ..common.files import file_hash
 from .paper.spynet import weights_from_basicsr
 from .state_dicts import TORCH_SUFFIXES, read_state_dict
 
@@ -27,12 +27,11 @@ OBJECTS_PREFIX = "objects"
 """Likewise for the 3D detector, which every preset shares."""
 RESNET_PREFIX = "resnet"
 """Given to the tensors of a published ResNet, from which the describer may start."""
-_HEADER_LENGTH_BYTES = 8
 _SMALLEST_MAPPED_BYTES = 2**28
 """A mapped file costs no memory, but must not be overwritten while in use, so small ones are read."""
 
 
-class CheckpointError(ValueError):
+class CheckpointError(SemlinkError):
     """A checkpoint cannot be used; the message says why."""
 
 
@@ -56,65 +55,35 @@ class Checkpoint:
             (chosen if name.partition(".")[0] in prefixes else rest).recipes[name] = recipe
         return rest, chosen
 
-    def to_bytes(self) -> bytes:
-        return save(self._storable(), self._metadata())
-
     def save(self, path: Path) -> None:
-        """The same as `to_bytes`, with no second copy in memory."""
-        path.touch()
-        mode = path.stat().st_mode
-        save_file(self._storable(), path, self._metadata())
-        # The library may leave the file readable by its owner alone.
-        path.chmod(mode)
-
-    def _storable(self) -> dict[str, Tensor]:
-        """The format has no tied weights, so each gets its own copy."""
         tensors, seen = {}, set()
         for name, tensor in self.tensors.items():
             tensor = tensor.detach().cpu().contiguous()
+            # The format has no tied weights, so each gets its own copy.
             tensors[name] = tensor.clone() if tensor.untyped_storage().data_ptr() in seen else tensor
             seen.add(tensor.untyped_storage().data_ptr())
-        return tensors
-
-    def _metadata(self) -> dict[str, str]:
         # One key, because safetensors writes several in no fixed order.
-        return {"semlink": json.dumps({"version": CHECKPOINT_VERSION, "recipes": self.recipes}, sort_keys=True)}
-
-
-def checkpoint_from_bytes(data: bytes, origin: str) -> Checkpoint:
-    with _reading(origin):
-        tensors = load(data)
-        if {"conv1.weight", "layer4.1.bn2.weight"} <= tensors.keys():
-            resnet = {f"{RESNET_PREFIX}.{name}": tensor for name, tensor in tensors.items()}
-            return Checkpoint(resnet, {RESNET_PREFIX: {"sha256": hashlib.sha256(data).hexdigest()}})
-        # The library gives metadata only for a path, and these bytes have just had their hash checked.
-        header_end = _HEADER_LENGTH_BYTES + int.from_bytes(data[:_HEADER_LENGTH_BYTES], "little")
-        return Checkpoint(tensors, _recipes(json.loads(data[_HEADER_LENGTH_BYTES:header_end])["__metadata__"], origin))
+        header = {"semlink": json.dumps({"version": CHECKPOINT_VERSION, "recipes": self.recipes}, sort_keys=True)}
+        path.touch()
+        mode = path.stat().st_mode
+        save_file(tensors, path, header)
+        # The library may leave the file readable by its owner alone.
+        path.chmod(mode)
 
 
 def _from_file(path: Path) -> Checkpoint:
-    if path.stat().st_size < _SMALLEST_MAPPED_BYTES:
-        return checkpoint_from_bytes(path.read_bytes(), str(path))
-    with _reading(str(path)), safe_open(path, "pt") as file:
-        names = file.keys()
-        return Checkpoint({name: file.get_tensor(name) for name in names}, _recipes(file.metadata(), str(path)))
-
-
-@contextmanager
-def _reading(origin: str) -> Iterator[None]:
     try:
-        yield
-    except CheckpointError:
-        raise
+        tensors = load(path.read_bytes()) if path.stat().st_size < _SMALLEST_MAPPED_BYTES else load_file(path)
+        if {"conv1.weight", "layer4.1.bn2.weight"} <= tensors.keys():
+            resnet = {f"{RESNET_PREFIX}.{name}": tensor for name, tensor in tensors.items()}
+            return Checkpoint(resnet, {RESNET_PREFIX: {"sha256": file_hash(path)}})
+        with safe_open(path, "pt") as file:
+            header = json.loads(file.metadata()["semlink"])
+        if (version := header["version"]) > CHECKPOINT_VERSION:
+            raise CheckpointError(f"{path} has checkpoint format {version}, newer than this release. Upgrade.")
+        return Checkpoint(tensors, dict(header.get("recipes", {})))
     except (SafetensorError, KeyError, TypeError, ValueError) as error:
-        raise CheckpointError(f"{origin} is not a semlink checkpoint. `semlink train` writes one.") from error
-
-
-def _recipes(metadata: dict[str, str], origin: str) -> dict[str, Any]:
-    header = json.loads(metadata["semlink"])
-    if header["version"] > CHECKPOINT_VERSION:
-        raise CheckpointError(f"{origin} has checkpoint format {header['version']}, newer than this release. Upgrade.")
-    return dict(header.get("recipes", {}))
+        raise CheckpointError(f"{path} is not a semlink checkpoint. `semlink train` writes one.") from error
 
 
 def read_checkpoints(paths: Iterable[Path], preset: str = "edge") -> Checkpoint:

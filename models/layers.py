@@ -1,7 +1,12 @@
 """Building blocks that stay fast as INT8 on both ONNX Runtime and TensorRT: plain convolutions and ReLU."""
 
+from collections.abc import Iterable
+from typing import TypeVar
+
 import torch
 from torch import Tensor, nn
+
+_Layer = TypeVar("_Layer", nn.Linear, nn.Conv2d)
 
 
 def conv(inputs: int, outputs: int, kernel: int = 3, *, stride: int = 1, dilation: int = 1) -> nn.Conv2d:
@@ -10,12 +15,15 @@ def conv(inputs: int, outputs: int, kernel: int = 3, *, stride: int = 1, dilatio
     return nn.Conv2d(inputs, outputs, kernel, stride, padding, dilation)
 
 
-def zero_conv(inputs: int, outputs: int, kernel: int = 3) -> nn.Conv2d:
-    """An output layer that starts at zero, so that an untrained network leaves the linear path alone."""
-    layer = conv(inputs, outputs, kernel)
-    for parameter in layer.parameters():
-        nn.init.zeros_(parameter)
+def zeroed(layer: _Layer) -> _Layer:
+    """An output layer that starts at zero, so that an untrained network or branch changes nothing."""
+    for weight in layer.parameters():
+        nn.init.zeros_(weight)
     return layer
+
+
+def with_relus(layers: Iterable[nn.Module]) -> list[nn.Module]:
+    return [part for layer in layers for part in (layer, nn.ReLU())]
 
 
 class Residual(nn.Sequential):

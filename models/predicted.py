@@ -5,7 +5,7 @@ import itertools
 import torch
 from torch import Tensor, nn
 
-from .layers import channels_first, channels_last, conv, residual_block, untiled, zero_conv
+from .layers import channels_first, channels_last, conv, residual_block, untiled, zeroed
 
 RESTORER_PREFIX = "predicted.restorer"
 """Of its tensors in a checkpoint, and the name of its recipe."""
@@ -64,7 +64,7 @@ class Restorer(nn.Module):
             self.trunks[name] = nn.Sequential(conv(_CELL_CHANNELS, channels), *layers)
         for ratio, (trunk, _, width) in _PATHS.items():
             side_px = round(_CELL_PX * ratio)
-            last = zero_conv(width, 3 * side_px**2, 1)
+            last = zeroed(conv(width, 3 * side_px**2, 1))
             self.heads[str(side_px)] = nn.Sequential(conv(_TRUNKS[trunk][0], width, 1), nn.ReLU(), last)
 
     def layers(self, ratio: float) -> list[nn.Module]:

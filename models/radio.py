@@ -6,9 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from .layers import channels_first, channels_last, conv, untiled, zero_conv
-from .link.codec import Codec
-from .link.decoders import FEATURES, GlobalDecoder
+from .layers import channels_first, channels_last, conv, untiled, zeroed
+from .link.codec import FEATURES, Codec, GlobalDecoder
 from .link.transform import CELL_PX, CELL_VALUES, DC_LATENTS, LATENTS, grey_levels
 
 CLASSES = 16
@@ -27,8 +26,8 @@ class Gains(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.body = nn.Sequential(conv(2 * SHAPED_LATENTS, channels, 1), nn.ReLU(), conv(channels, channels), nn.ReLU())
-        self.offset = zero_conv(channels, SHAPED_LATENTS, 1)
-        self.slope = zero_conv(channels, SHAPED_LATENTS, 1)
+        self.offset = zeroed(conv(channels, SHAPED_LATENTS, 1))
+        self.slope = zeroed(conv(channels, SHAPED_LATENTS, 1))
 
     def forward(self, values: Tensor, quality: Tensor) -> Tensor:
         """`values` are in units of their expected spread, and `quality`, from 0 to 1, says how well each travels."""
@@ -48,7 +47,7 @@ class Restorer(nn.Module):
         self.shading, self.to_cells = decoder.side.shading, decoder.side.to_cells
         self.surroundings = conv(6, _SIDE_FEATURES)
         self.hidden = conv(FEATURES, 64, 1)
-        self.correction = zero_conv(64, CELL_VALUES, 1)
+        self.correction = zeroed(conv(64, CELL_VALUES, 1))
 
     def start_from(self, codec: Codec) -> None:
         """Noise is enough like quantisation that the link's trained layers are a good start."""

@@ -4,7 +4,7 @@ import torch
 from semlink.calibration.parts.sound import PROMPTS
 from semlink.models.checkpoint import Checkpoint
 from semlink.models.sound.edge.presets import edge_networks
-from semlink.runtime.sound.text.tokens import word_key, words_of
+from semlink.runtime.sound.text.prompts import word_key, words_of
 
 
 def random_checkpoint(mixer="concat"):

@@ -65,7 +65,7 @@ class Run:
         """Write the result, and only then give up the state from which the run could be resumed."""
         with self.out, staged(self.out.place) as scratch:
             checkpoint.save(scratch)
-        self.resume_file.unlink()
+        self.resume_file.unlink(missing_ok=True)
 
 
 def training_device(name: str) -> torch.device:

@@ -1,20 +1,25 @@
 """The stereo paper's step 5: the channel codec, over Gaussian noise of every strength."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..common.errors import SemlinkError
+from ..engines.parts.link import LINK
+from ..models.checkpoint import PAPER, RADIO_PREFIXES, Checkpoint
 from ..models.link.codec import Codec
 from ..models.link.transform import LATENTS, Analysis, Synthesis
-from ..models.paper.networks import PaperCodec
-from ..models.radio import CLASSES, PaperRadio, Radio
+from ..models.loading import load_weights
+from ..models.radio import CLASSES, PaperRadio, Radio, fingerprint
 from ..runtime.radio import allocation as linear
 from ..runtime.radio.allocation import MEANS, SHAPED, Allocation, Description
+from .job import Job, Request
 from .link.codec import block_pixels, charbonnier
 from .link.crops import Crops
-from .link.paper import crop_batch, eight_bits, whole_network_rates
+from .link.paper import crop_batch, eight_bits, paper_codec, whole_network_rates
 from .loop import Phase
 
 _VIEWS, _WIDTH_PX, _HEIGHT_PX = 6, 144, 96
@@ -89,14 +94,33 @@ def radio_loss(radio: Radio, codec: Codec, crops: Crops, generator: np.random.Ge
     return ((restored - views).square() * weights).mean().add(1).log()
 
 
-def radio_phases(radio: Radio, codec: Codec, crops: Crops, steps: int) -> list[Phase]:
-    """The link's transform stays as it is, since packets depend on it."""
+def radio_job(request: Request) -> Job:
+    """For the link's codec in `start`, or else the shipped one. That stays as it is, since packets depend on it."""
+    codec, radio, start, prefix = Codec(), Radio(), request.start, RADIO_PREFIXES["edge"]
+    load_weights(codec, (start if start.part("transform") else request.shipped(LINK)).tensors)
+    crops = Crops(request.folders, request.device)
+    codec.requires_grad_(False).to(request.device)
+    if start.part(prefix):
+        load_weights(radio, start.tensors, f"{prefix}.")
+    else:
+        radio.levels = fitted_levels(codec, crops, np.random.default_rng(request.seed), request.steps)
+        radio.channel_restorer.start_from(codec)
+    radio.fingerprint = fingerprint(codec.transform.basis)
     rates = [(radio.channel_encoder, 3e-3), (radio.channel_decoder, 3e-3), (radio.channel_restorer, 2.5e-3)]
-    return [Phase("channel codec", steps, rates, lambda draw: radio_loss(radio, codec, crops, draw), by_muon=[radio])]
+    phase = Phase("channel codec", request.steps, rates, partial(radio_loss, radio, codec, crops), by_muon=[radio])
+    return Job(prefix, request.placed(radio), [phase])
 
 
-def paper_radio_phases(radio: PaperRadio, codec: PaperCodec, crops: Crops, steps: int) -> list[Phase]:
+def paper_radio_job(request: Request) -> Job:
     """First the channel codec alone, on the error of the latents, and then everything, as in Table XI."""
+    (codec, _), radio, start, prefix = paper_codec(request), PaperRadio(), request.start, RADIO_PREFIXES[PAPER]
+    if PAPER not in start.recipes:
+        raise SemlinkError("The channel codec needs a trained codec. Give --init from `train codec --preset paper`.")
+    load_weights(codec, start.tensors, f"{PAPER}.")
+    if start.part(prefix):
+        load_weights(radio, start.tensors, f"{prefix}.")
+    model = nn.ModuleDict({PAPER: codec, prefix: radio}).to(request.device)
+    crops = Crops(request.folders, request.device)
 
     def objective(end_to_end: bool) -> Callable[[np.random.Generator], Tensor]:
         def loss(generator: np.random.Generator) -> Tensor:
@@ -121,8 +145,10 @@ def paper_radio_phases(radio: PaperRadio, codec: PaperCodec, crops: Crops, steps
 
         return loss
 
-    alone, together = (max(1, round(steps * epochs / sum(_PAPER_EPOCHS))) for epochs in _PAPER_EPOCHS)
-    return [
+    alone, together = (max(1, round(request.steps * epochs / sum(_PAPER_EPOCHS))) for epochs in _PAPER_EPOCHS)
+    phases = [
         Phase("channel codec", alone, [(radio, 1e-4)], objective(False)),
         Phase("end to end", together, [(radio, 1e-4), *whole_network_rates(codec)], objective(True)),
     ]
+    # The codec has changed too, so it goes along, with the recipe that holds its ratio.
+    return Job(prefix, model, phases, lambda: Checkpoint(model.state_dict(), {PAPER: start.recipes[PAPER]}))

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from ...common.errors import SemlinkError, chosen
 from ...common.output_rule import OutputRule
 from ...engines.backend import Backend, backend_for
-from ...engines.parts.sound import MEL_BANDS, SAMPLE_RATE_HZ, SoundPreset
+from ...engines.parts.sound import MEL_BANDS, SAMPLE_RATE_HZ
 from ...runtime import Foley, SoundSettings
 from ...runtime.inputs.datasets.sound_clips import ClipFile, find_clips
 from ...runtime.inputs.video import moving_pictures, opened_container
@@ -56,7 +56,7 @@ def evaluate_sound(
     trial = Trial(LoadedOnce(backend), settings, SoundJudge(judge), sounds, videos, per_class, progress)
     report: dict[str, Any] = {"evaluator": trial.judge.name, "note": _NOTE}
     for name, measure in measurements.items():
-        if name in (only or measurements) and (name not in _PROMPTED or backend.bundle.layout_as(SoundPreset).has_text):
+        if name in (only or measurements) and (name not in _PROMPTED or trial.preset.has_text):
             report |= {name: result} if (result := measure(trial)) else {}
     if missing := [name for name in only if name not in report]:
         prompted = f"a preset that takes text, and clips of {', '.join(trial.judge.classes)}"
@@ -87,7 +87,7 @@ def _sorted_out(clips: Sequence[ClipFile]) -> tuple[list[ClipFile], list[ClipFil
 def measure_speed(trial: Trial) -> dict[str, Any]:
     """The two take turns, and the first turn only warms them up."""
     pictures = list(np.random.default_rng(0).integers(256, size=(_SECONDS * _FPS, 224, 224, 3), dtype=np.uint8))
-    prompt = "a dog barking" if trial.backend.bundle.layout_as(SoundPreset).has_text else None
+    prompt = "a dog barking" if trial.preset.has_text else None
     backends = {
         f"{each.name} {each.precision}": each for each in (trial.backend, backend_for(trial.backend.bundle, "torch"))
     }

@@ -1,6 +1,5 @@
 """Scoring sound: the classifier that judges it, and the arithmetic. Rows are clips."""
 
-import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,8 +10,9 @@ import torch
 from numpy.typing import NDArray
 
 from ...common.errors import SemlinkError
+from ...common.files import file_hash
 from ...engines.parts.sound import SAMPLE_RATE_HZ
-from ...models.checkpoint import CheckpointError, checkpoint_from_bytes
+from ...models.checkpoint import CheckpointError, read_checkpoints
 from ...models.loading import load_weights
 from ...models.sound.judge import JUDGE, Judge, judged_spectrogram
 from ...runtime.sound.spectra import Floats
@@ -43,15 +43,15 @@ class Verdicts:
 
 class SoundJudge:
     def __init__(self, path: Path | None = None) -> None:
-        data = (path or SHIPPED_JUDGE).read_bytes()
+        path = path or SHIPPED_JUDGE
         try:
-            checkpoint = checkpoint_from_bytes(data, str(path))
+            checkpoint = read_checkpoints([path])
             self.classes: list[str] = checkpoint.recipes[JUDGE]["classes"]
             self._network = Judge(len(self.classes)).eval()
             load_weights(self._network, checkpoint.tensors, f"{JUDGE}.")
         except (CheckpointError, KeyError) as error:
             raise SemlinkError(f"{path} is not a judge's checkpoint. `semlink train judge` writes one.") from error
-        self.name = f"semlink's {len(self.classes)}-class CNN {hashlib.sha256(data).hexdigest()[:8]}"
+        self.name = f"semlink's {len(self.classes)}-class CNN {file_hash(path)[:8]}"
 
     @torch.inference_mode()
     def __call__(self, waveforms: Iterable[Floats]) -> Verdicts:

@@ -9,15 +9,15 @@ from typing import Any
 import cv2
 import numpy as np
 
-from ...engines.parts.sound import HOP_SAMPLES, SAMPLE_RATE_HZ, SoundPreset
+from ...engines.parts.sound import HOP_SAMPLES, SAMPLE_RATE_HZ
+from ...runtime.inputs.datasets.sound_clips import ClipFile
 from ...runtime.inputs.video import timed_pictures
-from ...runtime.sound.onsets import onsets_s
-from ...runtime.sound.spectra import DB_PER_UNIT, Floats, MelScale
+from ...runtime.sound.spectra import DB_PER_UNIT, Floats, MelScale, onsets_s
 from ...runtime.sound.video import shrunk
 from ...runtime.values.frames import Image
 from .judging import Rows, f1, onset_counts
 from .trial import CLIP_S, Trial, judged_pieces, real_sound
-from .video import PICTURED_S, first_pictures
+from .video import PICTURED_SAMPLES, first_pictures
 
 PROMPTS: dict[str, list[str]] = json.loads((Path(__file__).parent / "prompts.json").read_text("utf-8"))
 """Wordings that training never sees. A class that has none is asked for by its caption."""
@@ -27,10 +27,8 @@ _AROUND_FRAMES = 12
 
 
 def measure_text(trial: Trial) -> dict[str, Any]:
-    judge, groups = (
-        trial.judge,
-        {name: clips for name, clips in trial.by_class().items() if name in trial.judge.classes},
-    )
+    judge = trial.judge
+    groups = {name: clips for name, clips in trial.by_class().items() if name in judge.classes}
     if not groups:
         return {}
     scenes = _scenes(trial)
@@ -49,7 +47,7 @@ def measure_text(trial: Trial) -> dict[str, Any]:
         "named_generated": share_named(names, heard),
         "named_real": share_named(names, judge.named(real)),
         "all_real_clips": len(known),
-        "named_all_real": share_named([clip.caption for clip in known], judge.named(judge(map(real_sound, known)))),
+        "named_all_real": _share_of_real(trial, known),
         **verdicts.against(real),
         "real_inception_score": real.against(real)["inception_score"],
         "missed": {
@@ -76,15 +74,10 @@ def _negative_prompts(trial: Trial, names: list[str], scene: list[Image]) -> dic
 def _scenes(trial: Trial) -> list[list[Image]]:
     """A still picture, and as often the start of a video that has nothing to do with the prompt."""
     frames, scenes = round(CLIP_S * _FPS), []
-    still, shape = (
-        [np.full((64, 64, 3), 128, np.uint8)] * frames,
-        trial.backend.bundle.layout_as(SoundPreset).frame_shape,
-    )
+    still, size = [np.full((64, 64, 3), 128, np.uint8)] * frames, trial.preset.frame_shape[::-1]
     for clip in trial.videos[: trial.per_class]:
-        pictures = itertools.islice(timed_pictures(clip.path), frames)
-        small = [
-            np.asarray(cv2.resize(each, shape[::-1], interpolation=cv2.INTER_AREA), np.uint8) for each, _, _ in pictures
-        ]
+        pictures = timed_pictures(clip.path)
+        small = (np.asarray(cv2.resize(each, size, interpolation=cv2.INTER_AREA), np.uint8) for each, _, _ in pictures)
         scenes += [still, list(itertools.islice(itertools.cycle(small), frames))]
     return scenes or [still]
 
@@ -103,10 +96,14 @@ def share_named(wanted: list[str], heard: list[str]) -> float:
     return float(np.mean([one == other for one, other in zip(wanted, heard, strict=True)]))
 
 
+def _share_of_real(trial: Trial, clips: list[ClipFile]) -> float:
+    return share_named([clip.caption for clip in clips], trial.judge.named(trial.judge(map(real_sound, clips))))
+
+
 def measure_both(trial: Trial) -> dict[str, Any]:
     real_clips = {name: [clip for clip in trial.sounds if clip.caption == name] for name in SUDDEN + STEADY}
     names = [name for name, clips in real_clips.items() if clips and name in trial.judge.classes]
-    videos, preset = [clip for clip in trial.videos if clip.events], trial.backend.bundle.layout_as(SoundPreset)
+    videos, preset = [clip for clip in trial.videos if clip.events], trial.preset
     if not (names and videos):
         return {}
     scale = MelScale(preset.mel_range_hz)
@@ -124,16 +121,14 @@ def measure_both(trial: Trial) -> dict[str, Any]:
             rises_db[name] += _rises_db(mel, events_s)
             heard[name] += trial.judge.named(trial.judge(judged_pieces(sound)))
             if not turn:
-                shown = real_sound(clip, PICTURED_S), sound[: PICTURED_S * SAMPLE_RATE_HZ]
+                shown = real_sound(clip, PICTURED_SAMPLES / SAMPLE_RATE_HZ), sound[:PICTURED_SAMPLES]
                 trial.examples[f"{name}, with {clip.path.name}"] = shown
     return {
         name: {
             "onset_f1": f1(counts[name]),
             "rise_at_events_db": float(np.mean(rises_db[name])) if rises_db[name] else None,
             "named_generated": share_named([name] * len(heard[name]), heard[name]),
-            "named_real": share_named(
-                [name] * len(real_clips[name]), trial.judge.named(trial.judge(map(real_sound, real_clips[name])))
-            ),
+            "named_real": _share_of_real(trial, real_clips[name]),
         }
         for name in names
     }

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...engines.backend import Backend
 from ...engines.bundle.bundle import Bundle
-from ...engines.parts.sound import SAMPLE_RATE_HZ
+from ...engines.parts.sound import SAMPLE_RATE_HZ, SoundPreset
 from ...engines.runner import Runner
 from ...engines.stages import Stage
 from ...runtime import Foley, SoundSettings
@@ -50,6 +50,13 @@ class Trial:
     progress: Callable[[str, int, int], None]
     examples: dict[str, tuple[Floats, Floats]] = field(default_factory=dict)
     """A real and a generated waveform under each title, for the picture."""
+
+    @property
+    def preset(self) -> SoundPreset:
+        return self.backend.bundle.layout_as(SoundPreset)
+
+    def runner(self, stage: str) -> Runner:
+        return self.backend.runner(self.backend.bundle.stages()[stage])
 
     def foley(self, **changes: Any) -> Foley:
         return Foley(replace(self.settings, **changes), backend=self.backend)

@@ -6,19 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from ...engines.parts.sound import SAMPLE_RATE_HZ, SoundPreset
+from ...engines.parts.sound import SAMPLE_RATE_HZ
 from ...runtime.foley import TimedPictures
 from ...runtime.inputs.datasets.sound_clips import ClipFile
 from ...runtime.inputs.video import timed_pictures
-from ...runtime.sound.onsets import onsets_s
-from ...runtime.sound.spectra import Floats, MelScale
+from ...runtime.sound.spectra import Floats, MelScale, onsets_s
 from ...runtime.sound.video import VideoFeatures
 from .judging import Rows, f1, onset_counts
 from .trial import Trial, judged_pieces, real_sound
 
 _LONGEST_VIDEO_S = 120.0
 _WRONG_VIDEOS = 5
-PICTURED_S, _PICTURED_VIDEOS = 10, 6
+PICTURED_SAMPLES, _PICTURED_VIDEOS = 10 * SAMPLE_RATE_HZ, 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +35,7 @@ def measure_video(trial: Trial) -> dict[str, Any]:
         return {}
     takes, captions = [], set[str]()
     pieces: dict[str, list[Floats]] = {"real": [], "generated": []}
-    scale = MelScale(trial.backend.bundle.layout_as(SoundPreset).mel_range_hz)
+    scale = MelScale(trial.preset.mel_range_hz)
     for done, clip in enumerate(trial.videos):
         trial.progress("Generating from videos", done, len(trial.videos))
         foley = trial.foley(seed=trial.settings.seed + done)
@@ -48,22 +47,14 @@ def measure_video(trial: Trial) -> dict[str, Any]:
         for name, sound in sounds.items():
             pieces[name] += judged_pieces(sound)
         if done < _PICTURED_VIDEOS:
-            trial.examples[clip.path.name] = (
-                real[: PICTURED_S * SAMPLE_RATE_HZ],
-                generated[: PICTURED_S * SAMPLE_RATE_HZ],
-            )
+            trial.examples[clip.path.name] = real[:PICTURED_SAMPLES], generated[:PICTURED_SAMPLES]
         mels = {name: scale.mel(sound) for name, sound in sounds.items()}
-        onsets, labelled = (
-            {name: onsets_s(mel) for name, mel in mels.items()},
-            np.array([time_s for time_s, _ in clip.events]),
-        )
+        onsets = {name: onsets_s(mel) for name, mel in mels.items()}
+        labelled = np.array([time_s for time_s, _ in clip.events])
         takes.append(_Take(_features(trial, clip), mels, onsets, labelled, len(real) / SAMPLE_RATE_HZ))
     right = [(take, take) for take in takes]
-    wrong = [
-        (take, takes[index - shift])
-        for index, take in enumerate(takes)
-        for shift in range(1, min(len(takes), _WRONG_VIDEOS + 1))
-    ]
+    shifts = range(1, min(len(takes), _WRONG_VIDEOS + 1))
+    wrong = [(take, takes[index - shift]) for index, take in enumerate(takes) for shift in shifts]
     pairings = {"generated": ("generated", right), "wrong_video": ("generated", wrong), "real": ("real", right)}
     return {
         "videos": len(takes),
@@ -78,13 +69,9 @@ def first_pictures(clip: ClipFile) -> TimedPictures:
 
 
 def _features(trial: Trial, clip: ClipFile) -> Floats:
-    bundle = trial.backend.bundle
-    features = VideoFeatures(
-        bundle.layout_as(SoundPreset), trial.backend.runner(bundle.stages()["video_encoder"]), live=False
-    )
-    return np.concatenate(
-        [*(features.push(picture, time_s) for picture, time_s, _ in first_pictures(clip)), features.finish()]
-    )
+    features = VideoFeatures(trial.preset, trial.runner("video_encoder"), live=False)
+    pushed = [features.push(picture, time_s) for picture, time_s, _ in first_pictures(clip)]
+    return np.concatenate([*pushed, features.finish()])
 
 
 def _timing(trial: Trial, sound: str, pairs: list[tuple[_Take, _Take]]) -> dict[str, float | None]:
@@ -103,18 +90,13 @@ def _timing(trial: Trial, sound: str, pairs: list[tuple[_Take, _Take]]) -> dict[
 
 def _aligned(trial: Trial, pairs: list[tuple[Floats, Floats]]) -> float | None:
     """The share of whole windows to which the bundle's own classifier gives a chance above a half."""
-    preset, stages = trial.backend.bundle.layout_as(SoundPreset), trial.backend.bundle.stages()
-    encoder, classifier = (trial.backend.runner(stages[name]) for name in ("mel_encoder", "alignment"))
+    preset, encoder, classifier = trial.preset, trial.runner("mel_encoder"), trial.runner("alignment")
     lengths, verdicts = preset.window_lengths(64), []
     for mel, features in pairs:
         for window in range(len(mel) // lengths["mel_frames"]):
             first_frame = round(window * lengths["samples"] / SAMPLE_RATE_HZ * preset.video_fps)
             if len(video := features[first_frame:][: lengths["video_frames"]]) == lengths["video_frames"]:
                 latents = encoder({"mel": mel[None, window * lengths["mel_frames"] :][:, : lengths["mel_frames"]]})
-                inputs = {
-                    "latents": latents["encoded_latents"],
-                    "time": np.zeros(1, np.float32),
-                    "video_features": video[None],
-                }
-                verdicts.append(classifier(inputs)["aligned"][0] > 0.5)
+                inputs = {"latents": latents["encoded_latents"], "time": np.zeros(1, np.float32)}
+                verdicts.append(classifier(inputs | {"video_features": video[None]})["aligned"][0] > 0.5)
     return float(np.mean(verdicts)) if verdicts else None

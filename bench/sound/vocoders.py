@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...engines.parts.sound import FFT_SAMPLES, HOP_SAMPLES, SAMPLE_RATE_HZ, SoundPreset
+from ...engines.parts.sound import FFT_SAMPLES, HOP_SAMPLES, SAMPLE_RATE_HZ
 from ...engines.runner import Runner, Tensors
 from ...runtime.sound.generation.vocoders import NOTHING, VOCODERS, Networks, Vocoder
 from ...runtime.sound.spectra import DB_PER_UNIT, Floats, MelScale
@@ -34,7 +34,7 @@ UNTRAINED: dict[str, type[Runner]] = {"vocoder": _UntrainedWaveGrad, "mel_invert
 
 def measure_vocoders(trial: Trial) -> dict[str, Any]:
     """They take turns on each clip, so that a busy spell slows all alike."""
-    scale = MelScale(trial.backend.bundle.layout_as(SoundPreset).mel_range_hz)
+    scale = MelScale(trial.preset.mel_range_hz)
     clips = [clip for group in trial.by_class().values() for clip in group] + list(trial.videos)
     real, vocoders = [real_sound(clip) for clip in clips], _vocoders(trial)
     mels = list(map(scale.mel, real))
@@ -65,7 +65,7 @@ def _vocoders(trial: Trial) -> dict[str, tuple[Vocoder, Networks]]:
     found: dict[str, tuple[Vocoder, Networks]] = {}
     for name, vocoder in VOCODERS.items():
         if stages.keys() >= set(vocoder.stages):
-            found[name] = vocoder, {stage: trial.backend.runner(stages[stage]) for stage in vocoder.stages}
+            found[name] = vocoder, {stage: trial.runner(stage) for stage in vocoder.stages}
             if untrained := {stage: UNTRAINED[stage](stages[stage], "fp32") for stage in vocoder.stages}:
                 found[f"{name}, untrained"] = vocoder, untrained
     return found

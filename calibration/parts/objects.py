@@ -9,9 +9,8 @@ from ...engines.runner import Runner
 from ...engines.stages import GraphKind, Precision
 from ...runtime.detection.detector_input import shrunk
 from ...runtime.detection.overlap import overlaps
-from ...runtime.objects.crops import crops_of, windows_around
+from ...runtime.objects.description import crops_of, proposals, windows_around
 from ...runtime.objects.finder import find_objects
-from ...runtime.objects.proposals import proposals
 from ...runtime.values.object3d import Object3D
 from ..ranges import Ranges, WatchingRunner
 from ..trials import Trials

@@ -12,8 +12,7 @@ from ...engines.bundle.bundle import array_bytes
 from ...engines.parts.sound import SOUND, SOUND_PRESETS, TOKENIZER, VOCABULARY, SoundManifest, SoundPreset
 from ...models.checkpoint import DIFF_FOLEY, PAPER, SOUND_PREFIXES, Checkpoint, CheckpointError
 from ...models.loading import DEFAULT_TEXT_MODEL, load_weights, sound_networks, sound_recipe, unfilled_sound_networks
-from ...models.sound.lineage import check_lineage
-from ...models.sound.networks import SoundNetworks
+from ...models.sound.networks import SoundNetworks, check_lineage
 from ..exporter import Exporter, PartSource, Request, shipped_checkpoint, weights_id
 from ..samples import sound_sample_tensors
 

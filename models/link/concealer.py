@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ..layers import channels_first, channels_last, conv, untiled, zero_conv
+from ..layers import channels_first, channels_last, conv, untiled, zeroed
 
 _FINE, _COARSE = 16, 32
 _INPUT_LIMIT, _CHANGE_LIMIT = 4.0, 4.0
@@ -38,7 +38,7 @@ class Concealer(nn.Module):
         self.context = nn.Sequential(
             conv(_FINE, _COARSE, 2, stride=2), _Block(1), _Block(2), _Block(1), conv(_COARSE, 4 * _FINE, 1)
         )
-        self.head = nn.Sequential(nn.ReLU(), conv(_FINE, _FINE), nn.ReLU(), zero_conv(_FINE, 8, 1))
+        self.head = nn.Sequential(nn.ReLU(), conv(_FINE, _FINE), nn.ReLU(), zeroed(conv(_FINE, 8, 1)))
 
     def forward(self, known: Tensor, guesses: Tensor, trust: Tensor) -> tuple[Tensor, Tensor]:
         """Return each cell's colour, and the shares of its detail that come from the frame before and the other view.

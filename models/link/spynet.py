@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ..layers import channels_first, channels_last, conv, other_view, zero_conv
+from ..layers import channels_first, channels_last, conv, other_view, with_relus, zeroed
 
 # Each level's search radius in its own pixels, coarsest first. Together they reach about 220 px of a full frame.
 _SEARCH_RADII = (5, 3, 2)
@@ -34,17 +34,8 @@ class _Level(nn.Module):
     def __init__(self, radius: int) -> None:
         super().__init__()
         self.radius = radius
-        self.layers = nn.Sequential(
-            conv(2 * radius + 5, 32),
-            nn.ReLU(),
-            conv(32, 16, dilation=2),
-            nn.ReLU(),
-            conv(16, 16, dilation=4),
-            nn.ReLU(),
-            conv(16, 16),
-            nn.ReLU(),
-            zero_conv(16, 2),
-        )
+        hidden = conv(2 * radius + 5, 32), conv(32, 16, dilation=2), conv(16, 16, dilation=4), conv(16, 16)
+        self.layers = nn.Sequential(*with_relus(hidden), zeroed(conv(16, 2)))
 
     def forward(self, view: Tensor, other: Tensor, flow_px: Tensor) -> Tensor:
         warped = warp(other, flow_px)

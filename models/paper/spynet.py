@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ..layers import channels_first, channels_last, conv, other_view
+from ..layers import channels_first, channels_last, conv, other_view, with_relus
 from ..link.spynet import warp
 
 _LEVELS = 6
@@ -16,7 +16,7 @@ _SIDE_UNIT_PX = 2 ** (_LEVELS - 1)
 
 
 def _level() -> nn.Sequential:
-    layers = [part for pair in itertools.pairwise(_CHANNELS) for part in (conv(*pair, 7), nn.ReLU())]
+    layers = with_relus(conv(*pair, 7) for pair in itertools.pairwise(_CHANNELS))
     return nn.Sequential(*layers[:-1])
 
 

@@ -13,18 +13,9 @@ _WIDTHS = (1, 16, 32, 64, 96)
 
 def judged_spectrogram(waveform: Tensor) -> Tensor:
     """16 kHz, to [frames, bands] on HTK's mel scale, in units of 20 dB from the loudest."""
-    power = (
-        torch.stft(
-            waveform,
-            _FFT_SAMPLES,
-            _HOP_SAMPLES,
-            window=torch.hamming_window(_FFT_SAMPLES),
-            pad_mode="constant",
-            return_complex=True,
-        )
-        .abs()
-        .square()
-    )
+    window = torch.hamming_window(_FFT_SAMPLES)
+    spectra = torch.stft(waveform, _FFT_SAMPLES, _HOP_SAMPLES, window=window, pad_mode="constant", return_complex=True)
+    power = spectra.abs().square()
     bin_mels = torch.log1p(torch.linspace(0, 8000, len(power)) / 700)
     spacing = bin_mels[-1] / (_BANDS + 1)
     filters = (1 - (bin_mels[:, None] / spacing - torch.arange(1, _BANDS + 1)).abs()).clamp(min=0)
@@ -37,14 +28,8 @@ class Judge(nn.Module):
         super().__init__()
         self.blocks = nn.Sequential()
         for inputs, outputs in itertools.pairwise(_WIDTHS):
-            self.blocks.extend(
-                [
-                    nn.Conv2d(inputs, outputs, 3, padding=1, bias=False),
-                    nn.MaxPool2d(2, ceil_mode=True),
-                    nn.BatchNorm2d(outputs),
-                    nn.ReLU(),
-                ]
-            )
+            layer = nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)
+            self.blocks.extend([layer, nn.MaxPool2d(2, ceil_mode=True), nn.BatchNorm2d(outputs), nn.ReLU()])
         self.over_time = nn.Sequential(
             nn.Conv1d(4 * _WIDTHS[-1], 64, 3, padding=1, bias=False), nn.BatchNorm1d(64), nn.ReLU()
         )

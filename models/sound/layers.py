@@ -1,20 +1,14 @@
-"""Layers over time, on [batch, steps, channels]. Each is one matrix product, which is what CPUs do best in INT8."""
+"""Layers over time, on [batch, steps, channels]. Each is made of matrix products, which CPUs do best in INT8."""
 
 import math
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-_Layer = TypeVar("_Layer", nn.Linear, nn.Conv2d)
-
-
-def zeroed(layer: _Layer) -> _Layer:
-    """A residual branch that ends in it starts as no change."""
-    for weight in layer.parameters():
-        nn.init.zeros_(weight)
-    return layer
+MEL_BANDS = 128
+_AGENT_EXPONENT, _VALUE_SHARE = -0.15, 0.075
+"""AgentSD's settings for a network that was trained with softmax attention."""
 
 
 def neighbours(steps: Tensor, dilation: int) -> Tensor:
@@ -52,3 +46,14 @@ def level_code(level: Tensor, width: int) -> Tensor:
 
 def unit_length(features: Tensor) -> Tensor:
     return features * (features.square().sum(-1, keepdim=True) + 1e-6).rsqrt()
+
+
+def softmax_attention(queries: Tensor, keys: Tensor, values: Tensor, scale: float) -> Tensor:
+    """Of tensors [batch, heads, tokens, head width]."""
+    return (queries * scale @ keys.transpose(-1, -2)).softmax(-1) @ values
+
+
+def agent_attention(queries: Tensor, keys: Tensor, values: Tensor, agents: Tensor, head_width: int) -> Tensor:
+    """A few agents, pooled from the queries, gather from all tokens and hand the result back."""
+    gathered = softmax_attention(agents, keys, values, head_width**-0.5)
+    return softmax_attention(queries, agents, gathered, head_width**_AGENT_EXPONENT) + _VALUE_SHARE * values

@@ -1,4 +1,4 @@
-"""Joining video and text features into the UNet's context: the paper's equations 6 and 7."""
+"""Making the UNet's context from video and text features."""
 
 from typing import Literal
 
@@ -8,10 +8,11 @@ from torch import Tensor, nn
 MixerName = Literal["concat", "average"]
 SEMANTIC_WEIGHT, TEMPORAL_WEIGHT = 0.25, 1.0
 """The paper's lambda and mu, which it leaves to experiment. They weigh CVALP's loss, and the average."""
+POSITIONS = 40
 
 
 class Mixer(nn.Module):
-    """With `positions`, it adds a learned code for each frame's place, which cross-attention needs."""
+    """Equations 6 and 7. With `positions`, it adds a code for each frame's place, which cross-attention needs."""
 
     def __init__(self, name: MixerName, feature_width: int, context_width: int, positions: int = 0) -> None:
         super().__init__()
@@ -31,3 +32,16 @@ class Mixer(nn.Module):
             video_weight = SEMANTIC_WEIGHT + TEMPORAL_WEIGHT
             mixed = (text + video_weight * video) / (1 + video_weight)
         return self.projection(mixed if self.positions is None else mixed + self.positions[: mixed.shape[1]])
+
+
+class Embedder(nn.Module):
+    """Diff-Foley's, which has video features alone."""
+
+    def __init__(self, feature_width: int, context_width: int) -> None:
+        super().__init__()
+        self.projection = nn.Linear(feature_width, context_width)
+        # About as large as the projection of a feature of unit length, so that neither drowns the other.
+        self.positions = nn.Parameter(torch.randn(POSITIONS, context_width) / feature_width**0.5)
+
+    def forward(self, video_features: Tensor) -> Tensor:
+        return self.projection(video_features) + self.positions[: video_features.shape[1]]

@@ -1,8 +1,12 @@
-"""The networks of one sound preset. Each is called with the tensors of the stage of its name."""
+"""One sound preset's networks, each called with the tensors of the stage of its name, and how they belong together."""
 
+import hashlib
 from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
 
 from torch import Tensor, nn
+
+from ..checkpoint import Checkpoint, CheckpointError
 
 
 class AlignmentClassifier(nn.Module, ABC):
@@ -36,3 +40,26 @@ class SoundNetworks(nn.ModuleDict):
         classifier = self["alignment"]
         assert isinstance(classifier, AlignmentClassifier)
         return {**dict(self.items()), "alignment_gradient": AlignmentGradient(classifier).eval()}
+
+
+def fingerprints(tensors: Mapping[str, Tensor], prefix: str, stages: Iterable[str]) -> dict[str, str]:
+    """They are the same whether the weights are stored in half precision or widened."""
+    digests = {stage: hashlib.sha256() for stage in stages}
+    for name in sorted(tensors):
+        found_prefix, stage, _ = [*name.split(".", 2), "", ""][:3]
+        if found_prefix == prefix and stage in digests:
+            digests[stage].update(tensors[name].float().contiguous().numpy().tobytes())
+    return {stage: digest.hexdigest()[:8] for stage, digest in digests.items()}
+
+
+def check_lineage(checkpoint: Checkpoint) -> None:
+    """On top of any other frozen weights than it was trained with, a network would make only noise."""
+    for name, recipe in checkpoint.recipes.items():
+        prefix, _, network = name.partition(".")
+        built_on = (recipe or {}).get("built_on", {})
+        for stage, found in fingerprints(checkpoint.tensors, prefix, built_on).items():
+            if found != built_on[stage]:
+                raise CheckpointError(
+                    f"The {network} was trained on top of another {stage} than this one. Give --weights the "
+                    f"checkpoints that it was trained with, or run `semlink train {network}` with these as --init."
+                )

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from torch import Tensor, nn
 from torch.nn import functional
 
-from .edge.vae import MEL_BANDS
-from .layers import TimeConv, level_code, refolded, zeroed
+from ..layers import zeroed
+from .layers import MEL_BANDS, TimeConv, level_code, refolded
 
 
 @dataclass(frozen=True)
@@ -27,13 +27,8 @@ class WaveGradSize:
     """Of each up-block's convolutions, which go in residual pairs."""
 
 
-FULL_SIZE = WaveGradSize(
-    1,
-    (4, 4, 4, 2, 2),
-    (768, 512, 512, 256, 128, 128),
-    (512, 256, 128, 128, 32),
-    ((1, 2, 1, 2),) * 2 + ((1, 2, 4, 8),) * 3,
-)
+_FULL_DILATIONS = ((1, 2, 1, 2),) * 2 + ((1, 2, 4, 8),) * 3
+FULL_SIZE = WaveGradSize(1, (4, 4, 4, 2, 2), (768, 512, 512, 256, 128, 128), (512, 256, 128, 128, 32), _FULL_DILATIONS)
 EDGE_SIZE = WaveGradSize(32, (2, 2, 2), (128, 96, 80, 64), (64, 64, 64), ((1, 2), (1, 2), (1, 2, 4, 1)))
 
 
@@ -79,10 +74,8 @@ class WaveGrad(nn.Module):
         super().__init__()
         self._step_samples = size.step_samples
         rising = size.waveform_widths[::-1]
-        self.waveform_stem, self.mel_stem = (
-            TimeConv(size.step_samples, rising[0]),
-            TimeConv(MEL_BANDS, size.mel_widths[0]),
-        )
+        self.waveform_stem = TimeConv(size.step_samples, rising[0])
+        self.mel_stem = TimeConv(MEL_BANDS, size.mel_widths[0])
         self.down = nn.ModuleList(
             _DownBlock(*widths, factor)
             for widths, factor in zip(itertools.pairwise(rising), size.factors[:0:-1], strict=True)

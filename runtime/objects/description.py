@@ -1,21 +1,26 @@
-"""What the two networks make of one view."""
+"""What the two networks make of one view. One proposes boxes, and one describes a small square crop around each."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from ...engines.parts.objects import MAX_CROPS
+from ...engines.parts.objects import CROP_PX, MAX_CROPS
 from ...engines.runner import Runner
 from ..detection.detector_input import shrunk
+from ..detection.merging import Rules, cell_boxes, merged
 from ..detection.overlap import Boxes, areas, overlaps, shared_areas
 from ..values.frames import Image
-from .crops import KINDS, crops_of, windows_around
-from .proposals import proposals
 from .solids import Floats
 
+_MAX_CELLS, _SAME_PROPOSAL_OVERLAP = 400, 0.5
+KINDS = ("Car", "Van", "Truck", "Pedestrian", "Cyclist")
+_CONTEXT = 1.5
+_KEPT_ASPECT = 0.15
+"""How much of a box's shape stays in its crop. The shape tells of the heading, but a square crop wastes no pixels."""
 _LEAST_PROPOSAL = 0.25
 """At half of this there are twice as many crops to describe, and hardly a car more among them."""
 _LEAST_SCORE = 0.15
@@ -29,6 +34,37 @@ _FREE_COVER, _DOUBT = 0.4, 4.0
 """The share of a box that may lie in surer ones at no cost, and how much the power rises by when all of it does."""
 _SMALLEST_SIDE_PX = 2
 _LEAST_CONTRAST = 8
+
+
+def proposals(
+    scores: NDArray[np.float32], edges_px: NDArray[np.float32], factor: float, least_score: float, most: int
+) -> tuple[Boxes, Floats]:
+    """Merge the proposer's cells into one view's boxes and their scores, the best first."""
+    # Votes go by the square of a score, so that the cells at an object's rim have little say.
+    rules = Rules(_SAME_PROPOSAL_OVERLAP, (least_score / 2) ** 2, least_score**2, _MAX_CELLS, most)
+    found = merged(cell_boxes(edges_px, factor), np.square(scores), rules)
+    return found[:, :4], np.sqrt(found[:, 4])
+
+
+def windows_around(boxes: Boxes) -> Floats:
+    """[..., 4]: each window's middle, width and height."""
+    sides = np.maximum(boxes[..., 2:] - boxes[..., :2], 2.0)
+    spans = _CONTEXT * sides ** (1 - _KEPT_ASPECT) * sides[..., ::-1] ** _KEPT_ASPECT
+    return np.concatenate([(boxes[..., :2] + boxes[..., 2:]) / 2, spans], -1)
+
+
+def crop_of(view: Image, window: Floats) -> Image:
+    """Black where the window leaves the view, which shows the describer that an object is cut off."""
+    # Sampling twice as finely and then averaging keeps a near car from aliasing.
+    side = 2 * CROP_PX
+    steps = window[2:] / side
+    matrix = np.column_stack([np.diag(steps), window[:2] - steps * (side - 1) / 2])
+    fine = cv2.warpAffine(view, matrix, (side, side), flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)
+    return np.asarray(cv2.resize(fine, (CROP_PX, CROP_PX), interpolation=cv2.INTER_AREA), np.uint8)
+
+
+def crops_of(view: Image, windows: Floats) -> Image:
+    return np.stack([crop_of(view, window) for window in windows])
 
 
 @dataclass(frozen=True)

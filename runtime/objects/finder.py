@@ -13,8 +13,7 @@ from ..values.calibration import Calibration
 from ..values.frames import Image
 from ..values.object3d import Object3D, wrapped
 from .alignment import aligned_depths_m
-from .crops import KINDS
-from .description import Descriptions, describe
+from .description import KINDS, Descriptions, describe
 from .solids import Solids, disparities_px
 
 _SMALLEST_BASELINE_M = 1e-3
@@ -64,9 +63,8 @@ def _backing(witness: Detector, view: Image, described: Descriptions) -> NDArray
 
 
 def placed(described: Descriptions, left: Image, right: Image, calibration: Calibration | None) -> list[Object3D]:
-    rows = list(
-        zip([KINDS[kind] for kind in described.kinds], described.scores.tolist(), described.boxes.tolist(), strict=True)
-    )
+    kinds = [KINDS[kind] for kind in described.kinds]
+    rows = list(zip(kinds, described.scores.tolist(), described.boxes.tolist(), strict=True))
     if calibration is None or why_only_2d(left, right, calibration):
         return [Object3D(*row) for row in rows]
     guesses_m = np.maximum(calibration.left[1, 1] * described.sizes_m[:, 0] / described.heights_px, _NEAREST_M)

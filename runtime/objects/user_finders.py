@@ -22,7 +22,7 @@ from ..detection.detector import open_detector
 from ..values.calibration import Calibration
 from ..values.frames import Box, Image
 from ..values.object3d import Finder, Object3D
-from .crops import KINDS
+from .description import KINDS
 
 MAX_OBJECTS = 1000
 """In one frame."""

@@ -34,11 +34,7 @@ class SoundListener:
     """Tell it of every rebuilt frame, from one thread. Any one thread may take the sound."""
 
     def __init__(self, backend: Backend, settings: SoundSettings) -> None:
-        self._backend, self._preset, self._features_id = (
-            backend,
-            backend.bundle.layout_as(SoundPreset),
-            backend.bundle.stream_weights_id or 0,
-        )
+        self._preset, self._features_id = backend.bundle.layout_as(SoundPreset), backend.bundle.stream_weights_id or 0
         self.live = False
         """When generation falls behind, a live stream gets silence. Otherwise the caller waits."""
         self._worker = background_worker("sound")

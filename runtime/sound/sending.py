@@ -44,9 +44,8 @@ class SoundSender:
     def most_closing_bytes(self) -> int:
         """What `finish` may send, less any text."""
         frames = self._preset.video_chunk_frames + self._preset.video_margin_frames - 1
-        return sent_bytes(
-            [SoundCues(0, 0, 0, None, self._preset.feature_width, bytes(frames * self._preset.feature_width))]
-        )
+        width = self._preset.feature_width
+        return sent_bytes([SoundCues(0, 0, 0, None, width, bytes(frames * width))])
 
     def push(self, picture: Image, time_s: float, boxes: Sequence[Box]) -> list[SoundCues]:
         closing = []

@@ -99,7 +99,7 @@ def test_the_parity_check_can_fail():
 def test_export_harms_no_bundle_with_other_or_bad_weights(bundle_copy, tmp_path, change, cause):
     name = "fusion.from_key.bias"
     changed = change(read_checkpoints([SHIPPED_BUNDLE / CHECKPOINT]).tensors[name])
-    (tmp_path / "weights").write_bytes(Checkpoint({name: changed}).to_bytes())
+    Checkpoint({name: changed}).save(tmp_path / "weights")
     with pytest.raises(SemlinkError, match=cause):
         export_parts(bundle_copy, [tmp_path / "weights"], part="link")
     assert Bundle.open(bundle_copy).manifest == Bundle.open().manifest

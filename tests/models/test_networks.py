@@ -4,7 +4,7 @@ from safetensors.torch import save
 from semlink.engines.parts.link import Preset
 from semlink.export.exporter import TorchRunner
 from semlink.export.samples import sample_tensors
-from semlink.models.checkpoint import Checkpoint, CheckpointError, checkpoint_from_bytes
+from semlink.models.checkpoint import Checkpoint, CheckpointError, read_checkpoints
 from semlink.models.layers import other_view
 from semlink.models.link.codec import Codec
 from semlink.models.link.concealer import Concealer
@@ -28,8 +28,9 @@ def test_views_swap_within_their_own_pair():
     assert other_view(torch.arange(4)).tolist() == [1, 0, 3, 2]
 
 
-def test_a_checkpoint_keeps_its_tensors_and_recipes():
-    read = checkpoint_from_bytes(Checkpoint({"a.b": torch.ones(2)}, {"flow": {"seed": 3}}).to_bytes(), "test")
+def test_a_checkpoint_keeps_its_tensors_and_recipes(tmp_path):
+    Checkpoint({"a.b": torch.ones(2)}, {"flow": {"seed": 3}}).save(tmp_path / "weights")
+    read = read_checkpoints([tmp_path / "weights"])
     assert (read.part("a")["b"].tolist(), read.recipes) == ([1, 1], {"flow": {"seed": 3}})
 
 
@@ -43,6 +44,7 @@ def test_a_checkpoint_keeps_its_tensors_and_recipes():
     ],
     ids=["empty", "pickle", "another project's", "newer"],
 )
-def test_a_foreign_checkpoint_is_refused(data, cause):
+def test_a_foreign_checkpoint_is_refused(data, cause, tmp_path):
+    (tmp_path / "weights").write_bytes(data)
     with pytest.raises(CheckpointError, match=cause):
-        checkpoint_from_bytes(data, "test")
+        read_checkpoints([tmp_path / "weights"])

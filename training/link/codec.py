@@ -1,23 +1,34 @@
 """The stereo paper's staged schedule and masked Charbonnier losses, with a rate term."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ...models.link.codec import Codec
-from ...models.link.decoders import KEY_FEATURES
+from ...calibration.tables import fit_tables
+from ...common.errors import SemlinkError
+from ...engines.parts.link import CONCEALER, EDGE_STAGES, LINK
+from ...export.exporter import TorchRunner
+from ...models.checkpoint import Checkpoint
+from ...models.link.codec import KEY_FEATURES, Codec
+from ...models.link.concealer import Concealer
 from ...models.link.transform import BLOCK_PX, LATENTS, Analysis, Synthesis
+from ...models.loading import load_weights
+from ...runtime.values.frames import StereoBoxes, StereoPair
+from ..data import read_views
+from ..job import Job, Request
 from ..loop import Phase
+from ..teaching.frames import varied_frames
 from .crops import Batch, Crops
 from .flow import flow_loss
-from .rate import RateModel, quantise
+from .rate import RateModel, Rotation, quantise, transform_phase
 
 _PAIRS, _WIDTH_PX, _HEIGHT_PX = 4, 192, 96
 _EPSILON = 1e-3
 _ERROR_PER_BIT = 0.09
 """The squared error, in steps, that one bit is worth."""
+_MOST_TABLE_PAIRS, _PLAIN_TABLE_FRAMES = 96, 16
 
 
 def charbonnier(squared_errors: Tensor, mask: Tensor) -> Tensor:
@@ -28,13 +39,6 @@ def charbonnier(squared_errors: Tensor, mask: Tensor) -> Tensor:
 
 def block_pixels(per_block: Tensor) -> Tensor:
     return per_block.repeat_interleave(BLOCK_PX, 1).repeat_interleave(BLOCK_PX, 2)
-
-
-def encode(codec: Codec, batch: Batch, *, keyed: bool = True) -> tuple[Tensor, Tensor]:
-    """Return latents and thresholds."""
-    latents = Analysis(codec.transform)(batch.views)
-    thresholds, context = codec.global_encoder(latents, batch.steps)
-    return latents, codec.key_encoder(context, thresholds, batch.key_mask) if keyed else thresholds
 
 
 def _decode(codec: Codec, batch: Batch, symbols: Tensor, *, keyed: bool) -> Tensor:
@@ -48,48 +52,45 @@ def _decode(codec: Codec, batch: Batch, symbols: Tensor, *, keyed: bool) -> Tens
     return codec.fusion.unrounded(cells, features, key_features, batch.step).clamp(0, 255)
 
 
-def link_loss(
-    codec: Codec, rate: RateModel, batch: Batch, *, key_weight: float, whole_weight: float, keyed: bool
-) -> Tensor:
-    """Score the rebuilt views on key areas and on the whole frame, and the encoders on error plus bits.
+def _link_loss(codec: Codec, rate: RateModel, batch: Batch, weights: tuple[float, float], *, keyed: bool) -> Tensor:
+    """Score the rebuilt views, and the encoders on error plus bits. `weights` are the key areas' and the whole frame's.
 
     The decoders get the real quantiser's output. No gradient passes through that, so the encoders are scored on
     the linear path, where the error of the latents is the error of the pixels.
     """
-    latents, thresholds = encode(codec, batch, keyed=keyed)
+    latents = Analysis(codec.transform)(batch.views)
+    thresholds, context = codec.global_encoder(latents, batch.steps)
+    thresholds = codec.key_encoder(context, thresholds, batch.key_mask) if keyed else thresholds
     rebuilt = _decode(codec, batch, quantise(latents, batch.steps, thresholds.detach()), keyed=keyed)
     pixel_errors = ((rebuilt - batch.views) / batch.step).square().mean(3, keepdim=True)
     # One pair of the batch is enough for networks as small as the encoders.
     block_errors, bits = rate(latents[:2], batch.steps[:2], thresholds[:2])
     block_costs = (block_errors + _ERROR_PER_BIT * bits) / LATENTS
     loss = rebuilt.new_zeros(())
-    for weight, mask in ((key_weight, batch.key_mask), (whole_weight, torch.ones_like(batch.key_mask))):
+    for weight, mask in zip(weights, (batch.key_mask, torch.ones_like(batch.key_mask)), strict=True):
         if weight:
             loss = loss + weight * (charbonnier(pixel_errors, block_pixels(mask)) + charbonnier(block_costs, mask[:2]))
     return 10 * loss
 
 
-def codec_phases(codec: Codec, rate: RateModel, crops: Crops, steps: int, device: torch.device) -> list[Phase]:
+def _codec_phases(codec: Codec, rate: RateModel, crops: Crops, steps: int, device: torch.device) -> list[Phase]:
     """The paper's steps 1 to 4, sharing `steps` between them."""
 
     def objective(
         key_weight: float, whole_weight: float, *, keyed: bool = True
     ) -> Callable[[np.random.Generator], Tensor]:
-        return lambda generator: link_loss(
-            codec,
-            rate,
-            crops.draw(generator, _PAIRS, _WIDTH_PX, _HEIGHT_PX),
-            key_weight=key_weight,
-            whole_weight=whole_weight,
-            keyed=keyed,
-        )
+        def loss(generator: np.random.Generator) -> Tensor:
+            batch = crops.draw(generator, _PAIRS, _WIDTH_PX, _HEIGHT_PX)
+            return _link_loss(codec, rate, batch, (key_weight, whole_weight), keyed=keyed)
+
+        return loss
 
     global_loss, masked_loss = objective(0, 1, keyed=False), objective(1, 0)
     hybrid_loss, plain_loss = objective(1, 0.5), objective(0, 1)
 
     def with_flow(generator: np.random.Generator) -> Tensor:
         # A clean link hardly needs the flow, so alone it would not keep the flow true.
-        return global_loss(generator) + flow_loss(codec.spynet, crops.pairs, generator, device)
+        return global_loss(generator) + flow_loss(codec.spynet, crops.pairs, device, generator)
 
     global_path = nn.ModuleList([codec.global_encoder, codec.global_decoder, codec.fusion])
     key_path = nn.ModuleList([codec.key_encoder, codec.key_decoder])
@@ -106,3 +107,50 @@ def codec_phases(codec: Codec, rate: RateModel, crops: Crops, steps: int, device
         Phase(name, max(1, round(share * steps)), rates, loss, 0.01, by_muon=decoders)
         for name, share, rates, loss in schedule
     ]
+
+
+def codec_job(request: Request) -> Job:
+    codec, rate, start = Codec(), RateModel(), request.start
+    if start.part("transform") or request.quantisation_aware:
+        load_weights(codec, start.tensors)
+    else:
+        # As in the paper, SpyNet comes already trained.
+        load_weights(codec.spynet, start.tensors or request.shipped(LINK).tensors, "spynet.")
+    rotation = Rotation(codec.transform.basis)
+    model = request.placed(nn.ModuleDict({"codec": codec, "rate": rate, "rotation": rotation}))
+    crops, first_steps = Crops(request.folders, request.device), max(1, request.steps // 10)
+    phases = _codec_phases(codec, rate, crops, request.steps - first_steps, request.device)
+    if request.quantisation_aware:
+        # No checkpoint holds the rate model, so it is fitted again before the encoders answer to it.
+        phases = [Phase("rate model", first_steps, [(rate, 3e-2)], phases[-1].loss), phases[-1]]
+    else:
+        phases.insert(0, transform_phase(codec.transform, rotation, crops, first_steps))
+    count = min(_MOST_TABLE_PAIRS, 4 * len(crops.pairs))
+
+    def frames() -> Iterator[tuple[StereoPair, StereoBoxes]]:
+        """Whole ones, drawn as training draws them."""
+        for index in np.random.default_rng(0).choice(len(crops.pairs), count, p=crops.chances).tolist():
+            yield StereoPair(*read_views(crops.pairs[index])), (crops.objects[index], crops.objects[index])
+
+    return Job("codec", model, phases, lambda: _with_tables(codec.cpu(), frames, count))
+
+
+def tables_job(request: Request) -> Job:
+    """A whole link that learns only its entropy tables. It is a block DCT, and every network's answer is zero."""
+    if request.start.tensors or request.steps:
+        raise SemlinkError("The tables are fitted in one go, to a link with no weights. Leave out --init and --steps.")
+    views = varied_frames(request.folders, _PLAIN_TABLE_FRAMES, request.preparing, mono=True)
+    link = _with_tables(Codec(), lambda: ((StereoPair(view, view), ((), ())) for view in views), len(views))
+    link.tensors |= Concealer().state_dict(prefix=f"{CONCEALER}.")
+    return Job("tables", nn.Module(), [], lambda: link)
+
+
+def _with_tables(
+    codec: Codec, frames: Callable[[], Iterable[tuple[StereoPair, StereoBoxes]]], count: int
+) -> Checkpoint:
+    """With entropy tables for what its encoders send."""
+    runners = {name: TorchRunner(EDGE_STAGES[name], stage) for name, stage in codec.stages().items()}
+    tables = {
+        f"entropy.{name}": torch.from_numpy(each) for name, each in vars(fit_tables(runners, frames, count)).items()
+    }
+    return Checkpoint(codec.state_dict() | tables)

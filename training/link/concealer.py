@@ -1,6 +1,9 @@
 """Training the concealer on what a real receiver is left with when packets are lost."""
 
 import math
+import shutil
+import tempfile
+import weakref
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -11,7 +14,12 @@ import torch
 from torch import Tensor
 
 from ...engines.backend import CPU_BACKEND, Backend, open_backend
+from ...engines.bundle.bundle import CHECKPOINT
+from ...engines.parts.link import CONCEALER, LINK
+from ...export.bundling import export_parts
+from ...models.checkpoint import Checkpoint
 from ...models.link.concealer import Concealer
+from ...models.loading import load_weights
 from ...runtime.codec.concealment.blending import Choices, plainly_mended, thumbnail_of
 from ...runtime.codec.concealment.warping import Plane, resized, shrunk
 from ...runtime.codec.independent.decoder import BlockDecoder
@@ -20,6 +28,7 @@ from ...runtime.transmitter import Transmitter
 from ...runtime.transport.impairment import Loss
 from ...runtime.values.frames import Image
 from ..data import all_stereo_paths
+from ..job import Job, Request
 from ..loop import Phase, computing_in, quickest_dtype
 from .drives import HEIGHT_PX, WIDTH_PX, synthetic_drive
 
@@ -31,11 +40,12 @@ _CHANNELS = {"known": 1, "guesses": 9, "trust": 3, "true_colours": 3, "products"
 _ERROR_FLOOR = 20.0
 
 
-def concealer_phases(concealer: Concealer, folders: Sequence[Path], steps: int, device: torch.device) -> list[Phase]:
-    """It learns behind the shipped link, and suits any other."""
-    pairs, link, dtype = all_stereo_paths(folders), open_backend(CPU_BACKEND), quickest_dtype(device)
-    drives = min(_MOST_DRIVES, math.ceil(steps / _STEPS_PER_DRIVE))
-    concealer.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+def concealer_job(request: Request) -> Job:
+    concealer, start, device = Concealer(), request.start, request.device
+    if start.part(CONCEALER) or (start.tensors and not start.part("transform")):
+        load_weights(concealer, start.tensors, f"{CONCEALER}.")
+    pairs, dtype = all_stereo_paths(request.folders), quickest_dtype(device)
+    drives, link = min(_MOST_DRIVES, math.ceil(request.steps / _STEPS_PER_DRIVE)), _link_before(concealer, request)
 
     @cache
     def damaged(number: int) -> list[Plane]:
@@ -60,7 +70,19 @@ def concealer_phases(concealer: Concealer, folders: Sequence[Path], steps: int, 
         return (errors.mean((1, 2)) + _ERROR_FLOOR).sqrt().mean()
 
     hidden = [concealer.stem, concealer.context, concealer.head[:-1]]
-    return [Phase("concealer", steps, [(concealer, 4e-3)], loss, weight_decay=0.05, by_muon=hidden, muon_dtype=dtype)]
+    phase = Phase(CONCEALER, request.steps, [(concealer, 4e-3)], loss, 0.05, by_muon=hidden, muon_dtype=dtype)
+    return Job(CONCEALER, request.placed(concealer), [phase])
+
+
+def _link_before(concealer: Concealer, request: Request) -> Backend:
+    """It learns behind the codec in `start`, or else the shipped one, and suits any other."""
+    if not request.start.part("transform"):
+        request.shipped(LINK)
+        return open_backend(CPU_BACKEND)
+    weakref.finalize(concealer, shutil.rmtree, scratch := Path(tempfile.mkdtemp()))
+    Checkpoint(concealer.state_dict(prefix=f"{CONCEALER}.") | request.start.tensors).save(scratch / CHECKPOINT)
+    export_parts(scratch / LINK.name, [scratch / CHECKPOINT], part=LINK.name)
+    return open_backend(CPU_BACKEND, scratch / LINK.name)
 
 
 def detail_products(before: Image, other: Image, truth: Image) -> Plane:
@@ -79,10 +101,8 @@ def detail_error(shares: Tensor, products: Tensor) -> Tensor:
 
 def _damaged_views(frames: Sequence[tuple[Image, Image]], link: Backend, generator: np.random.Generator) -> list[Plane]:
     """Send a drive through a lossy link. Each view with holes gives one array of `_CHANNELS`."""
-    transmitter, receiver = (
-        Transmitter(ratio=generator.uniform(15, 50), coding="independent", backend=link),
-        Receiver(backend=link),
-    )
+    transmitter = Transmitter(ratio=generator.uniform(15, 50), coding="independent", detector="none", backend=link)
+    receiver = Receiver(backend=link)
     loss = Loss(generator.uniform(0.1, 0.5), int(generator.integers(1, 3)), seed=int(generator.integers(2**32)))
     latest: list[Choices] = []
 

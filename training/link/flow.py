@@ -1,20 +1,22 @@
 """Training SpyNet without true flow: on how well it warps, guided by semi-global matching."""
 
-from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 import cv2
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
+from ...models.checkpoint import Checkpoint
 from ...models.layers import channels_first, other_view
 from ...models.link.spynet import SpyNet, doubled, warp
+from ...models.loading import load_weights
 from ...runtime.values.frames import Image
 from ..data import all_stereo_paths, read_views, recoloured, scaled
+from ..job import Job, Request
 from ..loop import Phase
 
 _PAIRS = 4
@@ -25,14 +27,16 @@ _UNKNOWN = -1000.0
 Floats = NDArray[np.float32]
 
 
-def flow_phases(spynet: SpyNet, folders: Sequence[Path], steps: int, device: torch.device) -> list[Phase]:
-    pairs = all_stereo_paths(folders)
-    spynet.to(device)
-    return [Phase("flow", steps, [(spynet, 4e-3)], lambda generator: flow_loss(spynet, pairs, generator, device))]
+def flow_job(request: Request) -> Job:
+    model, pairs = nn.ModuleDict({"spynet": (spynet := SpyNet())}), all_stereo_paths(request.folders)
+    if request.start.tensors:
+        load_weights(model, request.start.tensors)
+    phase = Phase("flow", request.steps, [(spynet, 4e-3)], partial(flow_loss, spynet, pairs, request.device))
+    return Job("flow", model.to(request.device), [phase], lambda: Checkpoint(model.state_dict()))
 
 
 def flow_loss(
-    spynet: SpyNet, pairs: list[tuple[Path, Path]], generator: np.random.Generator, device: torch.device
+    spynet: SpyNet, pairs: list[tuple[Path, Path]], device: torch.device, generator: np.random.Generator
 ) -> Tensor:
     """Draw a batch of thumbnails and score the flow at every level."""
     views = [view for _ in range(_PAIRS) for view in _sample(pairs[generator.integers(len(pairs))], generator)]

@@ -1,12 +1,17 @@
 """The `paper` preset's training: steps 1 to 4 of the stereo paper, with the rates and epochs of its Table XI."""
 
+import logging
 from collections.abc import Callable
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ...engines.parts.link import PAPER_SHRINK, checked_ratio
+from ...models.checkpoint import PAPER
+from ...models.loading import load_weights
 from ...models.paper.networks import PaperCodec
+from ..job import Job, Request
 from ..loop import Phase
 from ..quantised import straight_through
 from .codec import block_pixels, charbonnier
@@ -14,6 +19,7 @@ from .crops import Batch, Crops
 
 _PAIRS, _WIDTH_PX, _HEIGHT_PX = 2, 192, 96
 _EPOCHS = 38
+_log = logging.getLogger(__name__)
 
 
 def eight_bits(values: Tensor) -> Tensor:
@@ -43,7 +49,26 @@ def whole_network_rates(codec: PaperCodec) -> list[tuple[nn.Module, float]]:
     return [(global_path, 1e-4), (codec.spynet, 1.25e-5), (codec.fusion, 2e-5), *keys]
 
 
-def paper_phases(codec: PaperCodec, crops: Crops, steps: int) -> list[Phase]:
+def paper_codec(request: Request) -> tuple[PaperCodec, int]:
+    """With random weights, for the ratio that was asked for, or else that of the weights to start from."""
+    ratio = checked_ratio(PAPER, request.ratio or request.start.recipes.get(PAPER, {}).get("ratio"))
+    assert ratio
+    return PaperCodec(*PAPER_SHRINK[ratio]), ratio
+
+
+def paper_job(request: Request) -> Job:
+    (codec, request.recipe["ratio"]), start = paper_codec(request), request.start
+    if request.quantisation_aware or not all(name.startswith("spynet.") for name in start.part(PAPER)):
+        load_weights(codec, start.tensors, f"{PAPER}.")
+    elif start.tensors:
+        load_weights(codec.spynet, start.tensors, f"{PAPER}.spynet.")
+    else:
+        _log.warning("The paper starts from a trained SpyNet, and this one is random. --init takes BasicSR's file.")
+    phases = _paper_phases(codec.to(request.device), Crops(request.folders, request.device), request.steps)
+    return Job(PAPER, codec, phases[-1:] if request.quantisation_aware else phases)
+
+
+def _paper_phases(codec: PaperCodec, crops: Crops, steps: int) -> list[Phase]:
     def objective(
         path: Callable[[PaperCodec, Tensor, Tensor], Tensor], key_weight: float, whole_weight: float, keyed: bool = True
     ) -> Callable[[np.random.Generator], Tensor]:

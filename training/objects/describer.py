@@ -1,4 +1,4 @@
-"""Training the describer on crops of labelled objects, and of what the proposer mistakes for them."""
+"""Training the 3D finder. Its describer learns on crops of labelled objects, and of the proposer's mistakes."""
 
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -11,17 +11,22 @@ from torch import Tensor
 from torch.nn import functional
 
 from ...common.errors import SemlinkError
+from ...engines.parts.objects import OBJECTS
+from ...models.checkpoint import OBJECTS_PREFIX, RESNET_PREFIX, CheckpointError
 from ...models.detector import Detector
+from ...models.loading import load_weights
 from ...models.objects import Describer
 from ...runtime.detection.detector_input import shrunk
 from ...runtime.detection.overlap import Boxes, areas, overlaps, shared_areas
-from ...runtime.objects.crops import KINDS, crop_of, windows_around
-from ...runtime.objects.proposals import proposals
+from ...runtime.objects.description import KINDS, crop_of, proposals, windows_around
 from ..data import cached_image, recoloured
+from ..detector.phases import proposer_phase
+from ..detector.sets import general_sets
+from ..job import Job, Request
 from ..loop import Phase, computing_in, quickest_dtype
-from .damage import maybe_damaged
-from .scenes import Scene
+from .scenes import Scene, maybe_damaged, read_scenes
 
+_PROPOSER, _DESCRIBER = f"{OBJECTS_PREFIX}.proposer", f"{OBJECTS_PREFIX}.describer"
 _BATCH = 48
 _PROPOSED_SHARE = 0.25
 _PEOPLE_WEIGHT = 0.5
@@ -31,17 +36,34 @@ _LEAST_SCORE, _MOST_PROPOSALS = 0.06, 24
 _LARGEST_OFFSET = 1.5
 
 
-def describer_phases(
-    describer: Describer,
-    proposer: Detector,
-    scenes: Sequence[Scene],
-    steps: int,
-    device: torch.device,
-    *,
-    pretrained: bool,
-) -> list[Phase]:
-    """A `pretrained` trunk keeps its first layers as they are, which saves a third of the time."""
-    describer.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+def proposer_job(request: Request) -> Job:
+    proposer = _started_proposer(request, may_lack=False)
+    phase = proposer_phase(proposer, general_sets(request.folders), request.steps, request.device)
+    return Job(_PROPOSER, proposer, [phase])
+
+
+def _started_proposer(request: Request, *, may_lack: bool) -> Detector:
+    """The proposer in `start`, or its detector for roads, or else the shipped proposer."""
+    start, proposer = request.start, Detector()
+    is_general = "classes" in (start.recipes.get("detector") or {})
+    given = start.part(_PROPOSER) or ({} if is_general else start.part("detector"))
+    if start.tensors and not (given or may_lack):
+        raise CheckpointError(f"--init holds nothing that the {request.network} can start from.")
+    load_weights(proposer, given or request.shipped(OBJECTS).part(_PROPOSER))
+    return proposer
+
+
+def describer_job(request: Request) -> Job:
+    """A pretrained trunk keeps its first layers as they are, which saves a third of the time."""
+    start, device = request.start, request.device
+    is_pretrained = bool(start.part(_DESCRIBER) or start.part(RESNET_PREFIX))
+    proposer, describer = _started_proposer(request, may_lack=is_pretrained), Describer()
+    if start.part(_DESCRIBER):
+        load_weights(describer, start.part(_DESCRIBER))
+    elif is_pretrained:
+        load_weights(describer.trunk, start.tensors, f"{RESNET_PREFIX}.")
+        describer.trunk.loosen()
+    scenes = [scene for folder in request.folders for scene in read_scenes(folder)]
     labelled = [(scene, box) for scene in scenes for box in scene.boxes]
     if not labelled:
         raise SemlinkError(f"The describer learns from 3D labels of {', '.join(KINDS)}, and these folders have none.")
@@ -64,9 +86,10 @@ def describer_phases(
             outputs = describer(crops)
         return _loss([each.float() for each in outputs], *targets)
 
-    trunk = describer.trunk.layer2 if pretrained else describer.trunk
+    trunk = describer.trunk.layer2 if is_pretrained else describer.trunk
     rates = [(trunk, 2e-3), (describer.head, 3e-3), (describer.answer, 1.5e-3)]
-    return [Phase("describer", steps, rates, loss, weight_decay=0.1, by_muon=[trunk, describer.head], muon_dtype=dtype)]
+    phase = Phase("describer", request.steps, rates, loss, 0.1, by_muon=[trunk, describer.head], muon_dtype=dtype)
+    return Job(_DESCRIBER, request.placed(describer), [phase])
 
 
 def _mistakes_of(proposer: Detector, device: torch.device) -> Callable[[Scene], Boxes]:

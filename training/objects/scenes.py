@@ -1,8 +1,10 @@
-"""Left views with their 3D labels, in the terms that the describer answers in."""
+"""Left views, as a thin link delivers them, with their 3D labels in the terms that the describer answers in."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -12,9 +14,12 @@ from ...runtime.inputs.calibration.files import KITTI_COLOUR, RigFiles
 from ...runtime.inputs.datasets.folders import list_images, view_folders
 from ...runtime.inputs.datasets.frames import calibration_beside
 from ...runtime.inputs.datasets.labels import LabelledObject, labels_for
-from ...runtime.objects.crops import KINDS
+from ...runtime.objects.description import KINDS
+from ...runtime.values.frames import Image
 from ...runtime.values.object3d import projected
 from ..data import cached_image
+
+_DAMAGED_SHARE = 0.4
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,3 +65,20 @@ def _scene(image: Path, objects: list[LabelledObject], projection: NDArray[np.fl
         np.array([each.yaw_rad for each in known]) - np.arctan2(centres_m[:, 0], centres_m[:, 2]),
         np.reshape([each.corners for each in objects if each not in known], (-1, 4)),
     )
+
+
+def maybe_damaged(path: Path, generator: np.random.Generator) -> Image:
+    """Never by the link's own codec: a finder that had learnt its look would be no fair judge of the others."""
+    return _damaged(path) if generator.random() < _DAMAGED_SHARE else cached_image(path)
+
+
+@lru_cache(maxsize=1024)
+def _damaged(path: Path) -> Image:
+    """WebP smears as video codecs do, and JPEG leaves blocks. The picture picks one, so that a run can resume."""
+    view = cached_image(path)
+    choice, quality = divmod(int(view[0].sum()) % 80, 20)
+    if choice:
+        _, coded = cv2.imencode(".webp", view, [cv2.IMWRITE_WEBP_QUALITY, 1 + quality**2 // 12])
+    else:
+        _, coded = cv2.imencode(".jpg", view, [cv2.IMWRITE_JPEG_QUALITY, 6 + quality])
+    return np.asarray(cv2.imdecode(coded, cv2.IMREAD_COLOR), np.uint8)

@@ -9,16 +9,15 @@ from torch import Tensor
 from torch.nn import functional
 
 from ...engines.parts.noise_schedule import LAST_TIME, Schedule
-from ...models.sound.edge.unet import UNet
+from ...models.sound.edge.diffusion import UNet
 from ...models.sound.layers import unit_length
 from ...models.sound.networks import AlignmentClassifier
 from ...runtime.sound.spectra import Floats
-from ...runtime.sound.text.tokens import Tokeniser
 from ..loop import Phase, computing_in, quickest_dtype
 from .data.clips import Crop
 from .data.features import FeatureBank
 from .data.placed import event_frames, placed
-from .data.wordings import SUDDEN_SOUNDS, paraphrase, wording_of_no_sound
+from .data.wordings import STRUCK, SUDDEN_SOUNDS, known_sounds, paraphrase, wording_of_no_sound
 from .lesson import Lesson
 
 _EDGE_WINDOWS = (32, 64, 64, 64, 128)
@@ -31,16 +30,17 @@ _FEATURE_BLUR = 0.6
 """The most noise that is added to features, against their own length: new videos and wordings give less sure ones."""
 
 
-def unet_phase(lesson: Lesson, tokeniser: Tokeniser) -> Phase:
+def unet_phases(lesson: Lesson) -> list[Phase]:
     clips, preset, bank = lesson.clips, lesson.clips.preset, FeatureBank(lesson)
-    mixer, unet = lesson.networks["mixer"], lesson.networks["unet"]
+    mixer, unet, tokeniser = lesson.networks["mixer"], lesson.networks["unet"], lesson.tokeniser()
+    blows = [STRUCK + (name or "things") for clip in clips.all if not clip.file.caption for _, name in clip.file.events]
+    lesson.request.recipe["sounds"] = known_sounds([*(clip.file.caption for clip in clips.all), *blows])
     # It halves the time on a CPU that has the instructions, and is far slower on any other.
-    dtype = quickest_dtype(lesson.device) if lesson.is_edge else torch.float32
+    dtype = quickest_dtype(lesson.request.device) if lesson.is_edge else torch.float32
     if isinstance(unet, UNet):
         first = np.random.default_rng(0)
-        unet.variance.copy_(
-            _latents(lesson, [clips.crop(first, 128) for _ in range(_FITTED_CROPS)]).square().mean((0, 1)) + 1e-4
-        )
+        latents = _latents(lesson, [clips.crop(first, 128) for _ in range(_FITTED_CROPS)])
+        unet.variance.copy_(latents.square().mean((0, 1)) + 1e-4)
 
     def example(generator: np.random.Generator, mel_frames: int, frames: int) -> tuple[Crop, Floats, str]:
         """Either condition is sometimes left out, since guidance needs the UNet with each alone and with neither."""
@@ -79,17 +79,14 @@ def unet_phase(lesson: Lesson, tokeniser: Tokeniser) -> Phase:
         return (error / signal if lesson.is_edge else error).square().mean()
 
     rate, by_muon = (3e-3, [unet]) if lesson.is_edge else (1e-4, [])
-    return Phase("UNet", lesson.steps, [(unet, rate), (mixer, rate)], loss, 0.05, by_muon=by_muon, muon_dtype=dtype)
+    rates = [(unet, rate), (mixer, rate)]
+    return [Phase("UNet", lesson.request.steps, rates, loss, 0.05, by_muon=by_muon, muon_dtype=dtype)]
 
 
-def alignment_phase(lesson: Lesson) -> Phase:
+def alignment_phases(lesson: Lesson) -> list[Phase]:
     """Half of the pairs belong together. The others have the pictures of another moment, or of another video."""
-    clips, preset, bank, classifier = (
-        lesson.clips,
-        lesson.clips.preset,
-        FeatureBank(lesson),
-        lesson.networks["alignment"],
-    )
+    clips, preset, bank = lesson.clips, lesson.clips.preset, FeatureBank(lesson)
+    classifier = lesson.networks["alignment"]
     assert isinstance(classifier, AlignmentClassifier)
     lengths, count = preset.window_lengths(64), 16 if lesson.is_edge else 2
 
@@ -105,7 +102,7 @@ def alignment_phase(lesson: Lesson) -> Phase:
         logits = classifier.logit(noisy, time, _blurred(lesson, lesson.tensor(own + others), generator))
         return functional.binary_cross_entropy_with_logits(logits, lesson.tensor([1.0] * count + [0.0] * count))
 
-    return Phase("alignment", lesson.steps, [(classifier, 3e-3 if lesson.is_edge else 1e-4)], loss, 0.1)
+    return [Phase("alignment", lesson.request.steps, [(classifier, 3e-3 if lesson.is_edge else 1e-4)], loss, 0.1)]
 
 
 @torch.no_grad()
@@ -115,10 +112,8 @@ def _latents(lesson: Lesson, crops: Sequence[Crop]) -> Tensor:
 
 def _noised(lesson: Lesson, latents: Tensor, generator: np.random.Generator) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Return the noisy latents, their times, the noise, and the signal's amplitude."""
-    schedule, spread_out = (
-        Schedule(lesson.clips.preset.schedule),
-        (generator.permutation(len(latents)) + generator.random()),
-    )
+    schedule = Schedule(lesson.clips.preset.schedule)
+    spread_out = generator.permutation(len(latents)) + generator.random()
     # What a sound is and when it starts are settled at the noisy end, so `edge` spends more there.
     times = LAST_TIME * (spread_out / len(latents)) ** (0.7 if lesson.is_edge else 1)
     signal, spread = lesson.tensor(list(map(schedule.levels, times))).T[..., None, None]

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from ...common.errors import SemlinkError, needs_extra
 from ...models.sound.edge.encoders import VOCABULARY_WORDS, WordTable, pooled_words
-from ...runtime.sound.text.tokens import word_key, words_of
+from ...runtime.sound.text.prompts import word_key, words_of
 
 _WORD_START = "\N{LOWER ONE EIGHTH BLOCK}"
 _BATCH_WORDS = 256

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...models.sound.edge.vae import MelDecoder, MelEncoder
+from ...models.sound.edge.mel import MelDecoder, MelEncoder
 from ...models.sound.layers import refolded
 from ..loop import Phase
 from .lesson import Lesson
@@ -14,7 +14,7 @@ _ERROR_VARIANCE = 2e-5
 """That of the decoder's likelihood, 0.45 dB squared. So small a one keeps the latents sharp, as in Stable Diffusion."""
 
 
-def vae_phase(lesson: Lesson) -> Phase:
+def vae_phases(lesson: Lesson) -> list[Phase]:
     """The linear layers start at their optimum. The refinement and the posterior's spread learn by the ELBO."""
     encoder, decoder = lesson.networks["mel_encoder"], lesson.networks["mel_decoder"]
     assert isinstance(encoder, MelEncoder) and isinstance(decoder, MelDecoder)  # noqa: PT018
@@ -28,16 +28,12 @@ def vae_phase(lesson: Lesson) -> Phase:
         mel = batch(generator, _BATCH_CROPS)
         mean, deviation = encoder(mel).detach(), encoder.log_deviation.exp()
         error = (decoder(mean + deviation * lesson.noise(mean, generator)) - mel).square().sum() / (2 * _ERROR_VARIANCE)
-        divergence = (
-            (mean.square() + deviation.square()) / (2 * prior_variance)
-            - (deviation / prior_variance.sqrt()).log()
-            - 0.5
-        )
+        divergence = (mean.square() + deviation.square()) / (2 * prior_variance)
+        divergence = divergence - (deviation / prior_variance.sqrt()).log() - 0.5
         return (error + divergence.sum()) / mel.numel()
 
-    return Phase(
-        "mel VAE", lesson.steps, [(decoder.refinement, 3e-3), (encoder, 3e-3)], loss, by_muon=[decoder.refinement]
-    )
+    rates = [(decoder.refinement, 3e-3), (encoder, 3e-3)]
+    return [Phase("mel VAE", lesson.request.steps, rates, loss, by_muon=[decoder.refinement])]
 
 
 @torch.no_grad()

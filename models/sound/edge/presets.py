@@ -3,11 +3,9 @@
 from ..mixers import Mixer, MixerName
 from ..networks import SoundNetworks
 from ..wavegrad import EDGE_SIZE, WaveGrad
-from .alignment import Alignment
+from .diffusion import Alignment, UNet
 from .encoders import AudioEncoder, VideoEncoder, WordTable
-from .inverter import MelInverter
-from .unet import UNet
-from .vae import MelDecoder, MelEncoder
+from .mel import MelDecoder, MelEncoder, MelInverter
 
 _FEATURE_WIDTH, _CONTEXT_WIDTH, _LATENT_CHANNELS, _STEP_MEL_FRAMES = 64, 128, 128, 4
 

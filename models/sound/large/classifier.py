@@ -6,10 +6,10 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from ..mixers import Embedder
 from ..networks import AlignmentClassifier
 from .backward import Conv, GroupNorm, LayerNorm, Linear, PullBack, Step, attend, chain, geglu, plus, residual, silu
-from .embedder import Embedder
-from .latents import CHANNELS, picture_from_steps, steps_from_picture
+from .stable_diffusion import CHANNELS, picture_from_steps, steps_from_picture
 
 _NARROW, _WIDE, _TIME_WIDTH = 128, 256, 512
 _HEADS, _GROUPS = 8, 32

@@ -97,9 +97,8 @@ class WindowGenerator:
         if settings.guidance == "double":
             return double_branches(*conditions, *weights)
         # With no prompt the video is all that there is to follow, so it steers as hard as a prompt would.
-        return compositional_branches(
-            *conditions, *weights, (settings.video_weight or 0.0) if text.any() else weights[0]
-        )
+        video_weight = (settings.video_weight or 0.0) if text.any() else weights[0]
+        return compositional_branches(*conditions, *weights, video_weight)
 
     def _context(self, video: Floats, branches: Sequence[Branch]) -> Floats:
         """The unconditional one first. Where the prompt changes within the window, each frame has its own."""

@@ -26,9 +26,8 @@ def limited(waveform: Floats) -> Floats:
     reach = _RAMP_BLOCKS + 1
     held = sliding_window_view(np.pad(peaks, reach + _RAMP_BLOCKS, "edge"), 2 * reach + 1).max(1)
     gains = np.convolve(CEILING / held, _SMOOTHING, "valid")
-    return (waveform * np.interp(np.arange(len(waveform)) / _BLOCK_SAMPLES, np.arange(len(gains)), gains)).astype(
-        np.float32
-    )
+    by_sample = np.interp(np.arange(len(waveform)) / _BLOCK_SAMPLES, np.arange(len(gains)), gains)
+    return (waveform * by_sample).astype(np.float32)
 
 
 @dataclass(frozen=True, eq=False)

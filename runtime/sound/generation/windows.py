@@ -36,9 +36,7 @@ class WindowPlanner:
     def due(self, settled_frames: int) -> Iterator[Window]:
         """The windows that lie within the first so many frames, all of which have been added or never will be."""
         while self._frames(self._first_step(), self._steps).stop <= settled_frames:
-            yield self._window(
-                self._steps, (self._first_step() + self._steps - self._ahead_steps) * self._preset.step_samples, False
-            )
+            yield self._whole_window()
 
     def rest(self, samples: int) -> Iterator[Window]:
         """The windows that bring the soundtrack to this length. The last is no longer than it need be."""
@@ -46,9 +44,7 @@ class WindowPlanner:
         while self._done_steps * step_samples < samples:
             left_steps = math.ceil(samples / step_samples) - self._first_step()
             if left_steps > self._steps:
-                yield self._window(
-                    self._steps, (self._first_step() + self._steps - self._ahead_steps) * step_samples, False
-                )
+                yield self._whole_window()
             else:
                 yield self._window(max(self._preset.window_steps[0], 8 * math.ceil(left_steps / 8)), samples, True)
 
@@ -59,6 +55,10 @@ class WindowPlanner:
         first = round(first_step * self._preset.step_samples * self._preset.video_fps / SAMPLE_RATE_HZ)
         return range(first, first + self._preset.window_lengths(steps)["video_frames"])
 
+    def _whole_window(self) -> Window:
+        end_step = self._first_step() + self._steps - self._ahead_steps
+        return self._window(self._steps, end_step * self._preset.step_samples, False)
+
     def _window(self, steps: int, end_sample: int, is_last: bool) -> Window:
         first_step, kept = self._first_step(), range(self._done_steps * self._preset.step_samples, end_sample)
         frames = self._frames(first_step, steps)
@@ -66,11 +66,8 @@ class WindowPlanner:
         if known := [self._known[frame] for frame in frames if frame in self._known]:
             # A missing frame gets the window's usual features. Those of its neighbour might repeat a blow.
             usual = np.median([row for row, _ in known], 0)
-            usual, prompt, rows = (
-                usual / max(float(np.linalg.norm(usual)), 1e-6),
-                next((text for _, text in known if text is not None), ""),
-                [],
-            )
+            usual = usual / max(float(np.linalg.norm(usual)), 1e-6)
+            prompt, rows = next((text for _, text in known if text is not None), ""), []
             for frame in frames:
                 row, text = self._known.get(frame, (usual, None))
                 prompt = prompt if text is None else text

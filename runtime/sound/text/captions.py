@@ -9,10 +9,7 @@ from ...detection.classes import road_user
 from ...values.frames import Box, Image, Label
 
 Captioner = Callable[[Image, float, Sequence[Box]], str]
-"""Takes each picture in turn, its time in seconds and its key areas, and returns what is to be heard from then on.
-
-A video language model would go here.
-"""
+"""Takes each picture in turn, its time in seconds and its key areas, and returns what is heard from then on."""
 
 _MEMORY_S, _INTERVAL_S, _LOOK_INTERVAL_S = 2.0, 1.0, 0.2
 _COUNTED_SCORE, _SURE_SCORE = 0.4, 0.55

@@ -7,8 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from ..spectra import Floats
-from .prompts import TextFeatures
-from .tokens import words_of
+from .prompts import TextFeatures, words_of
 
 _LIKE_PROMPT, _LIKE_WORD = 0.85, 0.93
 """A prompt is known if the cosine between it, or one word of it, and a wording of a known sound is at least this."""

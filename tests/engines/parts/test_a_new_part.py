@@ -16,7 +16,7 @@ def made(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         for table, entry in ((PARTS, toy.TOY), (EXPORTERS, toy.EXPORTER), (TRIALS, toy.ToyTrials)):
             patch.setitem(table, "toy", entry)
-        (folder / "weights").write_bytes(toy.checkpoint().to_bytes())
+        toy.checkpoint().save(folder / "weights")
         exported = semlink_here("export", "--part", "toy", "--weights", folder / "weights", "--out", folder / "bundle")
         data = write_folder(folder / "data", stereo_pairs(2))
         yield folder, exported["toy"], semlink_here("calibrate", folder / "bundle", "--data", data)["toy"]

@@ -34,7 +34,8 @@ def test_a_users_own_channel_codec_makes_symbols_that_only_it_reads(bundle_copy,
 def test_a_channel_codec_is_refused_for_other_latents(with_radio):
     link, weights = Bundle.open(with_radio), read_checkpoints([SHIPPED_BUNDLE / CHECKPOINT]).tensors
     link.manifest.weights_id = "00000001"
-    link.write({CHECKPOINT: Checkpoint(weights | {"transform.basis": -weights["transform.basis"]}).to_bytes()})
+    Checkpoint(weights | {"transform.basis": -weights["transform.basis"]}).save(turned := link.folder / "turned")
+    link.write({CHECKPOINT: turned})
     with pytest.raises(SemlinkError, match="another link's weights"):
         RadioReceiver(bundle=with_radio)
     with pytest.raises(SemlinkError, match="trained for another codec"):

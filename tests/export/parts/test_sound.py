@@ -28,7 +28,7 @@ from support import semlink_here, stereo_pair
 @pytest.fixture(scope="module")
 def weights(tmp_path_factory):
     path = tmp_path_factory.mktemp("weights") / "sound.safetensors"
-    path.write_bytes(random_checkpoint("average").to_bytes())
+    random_checkpoint("average").save(path)
     return path
 
 
@@ -187,7 +187,7 @@ def test_options_that_do_not_go_together_write_nothing(weights, tmp_path, option
 
 
 def test_paper_weights_choose_the_part_and_must_be_whole(tmp_path):
-    (tmp_path / "weights").write_bytes(Checkpoint({"paper_sound.vocoder.head.bias": torch.zeros(1)}).to_bytes())
+    Checkpoint({"paper_sound.vocoder.head.bias": torch.zeros(1)}).save(tmp_path / "weights")
     with pytest.raises(SemlinkError, match=r"none were given for video_encoder, .*--untrained"):
         export_parts(tmp_path / "out", [tmp_path / "weights"], "paper")
     assert not (tmp_path / "out" / MANIFEST).exists()

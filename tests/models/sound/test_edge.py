@@ -5,9 +5,9 @@ from semlink.bench.sound.vocoders import UNTRAINED
 from semlink.engines.backend import open_backend
 from semlink.engines.parts.noise_schedule import Schedule
 from semlink.engines.parts.sound import EDGE_SOUND, SOUND
-from semlink.models.sound.edge.inverter import GROUP_BANDS, GROUP_BINS
+from semlink.models.sound.edge.diffusion import cosine_levels
+from semlink.models.sound.edge.mel import GROUP_BANDS, GROUP_BINS
 from semlink.models.sound.edge.presets import edge_networks
-from semlink.models.sound.edge.unet import cosine_levels
 from semlink.models.sound.mixers import Mixer
 from semlink.runtime.sound.spectra import MelScale
 

@@ -5,10 +5,9 @@ import torch
 from diffusers.models.attention_processor import Attention
 from semlink.engines.parts.sound import SOUND_PRESETS
 from semlink.models.sound.large.classifier import HalfUNet
-from semlink.models.sound.large.encoders.cnn14 import Cnn14
-from semlink.models.sound.large.encoders.slowonly import SlowOnly
+from semlink.models.sound.large.encoders import Cnn14, SlowOnly
 from semlink.models.sound.large.presets import diff_foley_networks, paper_networks
-from semlink.models.sound.large.unet import AgentProcessor
+from semlink.models.sound.large.stable_diffusion import AgentProcessor
 
 pytestmark = pytest.mark.long
 

@@ -10,11 +10,11 @@ from large_graphs import engine_bytes, exported, in_fp16, relative_error, runner
 from onnx.reference import ReferenceEvaluator
 from safetensors.torch import save, save_file
 from semlink.models.checkpoint import CheckpointError
-from semlink.models.sound.large.encoders.text import T5TextEncoder
+from semlink.models.sound.large.encoders import T5TextEncoder
 from semlink.models.sound.large.presets import load_text_model, load_vae, text_config, tokenizer_json
-from semlink.models.sound.large.vae import PictureDecoder, PictureEncoder
+from semlink.models.sound.large.stable_diffusion import PictureDecoder, PictureEncoder
 from semlink.models.sound.networks import SoundNetworks
-from semlink.runtime.sound.text.tokens import t5_tokeniser, token_tensors
+from semlink.runtime.sound.text.prompts import t5_tokeniser, token_tensors
 from transformers import T5Config, T5EncoderModel, T5ForConditionalGeneration
 
 TINY = {"vocab_size": 50, "d_model": 16, "d_kv": 4, "d_ff": 24, "num_layers": 2, "num_heads": 2}

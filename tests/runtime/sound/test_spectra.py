@@ -5,8 +5,7 @@ from semlink.engines.parts.sound import SOUND
 from semlink.runtime import SoundSettings
 from semlink.runtime.sound.generation.generator import WindowGenerator
 from semlink.runtime.sound.generation.vocoders import NOTHING, VOCODERS, griffin_lim
-from semlink.runtime.sound.onsets import onsets_s
-from semlink.runtime.sound.spectra import MelScale, filtered, stft, with_magnitudes
+from semlink.runtime.sound.spectra import MelScale, filtered, onsets_s, stft, with_magnitudes
 from sound_support import RATE, clicks, pitch_hz, rms, tone
 
 DIFF_FOLEY = MelScale((125, 7600))

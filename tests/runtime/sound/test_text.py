@@ -5,8 +5,7 @@ import pytest
 from semlink.engines.parts.sound import EDGE_SOUND, SOUND_PRESETS
 from semlink.runtime import Box, SemlinkError, SoundSettings
 from semlink.runtime.sound.text.captions import ObjectCaptioner
-from semlink.runtime.sound.text.prompts import fitted_prompt
-from semlink.runtime.sound.text.tokens import Vocabulary, word_key
+from semlink.runtime.sound.text.prompts import Vocabulary, fitted_prompt, word_key
 
 PICTURE = np.zeros((300, 600, 3), np.uint8)
 

@@ -1,6 +1,6 @@
 import numpy as np
 from semlink.engines.parts.sound import EDGE_SOUND
-from semlink.runtime.sound.onsets import onsets_s
+from semlink.runtime.sound.spectra import onsets_s
 from semlink.training.sound.data.clips import MEL_FPS, Clips, Crop
 from semlink.training.sound.data.placed import event_frames, placed
 from sound_support import clicks, moving_pictures, tone, write_clip

@@ -2,7 +2,6 @@ import pytest
 from semlink.models.checkpoint import read_checkpoints
 from semlink.training.sound import cvalp, diffusion
 from semlink.training.sound.data import features
-from semlink.training.sound.train import SoundOptions
 from semlink.training.train import train
 from sound_support import clicks, moving_pictures, tone, write_clip
 
@@ -22,11 +21,8 @@ def trained(tmp_path_factory):
 
     def run(network):
         losses, frozen = [], network in ("unet", "alignment")
-        options = SoundOptions(
-            text_model="google/flan-t5-small" if network == "cvalp" else None,
-            vae=str(folder / "vae") if frozen else None,
-        )
-        settings = {"steps": 1, "preset": "paper", "sound": options, "init": [folder / "cvalp"] if frozen else []}
+        settings = {"steps": 1, "preset": "paper", "text_model": "google/flan-t5-small" if network == "cvalp" else None}
+        settings |= {"vae": str(folder / "vae"), "init": [folder / "cvalp"]} if frozen else {}
         train(network, [folder / "clips"], folder / network, **settings, progress=lambda *step: losses.append(step[3]))
         return read_checkpoints([folder / network], "paper").tensors, losses[0]
 

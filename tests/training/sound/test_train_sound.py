@@ -8,13 +8,12 @@ from semlink.bench.sound.judging import SoundJudge
 from semlink.bench.sound.text import PROMPTS
 from semlink.common.errors import SemlinkError
 from semlink.models.checkpoint import read_checkpoints
-from semlink.runtime.sound.text.tokens import words_of
+from semlink.runtime.sound.text.prompts import words_of
 from semlink.training import loop
 from semlink.training.sound import diffusion, distil, vae
 from semlink.training.sound.cvalp import contrast
 from semlink.training.sound.data import features
 from semlink.training.sound.data.wordings import known_sounds, known_words, paraphrase
-from semlink.training.sound.train import SoundOptions
 from semlink.training.train import train
 from sound_support import RATE, clicks, moving_pictures, tone, write_clip
 from support import semlink_here
@@ -130,8 +129,11 @@ def test_the_judge_learns(data, tmp_path):
         ("vocoder", "absent", {}, "no folder"),
         ("vae", "", {"preset": "paper"}, "frozen"),
         ("inverter", "", {"preset": "paper"}, "GLA-Grad"),
-        ("unet", "", {"sound": SoundOptions(mixer="sum")}, "--mixer"),
-        ("flow", "", {"sound": SoundOptions(mixer="concat")}, "for other networks"),
+        ("unet", "", {"mixer": "sum"}, "--mixer"),
+        ("flow", "", {"mixer": "concat"}, "--mixer is for other networks: train unet"),
+        ("unet", "", {"vae": "folder"}, "train unet --preset paper or alignment --preset paper"),
+        ("channel", "", {"quantisation_aware": True}, "train detector or flow or codec"),
+        ("flow", "", {"preset": "paper"}, "no flow of its own"),
     ],
 )
 def test_training_that_cannot_work_is_refused(data, tmp_path, network, subfolder, options, cause):

@@ -18,8 +18,7 @@ from ....common.plurals import counted
 from ....engines.parts.sound import HOP_SAMPLES, MEL_BANDS, SAMPLE_RATE_HZ, SoundPreset
 from ....runtime.inputs.datasets.sound_clips import ClipFile, find_clips
 from ....runtime.inputs.video import moving_pictures, opened_container, read_audio, timed_pictures
-from ....runtime.sound.onsets import onsets_s
-from ....runtime.sound.spectra import DB_PER_UNIT, Floats, MelScale
+from ....runtime.sound.spectra import DB_PER_UNIT, Floats, MelScale, onsets_s
 from ....runtime.sound.video import FrameSampler
 from ....runtime.values.frames import Image
 from .wordings import STRUCK, SUDDEN_SOUNDS
@@ -127,9 +126,13 @@ class Clips:
         clip = self.any(generator)
         mel = clip.mels[int(generator.integers(len(clip.mels)))]()
         start = int(generator.integers(len(mel) if len(mel) < 2 * mel_frames else len(mel) - mel_frames))
-        return Crop(
-            clip, start / MEL_FPS, recoloured(mel.take(range(start, start + mel_frames), 0, mode="wrap"), generator)
-        )
+        cut = mel.take(range(start, start + mel_frames), 0, mode="wrap")
+        return Crop(clip, start / MEL_FPS, recoloured(cut, generator))
+
+    def samples(self, generator: np.random.Generator, count: int) -> Floats:
+        whole = self.any(generator).waveform()
+        start = generator.integers(max(1, len(whole) - count))
+        return whole.take(range(start, start + count), mode="wrap")
 
     def video_crop(self, generator: np.random.Generator, mel_frames: int, clip: Clip | None = None) -> Crop:
         """It starts on one of the kept pictures. A short clip ends in silence."""
@@ -149,9 +152,8 @@ class Clips:
         turn[:, 0] *= generator.choice([-1, 1])
         centre = np.array(kept.shape[2:0:-1]) * generator.uniform(0.42, 0.58, 2)
         warp = np.column_stack([turn, centre - turn @ (columns / 2, rows / 2)])
-        contrast = float(
-            np.exp(generator.uniform(-0.7, 0.3)) * generator.choice([-1, 1] if self.preset.name == "edge" else [1])
-        )
+        signs = [-1, 1] if self.preset.name == "edge" else [1]
+        contrast = float(np.exp(generator.uniform(-0.7, 0.3)) * generator.choice(signs))
         flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
         warped = (
             cv2.warpAffine(frame, warp, (columns, rows), flags=flags, borderMode=cv2.BORDER_REFLECT)
@@ -176,14 +178,9 @@ class Clips:
     def _pictures(self, path: Path) -> _Kept | None:
         rows, columns = (round(_ROOM_TO_CROP * side) for side in self.preset.frame_shape)
         sampler = FrameSampler(_PHASES * self.preset.video_fps, (rows, columns), blends=self.preset.name == "edge")
-        offsets = [
-            self._scratch.add(frame)
-            for image, time_s, _ in timed_pictures(path)
-            for frame in sampler.push(image, time_s)
-        ]
-        return (
-            _Kept(self._scratch, offsets[0], (len(offsets), rows, columns, 3), np.dtype(np.uint8)) if offsets else None
-        )
+        frames = (frame for image, time_s, _ in timed_pictures(path) for frame in sampler.push(image, time_s))
+        offsets, shape = list(map(self._scratch.add, frames)), (rows, columns, 3)
+        return _Kept(self._scratch, offsets[0], (len(offsets), *shape), np.dtype(np.uint8)) if offsets else None
 
 
 def without_padding(waveform: Floats) -> Floats:
@@ -203,7 +200,6 @@ def at_speed(waveform: Floats, speed: float) -> Floats:
 
 def recoloured(mel: Floats, generator: np.random.Generator) -> Floats:
     """Another volume and tone control."""
-    gains_db = generator.normal(0, 2.5) + np.interp(
-        range(MEL_BANDS), np.linspace(0, MEL_BANDS, 4), generator.normal(0, 2, 4)
-    )
+    volume_db, tone_db = generator.normal(0, 2.5), generator.normal(0, 2, 4)
+    gains_db = volume_db + np.interp(range(MEL_BANDS), np.linspace(0, MEL_BANDS, 4), tone_db)
     return np.clip(mel + gains_db / DB_PER_UNIT, 0, 1).astype(np.float32)

@@ -20,12 +20,10 @@ class FeatureBank:
         generator, videos = np.random.default_rng(0), lesson.clips.videos
         self._takes: dict[Clip, list[Floats]] = {}
         for done, clip in enumerate(videos):
-            lesson.preparing("Encoding videos", done, len(videos))
+            lesson.request.preparing("Encoding videos", done, len(videos))
             self._takes[clip] = [self._take(clip, take % 2, generator) for take in range(2 * _TAKES)]
-        moved = [
-            self._camera_move(videos[move % len(videos)], generator) for move in range(_CAMERA_MOVES if videos else 0)
-        ]
-        self._moves = list(map(self._encoded, moved))
+        moves = range(_CAMERA_MOVES if videos else 0)
+        self._moves = [self._encoded(self._camera_move(videos[move % len(videos)], generator)) for move in moves]
 
     def of(self, crop: Crop, frames: int, generator: np.random.Generator) -> Floats:
         first, phase = divmod(round(2 * crop.start_s * self._fps), 2)
@@ -53,9 +51,8 @@ class FeatureBank:
         speed_px = generator.choice([0, 0, 0.3, 1, 3, 8])
         places = np.cumsum(speed_px * (generator.normal(0, 1, 2) + generator.normal(0, 0.4, (32, 2))), 0).astype(int)
         frames = np.stack([np.roll(picture, place, (0, 1)) for place in places])
-        return np.clip(frames + generator.normal(0, generator.choice([0, 1, 3, 20]), frames.shape), 0, 255).astype(
-            np.uint8
-        )
+        grain = generator.normal(0, generator.choice([0, 1, 3, 20]), frames.shape)
+        return np.clip(frames + grain, 0, 255).astype(np.uint8)
 
     @torch.no_grad()
     def _encoded(self, frames: Image) -> Floats:

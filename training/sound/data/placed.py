@@ -4,8 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ....engines.parts.sound import MEL_BANDS
-from ....runtime.sound.onsets import onsets_s
-from ....runtime.sound.spectra import DB_PER_UNIT, Floats
+from ....runtime.sound.spectra import DB_PER_UNIT, Floats, onsets_s
 from .clips import MEL_FPS, Clip, Crop, recoloured
 
 _LEAD_FRAMES = 2

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ....runtime.sound.text.tokens import words_of
+from ....runtime.sound.text.prompts import words_of
 
 _LEXICON = json.loads((Path(__file__).parent / "wordings.json").read_text("utf-8"))
 _SOUNDS: dict[str, dict[str, list[str]]] = {

@@ -1,6 +1,6 @@
-"""The latent diffusion UNet of `edge`, over time alone.
+"""The networks of `edge` that see noisy latents: the UNet, and the alignment classifier with its backward pass.
 
-Its context has one frame for each step, so it is added in place. Cross-attention would first have to learn that.
+The UNet's context has one frame for each step, so it is added in place. Cross-attention would first have to learn that.
 """
 
 import math
@@ -10,8 +10,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ..attention import agent_attention, softmax_attention
-from ..layers import TimeConv, level_code, refolded, zeroed
+from ...layers import zeroed
+from ..layers import TimeConv, agent_attention, level_code, refolded, softmax_attention
+from ..networks import AlignmentClassifier
 
 _WIDTH, _HEADS = 192, 4
 _LEVEL_BLOCKS = (2, 1, 1)
@@ -118,3 +119,36 @@ class UNet(nn.Module):
         for gate, average in zip(self.gates, smoothed, strict=True):
             residual = residual + gate(steps) * average
         return (noise * whitened + signal * self.variance.sqrt() * residual) * inverse_spread
+
+
+class Alignment(AlignmentClassifier):
+    """The logit is the mean, over the steps, of how well what is heard agrees with what is seen."""
+
+    def __init__(self, channels: int, feature_width: int, width: int = 64, code_width: int = 16) -> None:
+        super().__init__()
+        self._gain = feature_width**0.5
+        self.time = nn.Linear(code_width, width)
+        self.first, self.second = TimeConv(channels, width), TimeConv(width, width)
+        self.video = nn.Sequential(TimeConv(feature_width, width), nn.SiLU(), nn.Linear(width, width + 1))
+
+    def logit(self, latents: Tensor, time: Tensor, video_features: Tensor) -> Tensor:
+        return self._layers(latents, time, video_features)[0]
+
+    def gradient(self, latents: Tensor, time: Tensor, video_features: Tensor) -> Tensor:
+        logit, first, second, seen = self._layers(latents, time, video_features)
+        steps = torch.ones_like(first[..., :1]).sum(1, keepdim=True)
+        at_second = seen * _silu_slope(second)
+        at_input = self.first.pulled_back(self.second.pulled_back(at_second) * _silu_slope(first))
+        return at_input * ((-logit).sigmoid()[:, None, None] * cosine_levels(time)[0] / steps)
+
+    def _layers(self, latents: Tensor, time: Tensor, video_features: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        # Scaled by the signal's share, the gradient fades as the signal does. A sampler divides by that share.
+        first = self.first(latents * cosine_levels(time)[0]) + self.time(level_code(time / 999, self.time.in_features))
+        second = self.second(functional.silu(first))
+        seen, bias = self.video(self._gain * video_features).split([self.time.out_features, 1], 2)
+        return ((functional.silu(second) * seen).sum(2) + bias[..., 0]).mean(1), first, second, seen
+
+
+def _silu_slope(inputs: Tensor) -> Tensor:
+    gate = inputs.sigmoid()
+    return gate * (1 + inputs * (1 - gate))

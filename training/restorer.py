@@ -1,8 +1,8 @@
-"""What the restorer learns from: short takes of video, sent through the real shrinker and H.264."""
+"""Training the restorer, on short takes of video that went through the real shrinker and H.264."""
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,25 +10,28 @@ import cv2
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
-from ...common.errors import SemlinkError
-from ...engines.backend import open_backend
-from ...engines.parts.predicted import CELL_PX, MACROBLOCK_PX, RATIOS, ZERO_LEVEL
-from ...models.predicted import Shrinker
-from ...runtime.codec.predicted.h264.decoder import Decoder
-from ...runtime.codec.predicted.h264.x264 import X264
-from ...runtime.codec.predicted.pictures import Scale
-from ...runtime.codec.predicted.resampling import plainly_enlarged
-from ...runtime.codec.predicted.restoring import cells_of
-from ...runtime.codec.predicted.shrinking import framed, planes_of
-from ...runtime.detection.detector import detected
-from ...runtime.inputs.datasets.folders import stereo_paths
-from ...runtime.inputs.sources import open_source
-from ...runtime.values.frames import Box, Image, StereoPair
-from ..data import PHOTOGRAPHS, PORTRAITS, crop, photograph, random_corner, recoloured, scaled
+from ..common.errors import SemlinkError
+from ..engines.parts.predicted import CELL_PX, MACROBLOCK_PX, RATIOS, ZERO_LEVEL
+from ..models.loading import load_weights
+from ..models.predicted import RESTORER_PREFIX, Restorer, Shrinker
+from ..runtime.codec.predicted.h264.decoder import Decoder
+from ..runtime.codec.predicted.h264.x264 import X264
+from ..runtime.codec.predicted.pictures import Scale
+from ..runtime.codec.predicted.resampling import plainly_enlarged
+from ..runtime.codec.predicted.restoring import cells_of
+from ..runtime.codec.predicted.shrinking import framed, planes_of
+from ..runtime.detection.detector import open_detector
+from ..runtime.inputs.datasets.folders import stereo_paths
+from ..runtime.inputs.sources import open_source
+from ..runtime.values.frames import Box, Image
+from .data import PHOTOGRAPHS, PORTRAITS, crop, photograph, random_corner, recoloured, scaled
+from .job import Job, Request
+from .loop import Phase
 
-CROP_CELLS = 28
-_SMALLEST_PX = round(CROP_CELLS * CELL_PX * max(RATIOS))
+_CROP_CELLS = 28
+_SMALLEST_PX = round(_CROP_CELLS * CELL_PX * max(RATIOS))
 _REGION_SIDES_PX = (32, 192)
 _LARGEST_SIZE = (1280, 384)
 _TAKE_FRAMES = 6
@@ -40,6 +43,14 @@ _LOSSY_SCALES = (0.55, 0.85)
 
 Take = list[list[Image]]
 """Consecutive frames, each of one view or two."""
+_CROPS = {1.0: 7, 1.5: 7, 2.0: 5}
+"""In each step, by ratio."""
+_CANDIDATES = 4
+_KEY_WEIGHT = 2.0
+_SMALLEST_ERROR = 8.0
+"""Keeps pictures that are nearly perfect from outweighing all others."""
+_PEAK_RATE, _WEIGHT_DECAY = 1.5e-3, 0.1
+_STEPS_A_TAKE, _MOST_TAKES = 50, 400
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,11 +63,14 @@ class Example:
     """The mean square error that is left with no restorer."""
 
 
-def coded_examples(
-    sources: Sequence[Path], most_takes: int, seed: int, preparing: Callable[[str, int, int], None]
-) -> dict[float, list[Example]]:
+def _coded_examples(request: Request) -> dict[float, list[Example]]:
     """By ratio. A source is a video, or a folder of pictures from one camera or two."""
-    generator, backend = np.random.default_rng(seed), open_backend()
+    generator, sources = np.random.default_rng(request.seed), request.folders
+    teacher = open_detector(request.teacher) if request.teacher else None
+    if teacher and teacher.manifest.non_commercial and not teacher.manifest.imported:
+        request.recipe["non_commercial"] = True
+    request.recipe["teacher"] = request.teacher and Path(request.teacher).name
+    most_takes = min(_MOST_TAKES, 1 + request.steps // _STEPS_A_TAKE)
     count = min(_MOST_TAKES_A_SOURCE, math.ceil(most_takes / len(sources)))
     takes = [take for source in sources for take in _takes(source, count, generator)]
     names = itertools.islice(itertools.cycle(PHOTOGRAPHS + PORTRAITS), math.ceil(_PHOTOGRAPH_SHARE * len(takes)))
@@ -64,12 +78,12 @@ def coded_examples(
     examples: dict[float, list[Example]] = {ratio: [] for ratio in RATIOS}
     for done, take in enumerate(takes, 1):
         take = _varied(take, generator)
-        found = detected(backend, (StereoPair(views[0], views[-1]) for views in take))
+        found = [teacher.start(*views)() if teacher else [() for _ in views] for views in take]
         region = _random_region(take[0][0], generator)
         boxes = [[[region, *own] for own in pair] for pair in found]
         for ratio in RATIOS:
             examples[ratio] += _coded(take, boxes, ratio, generator)
-        preparing("coding video", done, len(takes))
+        request.preparing("coding video", done, len(takes))
     return examples
 
 
@@ -155,3 +169,40 @@ def _coded(
                 scale.key_mask(own, CELL_PX)[:rows, :columns],
                 cv2.norm(view[inside], plain, cv2.NORM_L2SQR) / plain.size,
             )
+
+
+def restorer_job(request: Request) -> Job:
+    restorer, device = Restorer(), request.device
+    if request.start.tensors:
+        load_weights(restorer, request.start.tensors, f"{RESTORER_PREFIX}.")
+    examples = _coded_examples(request)
+    areas = {ratio: np.array([example.key_cells.size for example in own]) for ratio, own in examples.items()}
+
+    def loss(generator: np.random.Generator) -> Tensor:
+        """The share of each picture's error that is left, so that a decibel counts the same at every rate."""
+        shares = []
+        for ratio, count in _CROPS.items():
+            chosen = generator.choice(len(areas[ratio]), count, p=areas[ratio] / areas[ratio].sum())
+            crops = [_drawn_crop(examples[ratio][index], round(CELL_PX * ratio), generator) for index in chosen]
+            parts = zip(*crops, strict=True)
+            cells, corrections, weights = (torch.from_numpy(np.stack(part)).to(device) for part in parts)
+            errors = (restorer(cells, ratio) - corrections).square()
+            by_cell = errors.reshape(count, _CROP_CELLS, errors.shape[1] // _CROP_CELLS, _CROP_CELLS, -1).mean((2, 4))
+            shares.append((by_cell * weights).mean())
+        return torch.stack(shares).mean()
+
+    phase = Phase("restorer", request.steps, [(restorer, _PEAK_RATE)], loss, _WEIGHT_DECAY, by_muon=[restorer])
+    return Job(RESTORER_PREFIX, request.placed(restorer), [phase])
+
+
+def _drawn_crop(example: Example, cell_px: int, generator: np.random.Generator) -> tuple[np.ndarray, ...]:
+    """Flat crops teach little, so one with more error is drawn more often, and counts for less each time."""
+    corners = generator.integers(np.array(example.key_cells.shape) - _CROP_CELLS + 1, size=(_CANDIDATES, 2))
+    side_px = _CROP_CELLS * cell_px
+    corrections = [example.correction[top:, left:][:side_px, :side_px] for top, left in corners * cell_px]
+    errors = np.array([correction[::5, ::5, 1].var() + 1 for correction in corrections])
+    chosen = generator.choice(_CANDIDATES, p=errors / errors.sum())
+    cells = tuple(slice(start, start + _CROP_CELLS) for start in corners[chosen])
+    weight = errors.mean() / errors[chosen] / max(example.error, _SMALLEST_ERROR)
+    weights = np.where(example.key_cells[cells], _KEY_WEIGHT * weight, weight)
+    return example.cells[cells], corrections[chosen], weights.astype(np.float32)

@@ -1,4 +1,6 @@
-"""Training the mel inverter: first on true magnitudes, then on what Griffin-Lim makes of its own."""
+"""Training the networks of the vocoders."""
+
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -7,7 +9,7 @@ from torch.nn import functional
 
 from ...engines.parts.sound import FFT_SAMPLES, HOP_SAMPLES
 from ...runtime.sound.generation.vocoders import INVERTER_ROUNDS, NOTHING, griffin_lim
-from ...runtime.sound.spectra import Floats
+from ...runtime.sound.spectra import Colour, Floats
 from ..loop import Phase, computing_in, quickest_dtype
 from .data.clips import at_speed
 from .lesson import Lesson
@@ -19,17 +21,19 @@ _ROUNDS_WITH_GRADIENT = 2
 _WINDOWS_SAMPLES = (256, 512, 1024, 2048)
 _FAINTEST = 3e-4
 _MEL_WEIGHT = 0.7
+_WAVEGRAD_FRAMES, _WAVEGRAD_MARGIN_FRAMES = 24, 4
+_LOUDEST = 12.0
+"""Digital silence lies under the mel's floor, and so beside it a whitened waveform has no bound."""
 
 
 def inverter_phases(lesson: Lesson) -> list[Phase]:
-    clips, inverter, dtype = lesson.clips, lesson.networks["mel_inverter"], quickest_dtype(lesson.device)
-    inverter.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    """The mel inverter learns first on true magnitudes, and then on what Griffin-Lim makes of its own."""
+    clips, inverter = lesson.clips, lesson.request.placed(lesson.networks["mel_inverter"])
+    dtype = quickest_dtype(lesson.request.device)
     samples, filters = _CROP_FRAMES * HOP_SAMPLES, lesson.tensor(clips.scale.filters)
 
     def crop(generator: np.random.Generator) -> Floats:
-        whole = clips.any(generator).waveform()
-        start = generator.integers(max(1, len(whole) - 2 * samples))
-        played = at_speed(whole.take(range(start, start + 2 * samples), mode="wrap"), generator.uniform(*_SPEEDS))
+        played = at_speed(clips.samples(generator, 2 * samples), generator.uniform(*_SPEEDS))
         return played[:samples] * float(np.exp(generator.normal(-0.3, 0.6)))
 
     def attempt(generator: np.random.Generator, count: int) -> tuple[Tensor, Tensor]:
@@ -58,15 +62,11 @@ def inverter_phases(lesson: Lesson) -> list[Phase]:
         mel_error = _log_error(_inner_magnitudes(made) @ filters, _inner_magnitudes(real) @ filters, _FAINTEST / 3)
         return torch.stack(distances).mean() + _MEL_WEIGHT * mel_error
 
-    first_steps = lesson.steps // 2
-    phases = [
-        ("magnitudes", first_steps, 3e-3, magnitude_loss),
-        ("waveforms", lesson.steps - first_steps, 1.5e-3, waveform_loss),
-    ]
-    return [
-        Phase(name, steps, [(inverter, rate)], loss, 0.02, by_muon=[inverter], muon_dtype=dtype)
-        for name, steps, rate, loss in phases
-    ]
+    def phase(name: str, steps: int, rate: float, loss: Callable[[np.random.Generator], Tensor]) -> Phase:
+        return Phase(name, steps, [(inverter, rate)], loss, 0.02, by_muon=[inverter], muon_dtype=dtype)
+
+    first, rest = lesson.request.steps // 2, lesson.request.steps - lesson.request.steps // 2
+    return [phase("magnitudes", first, 3e-3, magnitude_loss), phase("waveforms", rest, 1.5e-3, waveform_loss)]
 
 
 def _spectra(waveforms: Tensor, window_samples: int = FFT_SAMPLES) -> Tensor:
@@ -96,3 +96,25 @@ def _distance(made: Tensor, real: Tensor) -> Tensor:
 
 def _log_error(made: Tensor, real: Tensor, faintest: float) -> Tensor:
     return ((made + faintest).log() - (real + faintest).log()).abs().mean()
+
+
+def vocoder_phases(lesson: Lesson) -> list[Phase]:
+    """WaveGrad alone. The Griffin-Lim projection that makes it GLA-Grad is added only when it runs."""
+    clips, vocoder, margin = lesson.clips, lesson.networks["vocoder"], _WAVEGRAD_MARGIN_FRAMES
+    samples, count = (_WAVEGRAD_FRAMES + 2 * margin) * HOP_SAMPLES, 32 if lesson.is_edge else 4
+
+    def example(generator: np.random.Generator) -> tuple[Floats, Floats]:
+        waveform = clips.samples(generator, samples) * float(generator.choice([-1, 1]) * generator.uniform(0.5, 1.3))
+        mel = clips.scale.mel(waveform)
+        white = Colour(clips.scale.magnitudes(mel)).removed(waveform).clip(-_LOUDEST, _LOUDEST)
+        return white[margin * HOP_SAMPLES : -margin * HOP_SAMPLES], mel[margin:-margin]
+
+    def loss(generator: np.random.Generator) -> Tensor:
+        clean, mel = map(lesson.tensor, zip(*(example(generator) for _ in range(count)), strict=True))
+        angles = lesson.tensor(generator.uniform(0.01, 1.5, (count, 1)))
+        noise = lesson.noise(clean, generator)
+        predicted = vocoder(angles.cos() * clean + angles.sin() * noise, angles.cos()[:, 0], mel)
+        return ((predicted - noise) / angles.cos()).square().mean()
+
+    rate, by_muon = (3e-3, [vocoder]) if lesson.is_edge else (2e-4, [])
+    return [Phase("vocoder", lesson.request.steps, [(vocoder, rate)], loss, 0.02, by_muon=by_muon)]

@@ -1,11 +1,14 @@
-"""The vocoder network of `edge`, which finds the detail that a mel spectrogram averages away."""
+"""The mel VAE of `edge`, and its vocoder network, which finds the detail that a mel spectrogram averages away."""
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ..layers import zeroed
+from ...layers import zeroed
+from ..layers import MEL_BANDS, TimeConv, refolded
 
+_SCALE = 10.0
+"""Brings a mel's detail near 1, for the layers that refine it."""
 GROUP_BANDS = 8
 GROUP_BINS = (12, 12, 12, 12, 12, 13, 16, 19, 23, 27, 34, 41, 50, 60, 74, 94)
 """How many of the spectrum's bins lie nearest to each group of mel bands."""
@@ -13,6 +16,31 @@ _WIDTH, _BLOCKS = 64, 4
 _UNIT_DB = 5.0
 _LIMIT = 6.0
 """Values are clipped to it, so that their INT8 ranges hold for sounds that calibration never heard."""
+
+
+class MelEncoder(nn.Module):
+    """A step stands for a few frames. It is linear, so it can start from the optimum, their principal components."""
+
+    def __init__(self, channels: int, patch_frames: int) -> None:
+        super().__init__()
+        self.mean = nn.Linear(patch_frames * MEL_BANDS, channels)
+        self.log_deviation = nn.Parameter(torch.zeros(channels))
+        """The posterior's. Only the VAE's own training samples it."""
+
+    def forward(self, mel: Tensor) -> Tensor:
+        return self.mean(refolded(mel, self.mean.in_features))
+
+
+class MelDecoder(nn.Module):
+    def __init__(self, channels: int, patch_frames: int) -> None:
+        super().__init__()
+        self.linear = nn.Linear(channels, patch_frames * MEL_BANDS)
+        self.refinement = nn.Sequential(
+            TimeConv(channels, 192), nn.SiLU(), zeroed(nn.Linear(192, patch_frames * MEL_BANDS))
+        )
+
+    def forward(self, latents: Tensor) -> Tensor:
+        return refolded(self.linear(latents) + self.refinement(latents) / _SCALE, MEL_BANDS)
 
 
 class MelInverter(nn.Module):
