@@ -3,6 +3,7 @@
 import logging
 import sys
 from collections import deque
+from collections.abc import Callable
 from importlib.metadata import version
 from typing import Annotated
 
@@ -21,6 +22,7 @@ app = Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+command: Callable[..., None]
 for command in (
     demo.demo,
     transmit.transmit,

@@ -95,7 +95,10 @@ def receive(
     if finder is not None and not (boxes or steer):
         raise SemlinkError("--finder is for finding objects. Add --boxes.")
     finds = finder is None or runtime.open_finder(finder, backend=running.open())
-    shared = running.keywords | {"objects": boxes and finds, "calib": calib} | ({"steer": finds} if steer else {})
+    shared = running.keywords
+    shared |= {"objects": boxes and finds, "calib": calib}
+    if steer:
+        shared["steer"] = finds
     topics = options.crossing_topics(link, ros_send, ros_receive)
     crossing: AbstractContextManager[None] = nullcontext()
     receiver: runtime.Receiver | radio.RadioReceiver

@@ -85,8 +85,8 @@ class Benchmark:
         if "link" in sections:
             yield "link", self._link
         live = [each for each in self._peers if isinstance(each, VideoCoder) and each.name != _HOLDS_FRAMES_BACK]
-        runs: list[tuple[Coder, float | None]] = [*((each, fps) for each in (self._ours, *live)), (self._ours, None)]
-        for coder, pace in runs if "udp" in sections else ():
+        paced: list[tuple[Coder, float | None]] = [(self._ours, fps), *((each, fps) for each in live)]
+        for coder, pace in (*paced, (self._ours, None)) if "udp" in sections else ():
             yield f"{coder.name} over UDP, {'paced' if pace else 'flat out'}", partial(self._udp, coder, pace)
         if "startup" in sections:
             yield "startup", lambda: self.report.startup_ms.update(measure_startup(self._ours, self._given, self._plan))

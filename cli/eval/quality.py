@@ -18,7 +18,7 @@ from ...runtime.radio.channel import MODELS
 from ...runtime.stream.budget import DEFAULT_RATIO, parse_bitrate
 from ...runtime.transport.impairment import Trace
 from .. import options
-from ..console import Status, figure, provenance, ran_on, show, show_json, show_table
+from ..console import Cells, Status, figure, provenance, ran_on, show, show_json, show_table
 
 _USUAL_ROUND_TRIP_MS = 40
 _MOST_COLUMNS = 8
@@ -186,7 +186,7 @@ def channel(
         return
     for name, found in by_model.items():
         shown = slice(None, None, -(-len(found[SYMBOLS]) // _MOST_COLUMNS))
-        rows = [
+        rows: list[Cells] = [
             (coder, curve[0].symbols, *(f"{p.psnr_db:.1f} / {figure(p.key_psnr_db, 1)}" for p in curve[shown]))
             for coder, curve in found.items()
         ]

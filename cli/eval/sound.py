@@ -43,7 +43,8 @@ def sound(
     if running.json:
         show_json({**provenance(opened), **report})
         return
-    if scored := {name: report[name] for name in ("text", "video") if name in report}:
+    scored: dict[str, Any] = {name: report[name] for name in ("text", "video") if name in report}
+    if scored:
         _table(
             ("Generated from", "IS", "Fréchet distance", "KL"), scored, ("inception_score", "frechet_distance", "kl")
         )
