@@ -54,7 +54,8 @@ def test_every_peer_is_measured_at_equal_bytes(labelled, tmp_path):
 
 
 @needs_data
-def test_every_variant_of_the_ablation_gives_another_picture_within_the_budget(labelled, tmp_path):
+def test_every_variant_of_the_ablation_gives_another_picture_within_the_budget(labelled, tmp_path, monkeypatch):
+    monkeypatch.setattr("semlink.calibration.tables._ROUNDS", 3)  # Rough entropy tables must keep the budget too.
     pair = next(iter(open_source(KITTI / "clip")))
     cars = write_folder(
         tmp_path / "cars", [StereoPair(*(view[140:332, 600:920] for view in (pair.left, pair.right)), 0)]

@@ -38,7 +38,8 @@ def simulated_gpu(cache, seam="cuda-bindings", version="10.3.0"):
         patch.setattr(device, "installed", device.Device())
         try:
             yield device.installed
-            gc.collect()
+            if not device.installed.is_clean:
+                gc.collect()
             assert device.installed.is_clean
         finally:
             for name in _IMPORTED:

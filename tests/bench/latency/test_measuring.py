@@ -39,7 +39,6 @@ def run(tmp_path_factory):
     return read_report(folder), folder
 
 
-@pytest.mark.long
 def test_every_stage_has_its_times_its_share_of_the_peak_and_its_error(run):
     report, folder = run
     assert [row.stage for row in report.stages] == list(open_parts()["link"].stages())

@@ -19,7 +19,7 @@ CLIP_BYTES = 12 * 2 * 1242 * 375 * 3
 X265_CRF = {30: 30.39, 50: 33.557}
 """Where the search for equal bytes ends, so that it takes one try. If the codec's bytes change, it takes more."""
 SAMPLING_STEP = 4
-"""Each pair is coded alone, and the next is much like it, so a few tell two versions of the codec apart."""
+"""Each pair is coded alone, and the next is much like it, so a few tell two precisions apart."""
 
 
 @pytest.fixture(autouse=True)
@@ -70,9 +70,11 @@ def test_fewer_bits_cost_little(backend, precision, limit_db):
     assert (psnrs_db(rows("onnxruntime", "fp32")) - psnrs_db(rows(backend, precision))).max() <= limit_db
 
 
+@pytest.mark.long
 def test_the_networks_earn_their_place(int8):
-    linear = ablate(clip(SAMPLING_STEP), int8, RATIOS, ["untrained linear path"])
-    assert (psnrs_db(rows("onnxruntime", "int8")) - psnrs_db(linear)).min() >= 0.7
+    """The linear path gets entropy tables of its own, which are trained on the whole clip."""
+    linear = ablate(clip(), int8, RATIOS, ["untrained linear path"])
+    assert (psnrs_db(rows("onnxruntime", "int8", 1)) - psnrs_db(linear)).min() >= 0.7
 
 
 def test_the_flow_is_real():
