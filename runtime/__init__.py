@@ -11,12 +11,11 @@ from .pipeline.receive import receive
 from .pipeline.rig_file import open_rig
 from .pipeline.ros_topics import ros_topics
 from .pipeline.transmit import transmit
-from .receiver import Receiver
+from .receiver import Receiver, StereoFinder
 from .rig import Rig
 from .sound.generation.joining import Sound
 from .sound.settings import SoundSettings
 from .steering.stills import Still
-from .stereo_finder import StereoFinder
 from .transmitter import Transmitter
 from .values.calibration import Calibration
 from .values.frames import Box, ReceivedFrame, StereoPair

@@ -1,4 +1,4 @@
-"""The receiver: packets in, rebuilt pairs out."""
+"""The receiver: packets in, rebuilt pairs out. Its finder of objects also serves on its own."""
 
 import os
 from collections.abc import Callable, Iterable
@@ -7,6 +7,7 @@ import numpy as np
 
 from ..common.errors import SemlinkError
 from ..engines.backend import DEFAULT_BACKEND, Backend, open_backend
+from ..engines.parts.objects import OBJECTS
 from ..engines.parts.sound import SOUND
 from .codec.protocol import WHOLE
 from .inputs.names import Paths
@@ -20,7 +21,8 @@ from .stream.rebuilder import Rebuilder
 from .stream.reception import DEFAULT_FINISH_MS, Reception
 from .stream.watching import Watcher
 from .values.calibration import Calibration
-from .values.frames import ReceivedFrame
+from .values.frames import Image, ReceivedFrame, check_calibration, check_views
+from .values.object3d import Object3D
 from .wire.assembly import CodedFrame
 from .wire.packets import FrameHeader
 
@@ -93,3 +95,26 @@ class Receiver(Endpoint):
 
     def _rebuilt(self, frames: Iterable[CodedFrame]) -> list[ReceivedFrame]:
         return [finish(WHOLE) for finish in map(self.rebuilder.decode, frames) if finish]
+
+
+class StereoFinder(Endpoint):
+    """Finds cars, vans, trucks, pedestrians and cyclists from pixels alone. It keeps nothing from pair to pair."""
+
+    def __init__(
+        self,
+        *,
+        bundle: str | os.PathLike[str] | None = None,
+        backend: str | Backend = DEFAULT_BACKEND,
+        precision: str = "auto",
+    ) -> None:
+        self.networks = Networks(open_backend(backend, bundle, precision, OBJECTS), "receiver")
+        self._find = self.networks.object_finder()
+
+    def __call__(self, left: Image, right: Image, calibration: Calibration | None = None) -> list[Object3D]:
+        """The surest first. They are only 2D where `why_only_2d` gives a reason."""
+        check_views(left, right)
+        check_calibration(calibration)
+        done = self.networks.start_frame()
+        objects = self._find(left, right, calibration)
+        done()
+        return objects

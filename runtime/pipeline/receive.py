@@ -14,8 +14,7 @@ from ..transport.keys import KeyFile, read_key
 from ..transport.links import Link, check_idle_timeout, open_inlet
 from ..transport.udp import UdpListener
 from ..values.frames import ReceivedFrame
-from .gathering import refusal_causes
-from .session import Session
+from .session import Session, refusal_causes
 
 
 def _print_page(address: str) -> None:

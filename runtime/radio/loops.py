@@ -14,8 +14,8 @@ from ...common.errors import SemlinkError
 from ...common.output_rule import OutputRule
 from ...common.plurals import counted
 from ..outputs.sinks import open_sink
-from ..pipeline.gathering import warn_cut_off
 from ..pipeline.receive_loop import Wanted, run_receive_loop
+from ..pipeline.session import warn_cut_off
 from ..pipeline.transmit_loop import is_live, run_transmit_loop
 from ..stream.rebuilder import Unfinished
 from ..transport.links import Link

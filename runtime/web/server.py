@@ -1,8 +1,12 @@
 """An HTTP server in a thread of its own, so that no client can hold up a link."""
 
 import asyncio
+import hmac
+import ipaddress
 import logging
 import os
+import re
+import secrets
 import socket
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -17,7 +21,6 @@ from aiohttp.typedefs import Handler
 from ...common.errors import SemlinkError
 from ..support.threads import started
 from ..transport.sockets import is_loopback, resolve, with_port
-from .access import Access
 
 MAX_REQUEST_BYTES = 2**16
 _CLOSING_S = 0.5
@@ -33,6 +36,10 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
 }
 _ERROR_HEADERS = (hdrs.ALLOW, hdrs.WWW_AUTHENTICATE)
+TOKEN_VARIABLE, HOSTS_VARIABLE = "SEMLINK_HTTP_TOKEN", "SEMLINK_HTTP_HOSTS"
+_TOKEN_PROTOCOL = "token."
+"""A browser can give a WebSocket no header but its protocols, so the token comes as one of those, in hexadecimal."""
+_HOST = re.compile(r"\[([^\]]*)\](?::\d*)?|([^:]*)(?::\d*)?")
 _log = logging.getLogger(__name__)
 # A client that sends rubbish is no event.
 _log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError)))
@@ -51,7 +58,7 @@ def served(
 ) -> Iterator[Site]:
     """Serve `api` under /api to whoever has the token, and the page and a monitoring system's `probes` to anyone."""
     with _listening(address, insecure) as listener:
-        access = Access(urlsplit(f"//{address.removeprefix('http://')}").hostname or "")
+        access = _Access(urlsplit(f"//{address.removeprefix('http://')}").hostname or "")
         # Beyond loopback a monitoring system may know this machine by any name, and the user has agreed to that.
         unchecked = () if is_loopback(listener.getsockname()) else tuple(probes)
 
@@ -131,3 +138,53 @@ async def _page_file(request: web.Request) -> web.Response:
 
 async def _add_headers(_: web.Request, response: web.StreamResponse) -> None:
     response.headers.update(_HEADERS)
+
+
+class _Access:
+    """Who may ask for what: the token, and the checks that keep other sites' pages out."""
+
+    def __init__(self, host: str) -> None:
+        """`host` is the name or address on which the server listens."""
+        given = os.environ.get(TOKEN_VARIABLE, "").strip()
+        if not re.fullmatch(r"[!-~]{0,256}", given):
+            raise SemlinkError(f"{TOKEN_VARIABLE} must be at most 256 ASCII letters, digits or marks, with no space.")
+        self.token, self.is_token_given = given or secrets.token_urlsafe(18), bool(given)
+        self._proxies = {_name(each) for each in os.environ.get(HOSTS_VARIABLE, "").replace(",", " ").split()}
+        self._names = {"localhost", _name(host), _name(socket.gethostname()), *self._proxies}
+
+    def check_site(self, request: web.Request) -> None:
+        """A page elsewhere shows in `Origin`, or in `Host` if it has had its own name pointed at this machine."""
+        host, origin = request.headers.get(hdrs.HOST, "localhost"), request.headers.get(hdrs.ORIGIN)
+        if not (_name(host) in self._names or _is_address(_name(host))):
+            raise web.HTTPForbidden(text=f"This server does not go by that name. List it in {HOSTS_VARIABLE}.")
+        if origin is not None:
+            scheme, _, site = origin.lower().partition("://")
+            # A proxy that holds the certificate may rewrite Host.
+            if not (site == host.lower() or (scheme == "https" and site in self._proxies)):
+                raise web.HTTPForbidden(text="Another site's page may not use this server.")
+
+    def check_token(self, request: web.Request) -> None:
+        scheme, _, bearer = request.headers.get(hdrs.AUTHORIZATION, "").partition(" ")
+        offers = [(bearer.strip(), self.token)] if scheme.lower() == "bearer" else []
+        for protocol in request.headers.get(hdrs.SEC_WEBSOCKET_PROTOCOL, "").split(",")[:2]:
+            offers.append((protocol.strip(), _TOKEN_PROTOCOL + self.token.encode().hex()))
+        if not any(offer.isascii() and hmac.compare_digest(offer, right) for offer, right in offers):
+            raise web.HTTPUnauthorized(
+                text=f"Send the header `Authorization: Bearer TOKEN`. The token is {TOKEN_VARIABLE}, or else in the "
+                "address that was printed at the start.",
+                headers={hdrs.WWW_AUTHENTICATE: "Bearer"},
+            )
+
+
+def _name(host: str) -> str:
+    """Without any port."""
+    found = _HOST.fullmatch(host.lower())
+    return (found[1] or found[2] or "").rstrip(".") if found else host
+
+
+def _is_address(name: str) -> bool:
+    try:
+        ipaddress.ip_address(name)
+    except ValueError:
+        return False
+    return True

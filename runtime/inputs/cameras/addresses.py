@@ -12,8 +12,7 @@ from ....common.errors import SemlinkError
 from ...support.ros_node import ROS_SCHEME, topic_name
 from ..calibration.files import CALIBRATION_SETTINGS
 from ..names import check_settings, exists, parsed_settings, without_setting
-from .feeds import Mode, Shot, network_shots, v4l2_shots
-from .gstreamer import WHITE_BALANCES, csi_shots, pipeline_shots
+from .feeds import WHITE_BALANCES, Mode, Shot, csi_shots, network_shots, pipeline_shots, v4l2_shots
 from .ros import RosCamera
 
 _SETTING = re.compile(

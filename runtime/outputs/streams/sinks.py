@@ -1,19 +1,26 @@
 """Outputs that are watched as they come: video with its boxes drawn, and objects as JSON Lines."""
 
+import errno
 import logging
 import math
 import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, cast
+from urllib.parse import parse_qs, urlsplit
 
 import av
 
-from ....common.addresses import printable_address, split_url
+from ....common.addresses import printable_address, split_url, without_secrets
 from ....common.errors import SemlinkError
 from ....common.plurals import counted
 from ...objects.results import frame_facts, json_line
@@ -23,7 +30,7 @@ from ...support.threads import Tray, started
 from ...values.frames import ReceivedFrame
 from ..sink import Contents, Sink, side_by_side
 from ..tracks import VideoTrack
-from .consumers import check_address, named_pipe, standard_output, tcp_connection, video_publisher
+from . import publisher
 from .ros import ros_publisher
 
 STANDARD_VIDEO, STANDARD_LINES = "-", "jsonl:-"
@@ -40,6 +47,10 @@ _SETTLED_S = 10.0
 """A connection that lasts this long has worked, so its failure is news."""
 _CLOSING_S = 5.0
 _LONGEST_PAUSE_S = 1.0
+_LAST_WORDS_S = 4.0
+_TIMEOUT_S = int(publisher.TIMEOUT_US) / 1e6
+_TS_DATAGRAM_BYTES = 7 * 188
+_RTSP_PORT = 554
 _log = logging.getLogger(__name__)
 
 
@@ -84,16 +95,16 @@ def _consumer(name: str, *, live: bool) -> _Open:
     if name == STANDARD_VIDEO and os.isatty(1):
         raise SemlinkError("--out - writes video to the standard output. Pipe it to a player: ... --out - | ffplay -")
     if name in (STANDARD_VIDEO, STANDARD_LINES):
-        return standard_output
+        return _standard_output
     if not scheme:
-        return partial(named_pipe, Path(name)) if live else lambda: Path(name).open("wb")
+        return partial(_named_pipe, Path(name)) if live else lambda: Path(name).open("wb")
     if scheme not in (*VIDEO_SCHEMES, LINES_SCHEME):
         schemes = ", ".join([*VIDEO_SCHEMES, ROS_SCHEME])
         raise SemlinkError(
             f"Cannot write to {printable_address(name)}. Video goes by {schemes}; objects by {LINES_SCHEME}."
         )
-    check_address(name)
-    return partial(tcp_connection if scheme == LINES_SCHEME else video_publisher, name)
+    _check_address(name)
+    return partial(_tcp_connection if scheme == LINES_SCHEME else _video_publisher, name)
 
 
 @contextmanager
@@ -192,3 +203,87 @@ class Feed:
                 told = self._failure
                 self._waiting.closed.wait(RETRY_S)
                 self._waiting.take(0)
+
+
+def _check_address(address: str) -> None:
+    """Refuse one that no later try could mend."""
+    name = printable_address(address)
+    try:
+        url = urlsplit(address)
+        host, port = url.hostname, url.port or (_RTSP_PORT if url.scheme == "rtsp" else None)
+    except ValueError:
+        raise SemlinkError(f"Cannot send to {name}: its host or port is malformed.") from None
+    if not (host and port):
+        raise SemlinkError(f"Cannot send to {name}. Give {url.scheme}://HOST:PORT.")
+    if url.scheme == "rtsp" and not url.path.strip("/"):
+        raise SemlinkError(f"Cannot publish to {name} without a path. Give rtsp://HOST:PORT/NAME.")
+    try:
+        socket.getaddrinfo(host, port)
+    except (OSError, UnicodeError) as error:
+        # A name server that is out of reach may come back.
+        if getattr(error, "errno", None) != socket.EAI_AGAIN:
+            raise SemlinkError(f"Cannot send to {name}: there is no such host.") from None
+    if url.scheme == "srt" and not _has_srt():
+        raise SemlinkError(
+            "PyAV has no SRT, so srt:// needs the program ffmpeg, built with libsrt: apt install ffmpeg."
+        )
+
+
+def _has_srt() -> bool:
+    if not shutil.which("ffmpeg"):
+        return False
+    return b"srt" in subprocess.run(["ffmpeg", "-protocols"], capture_output=True, check=False).stdout.split()
+
+
+@contextmanager
+def _video_publisher(address: str) -> Iterator[BinaryIO]:
+    """Yield what takes H.264 in a NUT container. If it cannot be passed on, the ConnectionError says why."""
+    url, command = urlsplit(address), [sys.executable, publisher.__file__]
+    address = url.scheme + address[len(url.scheme) :]
+    if url.scheme != "rtsp" and "pkt_size" not in parse_qs(url.query):
+        address += f"{'&' if url.query else '?'}pkt_size={_TS_DATAGRAM_BYTES}"
+    if url.scheme == "srt":
+        reading = "-v error -f nut -probesize 32 -analyzeduration 1 -i pipe:0"
+        writing = "-c copy -f mpegts -flush_packets 1 -omit_video_pes_length 0"
+        waits = ["-rw_timeout", publisher.TIMEOUT_US, "-listen_timeout", publisher.TIMEOUT_US]
+        command = ["ffmpeg", *reading.split(), *writing.split(), *waits, address]
+    with tempfile.TemporaryFile() as said:
+        environment = {**os.environ, publisher.ADDRESS_VARIABLE: address}
+        # In a session of its own, it is spared Ctrl-C, and ends when its input does.
+        child = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=said, stderr=said, env=environment, start_new_session=True
+        )
+        try:
+            with suppress(BrokenPipeError), cast(BinaryIO, child.stdin) as pipe:
+                yield pipe
+            with suppress(subprocess.TimeoutExpired):
+                child.wait(_LAST_WORDS_S)
+        finally:
+            status = child.poll()
+            child.kill()
+            child.wait()
+        if status != 0:
+            said.seek(0)
+            cause = (said.read().decode(errors="replace").strip().splitlines() or ["it does not answer"])[-1]
+            raise ConnectionError(errno.EIO, without_secrets(cause.rpartition(": ")[2]))
+
+
+@contextmanager
+def _tcp_connection(address: str) -> Iterator[BinaryIO]:
+    url = urlsplit(address)
+    with socket.create_connection((url.hostname, url.port or 0), _TIMEOUT_S) as connection:
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        with connection.makefile("wb") as file:
+            yield cast(BinaryIO, file)
+
+
+def _standard_output() -> BinaryIO:
+    """Apart from `sys.stdout`, whose lock a stalled write would hold when Python exits."""
+    return open(1, "wb", closefd=False)
+
+
+def _named_pipe(path: Path) -> BinaryIO:
+    """With no reader it fails, where a plain open would wait."""
+    descriptor = os.open(path, os.O_WRONLY | os.O_NONBLOCK)
+    os.set_blocking(descriptor, True)
+    return os.fdopen(descriptor, "wb")

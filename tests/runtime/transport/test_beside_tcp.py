@@ -46,7 +46,7 @@ def test_beside_tcp_the_stream_neither_starves_nor_takes_over(queue_ms):
 
 
 def receive():
-    from semlink.runtime.pipeline.gathering import live_frames
+    from semlink.runtime.pipeline.session import live_frames
     from semlink.runtime.transport.udp import UdpListener
     from semlink.runtime.wire.assembly import Assembler
     from semlink.runtime.wire.packets import NO_WEIGHTS

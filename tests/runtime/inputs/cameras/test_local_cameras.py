@@ -10,7 +10,7 @@ import numpy as np
 import PIL.Image
 import pytest
 from semlink.runtime import SemlinkError, open_source
-from semlink.runtime.inputs.cameras import feeds, gstreamer
+from semlink.runtime.inputs.cameras import feeds
 from support import stereo_pair
 
 LAUNCHER = shutil.which("gst-launch-1.0")
@@ -198,7 +198,7 @@ def test_a_full_size_pipeline_is_stopped_and_not_killed(monkeypatch):
     monkeypatch.setattr(
         subprocess, "Popen", lambda *given, **more: processes.append(start(*given, **more)) or processes[-1]
     )
-    monkeypatch.setattr(gstreamer, "_EXIT_S", 30)
+    monkeypatch.setattr(feeds, "_EXIT_S", 30)
     for _ in range(3):
         open_source("gst:videotestsrc is-live=true ! video/x-raw,width=1280,height=720", mono=True).close()
     assert [process.wait() for process in processes] == [0] * 3
