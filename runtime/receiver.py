@@ -56,7 +56,7 @@ class Receiver(Endpoint):
             raise SemlinkError("With --steer, both ends must see the same pixels. Give --calib to the transmitter.")
         self.networks = networks = Networks(open_backend(backend, bundle, precision), "receiver")
         self.remote, finder = Remote(), steer if objects is False or callable(steer) else objects
-        send_back = self.remote.show if steer else None
+        self.steers, send_back = bool(steer), self.remote.show if steer else None
         watcher = Watcher(finder, calib, networks.object_finder, steer=send_back, shows=objects is not False)
         settings = sound if isinstance(sound, SoundSettings) else SoundSettings()
         listener = SoundListener(networks.backend.sibling(SOUND), settings) if sound else None

@@ -40,7 +40,8 @@ def receive(
     stop: threading.Event | None = None,
     on_listening: Callable[[str], None] = lambda link: None,
     on_page: Callable[[str], None] = _print_page,
-    on_frame: Callable[[ReceivedFrame], None] = lambda frame: None,
+    on_frame: Callable[[ReceivedFrame], None] | None = None,
+    only_counts: bool = False,
     on_sound: Callable[[Sound], None] = lambda sound: None,
 ) -> None:
     """Rebuild the stream from `udp://HOST:PORT` or `FILE.sem` into `out`, a folder or a video, and `on_frame`.
@@ -49,6 +50,7 @@ def receive(
     ends after that long without a usable packet instead. `on_listening` is given a live link's bound address.
     A receiver's sound goes to `out` too, and to `on_sound`. `record` names a `.sem` file for the stream as it came.
     `http`, as HOST:PORT, serves the live page and the settings. `on_page` is given its address, with the token.
+    A live picture that nothing stores or shows gets no network. `only_counts` says that `on_frame` shows none.
 
     With `key_file`, only packets sealed with that key are used, and only from a transmitter that answers, unless the
     link is `one_way`. `two_way` insists on that, and so on a key. With no key, it listens beyond loopback only if
@@ -62,13 +64,19 @@ def receive(
         udp = inlet if isinstance(inlet, UdpListener) else None
         receiver.reception.link = {"encrypted": bool(key)} | ({"receive_buffer_bytes": udp.buffer_bytes} if udp else {})
         rule = OutputRule(live=udp is not None, overwrite=overwrite, inputs=[link, key_file], stop=stop)
+        monitor = None
         if http is not None:
             if not udp:
                 raise SemlinkError("--http is for a live link. To watch a recording, give --out a video.")
             with needs_extra("serve", "--http"):
                 from ..web.api import served_link
-            on_page(stack.enter_context(served_link(http, receiver, udp, insecure=insecure)).page)
-        count = Session(receiver, rule, out or (), record, chroma, on_frame, on_sound).run(
+                from ..web.monitor import Monitor
+            monitor = Monitor(receiver, udp)
+            on_page(stack.enter_context(served_link(http, monitor, insecure=insecure)).page)
+        session = Session(receiver, rule, out or (), record, chroma, on_frame, on_sound)
+        if udp and not (out or receiver.steers or (on_frame and not only_counts)):
+            session.is_used = monitor.is_watched if monitor else lambda camera: False
+        count = session.run(
             inlet,
             frames=frames,
             idle_timeout_s=idle_timeout_s,

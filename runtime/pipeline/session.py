@@ -9,6 +9,7 @@ from pathlib import Path
 from ...common.errors import SemlinkError
 from ...common.output_rule import OutputRule
 from ...common.plurals import counted
+from ..codec.protocol import HURRIED
 from ..outputs.sinks import MOST_CAMERAS, Out, named_for, open_sink
 from ..receiver import Receiver
 from ..sound.generation.joining import Sound
@@ -34,12 +35,14 @@ class Session:
         out: Out | Sequence[Out] = (),
         record: Out | None = None,
         chroma: int = 420,
-        on_frame: Callable[[ReceivedFrame], None] = lambda frame: None,
+        on_frame: Callable[[ReceivedFrame], None] | None = None,
         on_sound: Callable[[Sound], None] = lambda sound: None,
     ) -> None:
         self.receiver, self._rule, self._on_frame, self._on_sound = receiver, rule, on_frame, on_sound
         self._record, self._recorders, self._recording = record, dict[str, Recorder](), ExitStack()
         self._udp: UdpListener | None = None
+        self.is_used: Callable[[str], bool] = lambda camera: True
+        """Whether anything stores or shows that camera's finished pictures now. If not, they get no network."""
         self._sounding = ""
         """The camera that the sound goes with."""
         self._unwritten_before, self._unrecorded, self._warn = receiver.reception.unwritten_frames, 0, Warnings()
@@ -132,7 +135,8 @@ class Session:
                 recorder.end()
 
     def _decode(self, coded: CodedFrame, is_recorded: bool) -> Finish | None:
-        return self.receiver.rebuilder.decode(coded)
+        finish, camera = self.receiver.rebuilder.decode(coded), coded.header.camera
+        return finish and (lambda allowed: finish(allowed if self.is_used(camera) else HURRIED))
 
     def _deliver(self, frame: ReceivedFrame) -> None:
         assert frame.link
@@ -147,7 +151,8 @@ class Session:
         assert frame.link
         if offset := self._udp and self._udp.inbound.states.get(frame.link.stream_id):
             self.receiver.reception.note_latency(offset.latency_s(frame.time_s, steady_time_s()), offset)
-        self._on_frame(frame)
+        if self._on_frame:
+            self._on_frame(frame)
 
     def _latency_s(self, stream_id: int, captured_s: float) -> float | None:
         offset = self._udp.inbound.states.get(stream_id) if self._udp else None

@@ -137,6 +137,8 @@ class Stream(Session):
         self.listener = _PacedListener(link, self.key, self.settings, messages)
         self._socket.enter_context(self.listener)
         self.monitor = Monitor(self.receiver, self.listener, self.name)
+        if not (self.settings.out or self.settings.steer):
+            self.is_used = self.monitor.is_watched
 
     def close(self) -> None:
         with self._socket, self.receiver:
@@ -212,7 +214,7 @@ class Stream(Session):
         camera.coded_size = picture.coded_size(header)
         if not self.settings.out and is_recorded:
             self._count(header.stream_id, header.time_s, coded.last_s)
-        if not self._wants_pictures():
+        if not (self.is_used(header.camera) or self.monitor.viewers):
             self.receiver.assembler.note_decoded(coded, wants_refresh=False)
             self.monitor.saw_coded(coded, is_exact=False)
             return None
@@ -224,9 +226,6 @@ class Stream(Session):
             self._warn("too_fast", f"Frames past its max_fps, {most_fps:g}, are dropped.")
             return None
         return finish and partial(self._finished, finish)
-
-    def _wants_pictures(self) -> bool:
-        return bool(self.settings.out or self.settings.steer or self.monitor.viewers)
 
     def _finished(self, finish: Finish, allowed: Allowed) -> ReceivedFrame | None:
         try:

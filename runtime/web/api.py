@@ -9,9 +9,7 @@ from typing import Any
 
 from aiohttp import WSCloseCode, web
 
-from ..receiver import Receiver
 from ..support.clock import steady_time_s
-from ..transport.udp import UdpListener
 from .monitor import SAMPLE_INTERVAL_S, Monitor, Viewer
 from .server import Site, served
 
@@ -21,13 +19,12 @@ _MOST_SAID_BYTES = 1024
 
 
 @contextmanager
-def served_link(address: str, receiver: Receiver, listener: UdpListener, *, insecure: bool) -> Iterator[Site]:
-    monitor = Monitor(receiver, listener)
+def served_link(address: str, monitor: Monitor, *, insecure: bool) -> Iterator[Site]:
     try:
         with served(address, Api(lambda: [monitor]).app, insecure=insecure) as site:
             yield site
     finally:
-        receiver.rebuilder.tap = None
+        monitor.receiver.rebuilder.tap = None
 
 
 class Api:
@@ -85,7 +82,7 @@ class Api:
 
     async def _picture(self, request: web.Request) -> web.Response:
         monitor = self._monitor(request)
-        if not (finished := monitor.latest(_chosen("camera", request.query.get("camera"), monitor.camera_names))):
+        if not (finished := await monitor.poll(_chosen("camera", request.query.get("camera"), monitor.camera_names))):
             raise web.HTTPNotFound(text="No picture of this camera has been finished yet.")
         _, jpeg = await asyncio.to_thread(finished.picture, int(request.query.get("view") == "right"))
         age_s = steady_time_s() - finished.stamp.captured_s

@@ -38,6 +38,8 @@ _LEAST_UNTAKEN_CODED = 4
 """A hardware decoder may hold a few pictures back, however slowly they come."""
 _FIRST_WAIT_S, _LONGEST_WAIT_S = 2.0, 120.0
 """A refresh costs the link bytes, so a browser that falls behind again and again waits ever longer to ask for one."""
+_POLLED_S, _FIRST_PICTURE_S = 5.0, 1.0
+"""A program that asks for a picture counts as watching for the first, and waits up to the second for a new one."""
 _MOST_QUEUED = 64
 """Of messages that the socket has had no room for."""
 
@@ -57,6 +59,7 @@ class _Camera:
     stamp: Stamp | None = None
     finished: Finished | None = None
     asked_s: float = -math.inf
+    polled_s: float = -math.inf
 
 
 class Monitor:
@@ -75,6 +78,22 @@ class Monitor:
 
     def latest(self, camera: str) -> Finished | None:
         return self._cameras.get(camera, _Camera()).finished
+
+    def is_watched(self, name: str) -> bool:
+        """Whether anyone sees that camera's finished pictures, or what is found in them. Its H.264 needs none."""
+        is_polled = steady_time_s() - self._cameras.get(name, _Camera()).polled_s < _POLLED_S
+        shows_objects = self.receiver.rebuilder.watcher.finds_objects
+        return is_polled or any(shows_objects or not viewer.is_chained(name) for viewer in self.viewers)
+
+    async def poll(self, name: str) -> Finished | None:
+        """The latest. While nobody watched, they may have been finished with no network, so a later one is awaited."""
+        camera, was_watched = self._cameras.get(name, _Camera()), self.is_watched(name)
+        camera.polled_s = asked_s = steady_time_s()
+        while not was_watched and steady_time_s() - asked_s < _FIRST_PICTURE_S:
+            if camera.finished and (link := camera.finished.frame.link) and link.arrived_s > asked_s:
+                break
+            await asyncio.sleep(_FIRST_PICTURE_S / 100)
+        return camera.finished
 
     def saw_coded(self, coded: CodedFrame, is_exact: bool) -> None:
         header, now_s = coded.header, steady_time_s()
@@ -216,6 +235,10 @@ class Viewer:
         finally:
             self._monitor.viewers -= {self}
             sending.cancel()
+
+    def is_chained(self, camera: str) -> bool:
+        """Any thread may ask."""
+        return self._flows.get(camera, _Flow()).is_chained
 
     def tell(self, kind: str, facts: dict[str, Any]) -> None:
         if self._queue.qsize() < _MOST_QUEUED:

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import json
+import math
 import struct
 from contextlib import asynccontextmanager
 
@@ -11,7 +12,8 @@ import cv2
 import numpy as np
 import pytest
 from live_link import Cameras, Site, receiving, views
-from semlink.runtime import Receiver, SemlinkError, Transmitter, receive
+from semlink.runtime import Listener, Receiver, SemlinkError, Transmitter, receive
+from semlink.runtime.pipeline.receive_loop import MAX_BACKLOG_FRAMES
 from semlink.runtime.support.psnr import psnr_db
 from semlink.runtime.transport.udp import UdpListener
 from support import pushed, wait_until
@@ -156,7 +158,10 @@ def test_finished_pictures_stand_in_from_a_loss_until_the_next_refresh(int8):
                         "refresh" if "codec" in about else "h264" if "parts" in about else "finished"
                     )
 
-    with UdpListener("udp://127.0.0.1:0") as unused, served_link("127.0.0.1:0", receiver, unused, insecure=False) as at:
+    with (
+        UdpListener("udp://127.0.0.1:0") as unused,
+        served_link("127.0.0.1:0", monitor.Monitor(receiver, unused), insecure=False) as at,
+    ):
         asyncio.run(watch(Site(at.page)))
     runs = [way for way, _ in itertools.groupby(ways.values())]
     assert runs[:5] == ["refresh", "h264", "finished", "refresh", "h264"]
@@ -183,6 +188,32 @@ def test_a_browser_that_takes_nothing_is_sent_little_and_asks_for_no_more_refres
     untaken, asked, newest = asyncio.run(stall())
     assert (len(untaken), asked, "parts" in newest) == (5 + 3, [], False)
     assert newest["number"] > untaken[-1]["number"] + 10
+
+
+def test_only_pictures_that_someone_sees_get_the_networks(int8, monkeypatch):
+    monkeypatch.setattr(monitor, "_POLLED_S", math.inf)
+    monkeypatch.setattr(monitor, "_MOST_UNTAKEN_S", math.inf)
+    receiver, pages, frames = Receiver(backend=int8, finish_ms=math.inf), [], []
+    hooks = {"on_page": pages.append, "on_frame": frames.append, "only_counts": True}
+
+    def busy_s_after(count):
+        wanted = len(frames) + count
+        wait_until(lambda: len(frames) >= wanted)
+        return receiver.networks.runners.busy_s
+
+    async def watch_as_sent(site):
+        async with watching(site) as (picture, take):
+            while "parts" not in (about := (await picture())[0]):
+                await take(about)
+            return [await asyncio.to_thread(busy_s_after, count) for count in (MAX_BACKLOG_FRAMES, 3)]
+
+    unused_s = receiver.networks.runners.busy_s
+    with Listener(receiver, "udp://127.0.0.1:0", http="127.0.0.1:0", **hooks) as link, Cameras(link.address, int8):
+        assert busy_s_after(5) == unused_s
+        before_s, after_s = asyncio.run(watch_as_sent(site := Site(pages[0])))
+        assert before_s == after_s
+        site.get("/api/picture")
+        wait_until(lambda: receiver.networks.runners.busy_s > after_s)
 
 
 def test_the_token_and_a_proxys_name_come_from_the_environment(int8, monkeypatch):
