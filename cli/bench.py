@@ -13,7 +13,7 @@ from ..common.errors import SemlinkError, needs_extra
 from ..common.output_rule import OutputRule
 from ..runtime.stream.budget import parse_bitrate
 from . import options
-from .console import Status, say, show, show_json
+from .console import say, show, show_json
 
 REGRESSED = 3
 """Apart from 1 and 2, so that a gate can tell a slower build from a wrong command."""
@@ -32,6 +32,7 @@ app = Typer(cls=_RunByDefault, help="Time the networks and the link, or compare 
 @app.command()
 @options.grouped
 def run(
+    running: options.Running,
     source: Annotated[
         list[str] | None, Argument(metavar="[SOURCE]", help="As for `transmit`. Default: the demo's clip.")
     ] = None,
@@ -62,8 +63,6 @@ def run(
     detector: Annotated[str | None, Option(help="As for `transmit`.")] = None,
     part: options.OnePart = None,
     overwrite: options.Overwrite = False,
-    *,
-    running: options.Running,
 ) -> None:
     """Time every stage and the whole link, beside their peers. `semlink bench compare A B` compares two runs."""
     with needs_extra("eval", "The benchmark"):
@@ -87,25 +86,22 @@ def run(
     clip = load_clip(source, frames, mono=mono) if source else motorcycle_clip(frames)
     clip = replace(clip, pairs=[replace(pair, right=pair.left) for pair in clip.pairs]) if mono else clip
     clip = replace(resized(clip, new_size) if new_size else clip, fps=clip.fps if fps is None else fps)
-    with Status() as status:
-        ours = LinkCoder(SUBJECT, running.backend, running.bundle, running.precision, rate, detector)
-        bench = Benchmark(ours, part, clip, sections, peer or ["usual"], Plan(rounds, warm_up, seconds, status.update))
+    ours = LinkCoder(SUBJECT, running.backend, running.bundle, running.precision, rate, detector)
+    bench = Benchmark(ours, part, clip, sections, peer or ["usual"], Plan(rounds, warm_up, seconds))
 
-        def write() -> None:
-            figures, plot, trace_file = (results.place / name for name in _FILES)
-            figures.write_text(bench.report.model_dump_json(indent=1) + "\n", encoding="utf-8")
-            plot_report(bench.report, plot)
-            if bench.traces:
-                write_trace(bench.traces, trace_file)
+    def write() -> None:
+        figures, plot, trace_file = (results.place / name for name in _FILES)
+        figures.write_text(bench.report.model_dump_json(indent=1) + "\n", encoding="utf-8")
+        plot_report(bench.report, plot)
+        if bench.traces:
+            write_trace(bench.traces, trace_file)
 
-        with results:
-            bench.run(write)
-    if running.json:
-        show_json(bench.report.model_dump())
-    else:
-        show_report(bench.report)
-        trace = ", and trace.json for ui.perfetto.dev" if bench.traces else ""
-        show(f"{results.place} has bench.json and bench.png{trace}.")
+    with results:
+        bench.run(write)
+    show_json(bench.report.model_dump())
+    show_report(bench.report)
+    trace = ", and trace.json for ui.perfetto.dev" if bench.traces else ""
+    show(f"{results.place} has bench.json and bench.png{trace}.")
     if failures := [f"{name}: {cause}" for name, cause in bench.report.failures.items()]:
         raise SemlinkError(f"{results.place} has all but these measurements. {' '.join(failures)}")
 
@@ -117,7 +113,6 @@ def compare(
     tolerance: Annotated[
         float, Option(metavar="PERCENT", help="A time or a size may move this far, even where noise is less.")
     ] = 10.0,
-    json: options.Json = False,
 ) -> None:
     """Flag the figures that moved beyond their noise. The exit status is 3 if any is worse in B, or missing from it."""
     with needs_extra("eval", "Comparing runs"):
@@ -129,9 +124,7 @@ def compare(
     for name, (first, second) in differences.items():
         say(f"Warning: the runs differ in {name}: {first}, then {second}.")
     passed = not any(change.verdict in ("worse", "missing") for change in changes)
-    if json:
-        show_json({"passed": passed, "differences": differences, "changes": changes})
-    else:
-        show_changes(changes)
+    show_json({"passed": passed, "differences": differences, "changes": changes})
+    show_changes(changes)
     if not passed:
         raise Exit(REGRESSED)

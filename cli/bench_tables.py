@@ -37,7 +37,7 @@ def show_report(report: Report) -> None:
         show_filled(("Command", *_STATISTICS), [(name, *_cells(each, 0)) for name, each in report.startup_ms.items()])
     if report.scaling:
         _show_scaling(report.scaling)
-    show("")
+    show()
 
 
 def show_changes(changes: Sequence[Change]) -> None:
@@ -52,7 +52,7 @@ def show_changes(changes: Sequence[Change]) -> None:
 
 
 def _heading(text: str) -> None:
-    show("")
+    show()
     show(text)
 
 

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from ..common.errors import SemlinkError, needs_extra
+from ..common.progress import progress
 from ..engines.bundle.bundle import Bundle
 from ..engines.stages import Side
 from ..engines.targets import GPU_TARGETS, MAX_BATCH_PAIRS, MODULES, SHARE_OF_PEAK, TARGETS, USUAL_SIZE
 from . import options
-from .console import Cells, Status, joined, show, show_filled, show_json, show_table
+from .console import Cells, joined, show, show_filled, show_json, show_table
 
 if TYPE_CHECKING:
     from ..engines.build.building import Build
@@ -41,16 +42,12 @@ def build(
     ] = None,
     part: options.Parts = None,
     bundle: options.BundleFolder = None,
-    json: options.Json = False,
 ) -> None:
     """Build a bundle's engines, and report their size. Off the board, a Jetson target writes the bundle to copy."""
     from ..engines.build import building
 
-    parts, view = (
-        options.chosen_parts(options.one_bundle(folder, bundle), part),
-        None if size is None else options.parse_size(size),
-    )
-    parts = building.parts_to_build(parts, target, side)
+    parts = options.chosen_parts(options.one_bundle(folder, bundle), part)
+    view, parts = None if size is None else options.parse_size(size), building.parts_to_build(parts, target, side)
     batch = batch if batch is not None else MAX_BATCH_PAIRS if target == "triton" else 1
     if target == "triton":
         with needs_extra("triton", "Writing a Triton repository"):
@@ -61,11 +58,10 @@ def build(
         raise SemlinkError("--format is for --target triton.")
     else:
         build_part = partial(building.build, target=target, out=out)
-    with Status() as status:
-        builds = {
-            name: build_part(opened, precision=precision, size=view, batch=batch, side=side, progress=status.update)
-            for name, opened in parts.items()
-        }
+    builds = {
+        name: build_part(opened, precision=precision, size=view, batch=batch, side=side, progress=progress)
+        for name, opened in parts.items()
+    }
     size_text, packed = "{}x{}".format(*view or USUAL_SIZE), next(iter(builds.values())).packed
     on_board = []
     if packed:
@@ -77,12 +73,10 @@ def build(
             shlex.join(["semlink", "build", copied, "--target", target, *words]),
             shlex.join(["semlink", "verify", copied]),
         ]
-    if json:
-        about = {"target": target, "size": size_text, "batch": batch, "packed": packed}
-        about |= {"repository": out} if target == "triton" else {}
-        results = joined({name: _report(parts[name], built) for name, built in builds.items()})
-        show_json({**about, **results, "estimate_ms_is": _ESTIMATE, "on_board": on_board})
-        return
+    about = {"target": target, "size": size_text, "batch": batch, "packed": packed}
+    about |= {"repository": out} if target == "triton" else {}
+    results = joined({name: _report(parts[name], built) for name, built in builds.items()})
+    show_json({**about, **results, "estimate_ms_is": _ESTIMATE, "on_board": on_board})
     for name, built in builds.items():
         for_jetson = target in GPU_TARGETS and GPU_TARGETS[target].board is not None
         _show(parts[name], built, parts[name].part.own_size or f"{batch} x {size_text}", for_jetson=for_jetson)
@@ -119,7 +113,7 @@ def _show(bundle: Bundle, built: "Build", size_text: str, *, for_jetson: bool) -
     rows += [(f"whole {side}", "", "", *_cells(sizing)) for side, sizing in _by_side(bundle, built).items()]
     show_filled(("Stage", "Precision", "Measured ms", "GMACs", "Weights MB", "Activations MB"), [r[:6] for r in rows])
     if for_jetson:
-        show("")
+        show()
         show_table(("Estimated ms", *(module.name for module in MODULES)), [(row[0], *row[6:]) for row in rows])
     show(f"All are for {size_text}." + f" The second table is {_ESTIMATE}." * for_jetson)
     if built.fused:

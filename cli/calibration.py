@@ -1,6 +1,5 @@
 """`calibrate` adds FP16 and INT8 graphs to a bundle, and `verify` checks any of them against FP32."""
 
-from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,10 +8,11 @@ from typer import Argument, Option
 
 from ..common.errors import SemlinkError
 from ..common.plurals import counted
+from ..common.progress import progress
 from ..engines.backend import Backend, backend_for
 from ..engines.bundle.bundle import Bundle
 from . import options
-from .console import Status, joined, provenance, ran_on, show, show_json, show_table
+from .console import joined, provenance, ran_on, show, show_json, show_table
 
 if TYPE_CHECKING:
     from ..calibration.reports import Report
@@ -32,25 +32,18 @@ def calibrate(
     sensitivity: Annotated[
         bool, Option("--sensitivity", help="Also report what each layer alone costs in INT8.")
     ] = False,
-    json: options.Json = False,
 ) -> None:
     """Add FP16 and INT8 graphs to a bundle. Layers that cost too much quality stay in a wider type."""
     from ..calibration.calibrate import calibrate_parts
 
     parts = options.chosen_parts(bundle, part)
-    with Status() as status:
-        progress = _capitalising(status)
-        reports = calibrate_parts(
-            parts, data, progress, frames=frames, mono=mono, method=method, sensitivity=sensitivity
-        )
-    if json:
-        results = {
-            name: report.model_dump(exclude={"stages": {"__all__": {"ranges"}}})
-            | {"untrained": parts[name].manifest.untrained}
-            for name, report in reports.items()
-        }
-        show_json(joined(results))
-        return
+    reports = calibrate_parts(parts, data, progress, frames=frames, mono=mono, method=method, sensitivity=sensitivity)
+    results = {
+        name: report.model_dump(exclude={"stages": {"__all__": {"ranges"}}})
+        | {"untrained": parts[name].manifest.untrained}
+        for name, report in reports.items()
+    }
+    show_json(joined(results))
     for name, report in reports.items():
         opened = parts[name]
         _show_gates(report)
@@ -73,6 +66,7 @@ def _show_gates(report: "Report") -> None:
 
 
 def verify(
+    running: options.Running,
     folder: options.BundleArgument = None,
     data: Annotated[
         list[Path] | None, Option(metavar="SOURCE", help="Frames on which to check the whole link and sound too.")
@@ -81,8 +75,6 @@ def verify(
     mono: options.Mono = False,
     part: options.Parts = None,
     side: Annotated[str | None, Option(help="transmitter or receiver. Default: all that the bundle has.")] = None,
-    *,
-    running: options.Running,
 ) -> None:
     """Check each stage against FP32. --data checks whole parts too. The exit status is 1 if any fails."""
     from ..calibration.verify import verify_parts
@@ -93,37 +85,24 @@ def verify(
             raise SemlinkError("--data checks both sides together. Leave out --side.")
         parts = _cut_to(parts, side)
     backends = {name: backend_for(opened, running.backend, running.precision) for name, opened in parts.items()}
-    with Status() as status:
-        by_part = verify_parts(backends, data or (), _capitalising(status), frames=frames, mono=mono)
+    by_part = verify_parts(backends, data or (), progress, frames=frames, mono=mono)
     checks = [check for found in by_part.values() for check in found]
-    if running.json:
-        reports = {name: _report(backends[name], found) for name, found in by_part.items()}
-        show_json(joined(reports) | _report(next(iter(backends.values())), checks))
-    else:
-        show_table(("Check", "Precision", "Measure", "Error", "Allowed", "Result"), map(_check_cells, checks))
-        show("Errors are against FP32. Levels run from 0 to 255, and a stage's % is of its output's own RMS.")
-        for name, opened in backends.items():
-            count = f"{sum(check.passed for check in by_part[name])} of {len(by_part[name])}"
-            label = "" if opened.bundle.part.is_outer else f"{name.capitalize()}: "
-            show(f"{label}{count} passed on {ran_on(opened)}.")
+    reports = {name: _report(backends[name], found) for name, found in by_part.items()}
+    show_json(joined(reports) | _report(next(iter(backends.values())), checks))
+    show_table(("Check", "Precision", "Measure", "Error", "Allowed", "Result"), map(_check_cells, checks))
+    show("Errors are against FP32. Levels run from 0 to 255, and a stage's % is of its output's own RMS.")
+    for name, opened in backends.items():
+        count = f"{sum(check.passed for check in by_part[name])} of {len(by_part[name])}"
+        label = "" if opened.bundle.part.is_outer else f"{name.capitalize()}: "
+        show(f"{label}{count} passed on {ran_on(opened)}.")
     if failed := [check.name for check in checks if not check.passed]:
         raise SemlinkError(f"Failed: {'; '.join(failed)}. Calibrate on frames like yours, or use another --precision.")
 
 
-def _capitalising(status: Status) -> Callable[[str], None]:
-    return lambda work: status.update(work[:1].upper() + work[1:])
-
-
 def _check_cells(check: "Check") -> tuple[str, ...]:
     error = "not finite" if check.error is None else check.text(check.error)
-    return (
-        check.name,
-        check.precision,
-        check.measure,
-        error,
-        check.text(check.limit),
-        "ok" if check.passed else "FAILED",
-    )
+    verdict = "ok" if check.passed else "FAILED"
+    return check.name, check.precision, check.measure, error, check.text(check.limit), verdict
 
 
 def _cut_to(parts: dict[str, Bundle], side: str) -> dict[str, Bundle]:

@@ -1,6 +1,7 @@
 """`channel`."""
 
 import math
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,6 +9,7 @@ from typer import Argument, Option
 
 from ..common.errors import SemlinkError
 from ..common.plurals import counted
+from ..common.progress import progress
 from ..runtime.radio import Channel, pass_symbols
 from ..runtime.radio.sigmf import is_sigmf
 from ..runtime.stream.budget import parse_bitrate
@@ -15,7 +17,7 @@ from ..runtime.transport.impairment import Capacities, ChannelCounts, Impairment
 from ..runtime.transport.links import is_udp
 from ..runtime.transport.relay import relay_recording, relay_udp
 from . import options
-from .console import Status, say_listening, show, show_json, stopped_by_signal
+from .console import say_listening, show, show_json, stopped_by_signal
 from .options import refuse_for_symbols
 
 _STATUS_PACKETS = 50
@@ -45,13 +47,12 @@ def channel(
     idle_timeout: Annotated[float, Option(metavar="SECONDS", help="Stop after this long idle.")] = math.inf,
     insecure: Annotated[bool, Option("--insecure", help="Relay from or to other machines.")] = False,
     overwrite: options.Overwrite = False,
-    json: options.Json = False,
 ) -> None:
     """Pass a link through a bad network, or symbols through noise. The same seed gives the same result."""
     if is_sigmf(link) or is_sigmf(to) or snr is not None or model:
         refuse_for_symbols(loss=loss > 0, burst=burst > 1, varied=varied, duplicate=duplicate > 0, reorder=reorder > 0)
         refuse_for_symbols(delay_ms=delay_ms > 0, jitter_ms=jitter_ms > 0, capacity=capacity or None, trace=trace)
-        _through_noise(link, to, snr, model, seed, overwrite, json)
+        _through_noise(link, to, snr, model, seed, overwrite)
         return
     if is_udp(link) != is_udp(to):
         raise SemlinkError("A channel joins two UDP links, or two recordings. `receive --record` records a UDP link.")
@@ -73,38 +74,29 @@ def channel(
 
     def on_counts(counts: ChannelCounts) -> None:
         if counts.packets % _STATUS_PACKETS == 0:
-            status.update(_summary(counts))
-
-    def finish(counts: ChannelCounts) -> None:
-        show_json(counts) if json else show(_summary(counts))
+            progress(_summary(counts))
 
     shared: dict[str, Any] = {"seed": seed, "on_counts": on_counts}
     if not is_udp(link):
-        with Status() as status:
-            counts = relay_recording(Path(link), Path(to), impairments, overwrite=overwrite, **shared)
-        finish(counts)
+        _show(relay_recording(Path(link), Path(to), impairments, overwrite=overwrite, **shared))
         return
     shared |= {"one_way": one_way, "insecure": insecure, "idle_timeout_s": idle_timeout}
     with stopped_by_signal() as stop:
-        with Status() as status:
-            counts = relay_udp(link, to, impairments, stop=stop, on_listening=say_listening, **shared)
-        finish(counts)
+        _show(relay_udp(link, to, impairments, stop=stop, on_listening=say_listening, **shared))
 
 
-def _through_noise(
-    source: str, to: str, snr_db: float | None, model: str | None, seed: int, overwrite: bool, as_json: bool
-) -> None:
+def _show(counts: ChannelCounts) -> None:
+    show_json(counts)
+    show(_summary(counts))
+
+
+def _through_noise(source: str, to: str, snr_db: float | None, model: str | None, seed: int, overwrite: bool) -> None:
     if snr_db is None:
         raise SemlinkError("A channel for symbols needs --snr, in dB.")
     noisy = Channel(snr_db, model or "awgn", seed)
-    with Status() as status:
-        symbols = pass_symbols(
-            noisy, source, to, overwrite=overwrite, on_progress=lambda *done: status.update("Adding noise", *done)
-        )
-    if as_json:
-        show_json({"symbols": symbols, "model": noisy.model, "snr_db": snr_db, "seed": seed})
-    else:
-        show(f"Passed {symbols:,} symbols through {noisy.model} at {snr_db:g} dB, to {to}.")
+    symbols = pass_symbols(noisy, source, to, overwrite=overwrite, on_progress=partial(progress, "Adding noise"))
+    show_json({"symbols": symbols, "model": noisy.model, "snr_db": snr_db, "seed": seed})
+    show(f"Passed {symbols:,} symbols through {noisy.model} at {snr_db:g} dB, to {to}.")
 
 
 def parse_capacities(texts: list[str]) -> Capacities:

@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import asdict, is_dataclass
 from typing import Any
 
@@ -19,6 +20,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn, Ti
 from rich.table import Table
 
 from ..common.addresses import without_secrets
+from ..common.progress import listening
 from ..engines.backend import Backend
 from ..engines.parts.table import PARTS
 
@@ -26,6 +28,8 @@ INTERRUPTED = 130
 _LOG_INTERVAL_S = 5.0
 Cells = Sequence[str | float | None]
 """A table's line. A whole number is shown whole, any other with two decimals, and None as a dash."""
+wants_json = ContextVar("wants_json", default=False)
+"""A command gives its result both as text and as JSON, and only the one that is wanted is printed."""
 
 
 def printable(text: str) -> str:
@@ -42,15 +46,19 @@ def say_listening(address: str) -> None:
     say(f"Listening on {address}")
 
 
-def show(text: str) -> None:
-    print(printable(text))
+def show(text: str = "") -> None:
+    if not wants_json.get():
+        status.hide()
+        print(printable(text))
 
 
 def show_json(result: object) -> None:
     def plain(value: Any) -> object:
         return asdict(value) if is_dataclass(type(value)) else str(value)
 
-    print(json.dumps(result, default=plain, allow_nan=False))
+    if wants_json.get():
+        status.hide()
+        print(json.dumps(result, default=plain, allow_nan=False))
 
 
 def show_table(headings: Sequence[str], rows: Iterable[Cells]) -> None:
@@ -59,7 +67,9 @@ def show_table(headings: Sequence[str], rows: Iterable[Cells]) -> None:
         table.add_column(heading, justify="right" if column else "left", overflow="fold")
     for row in rows:
         table.add_row(*(cell if isinstance(cell, str) else figure(cell, 2 * isinstance(cell, float)) for cell in row))
-    Console(markup=False, highlight=False, width=None if sys.stdout.isatty() else 160).print(table)
+    status.hide()
+    width = None if sys.stdout.isatty() else 160
+    Console(markup=False, highlight=False, width=width, quiet=wants_json.get()).print(table)
 
 
 def show_filled(headings: Sequence[str], rows: Sequence[Cells]) -> None:
@@ -93,38 +103,48 @@ def peak_memory_mb() -> int:
     return round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6)
 
 
-class Status:
+class _Status:
     """A live line on a terminal, and a plain one every few seconds in a log."""
 
-    def __init__(self, total: int | None = None) -> None:
-        self._total, self._done = total, 0
-        self._logged_s = time.monotonic()
-        self._bar = Progress(
-            TextColumn("{task.description}", markup=False),
-            BarColumn(20),
-            TimeElapsedColumn(),
-            TimeRemainingColumn(),
-            console=Console(stderr=True),
-            transient=True,
-            redirect_stdout=False,
-            refresh_per_second=5,
-            disable=not sys.stderr.isatty(),
-        )
-        self._task = self._bar.add_task("Starting", total=total)
+    def __init__(self) -> None:
+        self._bar: Progress | None = None
+        self._logged_s: float | None = None
 
-    def __enter__(self) -> "Status":
-        self._bar.__enter__()
-        return self
+    def update(self, work: str, done: int, total: int | None) -> None:
+        if not (self._bar or sys.stderr.isatty()):
+            self._logged_s = self._logged_s or time.monotonic()
+            if time.monotonic() - self._logged_s >= _LOG_INTERVAL_S:
+                self._logged_s = time.monotonic()
+                say(f"{work} ({done}/{total})" if total else work)
+            return
+        if not self._bar or self._bar.tasks[0].total != total:
+            self.hide()
+            columns = TextColumn("{task.description}", markup=False), BarColumn(20), TimeElapsedColumn()
+            style: dict[str, Any] = {"transient": True, "redirect_stdout": False, "refresh_per_second": 5}
+            self._bar = Progress(*columns, TimeRemainingColumn(), console=Console(stderr=True), **style)
+            self._bar.add_task(printable(work), total=total)
+            self._bar.start()
+        self._bar.update(self._bar.task_ids[0], description=printable(work), completed=done)
 
-    def __exit__(self, *_: object) -> None:
-        self._bar.__exit__(None, None, None)
+    def hide(self) -> None:
+        if self._bar:
+            self._bar.stop()
+        self._bar = self._logged_s = None
 
-    def update(self, text: str, done: int | None = None, total: int | None = None) -> None:
-        self._done, self._total = self._done + 1 if done is None else done, total or self._total
-        self._bar.update(self._task, description=printable(text), completed=self._done, total=self._total)
-        if self._bar.disable and time.monotonic() - self._logged_s >= _LOG_INTERVAL_S:
-            self._logged_s = time.monotonic()
-            say(f"{text} ({self._done}/{self._total})" if self._total else text)
+
+status = _Status()
+
+
+@contextmanager
+def printing(*, as_json: bool) -> Iterator[None]:
+    """For the length of a command: its progress is shown, and its result in one form."""
+    before = wants_json.set(as_json)
+    try:
+        with listening(status.update):
+            yield
+    finally:
+        status.hide()
+        wants_json.reset(before)
 
 
 @contextmanager

@@ -17,11 +17,12 @@ from ..bench.rate import Rate, chosen_rates
 from ..common.errors import SemlinkError, needs_extra
 from ..common.output_rule import OutputRule
 from ..common.plurals import counted
+from ..common.progress import progress
 from ..engines.bundle.bundle import parts_in
 from ..engines.parts.objects import OBJECTS
 from ..runtime import ReceivedFrame, Receiver
 from . import options
-from .console import Status, show, show_json, stopped_by_signal
+from .console import show, show_json, stopped_by_signal, wants_json
 from .eval.quality import show_quality
 from .summary import Meter
 from .view import View, ViewFileOption, ViewOption, has_display
@@ -32,6 +33,7 @@ _HTTP = "127.0.0.1:0"
 
 
 def demo(
+    running: options.Running,
     source: Annotated[
         list[str] | None, Argument(metavar="[SOURCE]", help="As for transmit. Default: a pan across a motorcycle.")
     ] = None,
@@ -47,15 +49,13 @@ def demo(
     overwrite: options.Overwrite = False,
     view: ViewOption = False,
     view_file: ViewFileOption = None,
-    *,
-    running: options.Running,
 ) -> None:
     """Show a thin link beside x264. Both ends run over loopback UDP, and x264 gets as many bytes."""
     with needs_extra("demo", "The demo"):
         from ..bench.demo import run as steps
         from ..bench.demo.pictures import write_pictures
     if live:
-        if ratio or view or view_file or running.json:
+        if ratio or view or view_file or wants_json.get():
             raise SemlinkError("--live takes a --bitrate and shows its own page. Leave out --ratio, --view and --json.")
         opened = running.open()
         with suppress(Exit), stopped_by_signal() as stop:
@@ -81,16 +81,17 @@ def demo(
     receiver = Receiver(objects=viewing.wanted and has_metres, finish_ms=math.inf, backend=opened)
     with stopped_by_signal() as stop:
         receiver.rebuilder.keeps_flow = viewing.wanted
-        with viewing.shown(stop) as show_frame, Status(len(clip.pairs)) as status:
+        with viewing.shown(stop) as show_frame:
 
             def on_frame(frame: ReceivedFrame) -> None:
                 show_frame(frame)
-                status.update(f"UDP, {opened.precision}: {meter.tick()}, {counted(len(frame.boxes[0]), 'key area')}")
+                key_areas = counted(len(frame.boxes[0]), "key area")
+                progress(f"UDP, {opened.precision}: {meter.tick()}, {key_areas}", meter.frames, len(clip.pairs))
 
             received = steps.over_loopback(clip, transmitter, receiver, stop, on_frame)
             if not received:
                 return
-            status.update("Coding x264 at equal bytes, and writing the pictures")
+            progress("Coding x264 at equal bytes, and writing the pictures")
             sent: dict[str, Any] = transmitter.report()
             clip = replace(clip, pairs=clip.pairs[: round(received[-1].time_s * clip.fps) + 1])
             shown = steps.on_show(clip, received)
@@ -99,11 +100,9 @@ def demo(
             with outputs:
                 write_pictures(captioned, shown, clip.fps, outputs.place, outputs.place.with_suffix(".png"))
         video, picture = outputs.place, outputs.place.with_suffix(".png")
-        if running.json:
-            files = {"video": video, "picture": picture, "regions": [box.corners for box in regions]}
-            ends = {"transmitter": sent, "receiver": receiver.report(), "pairs_per_s": meter.pairs_per_s}
-            show_json({**files, **ends, "key_area": clip.key_area_name, "rows": [row.as_json() for row in rows]})
-            return
+        files = {"video": video, "picture": picture, "regions": [box.corners for box in regions]}
+        ends = {"transmitter": sent, "receiver": receiver.report(), "pairs_per_s": meter.pairs_per_s}
+        show_json({**files, **ends, "key_area": clip.key_area_name, "rows": [row.as_json() for row in rows]})
         pace = f", at {meter.pairs_per_s:.1f} a second" if meter.pairs_per_s else ""
         crossed = f"{len(received)} of {counted(sent['frames'], 'pair')}"
         show(f"{crossed} crossed loopback UDP on {opened.name} {opened.precision}{pace}.")

@@ -9,13 +9,14 @@ from typer import Argument, Option
 from typer.core import TyperCommand
 
 from ..common.errors import SemlinkError, needs_extra
+from ..common.progress import progress
 from ..engines.bundle.bundle import Bundle
 from ..engines.parts.sound import SOUND, SoundManifest
 from ..runtime import Foley, Sound, SoundSettings
 from ..runtime.inputs.video import video_duration_s
 from ..runtime.sound.text.model_captions import ModelCaptioner
 from . import options
-from .console import Status, peak_memory_mb, say, show, show_json
+from .console import peak_memory_mb, say, show, show_json
 
 _FAINT_PEAK = 0.02
 
@@ -47,9 +48,8 @@ class Wording:
             raise SemlinkError("--captioner is for sound. Add --sound.")
         if self.prompt and self.prompt.strip():
             raise SemlinkError("--captioner writes the text for a video that has no --prompt. Give only one of them.")
-        with Status() as status:
-            status.update("Loading the captioner")
-            return ModelCaptioner(self.captioner, wait=wait)
+        progress("Loading the captioner")
+        return ModelCaptioner(self.captioner, wait=wait)
 
     def refined(self) -> str | None:
         if (model := self.refine) is None:
@@ -105,32 +105,29 @@ class FoleyCommand(TyperCommand):
 
 
 def foley(
+    running: options.Running,
     video: Annotated[Path, Argument(metavar="VIDEO", help="Any video file. Its own sound is not used.")],
     out: Annotated[Path, Option(help="A .wav, or the video with the new sound: .mp4, .mov or .mkv.")],
     wording: Wording,
     generating: Generating,
     overwrite: options.Overwrite = False,
-    *,
-    running: options.Running,
 ) -> None:
     """Generate sound from a video and a line of text."""
     total_s = video_duration_s(video) if video.is_file() else None
     settings, prompt = generating.settings(), wording.refined()
     generator = Foley(settings, captioner=wording.open_captioner(wait=True), **running.keywords)
-    with generator, Status() as status:
+    with generator:
 
-        def progress(sound: Sound) -> None:
+        def on_sound(sound: Sound) -> None:
             done_s = sound.time_s + len(sound.samples) / sound.sample_rate_hz
-            status.update("Generating seconds of sound", round(done_s), round(total_s or 0) or None)
+            progress("Generating seconds of sound", round(done_s), round(total_s or 0) or None)
 
         began_s = time.perf_counter()
-        generator.write(video, out, prompt, overwrite=overwrite, on_sound=progress)
+        generator.write(video, out, prompt, overwrite=overwrite, on_sound=on_sound)
         report: dict[str, Any] = {**generator.report(), "total_s": round(time.perf_counter() - began_s, 3)}
     if report["peak"] < _FAINT_PEAK and not report["unknown_prompts"]:
         say("Warning: the sound is faint, since these weights saw little to hear in the video. Give a --prompt.")
-    if running.json:
-        show_json({"out": out, **report, "peak_memory_mb": peak_memory_mb()})
-        return
+    show_json({"out": out, **report, "peak_memory_mb": peak_memory_mb()})
     texts = f"the text {report['prompts'][-1]!r}" if report["prompts"] else "no text"
     show(
         f"Wrote {out}: {report['seconds']:.2f} s of generated sound, from the video and {texts}, "

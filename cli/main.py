@@ -23,24 +23,14 @@ app = Typer(
     rich_markup_mode=None,
 )
 command: Callable[..., None]
-for command in (
-    demo.demo,
-    transmit.transmit,
-    receive.receive,
-    serve.serve,
-    channel.channel,
-    setting_up.keygen,
-    foley.foley,
-    training.teach,
-    training.train,
-    setting_up.stages,
-    export.export,
-    calibration.calibrate,
-    build.build,
-    calibration.verify,
-    setting_up.doctor,
-):
-    app.command(cls=foley.FoleyCommand if command is foley.foley else None)(grouped(command))
+for command in (demo.demo, transmit.transmit, receive.receive, serve.serve, channel.channel):
+    app.command()(grouped(command))
+app.command()(setting_up.keygen)
+app.command(cls=foley.FoleyCommand)(grouped(foley.foley))
+for command in (training.teach, training.train, setting_up.stages, export.export):
+    app.command()(grouped(command))
+for command in (calibration.calibrate, build.build, calibration.verify, setting_up.doctor):
+    app.command()(grouped(command))
 evaluate = Typer(help="Measure quality. These are the commands behind the published figures.", no_args_is_help=True)
 for command in (quality.quality, task.task, quality.loss, task.ap, quality.channel, sound.sound, serving.serving):
     evaluate.command()(grouped(command))

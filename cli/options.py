@@ -19,6 +19,7 @@ from ..engines.parts.table import PARTS, part_named
 from ..runtime.steering.settings import parse_region
 from ..runtime.transport.links import is_udp
 from ..runtime.values import frames
+from .console import printing
 
 # Sources and outputs.
 SOURCE = Argument(
@@ -30,7 +31,7 @@ Source = Annotated[list[str], SOURCE]  # A Path would drop a slash from every UR
 Mono = Annotated[bool, Option("--mono", help="The source is one camera alone, not two views.")]
 Frames = Annotated[int | None, Option(min=1, help="Stop after this many pairs.")]
 MeasuredFrames = Annotated[int, Option(help="Measure the first so many pairs.")]
-Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
+_Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
 Plot = Annotated[Path, Option(help="The plot: a .png file, or a folder for one of this name.")]
 Overwrite = Annotated[
     bool,
@@ -96,7 +97,7 @@ Finder = Annotated[
 
 @dataclass(frozen=True)
 class Running:
-    """The options of every command that runs networks and reports on it."""
+    """The options of every command that runs networks."""
 
     bundle: BundleFolder = None
     backend: Annotated[
@@ -106,29 +107,31 @@ class Running:
         ),
     ] = DEFAULT_BACKEND
     precision: Precision = "auto"
-    json: Json = False
 
     @property
     def keywords(self) -> dict[str, Any]:
-        return {"bundle": self.bundle, "backend": self.backend, "precision": self.precision}
+        return dict(vars(self))
 
     def open(self, part: Part = LINK) -> Backend:
         return open_backend(part=part, **self.keywords)
 
 
 def grouped(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command one option for each field of any parameter that is a dataclass."""
+    """Give a command one option for each field of any parameter that is a dataclass, and --json."""
     given = inspect.signature(command).parameters
     groups: dict[str, Any] = {name: each.annotation for name, each in given.items() if is_dataclass(each.annotation)}
     members = {name: inspect.signature(group).parameters for name, group in groups.items()}
 
     @functools.wraps(command)
-    def run(**values: Any) -> None:
+    def run(json: bool, **values: Any) -> None:
         made = {name: groups[name](**{field: values.pop(field) for field in own}) for name, own in members.items()}
-        command(**values, **made)
+        with printing(as_json=json):
+            command(**values, **made)
 
     # Typer reads a command's options from its signature.
-    options = [each for name in given for each in members.get(name, {name: given[name]}).values()]
+    own_first = sorted(given, key=lambda name: groups.get(name) is Running)
+    options = [each for name in own_first for each in members.get(name, {name: given[name]}).values()]
+    options.append(inspect.Parameter("json", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=_Json))
     run.__signature__ = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in options])  # type: ignore[attr-defined]
     run.__annotations__ = {each.name: each.annotation for each in options}
     return run

@@ -11,6 +11,7 @@ from typer import Argument, Option
 from .. import runtime
 from ..common.errors import SemlinkError
 from ..common.output_rule import OutputRule
+from ..common.progress import progress
 from ..runtime import radio
 from ..runtime.outputs.sinks import uses_standard_output
 from ..runtime.outputs.streams.sinks import is_stream
@@ -18,7 +19,7 @@ from ..runtime.radio.sigmf import is_sigmf
 from ..runtime.stream.reception import DEFAULT_FINISH_MS
 from ..runtime.transport.links import is_udp
 from . import options
-from .console import Status, say_listening, stopped_by_signal
+from .console import say_listening, status, stopped_by_signal
 from .foley import Generating
 from .options import refuse_for_symbols
 from .summary import Meter, summarise
@@ -127,12 +128,14 @@ def receive(
         )
     meter = Meter()
     with stopped_by_signal() as stop:
-        with crossing, viewing.shown(stop) as show_frame, Status(frames) as status:
+        with crossing, viewing.shown(stop) as show_frame:
 
             def on_frame(frame: runtime.ReceivedFrame) -> None:
                 show_frame(frame)
-                status.update(f"Receiving {meter.tick()}, {frame.lost_fraction:.0%} lost")
+                progress(f"Receiving {meter.tick()}, {frame.lost_fraction:.0%} lost", meter.frames, frames)
 
+            progress("Starting", 0, frames)
             run(link, outs, frames=frames, overwrite=overwrite, chroma=chroma, stop=stop, on_frame=on_frame)
+        status.hide()
         with redirect_stdout(sys.stderr if uses_standard_output(outs) else sys.stdout):
-            summarise("Received", receiver.report(), meter, running.json)
+            summarise("Received", receiver.report(), meter)

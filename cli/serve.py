@@ -15,7 +15,7 @@ from ..common.errors import SemlinkError, needs_extra
 from ..runtime.serving.settings import ServerOptions, StreamSettings, read_streams
 from ..runtime.support.events import JsonLines, log_event
 from . import options
-from .console import peak_memory_mb, stopped_by_signal
+from .console import peak_memory_mb, stopped_by_signal, wants_json
 
 _POLL_S = 0.1
 """The signal may reach another thread, and then wakes no wait in this one."""
@@ -25,6 +25,7 @@ WorkersOption = Annotated[int, Option(help="Batches that run at once, each on it
 
 
 def serve(
+    running: options.Running,
     streams: Annotated[Path, Argument(metavar="FILE.yaml", help="Each stream's name, port, key and output.")],
     host: Annotated[str, Option(help="The address that the streams' ports are on.")] = ServerOptions.host,
     http: Annotated[str, Option(metavar="HOST:PORT", help="The page, /metrics and /health.")] = ServerOptions.http,
@@ -36,8 +37,6 @@ def serve(
     max_delay_ms: DelayOption = ServerOptions.max_delay_ms,
     workers: WorkersOption = ServerOptions.workers,
     finder: options.Finder = None,
-    *,
-    running: options.Running,
 ) -> None:
     """Receive many transmitters at once, until SIGTERM or Ctrl-C. SIGHUP reads the file again."""
     reloading = threading.Event()
@@ -58,7 +57,7 @@ def serve(
     # A signal is how a server is meant to end, so it is no failure.
     with suppress(Exit), stopped_by_signal() as stop, server:
         # The address may hold the token, so it stays out of the log. With --json it opens the report's object.
-        print(f'{{"page": {json.dumps(server.page)},' if running.json else f"Watch at {server.page}", flush=True)
+        print(f'{{"page": {json.dumps(server.page)},' if wants_json.get() else f"Watch at {server.page}", flush=True)
         while not stop.is_set():
             time.sleep(_POLL_S)
             if reloading.is_set():
@@ -67,7 +66,7 @@ def serve(
                     server.reload(listed())
                 except (SemlinkError, OSError) as error:
                     log_event(logging.ERROR, "not_reloaded", f"{error} The streams go on as they were.")
-    if running.json:
+    if wants_json.get():
         print(json.dumps({**server.report(), "peak_memory_mb": peak_memory_mb()}).removeprefix("{"))
     if server.unfinished:
         raise Exit(1)

@@ -5,24 +5,22 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
+from ..common.progress import progress
 from ..engines.bundle.contracts import stage_contracts
 from ..runtime.transport.keys import write_key
 from . import options
-from .console import Status, show, show_json
+from .console import show, show_json
 
 
-def doctor(bundle: options.BundleFolder = None, json: options.Json = False) -> None:
+def doctor(bundle: options.BundleFolder = None) -> None:
     """Show what works on this machine, and the fix for what does not. The exit status is 1 if there is a problem."""
     from ..engines.doctor import diagnose
 
-    with Status() as status:
-        findings = diagnose(bundle, status.update)
+    findings = diagnose(bundle, progress)
     problems = sum(finding.state == "problem" for finding in findings)
-    if json:
-        show_json({"problems": problems, "findings": findings})
-    else:
-        for finding in findings:
-            show(f"{finding.state:8} {finding.subject}: {finding.detail}")
+    show_json({"problems": problems, "findings": findings})
+    for finding in findings:
+        show(f"{finding.state:8} {finding.subject}: {finding.detail}")
     if problems:
         raise Exit(1)
 
@@ -38,17 +36,14 @@ def stages(
     part: options.OnePart = None,
     preset: Annotated[str | None, Option(help="In place of a bundle: edge, paper or diff-foley.")] = None,
     bundle: options.BundleFolder = None,
-    json: options.Json = False,
 ) -> None:
     """Show each stage's contract. A network for `export --stage` must meet it."""
     contracts = stage_contracts(options.one_bundle(folder, bundle), part, preset)
-    if json:
-        show_json({"stages": contracts})
-        return
+    show_json({"stages": contracts})
     show("Tensors are channels-last, and a batch of views runs left, right, left, right. Named axes are dynamic.")
     show("A cell is 4x4 pixels, and a block 8x8.")
     for stage in contracts:
-        show("")
+        show()
         show(f"{stage.name}: {stage.part}, on the {stage.side}")
         for edge, tensors in (("in ", stage.inputs), ("out", stage.outputs)):
             for tensor in tensors:

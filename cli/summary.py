@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..common.plurals import counted
-from .console import figure, peak_memory_mb, say, show, show_json
+from .console import figure, peak_memory_mb, say, show, show_json, wants_json
 
 _WARNINGS = {
     "dropped_frames": "the receiver fell behind, and dropped {frames}. Lower the frame rate.",
@@ -37,7 +37,7 @@ class Meter:
         return round((self.frames - 1) / (self._last_s - self._first_s), 2) if self._last_s > self._first_s else None
 
 
-def summarise(verb: str, report: Mapping[str, Any], meter: Meter, as_json: bool) -> None:
+def summarise(verb: str, report: Mapping[str, Any], meter: Meter) -> None:
     for name, warning in _WARNINGS.items():
         if count := report.get(name):
             say(f"Warning: {warning.format(frames=counted(count, 'frame'))}")
@@ -46,7 +46,7 @@ def summarise(verb: str, report: Mapping[str, Any], meter: Meter, as_json: bool)
         say(f"Warning: {counted(lost, 'packet was lost, and its', 'packets were lost, and their')} blocks concealed.")
     if sound.get("skipped_s"):
         say(f"Warning: sound fell behind, and {sound['skipped_s']:.1f} s of it are silence. Use fewer --steps.")
-    if as_json:
+    if wants_json.get():
         show_json({**report, "pairs_per_s": meter.pairs_per_s, "peak_memory_mb": peak_memory_mb()})
         return
     size = f"{report['symbols']:,} symbols" if "symbols" in report else f"{report['bytes']:,} bytes"

@@ -12,12 +12,13 @@ from typer import Option
 
 from .. import runtime
 from ..common.errors import SemlinkError
+from ..common.progress import progress
 from ..runtime import radio
 from ..runtime.inputs.sources import Source
 from ..runtime.radio.sigmf import is_sigmf
 from ..runtime.transport.links import is_udp
 from . import options
-from .console import Status, say, stopped_by_signal
+from .console import say, status, stopped_by_signal
 from .foley import Wording
 from .options import refuse_for_symbols
 from .summary import Meter, summarise
@@ -74,18 +75,18 @@ def transmit(
     topics = options.crossing_topics(to, ros_send, ros_receive)
     transmitter: runtime.Rig | runtime.Transmitter | radio.RadioTransmitter
     with ExitStack() as opened:
-        with Status() as status:
-            status.update("Opening the source")
-            if rig:
-                for name in (name for name, value in (for_sound | {"ratio": ratio}).items() if value):
-                    raise SemlinkError(f"--{name} is for one SOURCE. Leave it out with --rig.")
-                given = own | {"size": size, "fps": fps, "calib": calib, "mono": mono}
-                defaults = {name: value for name, value in given.items() if value}
-                transmitter, sources = runtime.open_rig(rig, **shared, **for_packets, coding=coding, defaults=defaults)
-            else:
-                sources = {"": runtime.open_source(source or (), fps, calib=calib, mono=mono)}
-            for each in sources.values():
-                opened.enter_context(each)
+        progress("Opening the source")
+        if rig:
+            for name in (name for name, value in (for_sound | {"ratio": ratio}).items() if value):
+                raise SemlinkError(f"--{name} is for one SOURCE. Leave it out with --rig.")
+            given = own | {"size": size, "fps": fps, "calib": calib, "mono": mono}
+            defaults = {name: value for name, value in given.items() if value}
+            transmitter, sources = runtime.open_rig(rig, **shared, **for_packets, coding=coding, defaults=defaults)
+        else:
+            sources = {"": runtime.open_source(source or (), fps, calib=calib, mono=mono)}
+        for each in sources.values():
+            opened.enter_context(each)
+        status.hide()
         if pairs := sources.get(""):
             shared |= own | {"ratio": ratio, "fps": pairs.fps}
             if is_sigmf(to):
@@ -107,16 +108,16 @@ def transmit(
             opened.enter_context(runtime.ros_topics(cameras := runtime.Rig.of(transmitter), **topics))
             send, unit = partial(runtime.transmit, cameras, played, **guards), (8e-6, "Mbit/s")
         totals = [min(filter(None, (frames, each.frames)), default=0) for each in played.values()]
+        total = sum(totals) if all(totals) else None
         is_live = any(each.live for each in played.values()) or (not is_sigmf(to) and is_udp(to))
         meter, sent = Meter(), deque[int](maxlen=math.ceil(all_fps := sum(each.fps for each in played.values())))
         with stopped_by_signal() as stop:
-            with Status(sum(totals) if all(totals) else None) as status:
 
-                def on_frame(size: int) -> None:
-                    sent.append(size)
-                    count, per_s = meter.tick(), (is_live and meter.pairs_per_s) or all_fps
-                    status.update(f"Sending {count}, {unit[0] * fmean(sent) * per_s:.2f} {unit[1]}")
+            def on_frame(size: int) -> None:
+                sent.append(size)
+                count, per_s = meter.tick(), (is_live and meter.pairs_per_s) or all_fps
+                progress(f"Sending {count}, {unit[0] * fmean(sent) * per_s:.2f} {unit[1]}", meter.frames, total)
 
-                send(to, frames=frames, overwrite=overwrite, stop=stop, on_frame=on_frame)
+            send(to, frames=frames, overwrite=overwrite, stop=stop, on_frame=on_frame)
             about = {name: each.report() for name, each in sources.items()}
-            summarise("Sent", {**transmitter.report(), "source": about.get("", about)}, meter, running.json)
+            summarise("Sent", {**transmitter.report(), "source": about.get("", about)}, meter)

@@ -11,7 +11,7 @@ from torch import nn
 from ..engines.parts.part import Part
 from ..export.exporter import shipped_checkpoint
 from ..models.checkpoint import Checkpoint
-from .loop import Phase, Preparing
+from .loop import Phase
 
 _Module = TypeVar("_Module", bound=nn.Module)
 
@@ -25,7 +25,6 @@ class Request:
     preset: str
     start: Checkpoint
     device: torch.device
-    preparing: Preparing
     recipe: dict[str, Any] = field(default_factory=dict)
     """A job adds whatever else shapes its result."""
     ratio: int | None = None

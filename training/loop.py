@@ -25,8 +25,6 @@ _TIMED_S = 3.0
 
 Progress = Callable[[str, int, int, float], None]
 """Takes the phase's name, the steps done in all, the steps planned in all, and the loss."""
-Preparing = Callable[[str, int, int], None]
-"""Takes the work's name, and how much of it is done, of how much."""
 
 
 @dataclass(frozen=True)

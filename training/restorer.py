@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ..common.errors import SemlinkError
+from ..common.progress import tracked
 from ..engines.parts.predicted import CELL_PX, MACROBLOCK_PX, RATIOS, ZERO_LEVEL
 from ..models.loading import load_weights
 from ..models.predicted import RESTORER_PREFIX, Restorer, Shrinker
@@ -76,14 +77,13 @@ def _coded_examples(request: Request) -> dict[float, list[Example]]:
     names = itertools.islice(itertools.cycle(PHOTOGRAPHS + PORTRAITS), math.ceil(_PHOTOGRAPH_SHARE * len(takes)))
     takes += [_filmed(photograph(name), generator) for name in names]
     examples: dict[float, list[Example]] = {ratio: [] for ratio in RATIOS}
-    for done, take in enumerate(takes, 1):
+    for take in tracked("Coding video", takes):
         take = _varied(take, generator)
         found = [teacher.start(*views)() if teacher else [() for _ in views] for views in take]
         region = _random_region(take[0][0], generator)
         boxes = [[[region, *own] for own in pair] for pair in found]
         for ratio in RATIOS:
             examples[ratio] += _coded(take, boxes, ratio, generator)
-        request.preparing("coding video", done, len(takes))
     return examples
 
 

@@ -20,7 +20,7 @@ from .link.codec import codec_job, tables_job
 from .link.concealer import concealer_job
 from .link.flow import flow_job
 from .link.paper import paper_job
-from .loop import Preparing, Progress, Run, optimise, training_device
+from .loop import Progress, Run, optimise, training_device
 from .objects.describer import describer_job, proposer_job
 from .quantised import fine_tuning, round_like_int8
 from .radio import paper_radio_job, radio_job
@@ -41,7 +41,7 @@ class _Network:
 
 
 def _detector_job(request: Request) -> Job:
-    sets = general_sets(request.folders, request.teacher, request.preparing)
+    sets = general_sets(request.folders, request.teacher)
     detector = started_detector(GENERAL_CLASSES, request.start)
     request.recipe.update(classes=list(GENERAL_CLASSES), teacher=request.teacher and Path(request.teacher).name)
     return Job("detector", detector, [detector_phase(detector, sets, request.steps, request.device)])
@@ -85,13 +85,12 @@ def train(
     out: Path,
     *,
     steps: int | None = None,
-    init: Sequence[Path] = (),
+    init: Sequence[Path] | None = None,
     seed: int = 0,
     device: str = "auto",
     preset: str = "edge",
     overwrite: bool = False,
     progress: Progress = lambda phase, done, total, loss: None,
-    preparing: Preparing = lambda work, done, total: None,
     **options: Any,
 ) -> Path:
     """Train from scratch, or from the networks in `init`, and return where the checkpoint is.
@@ -104,14 +103,12 @@ def train(
         raise SemlinkError(f"{out} is a folder. Give --out a file, such as {network}.safetensors.")
     if out.suffix.lower() in (".pth", ".pt"):
         raise SemlinkError(f"A checkpoint is a safetensors file. Name it {out.with_suffix('.safetensors').name}.")
-    claim, fine_tunes = OutputRule(overwrite=overwrite, inputs=init).claim(out), options.get("quantisation_aware")
+    claim, fine_tunes = OutputRule(overwrite=overwrite, inputs=init or ()).claim(out), options.get("quantisation_aware")
     if fine_tunes and not init and preset != PAPER:
         init = [SHIPPED_BUNDLE / ("detector" if network == "detector" else "") / CHECKPOINT]
-    steps, start = steps or (_FINE_TUNING_STEPS if fine_tunes else chosen.steps), read_checkpoints(init, preset)
+    steps, start = steps or (_FINE_TUNING_STEPS if fine_tunes else chosen.steps), read_checkpoints(init or (), preset)
     recipe: dict[str, Any] = {"data": [folder.resolve().name for folder in folders], "steps": steps, "seed": seed}
-    request = Request(
-        network, folders, steps, seed, preset, start, training_device(device), preparing, recipe, **options
-    )
+    request = Request(network, folders, steps, seed, preset, start, training_device(device), recipe, **options)
     torch.manual_seed(seed)
     job = chosen.job(request)
     if fine_tunes:

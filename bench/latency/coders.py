@@ -12,6 +12,7 @@ from platformdirs import user_cache_path
 
 from ...common.errors import SemlinkError
 from ...common.files import staged
+from ...common.progress import progress
 from ...engines.backend import DEFAULT_BACKEND, Backend, open_backend
 from ...engines.backends.cpu.backend import SessionRunner
 from ...engines.backends.cpu.library import import_onnxruntime
@@ -22,7 +23,6 @@ from ...engines.stages import Stage
 from ...runtime.transmitter import Transmitter
 from ..peers import VIDEO_PEERS, VideoCodec, VideoEncoder
 from ..rate import Rate, reachable
-from .plan import Progress
 
 SUBJECT, PLAIN, COMPILED = "semlink", "onnxruntime-plain", "torch-compile"
 _NETWORK_PEERS = {"torch": "torch", COMPILED: COMPILED, "onnxruntime-fp32": PLAIN}
@@ -100,7 +100,7 @@ class VideoCoder:
 Coder = LinkCoder | VideoCoder
 
 
-def chosen_peers(subject: LinkCoder, asked: Sequence[str], progress: Progress) -> tuple[list[Coder], dict[str, str]]:
+def chosen_peers(subject: LinkCoder, asked: Sequence[str]) -> tuple[list[Coder], dict[str, str]]:
     """Return the peers, and why any others are absent. One that was asked for by name must be there."""
     groups = {"usual": USUAL_PEERS, "all": PEER_NAMES, "none": ()}
     for name in asked:
@@ -113,7 +113,7 @@ def chosen_peers(subject: LinkCoder, asked: Sequence[str], progress: Progress) -
     peers, absent = [], {}
     for name in dict.fromkeys(member for each in asked for member in groups.get(each, (each,))):
         if not (reason := _why_absent(name)):
-            peers.append(_peer(name, subject, progress))
+            peers.append(_peer(name, subject))
         elif name in asked:
             raise SemlinkError(f"The peer {name} cannot run here: {reason}.")
         else:
@@ -139,20 +139,20 @@ def _why_absent(name: str) -> str | None:
     return None
 
 
-def _peer(name: str, subject: LinkCoder, progress: Progress) -> Coder:
+def _peer(name: str, subject: LinkCoder) -> Coder:
     if name in VIDEO_PEERS:
         return VideoCoder(name, mono=subject.mono)
     if name in _GPU_PEERS:
         return replace(subject, name=name, backend="torch-cuda", precision=_GPU_PEERS[name])
     if name in _NETWORK_PEERS:
         return replace(subject, name=name, backend=_NETWORK_PEERS[name], precision="fp32")
-    bundle = _untrained_paper(_PAPER_PEERS[name], progress) if name in _PAPER_PEERS else Path(name)
+    bundle = _untrained_paper(_PAPER_PEERS[name]) if name in _PAPER_PEERS else Path(name)
     (rate,) = reachable(Bundle.open(bundle), [subject.rate])
     label = name if name in _PAPER_PEERS else f"bundle {name}"
     return replace(subject, name=label, bundle=bundle, precision="auto", rate=rate)
 
 
-def _untrained_paper(ratio: int, progress: Progress) -> Path:
+def _untrained_paper(ratio: int) -> Path:
     """It is exported once, and kept in the user's cache."""
     folder = user_cache_path("semlink") / f"paper-{ratio}-untrained"
     if not (folder / MANIFEST).is_file():

@@ -10,6 +10,7 @@ from typing import Protocol
 import cv2
 import numpy as np
 
+from ...common.progress import progress
 from ...runtime.inputs.sources import Source
 from ...runtime.support.psnr import psnr_db
 from ...runtime.values.frames import Box, Image, StereoPair
@@ -21,7 +22,6 @@ SCALING_SIZES = ((640, 192), (1242, 375), (1280, 720), (1920, 1200))
 LONGEST_TURN_S = 10.0
 """A slow coder's turn ends after this long, so that the paper's networks need not play a whole clip."""
 _FEWEST_PAIRS = 3
-Progress = Callable[[str], None]
 
 
 class Contestant(Protocol):
@@ -38,17 +38,16 @@ class Plan:
     """Frames, or calls of a stage, that are not counted."""
     seconds: float = 10.0
     """The length of each run over UDP."""
-    progress: Progress = lambda work: None
 
     def in_turns(self, contestants: Sequence[Contestant]) -> list[dict[str, Times]]:
         """Each one's times. They take turns, so that all meet the same machine."""
         for each in contestants:
-            self.progress(f"Warming up {each.name}")
+            progress(f"Warming up {each.name}")
             each.turn(self.warm_up)
         rounds: list[list[Mapping[str, Sequence[float]]]] = [[] for _ in contestants]
         for number in range(self.rounds):
             for each, own in zip(contestants, rounds, strict=True):
-                self.progress(f"Round {number + 1} of {self.rounds}: {each.name}")
+                progress(f"Round {number + 1} of {self.rounds}: {each.name}")
                 own.append(each.turn())
         return [{name: Times.of([turn.get(name, ()) for turn in own]) for name in own[0]} for own in rounds]
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 
 from ...common.errors import SemlinkError, chosen
+from ...common.progress import progress
 from ...engines.backend import backend_for
 from ...engines.bundle.bundle import open_parts
 from ...runtime.codec.choice import sent_ratios
@@ -66,12 +67,12 @@ class Benchmark:
             environment=describe_environment() | ({"detector": ours.detector} if ours.detector else {}),
         )
         has_peers = {"link", "udp"} & set(self._sections)
-        self._peers, self.report.absent_peers = chosen_peers(self._ours, peers if has_peers else (), plan.progress)
+        self._peers, self.report.absent_peers = chosen_peers(self._ours, peers if has_peers else ())
 
     def run(self, on_measured: Callable[[], None]) -> None:
         """A measurement that fails is noted in the report, and the rest go on."""
         for name, measure in self._measurements():
-            self._plan.progress(name)
+            progress(name)
             try:
                 measure()
             except SemlinkError as error:
@@ -105,7 +106,7 @@ class Benchmark:
         if not isinstance(coder, VideoCoder):
             return coder
         if coder.name not in self._settings:
-            self._plan.progress(f"Finding {coder.name}'s setting")
+            progress(f"Finding {coder.name}'s setting")
             clip, size_bytes = self._sent
             self._settings[coder.name] = nearest_setting(coder.codec.peer, clip.stacked(), clip.fps, size_bytes)[0]
         return replace(coder, coarseness=self._settings[coder.name])

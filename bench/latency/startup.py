@@ -8,6 +8,7 @@ from pathlib import Path
 from subprocess import DEVNULL, PIPE, Popen
 
 from ...common.errors import SemlinkError
+from ...common.progress import progress
 from ...engines.bundle.bundle import Bundle
 from ...runtime.inputs.images import encode_png
 from ...runtime.transport.sockets import calling_socket, listening_socket, read_datagram, socket_link
@@ -36,7 +37,7 @@ def measure_startup(coder: LinkCoder, clip: Clip, plan: Plan) -> dict[str, Times
         sent = [str(views[0]), "--mono" if coder.mono else str(views[1]), *coder.rate.options()]
         sent += ["--detector", coder.detector] if coder.detector else []
         for number in range(warm_ups := -min(plan.warm_up, 1), plan.rounds):
-            plan.progress("Starting the commands")
+            progress("Starting the commands")
             sending_s, packets = _first_frame([*sent, *options], coder)
             times_s["transmit"].append([sending_s])
             times_s["receive"].append([_first_picture(packets, Path(folder, f"out{number}"), options)])

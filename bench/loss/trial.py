@@ -2,11 +2,12 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
 from ...common.errors import SemlinkError, chosen
+from ...common.progress import progress, tracked
 from ...engines.backend import Backend
 from ...runtime.codec.choice import require_block_codec
 from ...runtime.codec.independent.decoder import BlockDecoder
@@ -51,13 +52,7 @@ class Network:
 
 
 def compare_under_loss(
-    clip: Clip,
-    backend: Backend,
-    rate: Rate,
-    network: Network,
-    coders: Sequence[str],
-    seconds: float | None = None,
-    progress: Callable[[str], None] = lambda work: None,
+    clip: Clip, backend: Backend, rate: Rate, network: Network, coders: Sequence[str], seconds: float | None = None
 ) -> Iterator[tuple[LossRow, Viewing]]:
     """Yield each row with its first seed's viewing. The clip plays once, or forth and back for `seconds`."""
     _check(clip, backend, seconds)
@@ -82,14 +77,13 @@ def compare_under_loss(
             return rival(coder.split()[0], told or 0).play(programme, impairments, seed)
         link = SimulatedLink(impairments, clip.fps, bitrate=rate.bitrate, one_way=network.one_way, seed=seed)
         settings = rate if told is None else replace(rate, expected_loss=told)
-        return _semlink(
-            programme, backend, settings, link, coder, lambda second: progress(f"{coder}, {loss:.0%} lost: {second} s")
-        )
+        return _semlink(programme, backend, settings, link, coder)
 
     frames = len(clip.pairs) if seconds is None else math.ceil(seconds * clip.fps)
     programme = Programme(clip, clip.vehicles or unimpaired()[0], frames)
-    for coder, loss, burst in itertools.product(coders, network.losses, network.bursts):
-        progress(f"{coder}, {loss:.0%} lost")
+    cases = list(itertools.product(coders, network.losses, network.bursts))
+    for done, (coder, loss, burst) in enumerate(cases):
+        progress(f"{coder}, {loss:.0%} lost", done, len(cases))
         viewings = list(map(partial(viewing, coder, loss, burst if loss else 1), range(network.seeds if loss else 1)))
         yield LossRow.of(coder, loss, burst, viewings), viewings[0]
         if loss:
@@ -104,14 +98,7 @@ def _check(clip: Clip, backend: Backend, seconds: float | None) -> None:
         raise SemlinkError(f"A trial lasts above 0 and up to {MAX_SECONDS} seconds; got {seconds:g}.")
 
 
-def _semlink(
-    programme: Programme,
-    backend: Backend,
-    rate: Rate,
-    link: SimulatedLink,
-    coder: str,
-    on_second: Callable[[int], None],
-) -> Viewing:
+def _semlink(programme: Programme, backend: Backend, rate: Rate, link: SimulatedLink, coder: str) -> Viewing:
     viewing = Viewing(programme)
     with rate.transmitter(backend, link.fps) as transmitter, Receiver(backend=backend) as receiver:
         rebuilder = receiver.rebuilder
@@ -131,7 +118,6 @@ def _semlink(
 
         link.start_transmitter(code, programme.frames, transmitter.finish)
         link.start_receiver(receiver.assembler)
-        for second in range(math.ceil(programme.frames / link.fps + _SETTLING_S)):
-            on_second(second)
+        for _ in tracked(f"Seconds of {coder}", range(math.ceil(programme.frames / link.fps + _SETTLING_S))):
             link.run(1, show)
         return viewing.finish(transmitter.budget.bytes)

@@ -1,20 +1,17 @@
 """What each learned stage is worth: the link with it switched off, at equal bytes and with the same boxes."""
 
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from ...calibration.tables import fit_tables
 from ...common.errors import chosen
+from ...common.progress import tracked
 from ...engines.backend import Backend
 from ...engines.bundle.bundle import Bundle, array_bytes
 from ...engines.parts.link import ENTROPY_TABLES
-from ...engines.runner import Runner, Tensors
+from ...engines.runner import Runner
 from ...engines.stages import Stage
 from ...export.exporter import TorchRunner
 from ...models.link.codec import Codec
@@ -47,15 +44,6 @@ class Ablation:
     score: Score
 
 
-class _Silenced(Runner):
-    def __init__(self, runner: Runner) -> None:
-        super().__init__(runner.stage, runner.precision)
-        self._runner = runner
-
-    def _run(self, inputs: Tensors) -> list[NDArray[Any]]:
-        return [np.zeros_like(output) for output in self._runner(inputs).values()]
-
-
 class _Without(Backend):
     """An untrained stage passes the linear path through, so it stands in for one that is switched off."""
 
@@ -64,6 +52,9 @@ class _Without(Backend):
     def __init__(self, backend: Backend, stages: Sequence[str]) -> None:
         super().__init__(backend.bundle)
         untrained = Codec().eval().stages()
+        # Untrained, it would give fusion random features.
+        for weight in untrained["global_decoder"].parameters():
+            weight.data.zero_()
         self._backend, self._untrained = backend, {name: untrained[name] for name in stages}
 
     def for_bundle(self, bundle: Bundle) -> Backend:
@@ -76,18 +67,11 @@ class _Without(Backend):
     def load(self, stage: Stage) -> Runner:
         if stage.name not in self._untrained:
             return self._backend.runner(stage)
-        if stage.name == "global_decoder":
-            # Untrained, it would give fusion random features.
-            return _Silenced(self._backend.runner(stage))
         return TorchRunner(stage, self._untrained[stage.name])
 
 
 def ablate(
-    clip: Clip,
-    backend: Backend,
-    ratios: Sequence[float],
-    variants: Sequence[str] = tuple(VARIANTS),
-    progress: Callable[[str], None] = lambda work: None,
+    clip: Clip, backend: Backend, ratios: Sequence[float], variants: Sequence[str] = tuple(VARIANTS)
 ) -> list[Ablation]:
     """A variant without the global encoder gets entropy tables fitted to this very clip, which favours it."""
     require_block_codec(backend.bundle, "the networks")
@@ -95,20 +79,18 @@ def ablate(
     boxes = detected(backend, clip.pairs)
     key_areas = clip.vehicles or [left for left, _ in boxes]
     originals, rows = clip.stacked(), []
-    for variant in variants:
-        progress(variant)
+    for variant in tracked("Trying each variant", variants):
         stages = VARIANTS[variant]
         changed = _Without(backend, stages)
         with tempfile.TemporaryDirectory() as folder:
             if "global_encoder" in stages:
-                runners: Mapping[str, Runner] = changed.runners("transmitter")
+                runners = changed.runners("transmitter")
                 tables = fit_tables(runners, lambda: zip(clip.pairs, boxes, strict=True), len(boxes))
                 changed.bundle = Bundle(Path(folder), backend.bundle.manifest.model_copy(deep=True))
                 changed.bundle.write({ENTROPY_TABLES: array_bytes(vars(tables))})
             for ratio in ratios:
                 ends = Transmitter(ratio=ratio, coding="independent", backend=changed), Receiver(backend=changed)
                 frames, size_bytes = through_link(*ends, clip, boxes)
-                rows.append(
-                    Ablation(variant, ratio, size_bytes, score(originals, list(map(stacked, frames)), key_areas))
-                )
+                scored = score(originals, list(map(stacked, frames)), key_areas)
+                rows.append(Ablation(variant, ratio, size_bytes, scored))
     return sorted(rows, key=lambda row: row.asked_ratio)

@@ -1,9 +1,10 @@
 """Real bytes against quality, for semlink and its peers in one run."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 
+from ...common.progress import progress
 from ...engines.backend import Backend
 from ...runtime.values.frames import Box, Image, ReceivedFrame
 from ..clips import Clip, Score, score, stacked, stacked_boxes
@@ -30,20 +31,16 @@ class Row:
 
 
 def compare_quality(
-    clip: Clip,
-    backend: Backend,
-    rates: Sequence[Rate],
-    peers: Sequence[str],
-    regions: Sequence[Box] = (),
-    progress: Callable[[str], None] = lambda work: None,
+    clip: Clip, backend: Backend, rates: Sequence[Rate], peers: Sequence[str], regions: Sequence[Box] = ()
 ) -> list[Row]:
-    peers, rows = chosen_peers(peers), []
+    peers, rows = chosen_peers(peers), list[Row]()
+    total = len(rates) * (1 + len(peers))
     for rate in rates:
-        progress(f"semlink at {rate}")
+        progress(f"semlink at {rate}", len(rows), total)
         frames, sent_bytes = rate.send(clip, backend, regions=regions)
         for row, _ in at_equal_bytes(clip, rate, frames, sent_bytes, peers, regions):
             rows.append(row)
-            progress(f"{row.coder} at {rate}")
+            progress(f"{row.coder} at {rate}", len(rows), total)
     return rows
 
 

@@ -4,7 +4,7 @@ Their physical layer is 5G's LDPC codes and QAM, from Sionna, over semlink's own
 """
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from sionna.phy.fec.ldpc import LDPC5GDecoder, LDPC5GEncoder
 from sionna.phy.mapping import Demapper, Mapper
 
+from ...common.progress import progress
 from ...engines.backend import Backend
 from ...runtime.codec.choice import sent_ratios
 from ...runtime.radio import Channel, RadioReceiver, RadioTransmitter
@@ -93,18 +94,13 @@ class _Scorer:
 def compare_channels(
     clip: Clip,
     backend: Backend,
-    *,
     ratio: float | None,
-    models: Sequence[str],
-    snrs_db: Sequence[float],
-    peers: Sequence[str] = tuple(SCHEMES),
-    regions: Sequence[Box] = (),
-    blocks: int = 64,
-    seed: int = 0,
-    progress: Callable[[str], None] = lambda work: None,
+    channels: Sequence[Channel],
+    peers: Sequence[str],
+    regions: Sequence[Box],
+    blocks: int,
 ) -> list[Point]:
-    """The key area that is scored is the labelled vehicles, or without labels the boxes that semlink sent."""
-    channels = [Channel(snr_db, model, seed) for model in dict.fromkeys(models) for snr_db in sorted(set(snrs_db))]
+    """Each model's channels rise in SNR. The key area is the labelled vehicles, or else the boxes that semlink sent."""
     transmitter = RadioTransmitter(ratio=ratio, regions=regions, backend=backend)
     receiver = RadioReceiver(backend=backend)
     progress("Coding symbols")
@@ -120,7 +116,7 @@ def compare_channels(
         points.append(Point(SYMBOLS, None, channel.model, channel.snr_db, symbols, *scorer.means(scores, arrived)))
 
     schemes = dict.fromkeys(scheme for name in peers for scheme in SCHEMES[name])
-    error_rates = {scheme: list(_error_rates(scheme, channels, blocks, progress)) for scheme in schemes}
+    error_rates = {scheme: list(_error_rates(scheme, channels, blocks)) for scheme in schemes}
     for name in dict.fromkeys(peers):
         for bits_per_symbol, alike in itertools.groupby(SCHEMES[name], lambda scheme: scheme.bits_per_symbol):
             progress(f"{name} at {bits_per_symbol:g} bits a symbol")
@@ -141,9 +137,7 @@ def compare_channels(
     return points
 
 
-def _error_rates(
-    scheme: Scheme, channels: Sequence[Channel], blocks: int, progress: Callable[[str], None]
-) -> Iterator[float]:
+def _error_rates(scheme: Scheme, channels: Sequence[Channel], blocks: int) -> Iterator[float]:
     """Decoding is slow, so it is spared below the channel's capacity, and above an SNR at which no block failed."""
     clean_models = set()
     for channel in channels:

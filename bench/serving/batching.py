@@ -2,11 +2,12 @@
 
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 
+from ...common.progress import tracked
 from ...engines.backend import Backend
 from ...runtime.receiver import Receiver
 from ...runtime.serving.batching import BatchingBackend
@@ -28,18 +29,12 @@ class BatchingRow:
 
 
 def compare_batches(
-    cameras: Sequence[Camera],
-    backend: Backend,
-    choices: Sequence[ServerOptions],
-    rounds: int,
-    round_s: float,
-    progress: Callable[[str], None],
+    cameras: Sequence[Camera], backend: Backend, choices: Sequence[ServerOptions], rounds: int, round_s: float
 ) -> list[BatchingRow]:
     """The choices take turns, so that a change in the machine's load falls on all of them."""
     results: list[list[tuple[float, float, float]]] = [[] for _ in choices]
-    for _ in range(rounds):
+    for _ in tracked("Rounds", range(rounds)):
         for options, own in zip(choices, results, strict=True):
-            progress(f"Batches of {options.batch}")
             own.append(_round(cameras, backend, options, round_s))
     rows = []
     for options, own in zip(choices, results, strict=True):

@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 
 from ...common.errors import SemlinkError
+from ...common.progress import tracked
 from ...engines.backend import Backend
 from ...runtime.receiver import Receiver
 from ...runtime.transmitter import Transmitter
@@ -37,7 +38,7 @@ def cameras(pairs: Sequence[StereoPair], count: int, size: tuple[int, int], back
     (width, height), random = size, np.random.default_rng(0)
     # Always a key area, so that every frame costs the most that one can.
     boxes = [Box(width / 4, height / 4, 3 * width / 4, 3 * height / 4)]
-    for camera in range(count):
+    for camera in tracked("Coding the cameras' frames", range(count)):
         coded, rebuilt = [], []
         with Transmitter(ratio=_RATIO, expected_loss=0, backend=backend) as sender, Receiver(backend=backend) as alone:
             for place in range(LOOP_FRAMES):

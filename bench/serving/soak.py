@@ -7,7 +7,7 @@ import tempfile
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -21,6 +21,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 
 from ...common.errors import SemlinkError
+from ...common.progress import progress
 from ...runtime.support.clock import steady_time_s
 from ...runtime.transport.keys import read_key, write_key
 from ...runtime.transport.sockets import calling_socket
@@ -121,17 +122,10 @@ def total(samples: Sequence[Sample], name: str, **labels: str) -> float:
     return sum(each.value for each in samples if each.name == name and labels.items() <= each.labels.items())
 
 
-def soak(
-    cameras: Sequence[Camera],
-    fps: float,
-    seconds: float,
-    options: Sequence[str],
-    *,
-    trouble: bool,
-    progress: Callable[[str, int], None],
-) -> Soak:
+def soak(cameras: Sequence[Camera], fps: float, seconds: float, options: Sequence[str], *, trouble: bool) -> Soak:
     """With `trouble`, three more streams misbehave meanwhile. `options` are for `semlink serve`."""
     names, count = [f"camera {place}" for place in range(len(cameras))], max(1, round(seconds * fps))
+    sent = count * len(names)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="semlink-")))
         server = stack.enter_context(ChildServer(_listed(folder, [*names, *(TROUBLES * trouble)], fps), options))
@@ -166,7 +160,7 @@ def soak(
             last = server.samples()
             history.append((round(time.monotonic() - start_s, 1), total(last, "process_resident_memory_bytes") / 1e6))
             checker.check()
-            progress(f"{history[-1][1]:.0f} MB, {checker.frames['mixed_up']} mixed up", checker.frames.total())
+            progress(f"{history[-1][1]:.0f} MB, {checker.frames['mixed_up']} mixed up", checker.frames.total(), sent)
         stop.set()
         for each in (*sending, *troubling):
             each.result()
@@ -180,7 +174,7 @@ def soak(
     settled_mb, half = memory_mb[int(_SETTLED_SHARE * len(history))], len(history) // 2
     events = (json.loads(line) for line in server.log if line.startswith("{"))
     return Soak(
-        sent=count * len(names),
+        sent=sent,
         frames={verdict: checker.frames[verdict] for verdict in ("right", "mixed_up", "damaged")},
         largest_difference=checker.largest_difference,
         dropped_frames=sum(sum(report["streams"][name]["dropped_frames"].values()) for name in names),

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 
 from ...common.errors import SemlinkError, chosen
 from ...common.output_rule import OutputRule
+from ...common.progress import tracked
 from ...engines.backend import Backend, backend_for
 from ...engines.parts.sound import MEL_BANDS, SAMPLE_RATE_HZ
 from ...runtime import Foley, SoundSettings
@@ -34,26 +35,24 @@ def evaluate_sound(
     backend: Backend,
     settings: SoundSettings,
     folders: Sequence[Path],
+    only: Sequence[str],
+    judge: Path | None,
+    per_class: int,
+    picture: Path,
     *,
-    only: Sequence[str] = (),
-    judge: Path | None = None,
-    per_class: int = 8,
-    picture: Path | None = None,
-    overwrite: bool = False,
-    progress: Callable[[str, int, int], None] = lambda work, done, total: None,
+    overwrite: bool,
 ) -> dict[str, Any]:
     """A measurement for which the folders have no clips, or the preset no input, is left out."""
     measurements = {"text": measure_text, "video": measure_video, "both": measure_both}
     measurements |= {"vocoders": measure_vocoders, "speed": measure_speed}
     only = chosen("measurement", only, measurements)
-    if picture:
-        if picture.suffix.lower() not in (".png", ".jpg", ".jpeg") or picture.is_dir():
-            raise SemlinkError(f"Cannot write a picture to {picture}. Give a .png or a .jpg file.")
-        claim = OutputRule(overwrite=overwrite, inputs=folders).claim(picture)
+    if picture.suffix.lower() not in (".png", ".jpg", ".jpeg") or picture.is_dir():
+        raise SemlinkError(f"Cannot write a picture to {picture}. Give a .png or a .jpg file.")
+    claim = OutputRule(overwrite=overwrite, inputs=folders).claim(picture)
     sounds, videos = _sorted_out([clip for folder in folders for clip in find_clips(folder, "val")])
     if not (sounds or videos) and list(only) != ["speed"]:
         raise SemlinkError("Give --data a folder of clips that have sound.")
-    trial = Trial(LoadedOnce(backend), settings, SoundJudge(judge), sounds, videos, per_class, progress)
+    trial = Trial(LoadedOnce(backend), settings, SoundJudge(judge), sounds, videos, per_class)
     report: dict[str, Any] = {"evaluator": trial.judge.name, "note": _NOTE}
     for name, measure in measurements.items():
         if name in (only or measurements) and (name not in _PROMPTED or trial.preset.has_text):
@@ -62,7 +61,7 @@ def evaluate_sound(
         prompted = f"a preset that takes text, and clips of {', '.join(trial.judge.classes)}"
         needs = {"video": "videos", "both": f"videos with labelled onsets, {prompted}"}.get(missing[0], prompted)
         raise SemlinkError(f"Measuring {missing[0]} needs {needs}.")
-    if picture and trial.examples:
+    if trial.examples:
         with claim:
             draw_spectrograms(trial.examples, claim.place)
         report["picture"] = claim.place
@@ -93,8 +92,7 @@ def measure_speed(trial: Trial) -> dict[str, Any]:
     }
     foleys = {name: Foley(trial.settings, backend=backend) for name, backend in backends.items()}
     times_s: dict[str, list[tuple[float, float, float]]] = {name: [] for name in foleys}
-    for turn in range(_ROUNDS + 1):
-        trial.progress("Timing", turn, _ROUNDS + 1)
+    for _ in tracked("Timing", range(_ROUNDS + 1)):
         for name, foley in foleys.items():
             began_s = time.perf_counter()
             foley.generate(pictures, _FPS, prompt)

@@ -9,6 +9,7 @@ from typing import Any
 import cv2
 import numpy as np
 
+from ...common.progress import tracked
 from ...engines.parts.sound import HOP_SAMPLES, SAMPLE_RATE_HZ
 from ...runtime.inputs.datasets.sound_clips import ClipFile
 from ...runtime.inputs.video import timed_pictures
@@ -34,8 +35,7 @@ def measure_text(trial: Trial) -> dict[str, Any]:
     scenes = _scenes(trial)
     asked = [(name, turn, clip) for name, clips in groups.items() for turn, clip in enumerate(clips)]
     generated = []
-    for done, (name, turn, clip) in enumerate(asked):
-        trial.progress("Generating from prompts", done, len(asked))
+    for done, (name, turn, clip) in enumerate(tracked("Generating from prompts", asked)):
         generated.append(_generated(trial, scenes[turn % len(scenes)], wording(name, turn), done))
         if name not in trial.examples:
             trial.examples[name] = real_sound(clip), generated[-1]
@@ -62,8 +62,7 @@ def _negative_prompts(trial: Trial, names: list[str], scene: list[Image]) -> dic
     if len(names) < 2:
         return {}
     chances = []
-    for index, name in enumerate(names):
-        trial.progress("Trying negative prompts", index, len(names))
+    for index, name in enumerate(tracked("Trying negative prompts", names)):
         prompt = f"{names[index - len(names) // 2]} and {name}"
         pair = [_generated(trial, scene, prompt, index, negative) for negative in ("", name)]
         chances.append(trial.judge(pair).probabilities[:, trial.judge.classes.index(name)])
@@ -110,8 +109,7 @@ def measure_both(trial: Trial) -> dict[str, Any]:
     counts: defaultdict[str, list[Rows]] = defaultdict(list)
     rises_db: defaultdict[str, list[float]] = defaultdict(list)
     heard: defaultdict[str, list[str]] = defaultdict(list)
-    for turn, clip in enumerate(videos):
-        trial.progress("Generating from prompts and videos", turn, len(videos))
+    for turn, clip in enumerate(tracked("Generating from prompts and videos", videos)):
         pictures = [(shrunk(each, preset.frame_shape), from_s, to_s) for each, from_s, to_s in first_pictures(clip)]
         events_s = np.array([time_s for time_s, _ in clip.events if time_s < pictures[-1][2]])
         for name in names:

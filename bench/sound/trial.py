@@ -1,6 +1,6 @@
 """What each measurement of sound is given."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
@@ -47,7 +47,6 @@ class Trial:
     """The clips with no pictures."""
     videos: Sequence[ClipFile]
     per_class: int
-    progress: Callable[[str, int, int], None]
     examples: dict[str, tuple[Floats, Floats]] = field(default_factory=dict)
     """A real and a generated waveform under each title, for the picture."""
 

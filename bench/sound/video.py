@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ...common.progress import tracked
 from ...engines.parts.sound import SAMPLE_RATE_HZ
 from ...runtime.foley import TimedPictures
 from ...runtime.inputs.datasets.sound_clips import ClipFile
@@ -36,8 +37,7 @@ def measure_video(trial: Trial) -> dict[str, Any]:
     takes, captions = [], set[str]()
     pieces: dict[str, list[Floats]] = {"real": [], "generated": []}
     scale = MelScale(trial.preset.mel_range_hz)
-    for done, clip in enumerate(trial.videos):
-        trial.progress("Generating from videos", done, len(trial.videos))
+    for done, clip in enumerate(tracked("Generating from videos", trial.videos)):
         foley = trial.foley(seed=trial.settings.seed + done)
         generated = np.concatenate([sound.samples for sound in foley.soundtrack(first_pictures(clip))])
         report: dict[str, Any] = foley.report()

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ...common.progress import tracked
 from ...engines.parts.sound import FFT_SAMPLES, HOP_SAMPLES, SAMPLE_RATE_HZ
 from ...engines.runner import Runner, Tensors
 from ...runtime.sound.generation.vocoders import NOTHING, VOCODERS, Networks, Vocoder
@@ -40,8 +41,7 @@ def measure_vocoders(trial: Trial) -> dict[str, Any]:
     mels = list(map(scale.mel, real))
     made: defaultdict[str, list[Floats]] = defaultdict(list)
     took_s: defaultdict[str, float] = defaultdict(float)
-    for done, mel in enumerate(mels):
-        trial.progress("Vocoding", done, len(mels))
+    for done, mel in enumerate(tracked("Vocoding", mels)):
         for name, (vocoder, networks) in vocoders.items():
             random, began_s = np.random.default_rng([trial.settings.seed, done]), time.perf_counter()
             made[name].append(vocoder.waveform(networks, scale, mel, random, NOTHING))

@@ -1,7 +1,7 @@
 """How many times semlink's bytes x264 needs, for a judge to find the source's objects as well after it."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...common.errors import SemlinkError
+from ...common.progress import progress
 from ...engines.backend import Backend
 from ...runtime.detection.classes import road_user
 from ...runtime.values.frames import Box, Image
@@ -51,7 +52,6 @@ def measure_equivalence(
     backend: Backend,
     judges: Mapping[str, OutsideJudge],
     judged_frames: int,
-    progress: Callable[[str, int, int], None] = lambda work, done, total: None,
     **settings: Any,
 ) -> list[Equivalence]:
     """Each judge's sure boxes in the source's left views are its truth. `settings` are the transmitter's."""
@@ -81,7 +81,7 @@ def measure_equivalence(
             name: average_precision(list(map(matched, found, truths[name])), draws) for name, found in findings.items()
         }
 
-    progress("Coding with semlink", done, 0)
+    progress("Coding with semlink")
     frames, sent_bytes = rate.send(clip, backend, **settings)
     # Until the first frame is shown, there is nothing to see.
     views = [np.zeros_like(clip.pairs[0].left)] * (len(originals) - len(frames)) + [frame.left for frame in frames]

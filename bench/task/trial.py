@@ -1,11 +1,12 @@
 """How much detection survives each coder: every pair through each of them, before each judge."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from ...common.progress import progress
 from ...runtime.objects import Finder, Object3D
 from ...runtime.values.frames import Image
 from ..clips import Clip, Score, score, stacked, vehicle_boxes
@@ -92,13 +93,7 @@ class _Evidence:
     findings: dict[str, list[list[Object3D]]] = field(default_factory=lambda: defaultdict(list))
 
 
-def run_trial(
-    sets: Sequence[LabelledSet],
-    coders: Coders,
-    judges: Sequence[Judge],
-    iou: float,
-    progress: Callable[[str, int, int], None] = lambda work, done, total: None,
-) -> TaskResult:
+def run_trial(sets: Sequence[LabelledSet], coders: Coders, judges: Sequence[Judge], iou: float) -> TaskResult:
     """The first judge's findings are the ones that the samples show."""
     evidence, samples = {case: _Evidence() for case in coders.cases}, list[Sample]()
     labels, right = [own for each in sets for own in each.labels], list[Objects | None]()

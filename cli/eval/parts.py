@@ -10,13 +10,14 @@ from typer import Argument, Option
 from ...bench.clips import load_clip
 from ...common.errors import SemlinkError, needs_extra
 from ...common.plurals import counted
+from ...common.progress import tracked
 from ...engines.backend import CPU_BACKEND, open_backend
 from ...runtime import open_detector, open_source
 from ...runtime.codec.choice import require_block_codec
 from ...runtime.codec.predicted.spectrum import Fit
 from ...runtime.inputs.images import read_image
 from .. import options
-from ..console import Status, figure, show, show_json, show_table
+from ..console import figure, show, show_json, show_table
 
 
 def detector(
@@ -39,12 +40,11 @@ def detector(
         examples += own
     agreement = Agreement(judged := open_detector(detector, classes=classes, backend=running.open()))
     is_general = "vehicle" in judged.manifest.classes
-    with Status(len(examples)) as status:
-        for each in examples:
-            status.update(Path(str(each.picture)).name)
-            image = read_image(each.picture) if isinstance(each.picture, Path) else each.picture
-            agreement.add(image, in_general_classes(each.boxes) if is_general else each.boxes)
-    (show_json if running.json else show_agreement)(agreement.report())
+    for each in tracked("Detecting", examples):
+        image = read_image(each.picture) if isinstance(each.picture, Path) else each.picture
+        agreement.add(image, in_general_classes(each.boxes) if is_general else each.boxes)
+    show_json(report := agreement.report())
+    show_agreement(report)
 
 
 def show_agreement(report: Mapping[str, Any]) -> None:
@@ -59,25 +59,20 @@ def show_agreement(report: Mapping[str, Any]) -> None:
 
 
 def planner(
+    running: options.Running,
     sources: Annotated[list[Path], Argument(help="Videos of one camera, or stereo folders, to score on.")],
     fit: Annotated[list[Path] | None, Option(help="Fit the forecasts to this footage first. Repeatable.")] = None,
-    *,
-    running: options.Running,
 ) -> None:
     """How well the planner foretells bytes and error, and what the sizes that it chooses lose beside the best."""
     from ...bench.quality import sizes
 
     opened, samples = running.open(), {}
-    with Status(len(sources) + len(fit or ())) as status:
-        for path in (*(fit or ()), *sources):
-            status.update(f"Coding {path.name} at every size")
-            with open_source([path], mono=path.is_file()) as pairs:
-                samples[path] = sizes.measure(sizes.busiest(pair.left for pair in pairs), opened)
+    for path in tracked("Coding at every size", [*(fit or ()), *sources]):
+        with open_source([path], mono=path.is_file()) as pairs:
+            samples[path] = sizes.measure(sizes.busiest(pair.left for pair in pairs), opened)
     constants = sizes.fitted([samples[path] for path in fit]) if fit else Fit()
     scores = {str(path): sizes.score(samples[path], constants) for path in sources}
-    if running.json:
-        show_json({"constants": constants, "scores": scores})
-        return
+    show_json({"constants": constants, "scores": scores})
     headings = "Footage", "Bytes missed, %", "Error missed, dB", "Size loses, dB", "At worst, dB"
     show_table(headings, [(Path(name).name, *astuple(each)) for name, each in scores.items()])
     show(f"The constants are {constants}.")
@@ -90,33 +85,22 @@ def ablation(
     variant: Annotated[list[str] | None, Option(help="Only these rows, such as 'no SpyNet'. Repeatable.")] = None,
     bundle: options.BundleFolder = None,
     precision: options.Precision = "auto",
-    json: options.Json = False,
 ) -> None:
     """Switch off each learned stage in turn. Default ratios: 30, 50."""
     with needs_extra("export", "The ablation"):
         from ...bench.quality.ablation import VARIANTS, ablate
     opened, clip = open_backend(CPU_BACKEND, bundle, precision), load_clip(source, frames)
-    variants = variant or list(VARIANTS)
-    with Status(len(variants)) as status:
-        rows = ablate(clip, opened, ratio or [30, 50], variants, status.update)
-    if json:
-        show_json({"key_area": clip.key_area_name, "rows": rows})
-        return
-    show_table(
-        ("Variant", "Ratio", "Bytes", "PSNR", f"PSNR of {clip.key_area_name}"),
-        [
-            (row.variant, f"{row.asked_ratio:g}", row.size_bytes, row.score.psnr_db, row.score.key_psnr_db)
-            for row in rows
-        ],
-    )
+    rows = ablate(clip, opened, ratio or [30, 50], variant or list(VARIANTS))
+    show_json({"key_area": clip.key_area_name, "rows": rows})
+    lines = [(r.variant, f"{r.asked_ratio:g}", r.size_bytes, r.score.psnr_db, r.score.key_psnr_db) for r in rows]
+    show_table(("Variant", "Ratio", "Bytes", "PSNR", f"PSNR of {clip.key_area_name}"), lines)
 
 
 def flow(
+    running: options.Running,
     source: options.Source,
     disparity: Annotated[Path | None, Option(help="The first left view's true disparity, as an image.")] = None,
     disparity_scale: Annotated[float, Option(help="Its stored value for one pixel: KITTI's is 256.")] = 1.0,
-    *,
-    running: options.Running,
 ) -> None:
     """How well SpyNet's flow warps the right view onto the left, and its error against true disparity."""
     from ...bench.quality.flow import end_point_error_px, measure_warp
@@ -128,9 +112,7 @@ def flow(
     pairs, spynet = open_source(source), opened.runner(opened.bundle.stages("receiver")["spynet"])
     error_px = disparity and end_point_error_px(spynet, next(iter(pairs)), disparity, disparity_scale)
     warp = measure_warp(spynet, pairs)
-    if running.json:
-        show_json({**asdict(warp), "end_point_error_px": error_px})
-        return
+    show_json({**asdict(warp), "end_point_error_px": error_px})
     measured = counted(warp.pairs, "pair")
     show(f"{measured} at quarter size: {warp.warped_db:.2f} dB warped, {warp.unwarped_db:.2f} dB unwarped.")
     if disparity:

@@ -14,17 +14,18 @@ from ...common.errors import chosen, needs_extra
 from ...common.plurals import counted
 from ...engines.bundle.bundle import Bundle
 from ...engines.parts.radio import RADIO
-from ...runtime.radio.channel import MODELS
+from ...runtime.radio.channel import MODELS, Channel
 from ...runtime.stream.budget import DEFAULT_RATIO, parse_bitrate
 from ...runtime.transport.impairment import Trace
 from .. import options
-from ..console import Cells, Status, figure, provenance, ran_on, show, show_json, show_table
+from ..console import Cells, figure, provenance, ran_on, show, show_json, show_table
 
 _USUAL_ROUND_TRIP_MS = 40
 _MOST_COLUMNS = 8
 
 
 def quality(
+    running: options.Running,
     source: options.Source,
     ratio: options.Ratios = None,
     bitrate: options.Bitrates = None,
@@ -36,8 +37,6 @@ def quality(
     region: options.Regions = None,
     out: options.Plot = Path("quality.png"),
     overwrite: options.Overwrite = False,
-    *,
-    running: options.Running,
 ) -> None:
     """Measure PSNR and SSIM beside x264, x265 and JPEG. All get equal bytes. Default: 10x to 200x."""
     with needs_extra("eval", "Measuring quality"):
@@ -46,16 +45,13 @@ def quality(
     opened, clip = running.open(), load_clip(source, frames, mono=mono)
     rates = chosen_rates(opened, ratio, bitrate, coding, expected_loss)
     peers = peer or (THIN_PEERS if bitrate else [*PEERS])
-    with Status(len(rates) * (2 + len(peers))) as status:
-        rows = compare_quality(clip, opened, rates, peers, options.parse_regions(region), status.update)
+    rows = compare_quality(clip, opened, rates, peers, options.parse_regions(region))
     with plot:
         plot_quality(rows, clip.key_area_name, plot.place)
-    if running.json:
-        about = {"frames": len(clip.pairs), **provenance(opened), "key_area": clip.key_area_name}
-        show_json({**about, "plot": plot.place, "rows": [row.as_json() for row in rows]})
-    else:
-        show_quality(rows, clip.key_area_name)
-        show(f"{counted(len(clip.pairs), 'pair')} on {ran_on(opened)}. The plot is {plot.place}.")
+    about = {"frames": len(clip.pairs), **provenance(opened), "key_area": clip.key_area_name}
+    show_json({**about, "plot": plot.place, "rows": [row.as_json() for row in rows]})
+    show_quality(rows, clip.key_area_name)
+    show(f"{counted(len(clip.pairs), 'pair')} on {ran_on(opened)}. The plot is {plot.place}.")
 
 
 def show_quality(rows: Sequence[Row], key_area: str) -> None:
@@ -68,6 +64,7 @@ def show_quality(rows: Sequence[Row], key_area: str) -> None:
 
 
 def loss(
+    running: options.Running,
     source: options.Source,
     ratio: options.Ratio = None,
     bitrate: options.Bitrate = None,
@@ -87,15 +84,13 @@ def loss(
     coder: Annotated[list[str] | None, Option(help="Only these rows, such as x265. Repeatable.")] = None,
     out: options.Plot = Path("loss.png"),
     overwrite: options.Overwrite = False,
-    *,
-    running: options.Running,
 ) -> None:
     """Measure quality, delay and freezes on a bad network. The peer is x264 with --bitrate, and x265 without.
 
     By default it loses up to 30% of packets, at random and in bursts of 4; or none, with --trace.
     """
     with needs_extra("eval", "Measuring loss"):
-        from ...bench.loss.scoring import IN_TIME_S, LossRow, Viewing
+        from ...bench.loss.scoring import IN_TIME_S
         from ...bench.loss.trial import RICH_CODERS, THIN_CODERS, Network, compare_under_loss
         from ...bench.plots import plot_loss
     usual_ratio = None if bitrate else DEFAULT_RATIO
@@ -112,21 +107,13 @@ def loss(
     opened, clip = running.open(), load_clip(source, frames)
     coders = coder or (THIN_CODERS if bitrate else RICH_CODERS)
     seconds = network.trace.duration_s if network.trace and seconds is None else seconds
-    results: list[tuple[LossRow, Viewing]] = []
-    with Status() as status:
-        count = len(network.losses) * len(network.bursts) * len(coders)
-        for result in compare_under_loss(
-            clip, opened, rate, network, coders, seconds, lambda work: status.update(work, len(results), count)
-        ):
-            results.append(result)
+    results = list(compare_under_loss(clip, opened, rate, network, coders, seconds))
     with plot:
         plot_loss(results, clip.key_area_name, plot.place)
     rows = [row for row, _ in results]
-    if running.json:
-        about = {"frames": results[0][1].programme.frames, "seeds": seeds, **provenance(opened)}
-        link = {"round_trip_ms": 1e3 * network.round_trip_s, "one_way": network.one_way, "trace": trace}
-        show_json({**about, **link, "key_area": clip.key_area_name, "plot": plot.place, "rows": rows})
-        return
+    about = {"frames": results[0][1].programme.frames, "seeds": seeds, **provenance(opened)}
+    link = {"round_trip_ms": 1e3 * network.round_trip_s, "one_way": network.one_way, "trace": trace}
+    show_json({**about, **link, "key_area": clip.key_area_name, "plot": plot.place, "rows": rows})
     lines = []
     for row in rows:
         timing = f"{row.delivered:.1%}", f"{row.in_time:.1%}", figure(row.delay_p99_ms, 0), f"{row.frozen:.1%}"
@@ -139,6 +126,7 @@ def loss(
 
 
 def channel(
+    running: options.Running,
     source: options.Source,
     snr: Annotated[list[float] | None, Option(metavar="DB", help="Repeatable. Default: every dB from 0 to 20.")] = None,
     model: Annotated[list[str] | None, Option("--model", "--fading", help="awgn or rayleigh. Default: both.")] = None,
@@ -152,8 +140,6 @@ def channel(
     region: options.Regions = None,
     out: options.Plot = Path("channel.png"),
     overwrite: options.Overwrite = False,
-    *,
-    running: options.Running,
 ) -> None:
     """Measure the radio's PSNR against SNR. JPEG and x265, with LDPC and QAM, get as many symbols."""
     with needs_extra("radio-eval", "Measuring the channel codec"):
@@ -162,28 +148,16 @@ def channel(
     peers = [name for name in chosen("peer", peer or SCHEMES, (*SCHEMES, "none")) if name in SCHEMES]
     plot = options.claimed_plot(out, "channel.png", source, overwrite=overwrite)
     opened, clip = running.open(), load_clip(source, frames)
-    with Status() as status:
-        points = compare_channels(
-            clip,
-            opened,
-            ratio=ratio,
-            models=[name.lower() for name in model or MODELS],
-            snrs_db=snr or range(21),
-            peers=peers,
-            regions=options.parse_regions(region),
-            blocks=blocks,
-            seed=seed,
-            progress=status.update,
-        )
-    by_model = {name: curves(points, name) for name in dict.fromkeys(point.model for point in points)}
+    models, snrs_db = dict.fromkeys(name.lower() for name in model or MODELS), sorted(set(snr or range(21)))
+    channels = [Channel(snr_db, name, seed) for name in models for snr_db in snrs_db]
+    points = compare_channels(clip, opened, ratio, channels, peers, options.parse_regions(region), blocks)
+    by_model = {name: curves(points, name) for name in models}
     with plot:
         plot_channels(by_model, key_area := clip.key_area_name, plot.place)
     steepest = {name: steepest_db_per_db(found[SYMBOLS]) for name, found in by_model.items()}
     untrained = Bundle.open(running.bundle, RADIO).manifest.untrained
-    if running.json:
-        about = {"frames": len(clip.pairs), **provenance(opened), "untrained": untrained, "key_area": key_area}
-        show_json({**about, "plot": plot.place, "steepest_db_per_db": steepest, "rows": points})
-        return
+    about = {"frames": len(clip.pairs), **provenance(opened), "untrained": untrained, "key_area": key_area}
+    show_json({**about, "plot": plot.place, "steepest_db_per_db": steepest, "rows": points})
     for name, found in by_model.items():
         shown = slice(None, None, -(-len(found[SYMBOLS]) // _MOST_COLUMNS))
         rows: list[Cells] = [
@@ -192,7 +166,7 @@ def channel(
         ]
         show_table((name, "Symbols", *(f"{point.snr_db:g} dB" for point in found[SYMBOLS][shown])), rows)
         show(f"The steepest step of {SYMBOLS} is {figure(steepest[name])} dB per dB.")
-        show("")
+        show()
     show(f"RGB PSNR in dB of the whole frame / the left view's {key_area}. A lost frame is scored as plain grey.")
     weights = ", with untrained weights" if untrained else ""
     show(f"{counted(len(clip.pairs), 'pair')} on {opened.name} {opened.precision}{weights}. The plot is {plot.place}.")

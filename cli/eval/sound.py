@@ -9,8 +9,14 @@ from ...common.errors import needs_extra
 from ...engines.parts.sound import SOUND
 from ...runtime import SoundSettings
 from .. import options
-from ..console import Status, figure, provenance, ran_on, show, show_json, show_table
+from ..console import figure, provenance, ran_on, show, show_json, show_table
 from ..foley import Generating
+
+_HEADINGS = {
+    "both": ("Prompt with video", "Onset F1, labels", "Rise at events, dB", "Named", "Named, real clips"),
+    "vocoders": ("Vocoder", "STFT distance", "Log-mel error, dB", "Fréchet distance", "Seconds for 8 s"),
+    "speed": ("8 s of sound on", "Seconds in all", "After the video encoder", "Of that, in networks"),
+}
 
 
 def sound(
@@ -28,26 +34,12 @@ def sound(
     with needs_extra("eval,export", "Scoring sound"):
         from ...bench.sound.evaluate import evaluate_sound
     settings, opened = generating.settings() or SoundSettings(), running.open(SOUND)
-    with Status() as status:
-        report = evaluate_sound(
-            opened,
-            settings,
-            data or [],
-            only=only or [],
-            judge=judge,
-            per_class=per_class,
-            picture=picture,
-            overwrite=overwrite,
-            progress=status.update,
-        )
-    if running.json:
-        show_json({**provenance(opened), **report})
-        return
+    report = evaluate_sound(opened, settings, data or [], only or [], judge, per_class, picture, overwrite=overwrite)
+    show_json({**provenance(opened), **report})
     scored: dict[str, Any] = {name: report[name] for name in ("text", "video") if name in report}
     if scored:
-        _table(
-            ("Generated from", "IS", "Fréchet distance", "KL"), scored, ("inception_score", "frechet_distance", "kl")
-        )
+        scores = "inception_score", "frechet_distance", "kl"
+        _table(("Generated from", "IS", "Fréchet distance", "KL"), scored, scores)
     if text := report.get("text"):
         show(
             f"The judge names {text['named_generated']:.1%} of {text['clips']} generated clips, "
@@ -60,16 +52,8 @@ def sound(
     if "video" in report:
         _table(("Sound", "Onset F1, labels", "Onset F1, real sound", "Alignment accuracy"), report["video"]["timing"])
         show("Alignment accuracy comes from the bundle's own classifier, which also guides generation.")
-    if "both" in report:
-        headings = ("Prompt with video", "Onset F1, labels", "Rise at events, dB", "Named", "Named, real clips")
-        _table(headings, report["both"])
-    if "vocoders" in report:
-        headings = ("Vocoder", "STFT distance", "Log-mel error, dB", "Fréchet distance", "Seconds for 8 s")
-        _table(headings, report["vocoders"])
-    if "speed" in report:
-        _table(
-            ("8 s of sound on", "Seconds in all", "After the video encoder", "Of that, in networks"), report["speed"]
-        )
+    for name in filter(report.get, _HEADINGS):
+        _table(_HEADINGS[name], report[name])
     show(f"Run on {ran_on(opened)}, and judged by {report['evaluator']}. {report['note']}")
     if "picture" in report:
         show(f"Wrote {report['picture']}.")

@@ -15,13 +15,14 @@ from ...bench.rate import Rate, chosen_rates
 from ...common.errors import SemlinkError, needs_extra
 from ...common.output_rule import OutputRule, check_writable
 from ...common.plurals import counted
+from ...common.progress import progress
 from ...runtime import StereoFinder, open_detector, open_finder
 from ...runtime.inputs.datasets.folders import subfolder
 from ...runtime.inputs.names import split_settings
 from ...runtime.objects.drawing import DRAWN_SCORE
 from ...runtime.objects.user_finders import checked_call
 from .. import options
-from ..console import Status, figure, provenance, say, show, show_json, show_table
+from ..console import figure, provenance, say, show, show_json, show_table
 
 if TYPE_CHECKING:
     from ...bench.task.equivalence import Equivalence
@@ -30,7 +31,6 @@ if TYPE_CHECKING:
 
 _JUDGE = "facebook/detr-resnet-50"
 _UNLABELLED_FRAMES, _USUAL_BITRATE = 90, 300e3
-_Report = Annotated[Path, Option(help="The report: an .html file, or a folder for task.html.")]
 _METRIC_NAMES = {"2d": "2D", "bev": "Bird's-eye", "3d": "3D"}
 
 
@@ -41,10 +41,10 @@ class Missing(str, Enum):
 
 
 def task(
+    running: options.Running,
     folders: Annotated[
         list[Path], Argument(metavar="SOURCE...", help="Stereo folders with label_2, or any one source.")
     ],
-    running: options.Running,
     ratio: Annotated[list[float] | None, Option(help="Repeatable. Default: 10, 30, 50, 100, 200.")] = None,
     bitrate: options.Bitrates = None,
     coding: options.Coding = "auto",
@@ -72,7 +72,7 @@ def task(
     cache: Annotated[
         Path | None, Option(metavar="DIR", help="Keep the peers' and the judge's work for later runs.")
     ] = None,
-    out: _Report = Path("task.html"),
+    out: Annotated[Path, Option(help="The report: an .html file, or a folder for task.html.")] = Path("task.html"),
     overwrite: options.Overwrite = False,
 ) -> None:
     """Measure how much detection survives the link.
@@ -104,15 +104,12 @@ def task(
         clip = load_clip(folders, frames or _UNLABELLED_FRAMES, mono=mono)
         thin = chosen_rates(opened, ratio, bitrate, coding, expected_loss, [Rate(bitrate=_USUAL_BITRATE)])
         outside, rows, seconds = outside_judges(judge or [_JUDGE], clip), [], len(clip.pairs) / clip.fps
-        with Status() as status:
-            for rate in thin:
-                rows += measure_equivalence(clip, rate, opened, outside, judged_frames, status.update, **settings)
+        for rate in thin:
+            rows += measure_equivalence(clip, rate, opened, outside, judged_frames, **settings)
         with plot:
             plot_equivalences(rows, seconds, plot.place)
-        if running.json:
-            show_json({**provenance(opened), "plot": plot.place, "rows": rows})
-        else:
-            _show_equivalences(rows, seconds, plot.place)
+        show_json({**provenance(opened), "plot": plot.place, "rows": rows})
+        _show_equivalences(rows, seconds, plot.place)
         return
     sets = open_sets(folders, frames)
     _, first = next(sets[0].runs())
@@ -131,17 +128,14 @@ def task(
     outputs = rule.claim(out if is_page else out / "task.html", lambda place: [place, place.with_suffix(".png")])
     if cache:
         check_writable(cache / "coded")
-    with Status() as status:
-        result = run_trial(sets, coders, judges, iou, status.update)
+    result = run_trial(sets, coders, judges, iou)
     with outputs:
         write_report(result, provenance(opened), outputs.place, outputs.place.with_suffix(".png"))
     page = outputs.place
     _warn_of_few("Car", result.cars)
-    if running.json:
-        about = {"folders": result.folders, "cars": result.cars, "iou": iou, **provenance(opened)}
-        files = {"report": page, "plot": page.with_suffix(".png")}
-        show_json({**about, **files, "rows": [row.as_json() for row in result.rows]})
-        return
+    about = {"folders": result.folders, "cars": result.cars, "iou": iou, **provenance(opened)}
+    files = {"report": page, "plot": page.with_suffix(".png")}
+    show_json({**about, **files, "rows": [row.as_json() for row in result.rows]})
     for each in judges:
         _show_verdicts(result, each.name)
     show(f"AP is for moderate cars at IoU {iou:g} and 40 points. Brackets hold 95% intervals. The report is {page}.")
@@ -153,9 +147,8 @@ def _show_equivalences(rows: list["Equivalence"], seconds: float, plot: Path) ->
         sent_kbps = figure(8 * row.semlink.size_bytes / seconds / 1e3, 0)
         times = "{} [{}, {}]".format(*map(row.in_words, astuple(row.times_the_bytes)))
         lines.append((row.judge, row.rate, sent_kbps, row.true_boxes, _with_interval(row.semlink.ap), times))
-    show_table(
-        ("Judge", "Asked", "Sent, kbit/s", "True boxes", "semlink's AP", "Times the bytes that x264 needs"), lines
-    )
+    headings = "Judge", "Asked", "Sent, kbit/s", "True boxes", "semlink's AP", "Times the bytes that x264 needs"
+    show_table(headings, lines)
     show(f"The truth is each judge's sure boxes on the source. Brackets hold 95% intervals. The plot is {plot}.")
 
 
@@ -164,12 +157,8 @@ def _show_verdicts(result: "TaskResult", judge: str) -> None:
     show(f"Judged by {judge}, which finds {cars.found} of {cars.labelled} moderate cars on the uncompressed pairs:")
     for row in result.rows:
         if verdict := row.verdicts.get(judge):
-            coded = (
-                row.coder,
-                str(row.rate or "-"),
-                figure(row.ratio, 1),
-                row.quality.key_psnr_db if row.quality else None,
-            )
+            key_db = row.quality.key_psnr_db if row.quality else None
+            coded = row.coder, str(row.rate or "-"), figure(row.ratio, 1), key_db
             found = verdict.moderate_ap.get("2d"), verdict.moderate_ap.get("3d"), verdict.cars.found_again_percent
             lines.append((*coded, *map(_with_interval, found), _with_interval(verdict.cars.depth_moved_percent, 2)))
     show_table(("Coder", "Asked", "Ratio", "Key PSNR", "2D AP", "3D AP", "Found again (%)", "Depth moved (%)"), lines)
@@ -188,7 +177,6 @@ def ap(
     person_iou: Annotated[float, Option(help="The overlap that a pedestrian or a cyclist needs.")] = 0.5,
     missing: Annotated[Missing, Option(help="For a labelled frame with no result file.")] = Missing.refuse,
     in_order: Annotated[bool, Option("--in-order", help="Pair the files by their order, not by name.")] = False,
-    json: options.Json = False,
 ) -> None:
     """Score boxes as KITTI does. It gives 2D, bird's-eye and 3D average precision, at 40 and 11 recall points."""
     from ...bench.task.ap.files import paired_files, read_frames
@@ -197,26 +185,22 @@ def ap(
     _check_iou(iou)
     _check_iou(person_iou, "--person-iou")
     files = paired_files(labels, predictions, missing=missing.value, in_order=in_order)
-    with Status(len(files)) as status:
-        frames = read_frames(files, status.update)
-        predicted = {each.kind for _, found in frames for each in found}
-        ious = {"Car": iou} | {kind: person_iou for kind in ("Pedestrian", "Cyclist") if kind.lower() in predicted}
-        status.update("Matching", len(files))
-        matched = {kind: curves(frames, kind.lower(), needed) for kind, needed in ious.items()}
+    frames = read_frames(files)
+    predicted = {each.kind for _, found in frames for each in found}
+    ious = {"Car": iou} | {kind: person_iou for kind in ("Pedestrian", "Cyclist") if kind.lower() in predicted}
+    progress("Matching")
+    matched = {kind: curves(frames, kind.lower(), needed) for kind, needed in ious.items()}
     for kind, own in matched.items():
         _warn_of_few(kind, {name: int(curve.objects.sum()) for name, curve in own["2d"].items()})
     result = {kind: summary(own) for kind, own in matched.items()}
-    if json:
-        show_json(result)
-        return
-    show_table(
-        ("Class", "IoU", "Metric", "Easy, 40 points", "Moderate", "Hard", "Easy, 11 points", "Moderate", "Hard"),
-        [
-            (kind, f"{ious[kind]:g}", _METRIC_NAMES[metric], *map(figure, figures["r40"] + figures["r11"]))
-            for kind, own in result.items()
-            for metric, figures in own.items()
-        ],
-    )
+    show_json(result)
+    lines = [
+        (kind, f"{ious[kind]:g}", _METRIC_NAMES[metric], *figures["r40"], *figures["r11"])
+        for kind, own in result.items()
+        for metric, figures in own.items()
+    ]
+    headings = [heading for points in (40, 11) for heading in (f"Easy, {points} points", "Moderate", "Hard")]
+    show_table(("Class", "IoU", "Metric", *headings), lines)
     show(f"AP in percent, on {counted(len(frames), 'frame')}. A dash means that there is no such label to find.")
 
 

@@ -2,7 +2,9 @@ import signal
 
 import pytest
 import typer
-from semlink.cli.console import say, stopped_by_signal
+from semlink.cli import console
+from semlink.cli.console import printing, say, show, show_json, show_table, stopped_by_signal
+from semlink.common.progress import progress, tracked
 
 
 @pytest.mark.parametrize("before", [signal.SIG_DFL, signal.SIG_IGN])
@@ -29,3 +31,17 @@ def test_a_log_on_a_full_disk_ends_nothing(monkeypatch):
     monkeypatch.setattr("sys.stderr", Full())
     say("Receiving")
     assert Full.attempts == 1
+
+
+@pytest.mark.parametrize(("as_json", "words"), [(True, ['{"frames":', "3}"]), (False, ["Frames", "3", "Done."])])
+def test_a_result_is_printed_in_one_form_and_progress_beside_it(capsys, monkeypatch, as_json, words):
+    monkeypatch.setattr(console, "_LOG_INTERVAL_S", 0)
+    with printing(as_json=as_json):
+        assert list(tracked("Reading", "ab")) == ["a", "b"]
+        show_json({"frames": 3})
+        show_table(["Frames"], [[3]])
+        show("Done.")
+    progress("Nobody listens")
+    printed = capsys.readouterr()
+    assert [word for word in printed.out.split() if "\N{BOX DRAWINGS LIGHT HORIZONTAL}" not in word] == words
+    assert printed.err == "Reading (0/2)\nReading (1/2)\n"

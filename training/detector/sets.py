@@ -2,21 +2,20 @@
 
 import itertools
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from ...common.errors import SemlinkError
+from ...common.progress import tracked
 from ...runtime.detection.classes import ALL_CLASSES
 from ...runtime.detection.detector import open_detector
 from ...runtime.inputs.datasets.folders import one_view_folder
 from ...runtime.inputs.images import IMAGE_SUFFIXES
 from ...runtime.inputs.video import read_video, video_rate_and_length
-from ..loop import Preparing
 from .kinds import general_class, in_general_classes
 from .labels import UNSURE, Example, Labelled, labelled_pictures, pictures_under
 from .mosaics import picture_of, small_copy
@@ -28,9 +27,7 @@ _SURE_SCORE, _UNSURE_SCORE = 0.85, 0.4
 _log = logging.getLogger(__name__)
 
 
-def general_sets(
-    paths: Sequence[Path], teacher: str | None = None, preparing: Preparing = lambda work, done, total: None
-) -> list[list[Example]]:
+def general_sets(paths: Sequence[Path], teacher: str | None = None) -> list[list[Example]]:
     """One for each path. Videos and loose pictures are labelled by the `teacher`, or else are background.
 
     A folder of views must have labels or a teacher, lest its objects be unlearned.
@@ -43,7 +40,7 @@ def general_sets(
             if not (examples := list(_unlabelled(path))):
                 raise SemlinkError(f"{path} holds no picture or video.")
             if teacher:
-                examples = _model_labelled(examples, teacher, partial(preparing, f"Labelling {path.name}"))
+                examples = _model_labelled(examples, teacher, path.name)
             else:
                 _log.warning("%s has no labels, so it is background: the detector learns to mark nothing in it.", path)
         sets[path] = [replace(each, boxes=in_general_classes(each.boxes)) for each in examples]
@@ -52,11 +49,10 @@ def general_sets(
     return [sets[path] for path in paths]
 
 
-def _model_labelled(examples: list[Example], teacher: str, progress: Callable[[int, int], None]) -> list[Example]:
+def _model_labelled(examples: list[Example], teacher: str, name: str) -> list[Example]:
     labelled = []
     with closing(open_detector(teacher, classes=ALL_CLASSES)) as detector:
-        for number, each in enumerate(examples):
-            progress(number, len(examples))
+        for each in tracked(f"Labelling {name}", examples):
             sides = np.tile((image := picture_of(each)).shape[1::-1], 2)
             boxes = [
                 Labelled(box.label if box.score >= _SURE_SCORE else UNSURE, *(box.corners / sides).clip(0, 1).tolist())

@@ -139,7 +139,7 @@ def tables_job(request: Request) -> Job:
     """A whole link that learns only its entropy tables. It is a block DCT, and every network's answer is zero."""
     if request.start.tensors or request.steps:
         raise SemlinkError("The tables are fitted in one go, to a link with no weights. Leave out --init and --steps.")
-    views = varied_frames(request.folders, _PLAIN_TABLE_FRAMES, request.preparing, mono=True)
+    views = varied_frames(request.folders, _PLAIN_TABLE_FRAMES, mono=True)
     link = _with_tables(Codec(), lambda: ((StereoPair(view, view), ((), ())) for view in views), len(views))
     link.tensors |= Concealer().state_dict(prefix=f"{CONCEALER}.")
     return Job("tables", nn.Module(), [], lambda: link)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import torch
@@ -49,8 +48,8 @@ def cvalp_phases(lesson: Lesson) -> list[Phase]:
     for stage in ("video_encoder", "audio_encoder"):
         lesson.request.placed(lesson.networks[stage])
     said = [" ".join([clip.file.caption, *(name for _, name in clip.file.events)]) for clip in lesson.clips.all]
-    wanted, progress = [*known_words(), *words_of(" ".join(said))], partial(lesson.request.preparing, "Reading words")
-    teacher = WordTeacher(lesson.request.recipe["text_model"], wanted, width, progress)
+    wanted = [*known_words(), *words_of(" ".join(said))]
+    teacher = WordTeacher(lesson.request.recipe["text_model"], wanted, width)
     lesson.learning["teacher"] = teacher.to(lesson.request.device)
     vocabulary = Vocabulary(teacher.word_keys.numpy())
 

@@ -4,12 +4,13 @@ Flan-T5 reads each word once. CVALP trains a projection of what it reads, and th
 word that no caption had still lands near those that Flan-T5 finds like it.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor, nn
 
 from ...common.errors import SemlinkError, needs_extra
+from ...common.progress import tracked
 from ...models.sound.edge.encoders import VOCABULARY_WORDS, WordTable, pooled_words
 from ...runtime.sound.text.prompts import word_key, words_of
 
@@ -20,12 +21,10 @@ _BATCH_WORDS = 256
 class WordTeacher(nn.Module):
     meanings: Tensor
 
-    def __init__(
-        self, source: str, wanted: Iterable[str], feature_width: int, progress: Callable[[int, int], None]
-    ) -> None:
+    def __init__(self, source: str, wanted: Iterable[str], feature_width: int) -> None:
         """The `wanted` words get a row first, and then Flan-T5's own, the commonest first."""
         super().__init__()
-        words, meanings = _read_words(source, wanted, progress)
+        words, meanings = _read_words(source, wanted)
         self.word_keys = torch.tensor([-1] * (VOCABULARY_WORDS - len(words)) + list(map(word_key, words)))
         self.register_buffer("meanings", nn.functional.pad(meanings, (0, 0, VOCABULARY_WORDS - len(words), 0)), False)
         self.projection = nn.Linear(meanings.shape[1], feature_width + 1)
@@ -41,7 +40,7 @@ class WordTeacher(nn.Module):
         table.table.copy_(self.projection(self.meanings))
 
 
-def _read_words(source: str, wanted: Iterable[str], progress: Callable[[int, int], None]) -> tuple[list[str], Tensor]:
+def _read_words(source: str, wanted: Iterable[str]) -> tuple[list[str], Tensor]:
     with needs_extra("train", "Distilling the text encoder"):
         from transformers import AutoTokenizer, T5EncoderModel
     try:
@@ -55,8 +54,7 @@ def _read_words(source: str, wanted: Iterable[str], progress: Callable[[int, int
     # Words of one length go together, since padding would take most of the time.
     order = sorted(range(len(words)), key=lambda index: len(tokenizer.tokenize(words[index])))
     meanings = torch.zeros(len(words), 2 * encoder.config.d_model)
-    for start in range(0, len(words), _BATCH_WORDS):
-        progress(start, len(words))
+    for start in tracked("Reading words", range(0, len(words), _BATCH_WORDS)):
         rows = order[start : start + _BATCH_WORDS]
         batch = tokenizer([words[row] for row in rows], padding=True, return_tensors="pt")
         is_word = (batch.attention_mask.bool() & (batch.input_ids != tokenizer.eos_token_id))[..., None]

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ...common.errors import SemlinkError
+from ...common.progress import tracked
 from ...models.sound.judge import JUDGE, Judge, judged_spectrogram
 from ...runtime.inputs.datasets.sound_clips import find_clips
 from ...runtime.inputs.video import read_audio
@@ -24,8 +25,7 @@ def judge_job(request: Request) -> Job:
         raise SemlinkError("The judge learns from scratch. Leave --init out.")
     files = [file for folder in request.folders for file in find_clips(folder, "train") if file.caption]
     by_class = defaultdict(list)
-    for done, file in enumerate(files):
-        request.preparing("Reading clips", done, len(files))
+    for file in tracked("Reading clips", files):
         if (waveform := read_audio(file.path)) is not None and waveform.any():
             by_class[file.caption].append(judged_spectrogram(torch.from_numpy(waveform)).half())
     if not 2 <= len(classes := sorted(by_class)) <= _MAX_CLASSES:

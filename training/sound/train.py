@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import get_args
 
 from torch import nn
@@ -49,8 +48,7 @@ _PLANS = {
 def sound_job(request: Request) -> Job:
     plan, prefix = _PLANS[request.network], SOUND_PREFIXES[request.preset]
     networks, carried = _started(request, plan)
-    progress = partial(request.preparing, "Reading clips")
-    clips = Clips(request.folders, SOUND_PRESETS[request.preset], progress, pictures="video_encoder" in networks)
+    clips = Clips(request.folders, SOUND_PRESETS[request.preset], pictures="video_encoder" in networks)
     _check_clips(request.network, clips)
     learnt = nn.ModuleDict({name: networks[name] for name in plan.learns})
     lesson = Lesson(request, networks.to(request.device), nn.ModuleDict(dict(learnt.items())), clips)

@@ -9,22 +9,22 @@ import cv2
 import numpy as np
 
 from ...common.errors import SemlinkError
+from ...common.progress import progress
 from ...runtime.inputs.images import read_image
 from ...runtime.inputs.sources import open_source
 from ...runtime.values.frames import Image
 from ..detector.labels import Example, pictures_under, read_boxes, with_boxes
 from ..detector.mosaics import small_copy
-from ..loop import Preparing
 
 _CANDIDATES_A_FRAME = 4
 _THUMBNAIL = (24, 16)
 _LAST_NUMBER = re.compile(r"([0-9]+)[^0-9]*$")
 
 
-def varied_frames(footage: Sequence[Path], count: int, preparing: Preparing, *, mono: bool = False) -> list[Image]:
+def varied_frames(footage: Sequence[Path], count: int, *, mono: bool = False) -> list[Image]:
     """Up to `count`, in their order, each as unlike the others as can be. Of a stereo pair, the left view."""
     kept, stride = list[Image](), 1
-    for number, view in enumerate(itertools.chain.from_iterable(_views(path, preparing, mono) for path in footage)):
+    for number, view in enumerate(itertools.chain.from_iterable(_views(path, mono) for path in footage)):
         if number % stride == 0:
             kept.append(small_copy(view))
         if len(kept) > _CANDIDATES_A_FRAME * count:
@@ -39,9 +39,7 @@ def varied_frames(footage: Sequence[Path], count: int, preparing: Preparing, *, 
     return [kept[index] for index in sorted(chosen)]
 
 
-def labelled_frames(
-    footage: Sequence[Path], labels: Path, preparing: Preparing, *, mono: bool = False
-) -> list[Example]:
+def labelled_frames(footage: Sequence[Path], labels: Path, *, mono: bool = False) -> list[Example]:
     """Pictures find their labels by name. A video's are named by the frame's number, from 0, as CVAT names them."""
     boxes = read_boxes(labels)
     if pictures := [picture for path in footage if path.is_dir() for picture in pictures_under(path)]:
@@ -51,14 +49,14 @@ def labelled_frames(
     numbered = {int(found[1]): own for stem, own in boxes.items() if (found := _LAST_NUMBER.search(stem))}
     if len(footage) > 1 or not numbered or len(numbered) < len(boxes):
         raise SemlinkError("With --labels, give one video, and end each label's name with its own frame's number.")
-    views = itertools.islice(_views(footage[0], preparing, mono), max(numbered) + 1)
+    views = itertools.islice(_views(footage[0], mono), max(numbered) + 1)
     examples = [Example(small_copy(view), numbered[number]) for number, view in enumerate(views) if number in numbered]
     if len(examples) < len(numbered):
         raise SemlinkError(f"{labels} labels frame {max(numbered)}, counting from 0, and {footage[0]} ends before it.")
     return examples
 
 
-def _views(path: Path, preparing: Preparing, mono: bool) -> Iterator[Image]:
+def _views(path: Path, mono: bool) -> Iterator[Image]:
     if path.is_dir() and (loose := [each for each in pictures_under(path) if each.parent == path]):
         # Photographs need not be of one size, as the frames of a source must.
         views, count = map(read_image, loose), len(loose)
@@ -67,7 +65,7 @@ def _views(path: Path, preparing: Preparing, mono: bool) -> Iterator[Image]:
         if source.live:
             source.close()
             raise SemlinkError(f"{path} is a live camera. Record some of it first, and give that.")
-        views, count = (pair.left for pair in source), source.frames or 0  # type: ignore[assignment]
+        views, count = (pair.left for pair in source), source.frames  # type: ignore[assignment]
     for number, view in enumerate(views):
-        preparing(f"Reading {path.name}", number, count)
+        progress(f"Reading {path.name}", number, count)
         yield view

@@ -16,6 +16,7 @@ import torch
 from ...calibration.calibrate import calibrate
 from ...common.errors import SemlinkError
 from ...common.output_rule import Claim, OutputRule
+from ...common.progress import progress, tracked
 from ...engines.bundle.bundle import CHECKPOINT, SHIPPED_BUNDLE
 from ...engines.parts.detector import DETECTOR, USUAL_INPUT_PIXELS
 from ...export.bundling import export_detector
@@ -31,7 +32,7 @@ from ..detector.labels import UNSURE, Example
 from ..detector.mosaics import picture_of
 from ..detector.phases import detector_phase, started_detector
 from ..detector.scores import Agreement, in_pixels
-from ..loop import Preparing, Run, optimise, planned_steps, seconds_a_step, training_device
+from ..loop import Run, optimise, planned_steps, seconds_a_step, training_device
 from .frames import labelled_frames, varied_frames
 from .sheet import Shown, sheet_of
 from .words import TEACHER, WordTeacher, labels_from, sure_scores
@@ -60,31 +61,23 @@ class Lesson:
     mono: bool = False
 
 
-def teach(
-    lesson: Lesson,
-    out: Path,
-    *,
-    device: str = "auto",
-    overwrite: bool = False,
-    progress: Preparing = lambda work, done, total: None,
-) -> dict[str, Any]:
+def teach(lesson: Lesson, out: Path, *, device: str = "auto", overwrite: bool = False) -> dict[str, Any]:
     """Write the detector, its checkpoint and a sheet of pictures into `out`, and return how it did on unseen frames."""
     words = _checked_words(lesson)
     rule, chosen = OutputRule(overwrite=overwrite, inputs=[*lesson.footage, lesson.labels]), training_device(device)
     weights, sheet = rule.claim(out / "detector.safetensors"), rule.claim(out / "sheet.jpg")
     if (out / DETECTOR.folder).exists() and not (weights.path.exists() or overwrite):
         raise SemlinkError(f"{out} has a detector that `teach` did not make. Choose another --out, or add --overwrite.")
-    examples, words, sure = _examples(lesson, words, chosen, cache := out / "labels.resume", progress)
+    examples, words, sure = _examples(lesson, words, chosen, cache := out / "labels.resume")
     seen, unseen = _split(examples)
-    _learn(lesson, words, seen, weights, chosen, progress)
-    progress("Exporting", 0, 1)
+    _learn(lesson, words, seen, weights, chosen)
+    progress("Exporting")
     bundle = export_detector(read_checkpoints([weights.place]), out)
     views = [picture_of(each) for each in _spread(seen, _CALIBRATION_FRAMES)]
-    calibrate(bundle, [StereoPair(view, view) for view in views], lambda work: progress(f"Calibrating: {work}", 0, 1))
+    calibrate(bundle, [StereoPair(view, view) for view in views], progress)
     with closing(open_detector(out)) as student, sheet:
         agreement = Agreement(student)
-        for number, each in enumerate(unseen):
-            progress("Checking", number, len(unseen))
+        for each in tracked("Checking", unseen):
             agreement.add(picture_of(each), each.boxes)
         shown = [
             Shown(image := picture_of(each), in_pixels(each.boxes, image), student.start(image)()[0], part is seen)
@@ -116,17 +109,17 @@ def _checked_words(lesson: Lesson) -> list[str]:
 
 
 def _examples(
-    lesson: Lesson, words: list[str], device: torch.device, cache: Path, progress: Preparing
+    lesson: Lesson, words: list[str], device: torch.device, cache: Path
 ) -> tuple[list[Example], list[str], dict[str, float]]:
     """Also the classes, and the teacher's threshold for each."""
     if lesson.labels is None:
-        images = varied_frames(lesson.footage, lesson.frames, progress, mono=lesson.mono)
+        images = varied_frames(lesson.footage, lesson.frames, mono=lesson.mono)
         _check_counts(len(images), len(words))
-        candidates = WordTeacher(words, lesson.teacher, device, cache).candidates(images, progress)
+        candidates = WordTeacher(words, lesson.teacher, device, cache).candidates(images)
         sure = sure_scores(words, candidates, lesson.min_score)
         examples = [Example(image, labels_from(own, sure)) for image, own in zip(images, candidates, strict=True)]
     else:
-        examples, sure = labelled_frames(lesson.footage, lesson.labels, progress, mono=lesson.mono), {}
+        examples, sure = labelled_frames(lesson.footage, lesson.labels, mono=lesson.mono), {}
     present = sorted({box.name for each in examples for box in each.boxes} - {UNSURE})
     words = words or present
     if missing := [repr(word) for word in words if word not in present]:
@@ -156,9 +149,7 @@ def _spread(examples: Sequence[Example], count: int) -> list[Example]:
     return [examples[index] for index in np.linspace(0, len(examples) - 1, min(count, len(examples)), dtype=int)]
 
 
-def _learn(
-    lesson: Lesson, words: list[str], seen: list[Example], weights: Claim, device: torch.device, progress: Preparing
-) -> None:
+def _learn(lesson: Lesson, words: list[str], seen: list[Example], weights: Claim, device: torch.device) -> None:
     digest = hashlib.sha256(repr([each.boxes for each in seen]).encode()).hexdigest()[:16]
     recipe: dict[str, Any] = {"classes": words, "labels": digest, "minutes": lesson.minutes, "seed": lesson.seed}
     recipe["teacher"] = None if lesson.labels else Path(lesson.teacher).name
@@ -169,7 +160,7 @@ def _learn(
     # Other scenes keep it from marking whatever the footage never showed.
     sets = [seen, [Example(photograph(name), []) for name in PHOTOGRAPHS]]
     run = Run(lesson.seed, weights, recipe, lambda _, done, total, loss: progress("Learning", done, total))
-    progress("Timing a step", 0, 1)
+    progress("Timing a step")
     if (steps := planned_steps(run)) is None:
         step_s = seconds_a_step(trial := copy.deepcopy(detector), detector_phase(trial, sets, 1, device))
         steps = max(_LEAST_STEPS, round(60 * lesson.minutes / step_s))

@@ -13,10 +13,10 @@ from torch.nn import functional
 
 from ...common.errors import SemlinkError
 from ...common.files import staged
+from ...common.progress import tracked
 from ...runtime.detection.overlap import areas, overlaps, shared_areas
 from ...runtime.values.frames import Image
 from ..detector.labels import UNSURE, Labelled
-from ..loop import Preparing
 
 TEACHER = "google/owlvit-base-patch32"
 _CLIP_MEAN, _CLIP_DEVIATION = (0.4815, 0.4578, 0.4082), (0.2686, 0.2613, 0.2758)
@@ -36,10 +36,9 @@ class WordTeacher:
     def __init__(self, words: Sequence[str], model: str, device: torch.device, cache: Path) -> None:
         self._words, self._name, self._device, self._cache = list(words), model, device, cache
 
-    def candidates(self, images: Sequence[Image], preparing: Preparing) -> list[Candidates]:
+    def candidates(self, images: Sequence[Image]) -> list[Candidates]:
         found = []
-        for number, image in enumerate(images):
-            preparing("Labelling", number, len(images))
+        for image in tracked("Labelling", images):
             key = hashlib.sha256(repr((self._name, self._words, image.shape)).encode() + image.tobytes())
             if not (file := self._cache / f"{key.hexdigest()[:32]}.npy").exists():
                 rows = self._look_at(image)

@@ -1,11 +1,11 @@
 """Pairing a folder of labels with a folder of predictions."""
 
 import logging
-from collections.abc import Callable
 from pathlib import Path
 
 from ....common.errors import SemlinkError
 from ....common.plurals import counted
+from ....common.progress import tracked
 from ....runtime.inputs.datasets.folders import NameKey, subfolder
 from ....runtime.inputs.datasets.labels import label_files, read_labels
 from .precision import Objects
@@ -28,11 +28,9 @@ def paired_files(
             )
         return list(zip(truth.values(), found.values(), strict=True))
     if strays := [path for key, path in found.items() if key not in truth]:
-        renumbered = " To pair renumbered frames, as `receive` writes them, add --in-order." * (
-            len(truth) == len(found)
-        )
+        advice = " To pair renumbered frames, as `receive` writes them, add --in-order." * (len(truth) == len(found))
         raise SemlinkError(
-            f"{strays[0]} has no label file of the same name in {labels}. An empty file means no objects.{renumbered}"
+            f"{strays[0]} has no label file of the same name in {labels}. An empty file means no objects.{advice}"
         )
     if missing == "refuse" and (unanswered := [path for key, path in truth.items() if key not in found]):
         raise SemlinkError(
@@ -42,13 +40,10 @@ def paired_files(
     return [(path, found.get(key)) for key, path in truth.items() if key in found or missing == "empty"]
 
 
-def read_frames(
-    files: list[tuple[Path, Path | None]], progress: Callable[[str], None] = lambda work: None
-) -> list[tuple[Objects, Objects]]:
+def read_frames(files: list[tuple[Path, Path | None]]) -> list[tuple[Objects, Objects]]:
     frames: list[tuple[Objects, Objects]] = []
     scored, unscored, scored_labels = None, None, None
-    for label_path, path in files:
-        progress("Reading")
+    for label_path, path in tracked("Reading", files):
         labels, found = _read(label_path), _read(path) if path else []
         frames.append((labels, found))
         if labels and labels[0].score is not None:

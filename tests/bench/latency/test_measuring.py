@@ -185,16 +185,16 @@ def test_a_jetsons_rails_clocks_and_temperatures_are_read_in_their_units(tmp_pat
 
 def test_a_peer_that_cannot_run_is_listed_or_if_asked_for_refused(monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
-    peers, absent = chosen_peers(SUBJECT, ["usual", str(SHIPPED_BUNDLE)], print)
+    peers, absent = chosen_peers(SUBJECT, ["usual", str(SHIPPED_BUNDLE)])
     assert "C++ compiler" in absent["torch-compile"]
     assert {"svt-av1", f"bundle {SHIPPED_BUNDLE}"} < {peer.name for peer in peers}
     with pytest.raises(SemlinkError, match="torch-compile cannot run here"):
-        chosen_peers(SUBJECT, ["Torch-Compile"], print)
+        chosen_peers(SUBJECT, ["Torch-Compile"])
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root's encoder may raise its own priority")
 def test_opening_a_peer_leaves_the_scheduling_as_it_was():
-    chosen_peers(SUBJECT, ["svt-av1"], print)
+    chosen_peers(SUBJECT, ["svt-av1"])
     assert os.sched_getscheduler(0) == os.SCHED_OTHER
 
 

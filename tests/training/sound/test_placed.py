@@ -13,7 +13,7 @@ def read(folder):
     write_clip(folder / "car_horn" / "a.wav", sound=tone(400, 2) + tone(2000, 2) + 20 * clicks([], 2))
     write_clip(folder / "rain" / "a.wav", sound=50 * clicks([], 2))
     write_clip(folder / "a.mkv", moving_pictures(20), fps=5, sound=clicks(HEARD_S, 4))
-    clips = Clips([folder], EDGE_SOUND, lambda *_: None, pictures=True)
+    clips = Clips([folder], EDGE_SOUND, pictures=True)
     return clips, Crop(clips.videos[0], 0.0, clips.videos[0].mels[0]())
 
 

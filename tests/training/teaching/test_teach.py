@@ -3,6 +3,7 @@ import numpy as np
 import PIL.Image
 import pytest
 from semlink.common.errors import SemlinkError
+from semlink.common.progress import listening
 from semlink.runtime import Receiver, Transmitter
 from semlink.training import loop
 from semlink.training.data import photograph
@@ -11,10 +12,6 @@ from semlink.training.teaching import teach as teaching
 from semlink.training.teaching.frames import labelled_frames, varied_frames
 from semlink.training.teaching.words import WordTeacher, labels_from, sure_scores
 from support import refusal
-
-
-def quietly(work, done, total):
-    pass
 
 
 def scene(x, y):
@@ -39,7 +36,7 @@ def footage(tmp_path):
 def test_frames_are_chosen_for_variety_and_repeats_count_once(tmp_path):
     for number, grey in enumerate([10] * 30 + [120] + [11] * 5 + [240]):
         PIL.Image.new("RGB", (64, 64), (grey,) * 3).save(tmp_path / f"{number:03}.png")
-    assert [each[0, 0, 0] for each in varied_frames([tmp_path], 10, quietly)] == [10, 120, 11, 240]
+    assert [each[0, 0, 0] for each in varied_frames([tmp_path], 10)] == [10, 120, 11, 240]
 
 
 def test_a_videos_labels_go_by_frame_number(tmp_path):
@@ -49,11 +46,11 @@ def test_a_videos_labels_go_by_frame_number(tmp_path):
     (labels := tmp_path / "labels").mkdir()
     (labels / "obj.names").write_text("buoy")
     (labels / "frame_000003.txt").write_text("0 0.5 0.5 0.2 0.2")
-    (example,) = labelled_frames([video], labels, quietly, mono=True)
+    (example,) = labelled_frames([video], labels, mono=True)
     assert (example.picture[0, 0, 0], len(example.boxes)) == (120, 1)
     (labels / "frame_000005.txt").touch()
     with pytest.raises(SemlinkError, match="labels frame 5"):
-        labelled_frames([video], labels, quietly, mono=True)
+        labelled_frames([video], labels, mono=True)
 
 
 def test_each_word_gets_its_own_threshold_and_an_object_one_box():
@@ -95,10 +92,11 @@ def test_a_stopped_lesson_resumes_and_its_detector_serves_a_transmitter(footage,
             if len(steps) == 5:
                 raise KeyboardInterrupt
 
-    with pytest.raises(KeyboardInterrupt):
-        teaching.teach(lesson, out, progress=stop_once)
+    with pytest.raises(KeyboardInterrupt), listening(stop_once):
+        teaching.teach(lesson, out)
     monkeypatch.delattr(teaching, "seconds_a_step")
-    result = teaching.teach(lesson, out, progress=stop_once)
+    with listening(stop_once):
+        result = teaching.teach(lesson, out)
     assert steps == list(range(1, 61))
     assert (result["precision"], result["frames"], result["unseen"]["images"]) == ("int8", 8, 2)
     assert result["unseen"]["covered"]["buoy"] > 0.8
@@ -114,6 +112,6 @@ def test_a_stopped_lesson_resumes_and_its_detector_serves_a_transmitter(footage,
 def test_the_teacher_finds_a_cat_and_no_forklift(tmp_path):
     words = ["cat", "forklift"]
     teacher = WordTeacher(words, teaching.TEACHER, loop.training_device("cpu"), tmp_path)
-    candidates = teacher.candidates([photograph("chelsea")], quietly)
+    candidates = teacher.candidates([photograph("chelsea")])
     with pytest.raises(SemlinkError, match=r"found no 'forklift' \(it scores 0.0\d\d\) in"):
         sure_scores(words, candidates, None)

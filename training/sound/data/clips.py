@@ -3,7 +3,7 @@
 import logging
 import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from ....common.errors import SemlinkError
 from ....common.plurals import counted
+from ....common.progress import tracked
 from ....engines.parts.sound import HOP_SAMPLES, MEL_BANDS, SAMPLE_RATE_HZ, SoundPreset
 from ....runtime.inputs.datasets.sound_clips import ClipFile, find_clips
 from ....runtime.inputs.video import moving_pictures, opened_container, read_audio, timed_pictures
@@ -94,14 +95,11 @@ class Crop:
 
 
 class Clips:
-    def __init__(
-        self, folders: Sequence[Path], preset: SoundPreset, progress: Callable[[int, int], None], *, pictures: bool
-    ) -> None:
+    def __init__(self, folders: Sequence[Path], preset: SoundPreset, *, pictures: bool) -> None:
         self.preset, self.scale = preset, MelScale(preset.mel_range_hz)
         self._scratch, self.all = _Scratch(), []
         files = [file for folder in folders for file in find_clips(folder, "train")]
-        for done, file in enumerate(files):
-            progress(done, len(files))
+        for file in tracked("Reading clips", files):
             if clip := self._read(file, pictures=pictures):
                 self.all.append(clip)
         if not self.all:

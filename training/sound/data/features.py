@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from ....common.progress import tracked
 from ....runtime.sound.spectra import Floats
 from ....runtime.values.frames import Image
 from ..lesson import Lesson
@@ -19,8 +20,7 @@ class FeatureBank:
         self._chunk = 192 if lesson.is_edge else lesson.clips.preset.video_chunk_frames
         generator, videos = np.random.default_rng(0), lesson.clips.videos
         self._takes: dict[Clip, list[Floats]] = {}
-        for done, clip in enumerate(videos):
-            lesson.request.preparing("Encoding videos", done, len(videos))
+        for clip in tracked("Encoding videos", videos):
             self._takes[clip] = [self._take(clip, take % 2, generator) for take in range(2 * _TAKES)]
         moves = range(_CAMERA_MOVES if videos else 0)
         self._moves = [self._encoded(self._camera_move(videos[move % len(videos)], generator)) for move in moves]
