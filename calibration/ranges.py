@@ -1,7 +1,7 @@
 """Watching the tensors inside each stage on real frames, and choosing the range that their eight bits span."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -79,12 +79,8 @@ class WatchingRunner(Runner):
         self._range_of = METHODS[method]
         self.by_frame: defaultdict[str, list[Range]] = defaultdict(list)
 
-    def widest_ranges(self) -> dict[str, Range]:
-        """Over all calls, for a network whose every step has ranges of its own."""
-        return {name: _four_digits(np.min(seen), np.max(seen)) for name, seen in self.by_frame.items()}
-
     def ranges(self, percentile: float) -> dict[str, Range]:
-        """Each holds the ranges of so many in a hundred calls."""
+        """Each holds the ranges of so many in a hundred calls. With 100, it holds every value that was seen."""
         edges = {name: np.percentile(seen, (100 - percentile, percentile), 0) for name, seen in self.by_frame.items()}
         return {name: _four_digits(*each.diagonal()) for name, each in edges.items()}
 
@@ -94,11 +90,6 @@ class WatchingRunner(Runner):
         for name in self._watched:
             self.by_frame[name].append(self._range_of(tensors[name]))
         return [tensors[name] for name in self.stage.output_names]
-
-
-def median_ranges(watchers: Mapping[str, WatchingRunner]) -> Ranges:
-    """The median of each frame's range, so that one odd frame cannot coarsen the scale of all."""
-    return {stage: watcher.ranges(50) for stage, watcher in watchers.items()}
 
 
 def _four_digits(low: float, high: float) -> Range:

@@ -23,7 +23,7 @@ from ..runtime.inputs.video import timed_pictures
 from ..runtime.values.frames import Image, StereoPair
 from .gate import NOT_FINITE_COST, Gate, GraphMaker
 from .graphs.layers import Range
-from .ranges import Ranges, WatchingRunner, median_ranges
+from .ranges import Ranges, WatchingRunner
 from .reports import CostUnit
 
 INT8_LIMIT_DB = 0.08
@@ -71,6 +71,8 @@ class Trials(ABC):
     """What the gate lets one stage cost."""
     whole_limits: Mapping[Precision, float] = {"int8": 0.3, "fp16": 0.1, "fp32": 0.02}
     """What verification lets all cost together, on frames that the gate never saw."""
+    range_percentile = 50
+    """Of the calls' own ranges. With the median, one odd frame cannot coarsen the scale of all."""
 
     def __init__(
         self, bundle: Bundle, footage: Footage, progress: Progress = lambda work: None, *, is_gating: bool = False
@@ -114,10 +116,13 @@ class Trials(ABC):
         stages = self.bundle.stages().items()
         return {name: WatchingRunner(stage, self.bundle.graph(name, "fp32"), method) for name, stage in stages}
 
-    def ranges(self, watchers: Mapping[str, WatchingRunner]) -> Ranges:
-        """Run the watchers as their stages really run, and return what they saw."""
+    def watch(self, watchers: Mapping[str, WatchingRunner]) -> None:
+        """Run the watchers as their stages really run."""
         self.cost(watchers)
-        return median_ranges(watchers)
+
+    def ranges(self, watchers: Mapping[str, WatchingRunner]) -> Ranges:
+        self.watch(watchers)
+        return {name: watcher.ranges(self.range_percentile) for name, watcher in watchers.items()}
 
     def gate(self, stage: Stage, ranges: Mapping[str, Range]) -> Gate:
         maker = GraphMaker(onnx.load_from_string(self.bundle.graph(stage.name, "fp32")), ranges)

@@ -12,14 +12,11 @@ from ...engines.stages import Precision
 from ...runtime.detection.classes import ALL_CLASSES
 from ...runtime.detection.detector import Detector
 from ...runtime.values.frames import box_mask
-from ..ranges import Ranges, WatchingRunner
 from ..trials import Trials
 
 _CELL_PX = 4
 _LEAST_MARKED = 0.005
 """As a share of the views. With less than this marked, a few faint boxes would decide it."""
-_RANGE_PERCENTILE = 90
-"""Of the views. Objects may be in few of them, and a typical view's range would clip the cells that hold one."""
 
 
 class DetectorTrials(Trials):
@@ -28,16 +25,14 @@ class DetectorTrials(Trials):
     unit, measure = "of what it finds", "share of key area changed"
     stage_limits: Mapping[Precision, float] = {"int8": 0.15, "fp16": 0.02}
     whole_limits: Mapping[Precision, float] = {"int8": 0.3, "fp16": 0.04, "fp32": 0.04}
+    range_percentile = 90
+    """Objects may be in few of the views, and a typical view's range would clip the cells that hold one."""
 
     def cost(self, candidates: Mapping[str, Runner]) -> float:
         """What changes, as a share of what either this detector or the FP32 one marks. A blind one costs about 1."""
         pairs = list(zip(self._expected, self._marks(candidates[STAGE]), strict=True))
         changed = np.mean([np.abs(one - other).mean() for one, other in pairs])
         return float(changed / max(_LEAST_MARKED, np.mean([np.maximum(*each).mean() for each in pairs])))
-
-    def ranges(self, watchers: Mapping[str, WatchingRunner]) -> Ranges:
-        self._marks(watchers[STAGE])
-        return {STAGE: watchers[STAGE].ranges(_RANGE_PERCENTILE)}
 
     @cached_property
     def _expected(self) -> list[NDArray[np.float32]]:

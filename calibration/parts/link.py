@@ -27,7 +27,7 @@ from ...runtime.values.frames import Box, StereoBoxes, StereoPair, padded_views
 from ...runtime.values.grid import BLOCK_PX
 from ...runtime.wire.assembly import CodedFrame
 from ...runtime.wire.packets import STEP_UNIT, Body, FrameHeader, sent_bytes
-from ..ranges import Ranges, WatchingRunner, median_ranges
+from ..ranges import Ranges, WatchingRunner
 from ..trials import GivenRunners, QualityTrials
 
 _LOST_SHARE = 0.2
@@ -108,11 +108,11 @@ class LinkTrials(QualityTrials):
             for watcher in (each for each in watchers.values() if each.stage.side == "transmitter"):
                 for seen in watcher.by_frame.values():
                     del seen[turn:-1]
-        ranges = median_ranges(watchers)
+        ranges = {name: watcher.ranges(self.range_percentile) for name, watcher in watchers.items()}
         if concealer := watchers.get(CONCEALER):
             for holed in holed_pairs(pairs, watchers["spynet"]):
                 holed.quality_db(concealer)
-            ranges[CONCEALER] = concealer.widest_ranges()
+            ranges[CONCEALER] = concealer.ranges(100)
         return ranges
 
     @cached_property

@@ -12,7 +12,7 @@ from ...runtime.detection.overlap import overlaps
 from ...runtime.objects.description import crops_of, proposals, windows_around
 from ...runtime.objects.finder import find_objects
 from ...runtime.values.object3d import Object3D
-from ..ranges import Ranges, WatchingRunner
+from ..ranges import WatchingRunner
 from ..trials import Trials
 
 _WATCHED_CROPS = 8
@@ -22,6 +22,8 @@ class ObjectTrials(Trials):
     unit, measure = "of what it finds", "share changed"
     stage_limits: Mapping[Precision, float] = {"int8": 0.08, "fp16": 0.01}
     whole_limits: Mapping[Precision, float] = {"int8": 0.16, "fp16": 0.02, "fp32": 0.02}
+    range_percentile = 100
+    """Objects are rare in a frame, and a typical frame's range would clip the very cells that hold them."""
 
     def reason_not_to_try(self, stage: str, kind: GraphKind) -> str | None:
         reason = "a receiver's GPU has time to spare, and FP16 needs no further copy of its weights"
@@ -38,15 +40,13 @@ class ObjectTrials(Trials):
                     total += found.score
         return unmatched / total
 
-    def ranges(self, watchers: Mapping[str, WatchingRunner]) -> Ranges:
+    def watch(self, watchers: Mapping[str, WatchingRunner]) -> None:
         for pair in self.footage.pairs:
             images, factor = shrunk(pair.left)
             cells = watchers["proposer"]({"images": images})
             # The best few whatever their scores, so that frames without objects give ranges too.
             boxes, _ = proposals(cells["scores"][0], cells["edges_px"][0], factor, 0, _WATCHED_CROPS)
             watchers["describer"]({"crops": crops_of(pair.left, windows_around(boxes))})
-        # Objects are rare in a frame, and a typical frame's range would clip the very cells that hold them.
-        return {name: watcher.widest_ranges() for name, watcher in watchers.items()}
 
     @cached_property
     def _expected(self) -> list[list[Object3D]]:

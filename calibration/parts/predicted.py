@@ -42,6 +42,9 @@ class _Case:
 class PredictedTrials(Trials):
     """Each of a few pairs is coded once at every ratio, each pair at another quantiser."""
 
+    range_percentile = 100
+    """Each quantiser has ranges of its own, and all of them will be met."""
+
     def reason_not_to_try(self, stage: str, kind: GraphKind) -> str | None:
         is_rounded = stage == SHRINKERS[RATIO_OF[stage]].name and kind != "fp16"
         return "rounded to eight bits, its taps would shift every colour" if is_rounded else None
@@ -66,9 +69,7 @@ class PredictedTrials(Trials):
         return FP16_LIMIT_DB if is_shrinker or precision == "fp16" else _RESTORER_LIMIT_DB
 
     def ranges(self, watchers: Mapping[str, WatchingRunner]) -> Ranges:
-        self.cost(watchers)
-        # Each quantiser has ranges of its own, and all of them will be met.
-        ranges = {name: watcher.widest_ranges() for name, watcher in watchers.items()}
+        ranges = super().ranges(watchers)
         for name, own in ranges.items():
             nodes = onnx.load_from_string(self.bundle.graph(name, "fp32")).graph.node
             for feature in own.keys() & {node.output[0] for node in nodes if node.op_type in ("Conv", "Relu", "Add")}:

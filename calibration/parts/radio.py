@@ -11,7 +11,7 @@ from ...runtime.radio.transceivers import codec_for, symbols_at
 from ...runtime.stream.budget import DEFAULT_RATIO
 from ...runtime.support.psnr import psnr_db
 from ...runtime.values.frames import StereoPair
-from ..ranges import Ranges, WatchingRunner, median_ranges
+from ..ranges import WatchingRunner
 from ..trials import QualityTrials, fp32_runners
 from .link import affordable, middle_boxes, spread
 
@@ -35,10 +35,9 @@ class RadioTrials(QualityTrials):
         pairs = affordable(self.bundle, self.footage.pairs)
         return self._score_db(runners, spread(self.bundle, pairs, len(_SNRS_DB)) if self.is_gating else pairs)
 
-    def ranges(self, watchers: Mapping[str, WatchingRunner]) -> Ranges:
+    def watch(self, watchers: Mapping[str, WatchingRunner]) -> None:
         pairs = spread(self.bundle, affordable(self.bundle, self.footage.pairs), _WATCHED_PAIRS)
         self._score_db(self.fp32 | watchers, pairs)
-        return median_ranges(watchers)
 
     def _score_db(self, runners: Runners, pairs: Sequence[StereoPair]) -> float:
         codec, scores = codec_for(self.bundle, runners), []

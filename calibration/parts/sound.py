@@ -20,7 +20,7 @@ from ...runtime.sound.spectra import DB_PER_UNIT, Floats
 from ...runtime.sound.video import FrameSampler
 from ..gate import NOT_FINITE_COST, Gate
 from ..graphs.layers import Range
-from ..ranges import Ranges, WatchingRunner
+from ..ranges import WatchingRunner
 from ..trials import GivenRunners, Pictures, Trials
 
 PROMPTS = ("a dog barks", "a car engine", "rain falls", "a drumstick hits wood", "")
@@ -38,10 +38,6 @@ _FP32_STAGES = {
 }
 _MAX_GROUPS, _MAX_FULL_SIZE_GROUPS = 8, 4
 SOUND_INT8_LIMIT_DB = 1.0
-
-
-class _NotFiniteError(Exception):
-    pass
 
 
 def _trial_clips(preset: SoundPreset, pictures: Pictures) -> NDArray[np.uint8]:
@@ -66,7 +62,7 @@ class _FiniteRunner(Runner):
     def _run(self, inputs: Mapping[str, NDArray[np.generic]]) -> list[NDArray[np.generic]]:
         outputs = list(self._inner(inputs).values())
         if not all(np.isfinite(output).all() for output in outputs):
-            raise _NotFiniteError
+            raise FloatingPointError
         return outputs
 
 
@@ -76,6 +72,8 @@ class SoundTrials(Trials):
     unit, measure = "dB of log-mel", "dB of log-mel changed"
     stage_limits: Mapping[Precision, float] = {"int8": SOUND_INT8_LIMIT_DB, "fp16": 0.2}
     whole_limits: Mapping[Precision, float] = {"int8": 3.0, "fp16": 0.6, "fp32": 0.2}
+    range_percentile = 100
+    """Every step of sampling has ranges of its own."""
 
     @property
     def frames(self) -> int:
@@ -112,11 +110,10 @@ class SoundTrials(Trials):
             if not self.reason_not_to_try(name, "int8-tensorrt")
         }
 
-    def ranges(self, watchers: Mapping[str, WatchingRunner]) -> Ranges:
+    def watch(self, watchers: Mapping[str, WatchingRunner]) -> None:
         for name, watcher in watchers.items():
             self.progress(f"measuring the ranges of {name}")
             self.stage_cost(watcher)
-        return {name: watcher.widest_ranges() for name, watcher in watchers.items()}
 
     def gate(self, stage: Stage, ranges: Mapping[str, Range]) -> Gate:
         gate, max_groups = super().gate(stage, ranges), _MAX_GROUPS if self._can_generate else _MAX_FULL_SIZE_GROUPS
@@ -136,7 +133,7 @@ class SoundTrials(Trials):
             cost_db += max(
                 (_change_db(self._vocoded(runners, each, mels), heard[each]) for each in vocoders), default=0
             )
-        except _NotFiniteError:
+        except FloatingPointError:
             return NOT_FINITE_COST
         return cost_db
 
@@ -154,7 +151,7 @@ class SoundTrials(Trials):
         try:
             mels = self._generated(self.fp32)
             return mels, {stage: self._vocoded(self.fp32, stage, mels) for stage in _VOCODERS if stage in self.fp32}
-        except _NotFiniteError:
+        except FloatingPointError:
             raise SemlinkError(
                 f"The sound of {self.bundle.folder} is not finite even in FP32. Train it again."
             ) from None

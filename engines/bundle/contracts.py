@@ -1,14 +1,14 @@
 """Each stage's declaration, with what its tensors hold, for those who bring a network of their own."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from ...common.errors import SemlinkError
-from ..parts.part import Layout, Part
+from ..parts.part import Part
 from ..parts.table import PARTS, part_named
 from ..runner import Tensors
-from ..stages import Side, TensorSpec
+from ..stages import Side, Stage, TensorSpec
 from .bundle import REFERENCE_TENSORS, open_parts
 
 
@@ -42,28 +42,26 @@ def stage_contracts(
     if folder and preset:
         raise SemlinkError("A bundle has its own preset. Leave --preset out.")
     if preset in (None, "edge"):
-        bundles = open_parts(folder, part).values()
         return [
             contract
-            for bundle in bundles
-            for contract in _contracts(bundle.part, bundle.layout, bundle.arrays(REFERENCE_TENSORS))
-            if contract.name in bundle.stages()
+            for bundle in open_parts(folder, part).values()
+            for contract in _contracts(bundle.part, bundle.stages(), bundle.arrays(REFERENCE_TENSORS))
         ]
     parts = [each for each in ([part_named(part)] if part else PARTS.values()) if preset in each.unshipped]
     if not parts:
         raise SemlinkError(
             f"There is no preset {preset!r}{f' for {part}' if part else ''}. See `semlink export --help`."
         )
-    return [contract for each in parts for contract in _contracts(each, each.unshipped[preset], {})]
+    return [contract for each in parts for contract in _contracts(each, each.unshipped[preset].stages, {})]
 
 
-def _contracts(part: Part, layout: Layout, sample: Tensors) -> Iterator[StageContract]:
+def _contracts(part: Part, stages: Mapping[str, Stage], sample: Tensors) -> Iterator[StageContract]:
     def described(spec: TensorSpec) -> TensorContract:
         seen = (float(sample[spec.name].min()), float(sample[spec.name].max())) if spec.name in sample else None
         holds = part.tensor_notes.get(spec.name, "0 to 255." if spec.dtype == "uint8" else "")
         return TensorContract(spec.name, spec.dtype, spec.shape, holds, seen)
 
-    for stage in layout.stages.values():
+    for stage in stages.values():
         edges = list(map(described, stage.inputs)), list(map(described, stage.outputs))
         tolerances = stage.fp32_tolerance, stage.fp16_tolerance, stage.int8_tolerance
         yield StageContract(stage.name, part.name, stage.side, *edges, *tolerances)
