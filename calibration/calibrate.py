@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from ..common.errors import SemlinkError
+from ..common.errors import SemlinkError, check_choice
 from ..common.files import scratch_folder
 from ..engines.bundle.bundle import CALIBRATION_REPORT, CHECKPOINT, Bundle, data_file, graph_file
 from ..engines.bundle.external_data import SharedWeights
@@ -125,8 +125,7 @@ class _Draft:
 def _check_request(bundle: Bundle, method: str) -> None:
     if bundle.is_shipped:
         raise SemlinkError("The shipped bundle is not to be changed. Make a copy with `semlink export`, and use that.")
-    if method not in METHODS:
-        raise SemlinkError(f"There is no method {method!r}. Choose from {', '.join(METHODS)}.")
+    check_choice("method", method, METHODS)
     bundle.stages(*bundle.declared_sides)
     if bundle.layout.shares_weights and CHECKPOINT not in bundle.manifest.files:
         raise SemlinkError(f"{bundle.folder} has no checkpoint. Use the whole bundle that it was cut from.")

@@ -1,6 +1,6 @@
 """The one exception that semlink raises for a fault that its user can fix."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 
 from .addresses import without_secrets
@@ -25,6 +25,11 @@ def needs_extra(extra: str, user: str) -> Iterator[None]:
         raise SemlinkError(
             f"{user} needs the package {error.name}. In semlink's checkout, run: pip install '.[{extra}]'"
         ) from error
+
+
+def check_choice(kind: str, name: object, known: Collection[str]) -> None:
+    if name not in tuple(known):
+        raise SemlinkError(f"There is no {kind} {name!r}. Choose from {', '.join(known)}.")
 
 
 def chosen(kind: str, names: Iterable[str], known: Iterable[str]) -> list[str]:

@@ -46,10 +46,11 @@ def diagnose(folder: Path | None = None, progress: Callable[[str], None] = lambd
         Finding("system", "ok", f"{platform.system()} {platform.machine()}, Python {platform.python_version()}"),
         Finding("packages", "ok", listed),
         *clashes(versions),
-        *_onnxruntime(),
-        gpu := _gpu(),
-        *_jetson(),
     ]
+    if fault := import_fault():
+        # A Jetson that sends with TensorRT has no need of it.
+        findings.append(Finding("ONNX Runtime", "absent" if jetson_model() else "problem", fault))
+    findings += [gpu := _gpu(), *_jetson()]
     for name in backend_names():
         progress(f"Trying {name}")
         findings.append(_backend(name, bundle, has_gpu=gpu.state == "ok"))
@@ -58,7 +59,8 @@ def diagnose(folder: Path | None = None, progress: Callable[[str], None] = lambd
 
 
 def package_versions() -> dict[str, str]:
-    return {name: found for name in sorted({*_VERSIONS_OF, *_OPENCVS}) if (found := _version(name))}
+    first_found = {name: next(iter(metadata.distributions(name=name)), None) for name in {*_VERSIONS_OF, *_OPENCVS}}
+    return {name: found.version for name, found in sorted(first_found.items()) if found}
 
 
 def hardware() -> list[Finding]:
@@ -89,19 +91,6 @@ def clashes(versions: dict[str, str]) -> Iterator[Finding]:
     is_jetpack_6_build = versions.get("onnxruntime-gpu", "").startswith("1.23.") and jetson_model()
     if is_jetpack_6_build and not versions.get("numpy", "").startswith("1."):
         yield Finding("NumPy", "problem", "JetPack 6's onnxruntime-gpu needs NumPy 1. Run: pip install 'numpy<2'")
-
-
-def _version(package: str) -> str | None:
-    try:
-        return metadata.version(package)
-    except metadata.PackageNotFoundError:
-        return None
-
-
-def _onnxruntime() -> Iterator[Finding]:
-    """A Jetson that sends with TensorRT has no need of it."""
-    if fault := import_fault():
-        yield Finding("ONNX Runtime", "absent" if jetson_model() else "problem", fault)
 
 
 def _gpu() -> Finding:

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import nn
 
-from ..common.errors import SemlinkError
+from ..common.errors import SemlinkError, check_choice
 from ..common.files import scratch_folder
 from ..engines.bundle.bundle import (
     CHECKPOINT,
@@ -48,9 +48,7 @@ def export_parts(
     """
     networks, weights = open_networks(stages or {}, weights)
     request = Request(out, weights, preset, progress, **options)
-    presets = dict.fromkeys(each for exporter in EXPORTERS.values() for each in exporter.presets)
-    if preset not in presets:
-        raise SemlinkError(f"There is no preset {preset!r}. Choose from {', '.join(presets)}.")
+    check_choice("preset", preset, dict.fromkeys(each for exporter in EXPORTERS.values() for each in exporter.presets))
     if request.untrained and preset != PAPER:
         raise SemlinkError(f"--untrained is for --preset paper. `{preset}` comes with trained weights.")
     try:

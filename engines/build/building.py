@@ -6,10 +6,11 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import cast, get_args
 
 import numpy as np
 
-from ...common.errors import SemlinkError
+from ...common.errors import SemlinkError, check_choice
 from ..backends.cpu.backend import CpuBackend, TensorRtGraphsOnCpu
 from ..backends.tensorrt.backend import RtxBackend, TensorRtBackend, recipe_for
 from ..backends.tensorrt.lane import Lane
@@ -26,11 +27,6 @@ from ..stages import GraphKind, Precision, Side, Stage
 from ..targets import GPU_TARGETS, MAX_BATCH_PAIRS, TARGETS, USUAL_SIZE, Target
 from .sizing import Sizing, size_stage
 
-_SIDES: dict[str, tuple[Side, ...]] = {
-    "transmitter": ("transmitter",),
-    "receiver": ("receiver",),
-    "both": ("transmitter", "receiver"),
-}
 _WARM_UP_RUNS, _MAX_TIMED_RUNS, _TIMING_S = 2, 30, 0.3
 _SLOW_RUN_S = 3.0
 """Warming up makes little difference to a run as long as this."""
@@ -111,8 +107,7 @@ def build(
 
     `standalone` engines are for another program: one for each stage, with the types that the stage declares.
     """
-    if target not in TARGETS:
-        raise SemlinkError(f"There is no target {target!r}. Choose from {', '.join(TARGETS)}.")
+    check_choice("target", target, TARGETS)
     if target == "triton":
         raise SemlinkError("A Triton repository is written by `build_repository`.")
     check_batch(batch)
@@ -155,13 +150,12 @@ def check_batch(batch: int) -> None:
 
 
 def chosen_sides(bundle: Bundle, target: str, side: str | None) -> tuple[Side, ...]:
-    if side is not None and side not in _SIDES:
-        raise SemlinkError(f"There is no side {side!r}. Choose from {', '.join(_SIDES)}.")
+    check_choice("side", "both" if side is None else side, (*get_args(Side), "both"))
     if side == "both" or bundle.part.serves_either_side:
         return bundle.declared_sides
     gpu = GPU_TARGETS.get(target)
     usual_sides = [each for each in bundle.manifest.sides if gpu is None or each in gpu.sides]
-    return _SIDES[side] if side else tuple(usual_sides or bundle.manifest.sides)
+    return (cast(Side, side),) if side else tuple(usual_sides or bundle.manifest.sides)
 
 
 def _can_be_fused(bundle: Bundle, chain: Chain) -> bool:

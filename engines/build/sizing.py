@@ -64,8 +64,8 @@ def size_stage(bundle: Bundle, stage: Stage, kind: GraphKind, size: tuple[int, i
     graph, shapes = model.graph, _tensor_shapes(model, {spec.name: spec.shape_at(lengths) for spec in stage.inputs})
     chosen = onnx.load_from_string(bundle.graph(stage.name, kind)).graph
     precisions = layer_precisions(chosen)
-    edges = stage.inputs + stage.outputs
-    edge_bytes = sum(math.prod(spec.shape_at(lengths)) * np.dtype(spec.dtype).itemsize for spec in edges)
+    edges = {spec: sorted(spec.shape_at(lengths)) for spec in stage.inputs + stage.outputs}
+    edge_bytes = sum(math.prod(shape) * np.dtype(spec.dtype).itemsize for spec, shape in edges.items())
     layers = []
     for node in graph.node:
         if node.op_type in ("Conv", "MatMul", "Gemm"):
@@ -73,10 +73,8 @@ def size_stage(bundle: Bundle, stage: Stage, kind: GraphKind, size: tuple[int, i
             macs = math.prod(result) * (math.prod(weights[1:]) if node.op_type == "Conv" else source[-1])
             if not macs:
                 raise SemlinkError(f"The size of the layer {node.name} in {stage.name} cannot be worked out.")
-            # What is a stage's input or output is counted once, as that.
-            inner = [
-                shape for shape in (source, result) if not any(_same_values(shape, e.shape_at(lengths)) for e in edges)
-            ]
+            # What is a stage's input or output, with its axes in any order, is counted once, as that.
+            inner = [shape for shape in (source, result) if sorted(shape) not in edges.values()]
             precision = precisions.get(node.name, ("fp32", 0))[0]
             layers.append((precision, macs, sum(map(math.prod, (weights, *inner))) * _VALUE_BYTES[precision]))
     # A user's detector takes one view a call.
@@ -87,10 +85,6 @@ def size_stage(bundle: Bundle, stage: Stage, kind: GraphKind, size: tuple[int, i
         (4 * _most_alive(graph, shapes) + 2 * edge_bytes) / 1e6,
         {module.name: calls * _roofline_ms(module, [*layers, ("fp32", 0, edge_bytes)]) for module in MODULES},
     )
-
-
-def _same_values(channels_first: list[int], declared: tuple[int, ...]) -> bool:
-    return sorted(channels_first) == sorted(declared)
 
 
 def _roofline_ms(module: Module, layers: list[tuple[Precision, int, int]]) -> float:

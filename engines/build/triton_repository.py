@@ -13,7 +13,7 @@ from typing import Any
 from google.protobuf import text_format
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
-from ...common.errors import SemlinkError
+from ...common.errors import SemlinkError, check_choice
 from ...common.files import staged
 from ..backend import Backend
 from ..backends.cpu.backend import CpuBackend, TensorRtGraphsOnCpu
@@ -23,7 +23,7 @@ from ..backends.triton.client import DATA_TYPES
 from ..bundle.bundle import TENSORRT_GRAPHS, Bundle, Files, data_file
 from ..bundle.engine_store import EngineStore
 from ..chains import Chain
-from ..stages import GraphKind, Stage, TensorSpec
+from ..stages import GraphKind, Stage
 from ..targets import USUAL_SIZE
 from .building import Build, BuiltStage, build, check_batch, chosen_sides
 from .sizing import size_stage
@@ -33,10 +33,6 @@ FORMATS = {"onnx": "onnxruntime", "plan": "tensorrt", "python": "python"}
 _CONFIG = "config.pbtxt"
 _HEADING = "# Written by `semlink build --target triton`.\n"
 _QUEUE_DELAY_US = 1000
-_NO_TF32 = {
-    "execution_accelerators": {"gpu_execution_accelerator": [{"name": "cuda", "parameters": {"use_tf32": "0"}}]}
-}
-"""TF32 has FP16's ten bits, with which layers that stay in FP32 fail their checks."""
 _log = logging.getLogger(__name__)
 
 
@@ -52,8 +48,7 @@ def build_repository(
     progress: Callable[[str], None],
 ) -> Build:
     """Add the stages to the repository `out`. Models of other weights or precisions stay, for those who use them."""
-    if model_format not in FORMATS:
-        raise SemlinkError(f"There is no format {model_format!r}. Choose from {', '.join(FORMATS)}.")
+    check_choice("format", model_format, FORMATS)
     check_batch(batch)
     sides = chosen_sides(bundle, "triton", side)
     stages = bundle.stages(*sides)
@@ -83,7 +78,7 @@ def build_repository(
     for chain in bundle.chains(*sides).values():
         models = [names[stage.name] for stage in chain.stages]
         max_views = min(_max_views(bundle, stage, batch) for stage in chain.stages)
-        _write_model(out, _ensemble_config(ensemble_name(chain, models), chain, models, max_views), {})
+        _write_model(out, _ensemble_config(chain, models, max_views), {})
     return Build(built)
 
 
@@ -151,47 +146,32 @@ def _write_model(out: Path, config: Any, files: Files) -> Path:
 
 
 def _stage_config(name: str, stage: Stage, backend: str, max_views: int, device: str) -> Any:
-    """With `max_views` of 0, Triton takes each request alone. `device` is CPU, GPU, or AUTO for a GPU if it has one."""
-    return ModelConfig(
-        name=name,
-        backend=backend,
-        max_batch_size=max_views,
-        input=_tensors(stage.inputs, max_views),
-        output=_tensors(stage.outputs, max_views),
-        instance_group=[{"kind": f"KIND_{device}", "count": 1}],
-        optimization=_NO_TF32 if backend == "onnxruntime" and device != "CPU" else None,
+    """`device` is CPU, GPU, or AUTO for a GPU if it has one."""
+    config = _config(name, stage, max_views, backend=backend, instance_group=[{"kind": f"KIND_{device}", "count": 1}])
+    if backend == "onnxruntime" and device != "CPU":
+        # TF32 has FP16's ten bits, with which layers that stay in FP32 fail their checks.
+        accelerators = config.optimization.execution_accelerators
+        accelerators.gpu_execution_accelerator.add(name="cuda", parameters={"use_tf32": "0"})
+    if max_views:
         # Requests are joined whole and in order, so a left view stays beside its right one.
-        dynamic_batching={"max_queue_delay_microseconds": _QUEUE_DELAY_US} if max_views else None,
-    )
+        config.dynamic_batching.max_queue_delay_microseconds = _QUEUE_DELAY_US
+    return config
 
 
-def _ensemble_config(name: str, chain: Chain, models: Sequence[str], max_views: int) -> Any:
+def _ensemble_config(chain: Chain, models: Sequence[str], max_views: int) -> Any:
     """A chain in one request. The tensors between its stages stay on the server."""
-    steps = [
-        {
-            "model_name": model,
-            "model_version": -1,
-            "input_map": {tensor: tensor for tensor in stage.input_names},
-            "output_map": {tensor: tensor for tensor in stage.output_names},
-        }
-        for model, stage in zip(models, chain.stages, strict=True)
-    ]
-    return ModelConfig(
-        name=name,
-        platform="ensemble",
-        max_batch_size=max_views,
-        input=_tensors(chain.inputs, max_views),
-        output=_tensors(chain.outputs, max_views),
-        ensemble_scheduling={"step": steps},
-    )
+    config = _config(ensemble_name(chain, models), chain, max_views, platform="ensemble")
+    for model, stage in zip(models, chain.stages, strict=True):
+        taken, given = ({name: name for name in names} for names in (stage.input_names, stage.output_names))
+        config.ensemble_scheduling.step.add(model_name=model, model_version=-1, input_map=taken, output_map=given)
+    return config
 
 
-def _tensors(specs: Sequence[TensorSpec], max_views: int) -> list[dict[str, object]]:
-    return [
-        {
-            "name": spec.name,
-            "data_type": f"TYPE_{DATA_TYPES[spec.dtype]}",
-            "dims": [-1 if isinstance(axis, str) else axis for axis in spec.shape[1 if max_views else 0 :]],
-        }
-        for spec in specs
-    ]
+def _config(name: str, stage: Stage, max_views: int, **fields: object) -> Any:
+    """With `max_views` of 0, Triton takes each request alone. Otherwise it adds the batch axis itself."""
+    config = ModelConfig(name=name, max_batch_size=max_views, **fields)
+    for tensors, specs in ((config.input, stage.inputs), (config.output, stage.outputs)):
+        for spec in specs:
+            dims = [-1 if isinstance(axis, str) else axis for axis in spec.shape[1 if max_views else 0 :]]
+            tensors.add(name=spec.name, data_type=f"TYPE_{DATA_TYPES[spec.dtype]}", dims=dims)
+    return config

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any, Literal, cast, get_args
 
-from ...common.errors import SemlinkError
+from ...common.errors import SemlinkError, check_choice
 from ..chains import Chain
 from ..stages import Stage, TensorSpec
 from .part import Layout, Lengths, Manifest, Part, by_name
@@ -180,8 +180,7 @@ LINK = Part(
 
 def checked_ratio(preset: str, ratio: int | None) -> PaperRatio | None:
     """Check a user's choice of preset and ratio, and return the ratio of a `paper` one."""
-    if preset not in get_args(PresetName):
-        raise SemlinkError(f"There is no preset {preset!r}. Choose from {', '.join(get_args(PresetName))}.")
+    check_choice("preset", preset, get_args(PresetName))
     if preset == "edge":
         if ratio is not None:
             raise SemlinkError("--ratio is for --preset paper. One set of `edge` weights serves every ratio.")

@@ -73,10 +73,6 @@ class SoundPreset(Layout):
         return self.name != "diff-foley"
 
     @property
-    def has_vocoder(self) -> bool:
-        return self.name != "diff-foley"
-
-    @property
     def step_samples(self) -> int:
         return self.step_mel_frames * HOP_SAMPLES
 
@@ -143,7 +139,8 @@ class SoundPreset(Layout):
             Stage("mel_encoder", "receiver", (mel,), (encoded,)),
             Stage("alignment", "receiver", (latents, time, video), (aligned,)),
         ]
-        present = {"text_encoder": self.has_text, "mel_inverter": self.has_mel_inverter, "vocoder": self.has_vocoder}
+        has_vocoder = self.name != "diff-foley"
+        present = {"text_encoder": self.has_text, "mel_inverter": self.has_mel_inverter, "vocoder": has_vocoder}
         return {stage.name: stage for stage in stages if present.get(stage.name, True)}
 
 

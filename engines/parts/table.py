@@ -1,6 +1,6 @@
 """The parts that a bundle's folder may hold."""
 
-from ...common.errors import SemlinkError
+from ...common.errors import check_choice
 from .detector import DETECTOR
 from .link import LINK
 from .objects import OBJECTS
@@ -14,6 +14,5 @@ PARTS = {part.name: part for part in (LINK, DETECTOR, RADIO, SOUND, OBJECTS, PRE
 
 
 def part_named(name: str) -> Part:
-    if name not in PARTS:
-        raise SemlinkError(f"There is no part {name!r}. Choose from {', '.join(PARTS)}.")
+    check_choice("part", name, PARTS)
     return PARTS[name]

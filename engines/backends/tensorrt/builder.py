@@ -36,8 +36,11 @@ def run_job(job: Job, graph: bytes, name: str, heartbeat: Callable[[], None]) ->
         command = [sys.executable, "-m", __name__, job.model_dump_json()]
         with subprocess.Popen(command, cwd=folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log) as child:
             try:
-                while not _has_ended(child):
-                    heartbeat()
+                while child.poll() is None:
+                    try:
+                        child.wait(_HEARTBEAT_S)
+                    except subprocess.TimeoutExpired:
+                        heartbeat()
             finally:
                 child.kill()
         log.seek(0)
@@ -50,14 +53,6 @@ def run_job(job: Job, graph: bytes, name: str, heartbeat: Callable[[], None]) ->
             f"TensorRT could not build {name}: {cause.rstrip('.')}. The engines before it are kept. "
             "Try another --precision, or run `semlink doctor`."
         )
-
-
-def _has_ended(child: "subprocess.Popen[bytes]") -> bool:
-    try:
-        child.wait(_HEARTBEAT_S)
-    except subprocess.TimeoutExpired:
-        return False
-    return True
 
 
 def _build(job: Job) -> None:

@@ -1,6 +1,5 @@
 """The seam between the TensorRT runner and CUDA: one stream on the first GPU's primary context."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from importlib import import_module
@@ -38,7 +37,7 @@ class Graph(Protocol):
     def destroy(self) -> None: ...
 
 
-class Cuda(ABC):
+class Cuda(Protocol):
     """It owns all that it allocates. Every method but `close` needs `current`, in whichever thread calls it."""
 
     name: str
@@ -49,37 +48,28 @@ class Cuda(ABC):
     """The newest CUDA that the driver runs, as 12060 for 12.6."""
     stream_handle: int
 
-    @abstractmethod
     def current(self) -> AbstractContextManager[None]:
         """Make the context current in this thread, and afterwards restore the one before."""
 
-    @abstractmethod
     def allocate(self, size_bytes: int) -> int:
         """Return the address of new device memory."""
 
-    @abstractmethod
     def allocate_pinned(self, size_bytes: int) -> Bytes: ...
 
-    @abstractmethod
     def upload(self, address: int, pinned: Bytes) -> None:
         """Queue a copy. `pinned` must stay as it is until `synchronize`."""
 
-    @abstractmethod
     def download(self, pinned: Bytes, address: int) -> None:
         """Queue a copy, which is there after `synchronize`."""
 
-    @abstractmethod
     def zero(self, address: int, size_bytes: int) -> None:
         """Queue the clearing of device memory."""
 
-    @abstractmethod
     def synchronize(self) -> None: ...
 
-    @abstractmethod
     def record(self, event: int) -> None:
         """Queue a time stamp. Events go by number, and each is made on first use."""
 
-    @abstractmethod
     def elapsed_ms(self, start: int, end: int) -> float:
         """The GPU's time between two events, after `synchronize`."""
 
@@ -87,7 +77,6 @@ class Cuda(ABC):
         """Record what `enqueue` puts on the stream, without running it. Return None where that cannot be done."""
         return None
 
-    @abstractmethod
     def close(self) -> None:
         """Free everything. The stream must be idle."""
 
