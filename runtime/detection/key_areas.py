@@ -1,21 +1,24 @@
 """A frame's key areas: the user's regions, with the boxes that were given or else the detector's."""
 
 import math
+import threading
+import time
 from collections import Counter
 from collections.abc import Callable, Sequence
+from concurrent import futures
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ...common.cores import give_way
 from ...common.errors import SemlinkError
 from ..values.frames import MAX_WEIGHT, Box, Image, StereoBoxes, are_boxes, box_mask, size_text
 from ..wire.packets import MAX_VIEW_BOXES
-from .beside import Beside
 from .classes import ClassChoice
 from .detector import Detector
 from .overlap import overlaps
-from .scenes import Scene
 from .steady import SteadyBoxes
+from .tracking import Scene
 
 RUNS_PER_S = 10.0
 _KEEPING_SCORE = 0.75
@@ -31,11 +34,13 @@ _KEY_BITS = 2.5
 """About how many times the bits of the background a key area of weight 1 takes."""
 _WEIGHT_POWER = 4
 """A step goes as the root of a weight, and at low rates bits go as about the root of a step."""
+_Views = list[tuple[Box, ...]]
+"""The detector's boxes in each view."""
 
 
 @dataclass(frozen=True)
 class _Run:
-    views: Beside[list[tuple[Box, ...]]]
+    views: futures.Future[_Views]
     time_s: float
     scene: int
 
@@ -87,8 +92,7 @@ class KeyAreaFinder:
 
     def wait(self) -> None:
         """Until no run is left beside the coder."""
-        if run := self._run:
-            run.views.is_done(None)
+        futures.wait([run.views] if (run := self._run) else [])
 
     def start(
         self,
@@ -114,7 +118,7 @@ class KeyAreaFinder:
                     for both in zip(found(), hinted, strict=False)
                 ]
             )
-        self._scene.forget()
+        self._scene = Scene()
         own = [[*regions, *_inside(boxes, left)] for boxes in (given or ((), ()))[: self._views]]
         boxes = _pair([_joined(each, _inside(more, left)) for each, more in zip(own, hinted, strict=False)])
         return lambda: boxes
@@ -133,8 +137,9 @@ class KeyAreaFinder:
             if self.live:
                 # The caller may fill its arrays again meanwhile.
                 own = [view.copy() for view in views]
-                self._run = _Run(Beside(lambda: detector.start(*own, least_score=least_score)()), time_s, self._scenes)
                 wait_s = _WAITING_SHARE * gap_s if self._run_took_s < _WAITING_SHARE * gap_s < math.inf else 0
+                look = self._beside(lambda: detector.start(*own, least_score=least_score)())
+                self._run = _Run(look, time_s, self._scenes)
             else:
                 finish = detector.start(*views, least_score=least_score)
 
@@ -151,11 +156,29 @@ class KeyAreaFinder:
 
         return found
 
-    def _collected(self, wait_s: float) -> list[tuple[list[tuple[Box, ...]], float]]:
+    def _beside(self, look: Callable[[], _Views]) -> futures.Future[_Views]:
+        """On a thread of its own. An executor would refuse work once the main thread has ended."""
+        views = futures.Future[_Views]()
+
+        def work() -> None:
+            started_s = time.perf_counter()
+            give_way()
+            try:
+                boxes = look()
+                self._run_took_s = time.perf_counter() - started_s
+                views.set_result(boxes)
+            except Exception as error:
+                views.set_exception(error)
+
+        # Not a daemon: Python must not exit in the middle of a network.
+        threading.Thread(target=work, name="semlink-detector", daemon=False).start()
+        return views
+
+    def _collected(self, wait_s: float) -> list[tuple[_Views, float]]:
         """The boxes of a run that has ended, and their frame's time, unless the scene has changed since."""
-        if not ((run := self._run) and run.views.is_done(wait_s)):
+        if not ((run := self._run) and futures.wait([run.views], wait_s).done):
             return []
-        self._run, self._run_took_s = None, run.views.took_s
+        self._run = None
         boxes = run.views.result()
         return [(boxes, run.time_s)] if run.scene == self._scenes else []
 

@@ -14,7 +14,7 @@ from ..detection.detector_input import shrunk
 from ..detection.merging import Rules, cell_boxes, merged
 from ..detection.overlap import Boxes, areas, overlaps, shared_areas
 from ..values.frames import Image
-from .solids import Floats
+from .alignment import Floats
 
 _MAX_CELLS, _SAME_PROPOSAL_OVERLAP = 400, 0.5
 KINDS = ("Car", "Van", "Truck", "Pedestrian", "Cyclist")

@@ -12,9 +12,8 @@ from ..detection.overlap import Boxes, overlaps
 from ..values.calibration import Calibration
 from ..values.frames import Image
 from ..values.object3d import Object3D, wrapped
-from .alignment import aligned_depths_m
+from .alignment import Solids, aligned_depths_m, disparities_px
 from .description import KINDS, Descriptions, describe
-from .solids import Solids, disparities_px
 
 _SMALLEST_BASELINE_M = 1e-3
 _NEAREST_M = 1.0

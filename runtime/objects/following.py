@@ -6,8 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..detection.scenes import Scene
-from ..detection.tracking import Track, Tracker
+from ..detection.tracking import Scene, Track, Tracker
 from ..values.frames import Image
 from ..values.object3d import Metres, Object3D
 from .drawing import DRAWN_SCORE

@@ -14,7 +14,7 @@ from ..settings import SoundSettings
 from ..spectra import Floats, MelScale
 from ..text.known import KnownSounds
 from ..text.prompts import TextFeatures, fitted_prompt
-from .sampling import SAMPLERS, Branch, compositional_branches, double_branches, guided_noise
+from .sampling import SAMPLERS, Branch, guidance_branches, guided_noise
 from .vocoders import NOTHING, VOCODERS
 
 _log = logging.getLogger(__name__)
@@ -94,11 +94,9 @@ class WindowGenerator:
         settings = self.settings
         conditions = video, text, np.broadcast_to(self._negative, text.shape)
         weights = settings.weight or 0.0, settings.negative_weight or 0.0
-        if settings.guidance == "double":
-            return double_branches(*conditions, *weights)
         # With no prompt the video is all that there is to follow, so it steers as hard as a prompt would.
         video_weight = (settings.video_weight or 0.0) if text.any() else weights[0]
-        return compositional_branches(*conditions, *weights, video_weight)
+        return guidance_branches(*conditions, *weights, None if settings.guidance == "double" else video_weight)
 
     def _context(self, video: Floats, branches: Sequence[Branch]) -> Floats:
         """The unconditional one first. Where the prompt changes within the window, each frame has its own."""

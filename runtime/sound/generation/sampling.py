@@ -24,25 +24,16 @@ class Branch:
     weight: float
 
 
-def double_branches(
-    video: Floats, prompt: Floats, negative: Floats, weight: float, negative_weight: float
+def guidance_branches(
+    video: Floats, prompt: Floats, negative: Floats, weight: float, negative_weight: float, video_weight: float | None
 ) -> list[Branch]:
-    """Equation 11, which mixes video and prompt into one condition, with equation 14's term for a negative prompt."""
-    return _that_steer(Branch(video, prompt, weight), Branch(np.zeros_like(video), negative, -negative_weight))
-
-
-def compositional_branches(
-    video: Floats, prompt: Floats, negative: Floats, weight: float, negative_weight: float, video_weight: float
-) -> list[Branch]:
-    """Equation 14, in which each condition steers alone."""
-    return _that_steer(
-        Branch(np.zeros_like(video), prompt, weight),
-        Branch(np.zeros_like(video), negative, -negative_weight),
-        Branch(video, np.zeros_like(prompt), video_weight),
+    """With a `video_weight`, each condition steers alone (equation 14). Without, video and prompt are one (11)."""
+    no_video = np.zeros_like(video)
+    branches = (
+        Branch(video if video_weight is None else no_video, prompt, weight),
+        Branch(no_video, negative, -negative_weight),
+        Branch(video, np.zeros_like(prompt), video_weight or 0.0),
     )
-
-
-def _that_steer(*branches: Branch) -> list[Branch]:
     return [branch for branch in branches if branch.weight and (branch.video.any() or branch.text.any())]
 
 

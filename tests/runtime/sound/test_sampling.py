@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from semlink.engines.parts.noise_schedule import Schedule
-from semlink.runtime.sound.generation.sampling import SAMPLERS, compositional_branches, double_branches, guided_noise
+from semlink.runtime.sound.generation.sampling import SAMPLERS, guidance_branches, guided_noise
 
 VIDEO, PROMPT, NEGATIVE = (np.full((2, 3), value, np.float32) for value in (1, 10, 100))
 
@@ -40,10 +40,10 @@ def guided(branches, **classifier):
 
 
 def test_double_guidance_is_equation_11():
-    branches = double_branches(VIDEO, PROMPT, 0 * NEGATIVE, 4.5, 2.5)
+    branches = guidance_branches(VIDEO, PROMPT, 0 * NEGATIVE, 4.5, 2.5, None)
     assert len(branches) == 1
     assert guided(branches, gradient=np.float32(0.1), pull=20) == pytest.approx(4.5 * 18 + (1 - 4.5) * 7 - 2)
 
 
 def test_compositional_guidance_is_equation_14():
-    assert guided(compositional_branches(VIDEO, PROMPT, NEGATIVE, 2, 3, 5)) == pytest.approx(7 + 20 - 300 + 5)
+    assert guided(guidance_branches(VIDEO, PROMPT, NEGATIVE, 2, 3, 5)) == pytest.approx(7 + 20 - 300 + 5)
