@@ -7,9 +7,9 @@ from .inputs.sources import open_source
 from .objects import Object3D
 from .objects.user_finders import open_finder
 from .pipeline.ends import Listener, Sender
-from .pipeline.receive import receive
 from .pipeline.rig_file import open_rig
 from .pipeline.ros_topics import ros_topics
+from .pipeline.session import receive
 from .pipeline.transmit import transmit
 from .receiver import Receiver, StereoFinder
 from .rig import Rig

@@ -4,7 +4,7 @@ import os
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from functools import cached_property
 from pathlib import Path
 
@@ -35,7 +35,7 @@ _DETECTION_INTERVAL_S = 0.5
 _REPORTED_CAPTIONS = 20
 
 
-class Foley:
+class Foley(AbstractContextManager["Foley"]):
     """Generates soundtracks. Use it from one thread at a time. With no prompt, the video is captioned.
 
     `captioner` is a function, or the hub name or folder of a video language model.
@@ -58,9 +58,6 @@ class Foley:
         self._texts: deque[str] = deque(maxlen=_REPORTED_CAPTIONS)
         self._samples, self._generation_s, self._peak = 0, 0.0, 0.0
         self._engine_before_s = self._engine_s()
-
-    def __enter__(self) -> "Foley":
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

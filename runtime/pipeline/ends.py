@@ -2,8 +2,8 @@
 
 import math
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 from ...common.errors import SemlinkError
@@ -16,8 +16,8 @@ from ..support.threads import Tray, started
 from ..transmitter import Transmitter
 from ..transport.links import Link, is_udp
 from ..values.frames import Image, ReceivedFrame, StereoPair
-from .receive import receive
-from .transmit import opened_link
+from .session import receive
+from .transmit import transmit
 from .transmit_loop import copied
 
 _WAITING_FRAMES = 16
@@ -37,20 +37,31 @@ class _End(Messaging):
 
     def close(self) -> None:
         """Wait for the loop's end, and raise any error of its own that has not been raised."""
+        self._close_trays()
         self._thread.join()
         self._raise_error()
 
-    def _start(self, run: Callable[[], None], then: Callable[[], None]) -> None:
+    def _start(self, run: Callable[[], None], trays: Iterable[Tray[Any]], is_up: threading.Event | None) -> None:
+        """With `is_up`, wait until the loop has set that, or raise what stopped it first."""
+
         def guarded() -> None:
             try:
                 run()
             except Exception as error:  # It is raised in the program's thread.
                 self._errors.append(error)
             finally:
-                then()
+                self._close_trays()
+                if is_up:
+                    is_up.set()
 
-        self._errors: list[Exception] = []
+        self._errors, self._closed_with = list[Exception](), trays
         self._thread = started(guarded)
+        if is_up and is_up.wait():
+            self._raise_error()
+
+    def _close_trays(self) -> None:
+        for tray in self._closed_with:
+            tray.close()
 
     def _raise_error(self) -> None:
         if self._errors:
@@ -63,21 +74,21 @@ class Sender(_End):
     def __init__(self, transmitter: Transmitter | Rig, link: Link, **options: Any) -> None:
         self._transmitter, self._rig, self._start_s = transmitter, Rig.of(transmitter), steady_time_s()
         self.messages, self.change, self.state = self._rig.messages, self._rig.change, self._rig.state
-        live, stack = is_udp(link), ExitStack()
+        live, is_up = is_udp(link), threading.Event()
         self._trays = {name: Tray[StereoPair](1 if live else _WAITING_FRAMES, live=live) for name in self._rig.cameras}
         sources = {
             name: LiveSource(tray.__iter__, self._rig.cameras[name].fps, None, on_close=tray.close)
             for name, tray in self._trays.items()
         }
-        opened = stack.enter_context(opened_link(self._rig, sources, link, **options))
-        # A program may fill a recording faster than the clock runs, so there each camera keeps to its own share.
-        self._rig.keeps_ceiling = False
 
-        def run() -> None:
-            with stack:
-                opened.send_all()
+        def opened() -> None:
+            # A program may fill a recording faster than the clock runs, so there each camera keeps to its own share.
+            self._rig.keeps_ceiling = False
+            is_up.set()
 
-        self._start(run, self._end_pushing)
+        self._start(
+            partial(transmit, self._rig, sources, link, on_opened=opened, **options), self._trays.values(), is_up
+        )
 
     def push(self, left: Image, right: Image | None = None, *, camera: str | None = None, **about: Any) -> None:
         """Take a copy of a frame. On a live link it replaces any of that camera's that is still waiting.
@@ -98,15 +109,6 @@ class Sender(_End):
     def report(self) -> dict[str, object]:
         return self._transmitter.report() | {"late_frames": sum(tray.dropped for tray in self._trays.values())}
 
-    def close(self) -> None:
-        """Send what waits, and then the stream's end."""
-        self._end_pushing()
-        super().close()
-
-    def _end_pushing(self) -> None:
-        for tray in self._trays.values():
-            tray.close()
-
 
 class Listener(_End):
     """Receives until it is closed, whoever comes and goes. Any thread may use it. The keywords are `receive`'s."""
@@ -124,16 +126,10 @@ class Listener(_End):
             self.address = address
             is_up.set()
 
-        def ended() -> None:
-            self._tray.close()
-            is_up.set()
-
         options.setdefault("idle_timeout_s", math.inf)
         options.setdefault("on_frame", self._tray.put)
-        self._start(lambda: receive(receiver, link, out, stop=self._stop, on_listening=listening, **options), ended)
-        if is_udp(link):
-            is_up.wait()
-            self._raise_error()
+        run = partial(receive, receiver, link, out, stop=self._stop, on_listening=listening, **options)
+        self._start(run, [self._tray], is_up if is_udp(link) else None)
 
     def frames(self, timeout_s: float = 0.0) -> list[ReceivedFrame]:
         """Return those that have come, or wait this long for one. A live link keeps the newest 16."""
@@ -146,5 +142,4 @@ class Listener(_End):
 
     def close(self) -> None:
         self._stop.set()
-        self._tray.close()
         super().close()

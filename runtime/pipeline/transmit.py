@@ -5,8 +5,8 @@ import logging
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from ...common.errors import SemlinkError
 from ...common.output_rule import OutputRule
@@ -15,7 +15,8 @@ from ..rig import Rig
 from ..support.clock import steady_time_s
 from ..transmitter import Transmitter
 from ..transport.keys import KeyFile, read_key
-from ..transport.links import Link, Outlet, open_outlet
+from ..transport.links import USE_A_KEY, Link, is_udp, require_loopback
+from ..transport.recording import Recorder, RecordingWriter
 from ..transport.udp import UdpSender
 from ..values.frames import StereoPair
 from ..wire.packets import left_early
@@ -38,6 +39,7 @@ def transmit(
     steering: bool = True,
     stop: threading.Event | None = None,
     on_frame: Callable[[int], None] = lambda size_bytes: None,
+    on_opened: Callable[[], None] = lambda: None,
 ) -> None:
     """Send `pairs`, or the first `frames` of them, to `udp://HOST:PORT` at their own pace, or to `FILE.sem`.
 
@@ -47,61 +49,53 @@ def transmit(
     """
     rig = Rig.of(transmitter)
     sources = pairs if isinstance(pairs, Mapping) else dict.fromkeys(list(rig.cameras)[:1], pairs)
-    options = {"insecure": insecure, "overwrite": overwrite, "steering": steering}
-    with opened_link(rig, sources, link, key_file=key_file, stop=stop, **options) as run:
-        replace(run, frames=frames, on_frame=on_frame).send_all()
-
-
-@contextmanager
-def opened_link(
-    rig: Rig,
-    sources: Sources,
-    link: Link,
-    *,
-    key_file: KeyFile | None = None,
-    insecure: bool = False,
-    overwrite: bool = False,
-    steering: bool = True,
-    stop: threading.Event | None = None,
-) -> Iterator["Run"]:
     if sources.keys() != rig.cameras.keys() or not sources:
         raise SemlinkError(f"Give the pairs of each of the cameras {list(rig.cameras)}, by name; got {list(sources)}.")
     stop, fps = stop or threading.Event(), max(camera.fps for camera in rig.cameras.values())
     rule = OutputRule(live=any(map(is_live, sources.values())), overwrite=overwrite, inputs=[key_file], stop=stop)
     key, leaving = read_key(key_file), threading.Event()
-    with open_outlet(link, 1 / fps, rig.bitrate, key, rule, insecure=insecure, messages=rig.messages) as outlet:
-        rig.steerable, rig.keeps_ceiling = steering, not outlet.live
-        if not rule.live:
-            outlet.wait_for_receiver(stop)
+    outlet: UdpSender | RecordingWriter
+    if not is_udp(link):
+        outlet, udp = (Recorder if rule.live else RecordingWriter)(Path(link), key, rule=rule), None
+    else:
+        if not (key or insecure):
+            require_loopback(str(link), f"Anyone on the way to {link} could watch the video. {USE_A_KEY}")
+        outlet = udp = UdpSender(str(link), 1 / fps, key, rig.bitrate, rig.messages)
+    with outlet:
+        rig.steerable, rig.keeps_ceiling = steering, not udp
+        if udp and not rule.live:
+            udp.wait_for_receiver(stop)
         with ThreadPoolExecutor(1) as thread:
-            heeding = thread.submit(_heed_receiver, rig, outlet, leaving)
+            heeding = thread.submit(_heed_receiver, rig, udp, leaving)
             try:
-                yield Run(rig, sources, outlet, stop)
+                on_opened()
+                _Run(rig, sources, outlet, udp, stop, frames, on_frame).send_all()
             finally:
                 leaving.set()
         heeding.result()
     rig.link_report |= outlet.report() | {"outputs": list(map(str, rule.written.values()))}
 
 
-def _heed_receiver(rig: Rig, outlet: Outlet, leaving: threading.Event) -> None:
+def _heed_receiver(rig: Rig, udp: UdpSender | None, leaving: threading.Event) -> None:
     """On a thread of its own, so that a setting is confirmed even while no camera gives a frame."""
     ceiling_bps = rig.bitrate
-    while isinstance(outlet, UdpSender) and not leaving.is_set():
+    while udp and not leaving.is_set():
         rig.poll(_POLL_S)
         if rig.bitrate and (now_bps := rig.ceiling_bps) and now_bps != ceiling_bps:
-            outlet.set_bitrate(ceiling_bps := now_bps)
+            udp.set_bitrate(ceiling_bps := now_bps)
 
 
 @dataclass
-class Run:
+class _Run:
     """Each camera has a loop of its own, so that none waits for another. Files go into a recording in turn."""
 
     rig: Rig
     sources: Sources
-    outlet: Outlet
+    outlet: UdpSender | RecordingWriter
+    udp: UdpSender | None
     stop: threading.Event
-    frames: int | None = None
-    on_frame: Callable[[int], None] = lambda size_bytes: None
+    frames: int | None
+    on_frame: Callable[[int], None]
     _pacers: list[Pacer] = field(default_factory=list)
     _sending: threading.Lock = field(default_factory=threading.Lock)
 
@@ -112,14 +106,14 @@ class Run:
         try:
             if len(self.sources) == 1:
                 self._send_camera(next(iter(self.sources)))
-            elif self.outlet.live or any(map(is_live, self.sources.values())):
+            elif self.udp or any(map(is_live, self.sources.values())):
                 errors = self._send_side_by_side()
             else:
                 self._send_in_turn()
         finally:
             rig.leave_link(self.outlet.allowance().spent_bytes)
         # An interrupted live stream is not over: its receiver waits for the transmitter to come back.
-        for name, camera in rig.cameras.items() if not (self.outlet.live and self.stop.is_set()) else ():
+        for name, camera in rig.cameras.items() if not (self.udp and self.stop.is_set()) else ():
             if camera.frames > before[name]:
                 self.outlet.send([*camera.flush(), camera.finish()])
         if errors:
@@ -134,8 +128,7 @@ class Run:
             self.on_frame(sum(map(len, packets)))
 
     def _send_camera(self, name: str) -> None:
-        camera, outlet = self.rig.cameras[name], self.outlet
-        udp, pacer = outlet if isinstance(outlet, UdpSender) else None, None
+        camera, pairs, udp, pacer = self.rig.cameras[name], self.sources[name], self.udp, None
 
         def set_origin(origin_s: float) -> None:
             if udp:
@@ -143,15 +136,13 @@ class Run:
 
         # Beside a camera, a file must keep its pace even into a recording, since they share each second's bytes.
         if udp or len(self.sources) > 1:
-            may_skip = bool(udp) and is_live(self.sources[name])
-            self._pacers.append(pacer := Pacer(camera.fps, set_origin, may_skip=may_skip))
+            self._pacers.append(pacer := Pacer(camera.fps, set_origin, may_skip=bool(udp) and is_live(pairs)))
 
         def code(pair: StereoPair, time_s: float) -> list[bytes]:
             send_early = udp.send if udp else None
-            return self.rig.encode(replace(pair, camera=name), outlet.allowance(), steady_time_s(), send_early)
+            return self.rig.encode(replace(pair, camera=name), self.outlet.allowance(), steady_time_s(), send_early)
 
-        pairs = self.sources[name]
-        camera.key_areas.live = outlet.live or (isinstance(pairs, Source) and pairs.live)
+        camera.key_areas.live = bool(udp) or (isinstance(pairs, Source) and pairs.live)
         try:
             run_transmit_loop(pairs, code, self._send, fps=camera.fps, pacer=pacer, frames=self.frames, stop=self.stop)
         finally:

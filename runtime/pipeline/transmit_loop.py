@@ -5,7 +5,7 @@ import itertools
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import TypeVar
 
@@ -15,7 +15,7 @@ from ...common.errors import SemlinkError
 from ..inputs.sources import Source
 from ..support.clock import steady_time_s
 from ..support.events import Warnings
-from ..support.threads import Ahead, started
+from ..support.threads import Ahead
 from ..values.frames import StereoPair, exact_time_ns
 
 _POLL_S = 0.05
@@ -43,7 +43,6 @@ def run_transmit_loop(
     timed: Iterable[Timed] = timed_pairs(pairs, fps, frames)
     with ExitStack() as stack:
         if camera:
-            stack.enter_context(_closed_at(stop, camera))
             # A pair that was read early would be stale by the time that it is coded.
             timed = pacer.as_captured(timed) if pacer else timed
         else:
@@ -54,6 +53,11 @@ def run_transmit_loop(
         if camera:
             # Leaving waits for the coding thread, which may be waiting for a camera that is gone.
             stack.callback(camera.close)
+        while camera and not ready.closed.is_set():
+            for frame in ready.take(_POLL_S, 1):
+                send(frame)
+            if stop.is_set():
+                camera.close()  # That is what wakes a reader which waits for its next pair.
         for frame in ready:
             send(frame)
 
@@ -81,24 +85,6 @@ def copied(pair: StereoPair) -> StereoPair:
     is_own = isinstance(pair.right, np.ndarray) and pair.right is not pair.left
     right = np.copy(pair.right, "C") if is_own else left if pair.right is pair.left else pair.right
     return replace(pair, left=left, right=right, boxes=copy.deepcopy(pair.boxes))
-
-
-@contextmanager
-def _closed_at(stop: threading.Event, camera: Source) -> Iterator[None]:
-    """Closing it is what wakes a reader that waits for its next pair."""
-    leaving = threading.Event()
-
-    def watch() -> None:
-        while not (stop.is_set() or leaving.wait(_POLL_S)):
-            pass
-        camera.close()
-
-    watcher = started(watch)
-    try:
-        yield
-    finally:
-        leaving.set()
-        watcher.join()
 
 
 class RunningTime:

@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
 from concurrent.futures import Future, InvalidStateError
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from contextvars import Context
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -52,7 +52,7 @@ class _QueuedRunner(Runner):
         return list(self._submit(self.stage, inputs).values())
 
 
-class BatchingBackend(Backend):
+class BatchingBackend(Backend, AbstractContextManager["BatchingBackend"]):
     """Frames of one size that need the same chain or stage are run as one batch, of up to `pairs`.
 
     A frame waits for others for `max_delay_s` at most, and then only for a free worker, in order of arrival. Each
@@ -77,9 +77,6 @@ class BatchingBackend(Backend):
         self._check_batch_size()
         # They serve every stream, so they take no stream's name into the log.
         self._workers = [Context().run(started, self._work, each) for each in self._runner_sets]
-
-    def __enter__(self) -> "BatchingBackend":
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

@@ -35,11 +35,11 @@ class Places:
     def __init__(self, count: int) -> None:
         self.count = count
         self._heard_s: dict[Hashable, float] = {}
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
     def claim(self, stream: Hashable, now_s: float) -> bool:
         with self._lock:
-            if not self.holds(stream, now_s) and self._taken(now_s) >= self.count:
+            if not self.holds(stream, now_s) and self.taken(now_s) >= self.count:
                 return False
             self._heard_s[stream] = now_s
             return True
@@ -49,7 +49,4 @@ class Places:
 
     def taken(self, now_s: float) -> int:
         with self._lock:
-            return self._taken(now_s)
-
-    def _taken(self, now_s: float) -> int:
-        return sum(now_s - heard_s < LIVE_S for heard_s in self._heard_s.values())
+            return sum(now_s - heard_s < LIVE_S for heard_s in self._heard_s.values())

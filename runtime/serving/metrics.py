@@ -14,8 +14,10 @@ from prometheus_client.registry import Collector
 from ...engines.targets import MAX_BATCH_PAIRS
 from .batching import BatchingBackend
 from .limits import Places
-from .stream import REFUSAL_REASONS, Stream
+from .stream import Stream
 
+Counter = CounterMetricFamily
+Gauge = GaugeMetricFamily
 _SECONDS = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5)
 
 
@@ -52,45 +54,36 @@ class Metrics(Collector):
         backend = self._backend
         about = {"backend": backend.name, "precision": backend.precision, "weights": backend.bundle.manifest.weights_id}
         yield InfoMetricFamily("semlink", "What rebuilds the frames.", about)
-        yield GaugeMetricFamily("semlink_backend_up", "Whether the networks run.", backend.fault is None)
-        yield GaugeMetricFamily("semlink_live_streams", "Streams with a place.", self._places.taken(time.monotonic()))
-        yield GaugeMetricFamily("semlink_max_streams", "Places.", self._places.count)
-
-        def counter(name: str, meaning: str, *labels: str) -> CounterMetricFamily:
-            return CounterMetricFamily(f"semlink_{name}", meaning, labels=["stream", *labels])
-
-        def gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
-            return GaugeMetricFamily(f"semlink_{name}", meaning, labels=["stream", *labels])
-
-        live = gauge("stream_live", "Whether it has a place.")
-        frames, size = counter("frames", "Frames written."), counter("received_bytes", "Bytes that were used.")
-        hurried = counter("hurried_frames", "Frames that went without the finishing networks, to keep up.")
-        dropped = counter("dropped_frames", "Frames that were not written.", "reason")
-        packets = counter("packets", "Packets that did not simply arrive.", "fate")
-        refused = counter("refused_packets", "Whole packets among the rejected.", "reason")
-        paused = counter("paused_seconds", "Time for which its socket went unread, at its packet limit.")
-        round_trip = gauge("round_trip_seconds", "Of a two-way link.")
-        limit = gauge("rate_limit_bits_per_second", "Its bitrate, or what its path takes if that is less.")
-        width = gauge("coded_width_pixels", "Of a view, as last sent.", "camera")
-        height = gauge("coded_height_pixels", "Of a view, as last sent.", "camera")
+        yield Gauge("semlink_backend_up", "Whether the networks run.", backend.fault is None)
+        yield Gauge("semlink_live_streams", "Streams with a place.", self._places.taken(time.monotonic()))
+        yield Gauge("semlink_max_streams", "Places.", self._places.count)
+        families: dict[str, Counter | Gauge] = {}
         for stream in self._streams():
-            name, counts = stream.name, stream.counts
-            live.add_metric([name], stream.is_live)
-            frames.add_metric([name], stream.frames)
-            size.add_metric([name], counts.bytes)
-            hurried.add_metric([name], stream.receiver.reception.hurried_frames)
-            paused.add_metric([name], stream.listener.paused_s)
-            if state := stream.link_state:
-                round_trip.add_metric([name], state.round_trip_s)
-                if math.isfinite(state.limit_bps):
-                    limit.add_metric([name], state.limit_bps)
-            for camera, own in stream.cameras.copy().items():
-                width.add_metric([name, camera], own.coded_size[0])
-                height.add_metric([name, camera], own.coded_size[1])
-            for reason, count in (stream.dropped | {"lost": counts.lost_frames}).items():
-                dropped.add_metric([name, reason], count)
-            for fate, count in counts.fates().items():
-                packets.add_metric([name, fate], count)
-            for reason in REFUSAL_REASONS:
-                refused.add_metric([name, reason], stream.refused[reason])
-        yield from (live, frames, size, hurried, dropped, packets, refused, paused, round_trip, limit, width, height)
+            for kind, name, meaning, value, labels in _figures(stream):
+                family = families.setdefault(name, kind(f"semlink_{name}", meaning, labels=["stream", *labels]))
+                family.add_metric([stream.name, *labels.values()], value)
+        yield from families.values()
+
+
+def _figures(stream: Stream) -> Iterator[tuple[type[Counter | Gauge], str, str, float, dict[str, str]]]:
+    """Each with its kind, name, help text, value and labels."""
+    counts, hurried = stream.counts, stream.receiver.reception.hurried_frames
+    yield Gauge, "stream_live", "Whether it has a place.", stream.is_live, {}
+    yield Counter, "frames", "Frames written.", stream.frames, {}
+    yield Counter, "received_bytes", "Bytes that were used.", counts.bytes, {}
+    yield Counter, "hurried_frames", "Frames that went without the finishing networks, to keep up.", hurried, {}
+    for reason, count in (stream.dropped | {"lost": counts.lost_frames}).items():
+        yield Counter, "dropped_frames", "Frames that were not written.", count, {"reason": reason}
+    for fate, count in counts.fates().items():
+        yield Counter, "packets", "Packets that did not simply arrive.", count, {"fate": fate}
+    for reason, count in stream.refused.items():
+        yield Counter, "refused_packets", "Whole packets among the rejected.", count, {"reason": reason}
+    paused_s = stream.listener.paused_s
+    yield Counter, "paused_seconds", "Time for which its socket went unread, at its packet limit.", paused_s, {}
+    if state := stream.link_state:
+        yield Gauge, "round_trip_seconds", "Of a two-way link.", state.round_trip_s, {}
+        if math.isfinite(bps := state.limit_bps):
+            yield Gauge, "rate_limit_bits_per_second", "Its bitrate, or what its path takes if that is less.", bps, {}
+    for camera, own in stream.cameras.copy().items():
+        for side, size_px in zip(("width", "height"), own.coded_size, strict=True):
+            yield Gauge, f"coded_{side}_pixels", "Of a view, as last sent.", size_px, {"camera": camera}

@@ -70,7 +70,7 @@ class Server:
         self.streams = list(kept.values())
         for stream in leaving:
             stream.stop()
-        _wait_for(leaving, _DRAIN_S + _CLOSING_S)
+        join_all((stream.thread for stream in leaving), _DRAIN_S + _CLOSING_S)
         self._gone = [stream for stream in (*self._gone, *leaving) if stream.is_running]
         for stream in fresh:
             try:
@@ -92,10 +92,10 @@ class Server:
         with self._opened:
             for stream in self.streams:
                 stream.stop()
-            _wait_for(self.streams, _DRAIN_S)
+            join_all((stream.thread for stream in self.streams), _DRAIN_S)
             # A backend that does not answer must not keep a video from being closed.
             self._backend.close()
-            _wait_for(self.streams, _CLOSING_S)
+            join_all((stream.thread for stream in self.streams), _CLOSING_S)
         for name in self.unfinished:
             log_event(logging.ERROR, "unfinished", "Its output hangs, and may be cut off.", stream=name)
         log_event(logging.INFO, "stopped", "Stopped.", frames=sum(stream.frames for stream in self.streams))
@@ -153,10 +153,6 @@ class Server:
         links = {stream.name: stream.listener.name for stream in self.streams}
         message = f"Listening for {counted(len(links), 'stream')}, on {self._backend.name} {self._backend.precision}."
         log_event(logging.INFO, event, message, http=self.url, links=links, **facts)
-
-
-def _wait_for(streams: Sequence[Stream], wait_s: float) -> None:
-    join_all((stream.thread for stream in streams), wait_s)
 
 
 def _keys(listed: Sequence[StreamSettings], options: ServerOptions) -> dict[str, bytes | None]:

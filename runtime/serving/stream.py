@@ -4,7 +4,6 @@ import logging
 import math
 import threading
 import time
-from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -34,7 +33,6 @@ from ..wire.packets import FrameHeader
 from .limits import Places, RateLimit
 from .settings import StreamSettings
 
-REFUSAL_REASONS = ("server_full", "too_large", "foreign")
 _DECODED_FPS_FACTOR = 4
 """Frames past `max_fps` are still decoded, since later ones are predicted from them; but not without limit."""
 _NOISE_WEIGHT = 5
@@ -96,25 +94,20 @@ class Stream(Session):
         super().__init__(receiver, OutputRule(live=True), settings.out, settings.record, settings.chroma)
         self.name, self.settings, self.key, self.counts = settings.name, settings, key, receiver.assembler.counts
         self.frames = 0
-        self.refused: Counter[str] = Counter()
-        self._dropped: Counter[str] = Counter()
+        self.refused = dict.fromkeys(("server_full", "too_large", "foreign"), 0)
+        self._dropped = {"too_fast": 0, "failed": 0}
         self.cameras: dict[str, _Camera] = {}
         self._places, self._on_written = places, on_written
         self.thread: threading.Thread | None = None
         self._is_decoding, self._was_live, self._behind = True, False, 0
-        self._socket = ExitStack()
+        self._closing = ExitStack()
         self.link_state: LinkState | None = None
 
     @property
     def dropped(self) -> dict[str, int]:
         reception = self.receiver.reception
-        return {
-            "too_fast": self._dropped["too_fast"],
-            "behind": reception.dropped_frames,
-            "failed": self._dropped["failed"],
-            "unwritten": reception.unwritten_frames,
-            "withheld": self.counts.withheld_frames,
-        }
+        own = {"behind": reception.dropped_frames, "unwritten": reception.unwritten_frames}
+        return self._dropped | own | {"withheld": self.counts.withheld_frames}
 
     @property
     def is_running(self) -> bool:
@@ -134,14 +127,13 @@ class Stream(Session):
 
     def listen(self, host: str) -> None:
         link, messages = f"udp://{with_port(host, self.settings.port)}", self.receiver.remote.messages
-        self.listener = _PacedListener(link, self.key, self.settings, messages)
-        self._socket.enter_context(self.listener)
+        self.listener = self._closing.enter_context(_PacedListener(link, self.key, self.settings, messages))
         self.monitor = Monitor(self.receiver, self.listener, self.name)
         if not (self.settings.out or self.settings.steer):
             self.is_used = self.monitor.is_watched
 
     def close(self) -> None:
-        with self._socket, self.receiver:
+        with self._closing, self.receiver:
             super().close()
 
     def start(self) -> None:
@@ -156,7 +148,7 @@ class Stream(Session):
             "frames": self.frames,
             "bytes": counts.bytes,
             "packets": counts.fates(),
-            "refused_packets": {reason: self.refused[reason] for reason in REFUSAL_REASONS},
+            "refused_packets": dict(self.refused),
             "lost_frames": counts.lost_frames,
             "dropped_frames": self.dropped,
             "hurried_frames": self.receiver.reception.hurried_frames,

@@ -4,9 +4,9 @@ import logging
 import math
 import re
 import secrets
-import threading
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
@@ -31,6 +31,7 @@ from ..wire.packets import (
     is_refresh,
     packet_place,
 )
+from ..wire.recent import put_last
 from ..wire.sealing import SEAL_BYTES, SEALED_MAGIC, SESSION_BYTES, Direction, Opener, ReplayedError, Sealer
 
 RECORDING_VERSION = 1
@@ -51,28 +52,16 @@ _ROOM_BYTES = 2**16
 """After a failure, a refresh is asked for only once there is room for one."""
 
 
-class RecordingWriter:
+class RecordingWriter(ExitStack):
     """Writes frame by frame, so that a power cut or a full disk leaves a recording."""
-
-    live = False
 
     def __init__(self, path: Path, key: bytes | None = None, *, rule: OutputRule | None = None) -> None:
         if path.exists() and not path.is_file():
             raise SemlinkError(f"{path} exists, and is not a file. Choose another name.")
-        self._path, self._claim = path, (rule or OutputRule()).claim(path)
+        super().__init__()
+        self._path, self._claim = path, self.enter_context((rule or OutputRule()).claim(path))
         self._sealer = Sealer(key, Direction.STORED, secrets.token_bytes(SESSION_BYTES))
         self._file: GrowingFile | None = None
-
-    def __enter__(self) -> "RecordingWriter":
-        return self
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if self._file:
-            self._file.close()
-        self._claim.__exit__(kind, error, traceback)
-
-    def wait_for_receiver(self, stop: threading.Event) -> None:
-        """A recording is read later."""
 
     def allowance(self) -> Allowance:
         return Allowance(seal_bytes=self._sealer.added_bytes)
@@ -84,14 +73,15 @@ class RecordingWriter:
         stored = map(self._sealer.seal, packets)
         data = b"".join(len(packet).to_bytes(_LENGTH_BYTES, "little") + packet for packet in stored)
         with full_disk_named(self._path):
-            self._file = self._file or GrowingFile(self._claim.place)
+            self._file = self._file or self.enter_context(GrowingFile(self._claim.place))
             self._file.add(data if self._file.tell() else _header(bool(self._sealer.added_bytes)) + data)
 
 
-class RecordingReader:
+class RecordingReader(ExitStack):
     """Damage costs only the packets that it touches, even at the file's start."""
 
     def __init__(self, path: Path, key: bytes | None = None) -> None:
+        super().__init__()
         self.name, self._key = str(path), key
         self.overhead_bytes = 0
         """Of the seals read so far."""
@@ -105,13 +95,7 @@ class RecordingReader:
             is_newer = (version ^ RECORDING_VERSION).bit_count() > 1
             if not self._has_header and (is_newer or not any(self._scanned(file, _SEARCHED_BYTES))):
                 raise SemlinkError(f"{path} {_why_unreadable(start)}")
-        self._file = path.open("rb")
-
-    def __enter__(self) -> "RecordingReader":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._file.close()
+        self._file = self.enter_context(path.open("rb"))
 
     def packets(self) -> Iterator[bytes]:
         """Yield every intact packet."""
@@ -239,9 +223,7 @@ class Recorder(RecordingWriter):
             self.unwritten_frames += has_picture and chain is not None
             self._look_for_room()
             return False
-        chain = self._chains[header.camera] = chain or _Chain(header, header.time_s)
-        if len(self._chains) > MOST_CAMERAS:
-            del self._chains[next(iter(self._chains))]
+        chain = put_last(self._chains, header.camera, chain or _Chain(header, header.time_s), MOST_CAMERAS)
         chain.is_broken = not self._stored(packets)
         if chain.is_broken:
             self.unwritten_frames += has_picture

@@ -7,12 +7,13 @@ import socket
 import threading
 import time
 from collections.abc import Hashable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from ...common.errors import SemlinkError
 from ..support.clock import steady_time_s
 from ..support.events import Warnings
+from ..support.threads import started
 from ..wire.inbound import Inbound
 from ..wire.messages import Messenger
 from ..wire.outbound import BLIND_INTERVAL_S, ONE_WAY_S, Allowance, Outbound
@@ -28,12 +29,13 @@ _FIRST_ANSWER_S, _LONGEST_START_S = 0.5, 10.0
 _log = logging.getLogger(__name__)
 
 
-class _End:
+class _End(ExitStack):
     """A socket, and a bell with which any thread wakes the one that waits for a datagram."""
 
     def __init__(self, opened: socket.socket, messages: Messenger | None) -> None:
-        self._socket, self.messages = opened, messages or Messenger(steady_time_s)
-        self._ear, self._ringer = socket.socketpair()
+        super().__init__()
+        self._socket, self._ear, self._ringer = map(self.enter_context, (opened, *socket.socketpair()))
+        self.messages = messages or Messenger(steady_time_s)
         self.messages.wake = self._ring
 
     def _ring(self) -> None:
@@ -43,16 +45,9 @@ class _End:
     def _read(self, timeout_s: float) -> tuple[bytes, Any, float] | None:
         return read_datagram(self._socket, min(timeout_s, _POLL_S), bell=self._ear)
 
-    def _close(self) -> None:
-        for each in (self._ringer, self._ear, self._socket):
-            each.close()
-
 
 class UdpSender(_End):
     """A thread of its own sends what is due, and takes what comes back."""
-
-    live = True
-    """Frames must leave at the camera's pace."""
 
     def __init__(
         self,
@@ -74,15 +69,12 @@ class UdpSender(_End):
             messages=self.messages,
         )
         self._lock, self._closing = threading.Lock(), threading.Event()
-        self._serving = threading.Thread(target=self._serve, daemon=True)
         self._first_sent_s: float | None = None
         self._is_silent, self._failed_s, self._warn_once = False, -math.inf, Warnings(once=True)
+        self._serving = started(self._serve)
+        self.push(self._leave)
 
-    def __enter__(self) -> "UdpSender":
-        self._serving.start()
-        return self
-
-    def __exit__(self, kind: object, *_: object) -> None:
+    def _leave(self, kind: object, *_: object) -> None:
         deadline_s = steady_time_s() + _CLOSING_S
         while kind is None and steady_time_s() < deadline_s and not self._is_settled():
             time.sleep(_POLL_S / 5)
@@ -91,7 +83,6 @@ class UdpSender(_End):
         self._serving.join()
         if kind is None and self._first_sent_s:
             self._note_unheard()
-        self._close()
 
     def wait_for_receiver(self, stop: threading.Event) -> None:
         """One that was started here along with the transmitter has more to load, and would miss the first frames."""
@@ -134,7 +125,8 @@ class UdpSender(_End):
     def send(self, packets: Sequence[bytes]) -> None:
         with self._lock:
             self._outbound.queue(packets, steady_time_s())
-            self._send_due()
+            for datagram in self._outbound.datagrams(steady_time_s()):
+                self._send(datagram, is_callers=True)
         self._ring()
 
     def _note_unheard(self) -> None:
@@ -151,18 +143,14 @@ class UdpSender(_End):
             is_held = self._is_sealed and not outbound.answers and now_s < (self._first_sent_s or 0) + _FIRST_ANSWER_S
             return now_s >= outbound.settled_s and not is_held
 
-    def _send_due(self) -> None:
-        for datagram in self._outbound.datagrams(steady_time_s()):
-            self._send(datagram)
-
-    def _send(self, datagram: bytes) -> None:
+    def _send(self, datagram: bytes, *, is_callers: bool = False) -> None:
         """A fault is an error at the start. Later it is a radio that has lost its network, and the packet is lost."""
         try:
             self._socket.sendto(datagram, socket.MSG_DONTWAIT, self._address)
         except BlockingIOError:
             pass  # This machine's own queue is full, as any other on the path may be.
         except OSError as error:
-            if self._first_sent_s is None and threading.current_thread() is not self._serving:
+            if self._first_sent_s is None and is_callers:
                 raise SemlinkError(f"Cannot send to {self._link}: {error.strerror}.") from error
             if steady_time_s() - self._failed_s > _WARNING_GAP_S:
                 _log.warning("Cannot send to %s, and frames are lost until that ends: %s.", self._link, error.strerror)
@@ -177,7 +165,8 @@ class UdpSender(_End):
             with self._lock:
                 if arrival and (answer := self._outbound.push(arrival[0], arrival[2], steady_time_s())):
                     self._send(answer)
-                self._send_due()
+                for datagram in self._outbound.datagrams(steady_time_s()):
+                    self._send(datagram)
                 wait_s = self._outbound.deadline_s - steady_time_s()
 
 
@@ -187,25 +176,19 @@ class UdpListener(_End):
     def __init__(
         self, link: str, key: bytes | None = None, *, one_way: bool = False, messages: Messenger | None = None
     ) -> None:
-        self._memory = None
+        memory = None
         # Only a one-way link depends on it. Any other keeps it in case the next receiver is one-way.
         with suppress(*(() if one_way else (SemlinkError,))):
-            self._memory = SeenRuns() if key else None
+            memory = SeenRuns() if key else None
         super().__init__(listening_socket(link), messages)
+        if memory:
+            self.callback(memory.close)
         self.name, self.datagrams = socket_link(self._socket), 0
         self.buffer_bytes = self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF)
         """What the system granted."""
         session_id = secrets.token_bytes(SESSION_BYTES)
-        self.inbound = Inbound(session_id, key, one_way=one_way, memory=self._memory, messages=self.messages)
+        self.inbound = Inbound(session_id, key, one_way=one_way, memory=memory, messages=self.messages)
         self._read_s = -math.inf
-
-    def __enter__(self) -> "UdpListener":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._close()
-        if self._memory:
-            self._memory.close()
 
     def read(self, deadline_s: float) -> tuple[list[bytes], float]:
         """Wait for a datagram, for a moment at most and not past the deadline. Return its packets, and the time."""

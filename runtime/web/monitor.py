@@ -21,6 +21,7 @@ from ..transport.udp import UdpListener
 from ..values.frames import MAX_CAMERAS, ReceivedFrame
 from ..wire.assembly import CodedFrame
 from ..wire.packets import Slices
+from ..wire.recent import put_last
 from .pictures import Finished, Stamp, access_units
 
 SAMPLE_INTERVAL_S = 0.5
@@ -100,10 +101,8 @@ class Monitor:
         stamp = self._stamp(header.camera, header.stream_id, header.source_number, header.time_s, coded.last_s)
         delay_s = max(0, now_s - stamp.captured_s) if stamp.is_timed else None
         with self._lock:
-            camera = self._cameras[header.camera] = self._cameras.pop(header.camera, _Camera())
+            camera = put_last(self._cameras, header.camera, self._cameras.get(header.camera, _Camera()), MAX_CAMERAS)
             camera.arrivals.append(_Arrival(now_s, sum(map(len, coded.rows.values())), coded.packet_count, delay_s))
-            if len(self._cameras) > MAX_CAMERAS:
-                del self._cameras[next(iter(self._cameras))]
             if coded.picture:
                 camera.stamp = stamp
                 camera.about = {"size": (header.width, header.height), "views": 1 if coded.is_mono else 2}

@@ -83,7 +83,8 @@ def test_noise_and_foreign_packets_are_counted_and_stop_nothing(serving, frame, 
     with serving(max_size=(96, 64), max_packets_per_s=1000) as (_, good, other):
         send(other, [*packets(frame, 0, weights_id=1), *packets(frame, 0, width=1920, height=1200), b"", b"SL" * 700])
         wait_until(lambda: other.counts.rejected == 2 * len(frame) + 2)
-        assert (other.refused, other.state) == ({"foreign": len(frame), "too_large": len(frame)}, "idle")
+        assert other.refused == {"foreign": len(frame), "too_large": len(frame), "server_full": 0}
+        assert other.state == "idle"
         play(other, frame, 1)
         wait_until(lambda: send(other, [b"SE" * 50] * 50) or other.listener.paused_s)
         play(good, frame, 2)

@@ -7,7 +7,6 @@ from full_disk import disk_with_room
 from semlink.common.output_rule import OutputRule
 from semlink.runtime import Receiver, Transmitter, receive
 from semlink.runtime.transport import recording
-from semlink.runtime.transport.links import open_outlet
 from semlink.runtime.transport.recording import Recorder, RecordingReader
 from semlink.runtime.wire.packets import Slices, parse_packet
 from support import stereo_pair
@@ -75,7 +74,7 @@ def test_a_recording_of_a_clean_two_way_link_has_a_refresh_in_every_10_s_and_few
 def test_a_live_camera_into_a_recording_outlasts_a_full_disk_too(tmp_path, int8):
     transmitter, path = Transmitter(bitrate="200k", coding="predicted", backend=int8), tmp_path / "a.sem"
     pair = stereo_pair()
-    with open_outlet(path, 0.1, None, None, OutputRule(live=True)) as outlet:
+    with Recorder(path, rule=OutputRule(live=True)) as outlet:
 
         def send(count):
             for _ in range(count):
