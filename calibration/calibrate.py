@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ..common.errors import SemlinkError, check_choice
 from ..common.files import scratch_folder
+from ..common.progress import progress
 from ..engines.bundle.bundle import CALIBRATION_REPORT, CHECKPOINT, Bundle, data_file, graph_file
 from ..engines.bundle.external_data import SharedWeights
 from ..engines.runner import Runner
@@ -16,7 +17,7 @@ from .graphs.layers import Range
 from .parts.table import TRIALS
 from .ranges import METHODS
 from .reports import Report, StageReport
-from .trials import Footage, Progress, Trials, read_footage
+from .trials import Footage, Trials, read_footage
 
 _PLAIN_SPREAD = 2.0
 
@@ -24,7 +25,6 @@ _PLAIN_SPREAD = 2.0
 def calibrate_parts(
     parts: Mapping[str, Bundle],
     data: Sequence[Path],
-    progress: Progress = lambda work: None,
     *,
     frames: int = 24,
     mono: bool = False,
@@ -34,20 +34,12 @@ def calibrate_parts(
     """Calibrate each of `open_parts` on the source `data`. Nothing starts unless all can be done."""
     for bundle in parts.values():
         _check_request(bundle, method)
-    footage = read_footage(data, parts.values(), frames, progress, spread=True, mono=mono)
-    return {
-        name: calibrate(bundle, footage, progress, method=method, sensitivity=sensitivity)
-        for name, bundle in parts.items()
-    }
+    footage = read_footage(data, parts.values(), frames, spread=True, mono=mono)
+    return {name: calibrate(bundle, footage, method=method, sensitivity=sensitivity) for name, bundle in parts.items()}
 
 
 def calibrate(
-    bundle: Bundle,
-    footage: Footage | Sequence[StereoPair],
-    progress: Progress = lambda work: None,
-    *,
-    method: str = "minmax",
-    sensitivity: bool = False,
+    bundle: Bundle, footage: Footage | Sequence[StereoPair], *, method: str = "minmax", sensitivity: bool = False
 ) -> Report:
     """Write the graphs and the report into one part. `sensitivity` adds each layer's cost in TensorRT's INT8."""
     _check_request(bundle, method)
@@ -55,8 +47,8 @@ def calibrate(
     plain = sum(pair.left[::4, ::4].std((0, 1)).max() < _PLAIN_SPREAD for pair in footage.pairs)
     if bundle.part.takes_views and 2 * plain >= len(footage.pairs):
         raise SemlinkError("These frames are too plain to calibrate on. Give --data well-exposed frames with detail.")
-    trials = TRIALS[bundle.part.name](bundle, footage, progress, is_gating=True)
-    progress(f"measuring the {bundle.part.title}'s ranges")
+    trials = TRIALS[bundle.part.name](bundle, footage, is_gating=True)
+    progress(f"Measuring the {bundle.part.title}'s ranges")
     ranges = trials.ranges(trials.watchers(method))
     with scratch_folder(bundle.folder) as scratch:
         draft = _Draft(trials, scratch, sensitivity=sensitivity)
@@ -82,7 +74,7 @@ class _Draft:
             gate.data_folders = source, self._scratch
         for kind in CALIBRATED_KINDS:
             if not (reason := trials.reason_not_to_try(name, kind)):
-                trials.progress(f"gating {name} in {kind}")
+                progress(f"Gating {name} in {kind}")
                 gate.run(kind, trials.limit(name, "fp16" if kind == "fp16" else "int8"))
             if reason := reason or trials.reason_not_to_keep(gate, kind):
                 left_out[kind] = reason
@@ -93,7 +85,7 @@ class _Draft:
             if gate.trial and serving not in left_out:
                 self._runners[kind][name] = gate.runner(serving, gate.reports[serving].wider_layers)
         if self._sensitivity and "int8-tensorrt" in gate.reports:
-            gate.add_sensitivity(trials.progress)
+            gate.add_sensitivity()
         unit = trials.unit if gate.trial else "of output"
         return StageReport(graphs=gate.reports, ranges=ranges, unit=unit, left_out=left_out)
 
@@ -101,7 +93,7 @@ class _Draft:
         """What all stages cost together."""
         costs = {}
         for kind in CALIBRATED_KINDS if self._trials.compared_stages else ():
-            self._trials.progress(f"trying all stages together in {kind}")
+            progress(f"Trying all stages together in {kind}")
             costs[kind] = round(self._trials.cost(self._runners[kind]), 4)
             if costs[kind] >= NOT_FINITE_COST:
                 raise SemlinkError(f"The stages overflow in {kind}, though none does alone. Use these weights in FP32.")

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import onnx
 
+from ..common.progress import progress
 from ..engines.backends.cpu.backend import OnnxRunner
 from ..engines.bundle.bundle import data_file, graph_file
 from ..engines.bundle.external_data import read_values, write_data
@@ -105,11 +106,11 @@ class Gate:
         )
         return self.reports[kind]
 
-    def add_sensitivity(self, progress: Callable[[str], None]) -> None:
+    def add_sensitivity(self) -> None:
         """Measure each layer alone in TensorRT's INT8."""
         assert self.trial
         for layer in (layers := layer_names(self.maker.fp32)):
-            progress(f"trying {layer} of {self.stage.name} alone")
+            progress(f"Trying {layer} of {self.stage.name} alone")
             others = set(layers) - {layer}
             graph = self.maker.graph("int8-tensorrt", others, others).SerializeToString()
             cost = self.trial(OnnxRunner(self.stage, "int8", graph, "int8-tensorrt"))

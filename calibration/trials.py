@@ -2,7 +2,7 @@
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from operator import or_
@@ -10,6 +10,7 @@ from pathlib import Path
 
 import onnx
 
+from ..common.progress import progress
 from ..engines.backend import Backend
 from ..engines.backends.cpu.backend import CpuBackend
 from ..engines.bundle.bundle import REFERENCE_TENSORS, Bundle
@@ -28,7 +29,6 @@ from .reports import CostUnit
 
 INT8_LIMIT_DB = 0.08
 FP16_LIMIT_DB = 0.02
-Progress = Callable[[str], None]
 Pictures = Iterable[tuple[Image, float]]
 """Each with its time in seconds."""
 
@@ -42,13 +42,7 @@ class Footage:
 
 
 def read_footage(
-    data: Sequence[Path],
-    bundles: Iterable[Bundle],
-    frames: int,
-    progress: Progress,
-    *,
-    spread: bool,
-    mono: bool = False,
+    data: Sequence[Path], bundles: Iterable[Bundle], frames: int, *, spread: bool, mono: bool = False
 ) -> Footage:
     """Take the first `frames` pairs, or `spread` them evenly. Where no part takes views, one video is taken whole."""
     source, takes_views = open_source(data, mono=mono), any(bundle.part.takes_views for bundle in bundles)
@@ -56,7 +50,7 @@ def read_footage(
         return Footage((), ((image, start_s) for image, start_s, _ in timed_pictures(data[0])))
     stride, pairs = max(1, (source.frames or 0) // frames) if spread else 1, []
     for pair in itertools.islice(open_source(data, mono=mono), 0, stride * frames, stride) if takes_views else ():
-        progress("reading frames")
+        progress("Reading frames")
         pairs.append(pair)
     return Footage(pairs, ((pair.left, pair.time_s or 0.0) for pair in source))
 
@@ -74,11 +68,9 @@ class Trials(ABC):
     range_percentile = 50
     """Of the calls' own ranges. With the median, one odd frame cannot coarsen the scale of all."""
 
-    def __init__(
-        self, bundle: Bundle, footage: Footage, progress: Progress = lambda work: None, *, is_gating: bool = False
-    ) -> None:
+    def __init__(self, bundle: Bundle, footage: Footage, *, is_gating: bool = False) -> None:
         """The gate tries hundreds of graphs, so with `is_gating` a part may use fewer of the frames."""
-        self.bundle, self.footage, self.progress, self.is_gating = bundle, footage, progress, is_gating
+        self.bundle, self.footage, self.is_gating = bundle, footage, is_gating
 
     @abstractmethod
     def cost(self, candidates: Mapping[str, Runner]) -> float:

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from ..common.errors import SemlinkError, needs_extra
-from ..common.progress import progress
 from ..engines.bundle.bundle import Bundle
 from ..engines.stages import Side
 from ..engines.targets import GPU_TARGETS, MAX_BATCH_PAIRS, MODULES, SHARE_OF_PEAK, TARGETS, USUAL_SIZE
@@ -59,7 +58,7 @@ def build(
     else:
         build_part = partial(building.build, target=target, out=out)
     builds = {
-        name: build_part(opened, precision=precision, size=view, batch=batch, side=side, progress=progress)
+        name: build_part(opened, precision=precision, size=view, batch=batch, side=side)
         for name, opened in parts.items()
     }
     size_text, packed = "{}x{}".format(*view or USUAL_SIZE), next(iter(builds.values())).packed

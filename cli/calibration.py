@@ -8,7 +8,6 @@ from typer import Argument, Option
 
 from ..common.errors import SemlinkError
 from ..common.plurals import counted
-from ..common.progress import progress
 from ..engines.backend import Backend, backend_for
 from ..engines.bundle.bundle import Bundle
 from . import options
@@ -37,7 +36,7 @@ def calibrate(
     from ..calibration.calibrate import calibrate_parts
 
     parts = options.chosen_parts(bundle, part)
-    reports = calibrate_parts(parts, data, progress, frames=frames, mono=mono, method=method, sensitivity=sensitivity)
+    reports = calibrate_parts(parts, data, frames=frames, mono=mono, method=method, sensitivity=sensitivity)
     results = {
         name: report.model_dump(exclude={"stages": {"__all__": {"ranges"}}})
         | {"untrained": parts[name].manifest.untrained}
@@ -85,7 +84,7 @@ def verify(
             raise SemlinkError("--data checks both sides together. Leave out --side.")
         parts = _cut_to(parts, side)
     backends = {name: backend_for(opened, running.backend, running.precision) for name, opened in parts.items()}
-    by_part = verify_parts(backends, data or (), progress, frames=frames, mono=mono)
+    by_part = verify_parts(backends, data or (), frames=frames, mono=mono)
     checks = [check for found in by_part.values() for check in found]
     reports = {name: _report(backends[name], found) for name, found in by_part.items()}
     show_json(joined(reports) | _report(next(iter(backends.values())), checks))

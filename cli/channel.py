@@ -1,7 +1,6 @@
 """`channel`."""
 
 import math
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -94,7 +93,7 @@ def _through_noise(source: str, to: str, snr_db: float | None, model: str | None
     if snr_db is None:
         raise SemlinkError("A channel for symbols needs --snr, in dB.")
     noisy = Channel(snr_db, model or "awgn", seed)
-    symbols = pass_symbols(noisy, source, to, overwrite=overwrite, on_progress=partial(progress, "Adding noise"))
+    symbols = pass_symbols(noisy, source, to, overwrite=overwrite)
     show_json({"symbols": symbols, "model": noisy.model, "snr_db": snr_db, "seed": seed})
     show(f"Passed {symbols:,} symbols through {noisy.model} at {snr_db:g} dB, to {to}.")
 

@@ -7,7 +7,6 @@ from typing import Annotated
 from typer import Option
 
 from ..common.errors import SemlinkError, needs_extra
-from ..common.progress import progress
 from ..engines.bundle.bundle import Bundle, terms_text
 from ..engines.parts.table import PARTS
 from . import options
@@ -72,7 +71,7 @@ def export(
     with needs_extra("export", "Exporting"):
         from ..export.bundling import export_parts
     stages = _parse_stages(stage or [])
-    differences = export_parts(out, weights or [], preset, progress, stages=stages, **vars(asked))
+    differences = export_parts(out, weights or [], preset, stages=stages, **vars(asked))
     bundles = {name: Bundle.open(out, PARTS[name]) for name in differences}
     results = {
         name: {**bundle.manifest.model_dump(include=_ABOUT | _ABOUT_SOUND), "differences": differences[name]}

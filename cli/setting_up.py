@@ -5,7 +5,6 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from ..common.progress import progress
 from ..engines.bundle.contracts import stage_contracts
 from ..runtime.transport.keys import write_key
 from . import options
@@ -16,7 +15,7 @@ def doctor(bundle: options.BundleFolder = None) -> None:
     """Show what works on this machine, and the fix for what does not. The exit status is 1 if there is a problem."""
     from ..engines.doctor import diagnose
 
-    findings = diagnose(bundle, progress)
+    findings = diagnose(bundle)
     problems = sum(finding.state == "problem" for finding in findings)
     show_json({"problems": problems, "findings": findings})
     for finding in findings:

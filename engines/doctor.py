@@ -3,7 +3,7 @@
 import platform
 import shutil
 import subprocess
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib import metadata
 from importlib.util import find_spec
@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Literal
 
 from ..common.errors import SemlinkError
+from ..common.progress import progress
 from .backend import CPU_BACKEND, backend_for, backend_names
 from .backends.cpu.library import import_fault
 from .backends.providers import SWAP_TO_GPU
@@ -36,7 +37,7 @@ class Finding:
     """Unless all is well, it ends with the fix."""
 
 
-def diagnose(folder: Path | None = None, progress: Callable[[str], None] = lambda work: None) -> list[Finding]:
+def diagnose(folder: Path | None = None) -> list[Finding]:
     """The machine, each backend on the bundle's first part, and then each inner part."""
     parts = open_parts(folder)
     bundle = next(iter(parts.values()))

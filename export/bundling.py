@@ -1,7 +1,7 @@
 """Checkpoints to a bundle of FP32 graphs."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,7 @@ from torch import nn
 
 from ..common.errors import SemlinkError, check_choice
 from ..common.files import scratch_folder
+from ..common.progress import progress
 from ..engines.bundle.bundle import (
     CHECKPOINT,
     REFERENCE_TENSORS,
@@ -36,7 +37,6 @@ def export_parts(
     out: Path,
     weights: Sequence[Path] = (),
     preset: str = "edge",
-    progress: Callable[[str], None] = lambda stage: None,
     *,
     stages: Mapping[str, UserNetwork] | None = None,
     **options: Any,
@@ -47,7 +47,7 @@ def export_parts(
     `Request`. Nothing is written until every stage of every part has passed.
     """
     networks, weights = open_networks(stages or {}, weights)
-    request = Request(out, weights, preset, progress, **options)
+    request = Request(out, weights, preset, **options)
     check_choice("preset", preset, dict.fromkeys(each for exporter in EXPORTERS.values() for each in exporter.presets))
     if request.untrained and preset != PAPER:
         raise SemlinkError(f"--untrained is for --preset paper. `{preset}` comes with trained weights.")
@@ -69,7 +69,7 @@ def export_parts(
     for source in request.sources.values():
         replaceable_part(out, source.manifest)
     with scratch_folder(out) as scratch:
-        made = {name: exported_files(source, scratch / name, progress) for name, source in request.sources.items()}
+        made = {name: exported_files(source, scratch / name) for name, source in request.sources.items()}
         for name, (files, _) in made.items():
             write_bundle(out, request.sources[name].manifest, files)
     return {name: differences for name, (_, differences) in made.items()}
@@ -81,14 +81,12 @@ def export_detector(checkpoint: Checkpoint, out: Path) -> Bundle:
     assert source
     _note_terms(source, checkpoint, says_so=False)
     with scratch_folder(out) as scratch:
-        files, _ = exported_files(source, scratch / DETECTOR.name, lambda stage: None)
+        files, _ = exported_files(source, scratch / DETECTOR.name)
         (bundle := Bundle(out / DETECTOR.folder, source.manifest)).write(files)
     return bundle
 
 
-def exported_files(
-    source: PartSource, scratch: Path, progress: Callable[[str], None]
-) -> tuple[dict[str, bytes | Path], dict[str, float]]:
+def exported_files(source: PartSource, scratch: Path) -> tuple[dict[str, bytes | Path], dict[str, float]]:
     """Return the part's files, the large ones in `scratch`, and how far each stage is from its source."""
     (scratch / "fp32").mkdir(parents=True)
     samples, differences = source.samples(source.runners()), {}
@@ -98,7 +96,7 @@ def exported_files(
     files: dict[str, bytes | Path] = {CHECKPOINT: scratch / CHECKPOINT, REFERENCE_TENSORS: array_bytes(samples[0])}
     files |= source.files
     for name, stage in source.layout.stages.items():
-        progress(name)
+        progress(f"Exporting {name}")
         network, sample = source.networks[name], samples[source.traced_sample]
         path = files[graph_file(name, "fp32")] = scratch / graph_file(name, "fp32")
         if isinstance(network, nn.Module) and is_large(network):

@@ -63,7 +63,6 @@ class Request:
     out: Path = Path()
     weights: Sequence[Path] = ()
     preset: str = "edge"
-    progress: Callable[[str], None] = lambda stage: None
     part: str | Sequence[str] | None = None
     ratio: int | None = None
     untrained: bool = False

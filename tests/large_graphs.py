@@ -75,7 +75,7 @@ def engine_bytes(stage, graph, folder, largest_batch):
         workspace_mb=4096,
         profile={spec.name: [spec.shape_at(each) for each in lengths] for spec in stage.inputs},
     )
-    run_job(job, graph, stage.name, lambda: None)
+    run_job(job, graph, stage.name)
     with job.engine.open("rb") as file:
         assert file.read(4)[1:] == b"trt"
     return job.engine.stat().st_size

@@ -97,7 +97,7 @@ class Machine:
 
 @pytest.fixture
 def computer(gpu, tmp_path, monkeypatch, caplog):
-    def build_here(job, graph, name, heartbeat):
+    def build_here(job, graph, name):
         Path("graph.onnx").write_bytes(graph)
         builder._build(job)
 

@@ -12,7 +12,6 @@ from platformdirs import user_cache_path
 
 from ...common.errors import SemlinkError
 from ...common.files import staged
-from ...common.progress import progress
 from ...engines.backend import DEFAULT_BACKEND, Backend, open_backend
 from ...engines.backends.cpu.backend import SessionRunner
 from ...engines.backends.cpu.library import import_onnxruntime
@@ -159,5 +158,5 @@ def _untrained_paper(ratio: int) -> Path:
         from ...export.bundling import export_parts
 
         with staged(folder) as scratch:
-            export_parts(scratch, (), "paper", progress, part="link", ratio=ratio, untrained=True)
+            export_parts(scratch, (), "paper", part="link", ratio=ratio, untrained=True)
     return folder

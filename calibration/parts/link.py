@@ -7,6 +7,7 @@ from functools import cached_property
 import cv2
 import numpy as np
 
+from ...common.progress import progress
 from ...engines.backends.cpu.backend import CpuBackend
 from ...engines.bundle.bundle import Bundle
 from ...engines.chains import Runners
@@ -93,7 +94,7 @@ class LinkTrials(QualityTrials):
         backend, pairs = GivenRunners(self.bundle, watchers), affordable(self.bundle, self.footage.pairs)
         ratios, receiver = sent_ratios(self.bundle, _WATCHED_RATIOS), Receiver(backend=backend)
         for turn in range(max(len(pairs), len(ratios))):
-            self.progress("measuring ranges")
+            progress("Measuring ranges")
             pair = pairs[turn % len(pairs)]
             height, width = pair.left.shape[:2]
             # The region runs the key-area networks even on frames in which the detector finds nothing.

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...common.errors import SemlinkError
+from ...common.progress import progress
 from ...engines.parts.sound import SoundPreset
 from ...engines.runner import Runner
 from ...engines.stages import GraphKind, Precision, Stage
@@ -112,7 +113,7 @@ class SoundTrials(Trials):
 
     def watch(self, watchers: Mapping[str, WatchingRunner]) -> None:
         for name, watcher in watchers.items():
-            self.progress(f"measuring the ranges of {name}")
+            progress(f"Measuring the ranges of {name}")
             self.stage_cost(watcher)
 
     def gate(self, stage: Stage, ranges: Mapping[str, Range]) -> Gate:

@@ -3,7 +3,7 @@
 import logging
 import statistics
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import cast, get_args
@@ -11,6 +11,7 @@ from typing import cast, get_args
 import numpy as np
 
 from ...common.errors import SemlinkError, check_choice
+from ...common.progress import progress
 from ..backends.cpu.backend import CpuBackend, TensorRtGraphsOnCpu
 from ..backends.tensorrt.backend import RtxBackend, TensorRtBackend, recipe_for
 from ..backends.tensorrt.lane import Lane
@@ -58,7 +59,6 @@ class _Request:
     precision: str
     size: tuple[int, int] | None
     batch: int
-    progress: Callable[[str], None]
 
     def built(self, stage: Stage, kind: GraphKind, engine: Path | None, run_ms: dict[str, float]) -> BuiltStage:
         sizing = size_stage(self.bundle, stage, kind, self.size or USUAL_SIZE, self.batch)
@@ -101,7 +101,6 @@ def build(
     side: str | None = None,
     out: Path | None = None,
     standalone: bool = False,
-    progress: Callable[[str], None] = lambda work: None,
 ) -> Build:
     """A GPU's engines take views up to `size`, and up to `batch` pairs. The CPU's take any, and are tried on those.
 
@@ -111,7 +110,7 @@ def build(
     if target == "triton":
         raise SemlinkError("A Triton repository is written by `build_repository`.")
     check_batch(batch)
-    gpu, request = GPU_TARGETS.get(target), _Request(bundle, precision, size, batch, progress)
+    gpu, request = GPU_TARGETS.get(target), _Request(bundle, precision, size, batch)
     is_elsewhere = gpu is not None and gpu.board is not None and jetson_model() is None
     if out is not None and not is_elsewhere:
         raise SemlinkError(
@@ -165,7 +164,7 @@ def _can_be_fused(bundle: Bundle, chain: Chain) -> bool:
 
 
 def _for_cpu(request: _Request, stage: Stage) -> BuiltStage:
-    request.progress(f"Building {stage.name}")
+    progress(f"Building {stage.name}")
     backend = CpuBackend(request.bundle, request.precision)
     check_graph(stage.name, request.bundle.graph(stage.name, "fp32"))
     engine = backend.build(stage)
@@ -174,7 +173,7 @@ def _for_cpu(request: _Request, stage: Stage) -> BuiltStage:
 
 
 def _for_board(request: _Request, target: Target, stage: Stage) -> BuiltStage:
-    request.progress(f"Checking {stage.name}")
+    progress(f"Checking {stage.name}")
     kinds = [TENSORRT_GRAPHS[precision] for precision in request.candidates(target, stage)]
     for kind in kinds:
         check_graph(stage.name, request.bundle.graph(stage.name, kind))
@@ -196,7 +195,7 @@ def _for_gpu(request: _Request, target: Target, backend: TensorRtBackend, stage:
                     raise
                 _log.warning("Leaving out %s in %s. %s", stage.name, recipe.precision, error)
     best = min(recipes, key=lambda recipe: run_ms.get(recipe.precision, np.inf))
-    engine = backend.build(stage, best, request.progress).path
+    engine = backend.build(stage, best).path
     return best, request.built(stage, TENSORRT_GRAPHS[best.precision], engine, run_ms)
 
 
@@ -215,7 +214,7 @@ def _fused(request: _Request, chain: Chain, built: Mapping[str, BuiltStage]) -> 
 
 
 def _tried_ms(request: _Request, backend: TensorRtBackend, stage: Stage, recipe: Recipe) -> float:
-    backend.build(stage, recipe, request.progress)
+    backend.build(stage, recipe)
     lane = Lane()
     try:
         runner = backend.open_engine(stage, recipe, lane)

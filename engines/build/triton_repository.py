@@ -6,7 +6,7 @@ Each config is made as Triton's own protobuf message, so that it can hold nothin
 import logging
 import os
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 from ...common.errors import SemlinkError, check_choice
 from ...common.files import staged
+from ...common.progress import progress
 from ..backend import Backend
 from ..backends.cpu.backend import CpuBackend, TensorRtGraphsOnCpu
 from ..backends.tensorrt.library import import_tensorrt
@@ -45,7 +46,6 @@ def build_repository(
     size: tuple[int, int] | None,
     batch: int,
     side: str | None,
-    progress: Callable[[str], None],
 ) -> Build:
     """Add the stages to the repository `out`. Models of other weights or precisions stay, for those who use them."""
     check_choice("format", model_format, FORMATS)
@@ -56,9 +56,7 @@ def build_repository(
     plans: Mapping[str, BuiltStage] = {}
     if model_format == "plan":
         _check_servers_tensorrt()
-        plans = build(
-            bundle, "server", precision=precision, size=size, batch=batch, side=side, standalone=True, progress=progress
-        ).stages
+        plans = build(bundle, "server", precision=precision, size=size, batch=batch, side=side, standalone=True).stages
         recipes = EngineStore(bundle, "tensorrt").plan()
         kinds = {name: TENSORRT_GRAPHS[recipes[name].precision] for name in stages}
     else:

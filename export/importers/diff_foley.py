@@ -18,6 +18,7 @@ from torch import Tensor
 
 from ...common.errors import SemlinkError
 from ...common.files import file_hash
+from ...common.progress import progress
 from ...models.sound.large.presets import diff_foley_networks
 from ...models.sound.networks import SoundNetworks
 
@@ -148,17 +149,13 @@ _IGNORED_NAMES = (
 
 
 def import_diff_foley(
-    source: str | None,
-    *,
-    agent_attention: bool = False,
-    embedded_classifier: bool = False,
-    progress: Callable[[str], None] = lambda work: None,
+    source: str | None, *, agent_attention: bool = False, embedded_classifier: bool = False
 ) -> SoundNetworks:
     """From a folder, or with None from the hub. The weights stay mapped to the files, which must outlive them.
 
     A folder's hashes are not checked, so that it may hold a fine-tuned model.
     """
-    paths = [_from_hub(file, progress) if source is None else _from_folder(file, Path(source)) for file in _FILES]
+    paths = [_from_hub(file) if source is None else _from_folder(file, Path(source)) for file in _FILES]
     states = []
     for path in paths:
         progress(f"Reading {path.name}")
@@ -182,7 +179,7 @@ def _from_folder(file: _File, folder: Path) -> Path:
     raise SemlinkError(f"{folder} has no {file.name}. It is in {_SUBFOLDER} at huggingface.co/{HUB_NAME}.")
 
 
-def _from_hub(file: _File, progress: Callable[[str], None]) -> Path:
+def _from_hub(file: _File) -> Path:
     progress(f"Fetching {file.name}")
     try:
         path = Path(huggingface_hub.hf_hub_download(HUB_NAME, f"{_SUBFOLDER}/{file.name}", revision=HUB_REVISION))

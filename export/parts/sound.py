@@ -105,7 +105,6 @@ def _diff_foley_source(given: Checkpoint, request: Request) -> PartSource:
             str(request.weights[0]) if request.weights else None,
             agent_attention=request.agent_attention,
             embedded_classifier=request.embedded_classifier,
-            progress=request.progress,
         )
     checkpoint = Checkpoint(networks.state_dict(prefix=f"{SOUND_PREFIXES['diff-foley']}."))
     return _source(SOUND_PRESETS["diff-foley"], networks, checkpoint, request, {}, [0])

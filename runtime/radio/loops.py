@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from ...common.errors import SemlinkError
 from ...common.output_rule import OutputRule
 from ...common.plurals import counted
+from ...common.progress import progress
 from ..outputs.sinks import open_sink
 from ..pipeline.receive_loop import Wanted, run_receive_loop
 from ..pipeline.session import warn_cut_off
@@ -61,12 +62,7 @@ def transmit_symbols(
 
 
 def pass_symbols(
-    channel: Channel,
-    source: str | os.PathLike[str],
-    to: str | os.PathLike[str],
-    *,
-    overwrite: bool = False,
-    on_progress: Callable[[int, int], None] = lambda done, total: None,
+    channel: Channel, source: str | os.PathLike[str], to: str | os.PathLike[str], *, overwrite: bool = False
 ) -> int:
     """Copy a recording through a channel, whose SNR is of the recording's mean power. Return the count of symbols."""
     with open_recording(source) as recording:
@@ -83,7 +79,7 @@ def pass_symbols(
             for symbols, earlier_gains in recording.chunks():
                 received, gains = channel(symbols / amplitude)
                 write(received * amplitude, earlier_gains if gains is None else gains)
-                on_progress(done := done + len(symbols), recording.samples)
+                progress("Adding noise", done := done + len(symbols), recording.samples)
     return done
 
 

@@ -26,7 +26,7 @@ class TorchEngines(TensorRtBackend):
     def recipe(self, stage):
         return super().recipe(stage).model_copy(update={"largest_size": (208, 112), "batch": 2})
 
-    def build(self, stage, recipe, progress=None):
+    def build(self, stage, recipe):
         built = self.engine(stage, recipe)
         write_sealed(built.path, " ".join([self.bundle.part.name, stage.name, *built.recipe.narrow]).encode())
         return built

@@ -71,10 +71,9 @@ def teach(lesson: Lesson, out: Path, *, device: str = "auto", overwrite: bool = 
     examples, words, sure = _examples(lesson, words, chosen, cache := out / "labels.resume")
     seen, unseen = _split(examples)
     _learn(lesson, words, seen, weights, chosen)
-    progress("Exporting")
     bundle = export_detector(read_checkpoints([weights.place]), out)
     views = [picture_of(each) for each in _spread(seen, _CALIBRATION_FRAMES)]
-    calibrate(bundle, [StereoPair(view, view) for view in views], progress)
+    calibrate(bundle, [StereoPair(view, view) for view in views])
     with closing(open_detector(out)) as student, sheet:
         agreement = Agreement(student)
         for each in tracked("Checking", unseen):

@@ -1,10 +1,10 @@
 """The TensorRT backends: finding each stage's engine, and building it where there is none that fits."""
 
 import logging
-import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import cached_property
 
+from ....common.progress import progress
 from ...backend import Backend
 from ...bundle.bundle import TENSORRT_GRAPHS, Bundle
 from ...bundle.engine_store import EngineStore, Recipe, read_sealed
@@ -86,13 +86,12 @@ class TensorRtBackend(Backend):
     def open_engine(self, stage: Stage, recipe: Recipe, lane: Lane) -> Runner:
         return TensorRtRunner(stage, self.engine(stage, recipe), self.trt, lane, use_graphs=self.use_graphs)
 
-    def build(self, stage: Stage, recipe: Recipe, progress: Callable[[str], None] = lambda work: None) -> BuiltEngine:
+    def build(self, stage: Stage, recipe: Recipe) -> BuiltEngine:
         """Build the engine, unless a whole one is there already."""
         built, kinds = self.engine(stage, recipe), self._kinds(stage, recipe)
         if read_sealed(built.path):
             return built
         name = f"{stage.name} in {built.precision if isinstance(stage, Chain) else recipe.precision}"
-        start_s = time.monotonic()
         progress(f"Building {name}")
         models = {each: for_tensorrt(self.bundle.graph(each.name, kind)) for each, kind in kinds.items()}
         model = fused(stage, models) if isinstance(stage, Chain) else models[stage]
@@ -111,7 +110,7 @@ class TensorRtBackend(Backend):
                 for spec in stage.inputs
             },
         )
-        run_job(job, graph, name, lambda: progress(f"Building {name}, {time.monotonic() - start_s:.0f} s"))
+        run_job(job, graph, name)
         return built
 
     def default_target(self) -> Target:

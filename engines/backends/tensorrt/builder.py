@@ -4,12 +4,13 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+import time
 from pathlib import Path
 
 from pydantic import BaseModel
 
 from ....common.errors import SemlinkError
+from ....common.progress import progress
 from ...bundle.engine_store import read_sealed, write_sealed
 from .cuda import GpuMemoryError, Shape
 from .library import error_log, import_tensorrt, speaks_of_memory
@@ -29,7 +30,8 @@ class Job(BaseModel):
     """The smallest, usual and largest shape of each input."""
 
 
-def run_job(job: Job, graph: bytes, name: str, heartbeat: Callable[[], None]) -> None:
+def run_job(job: Job, graph: bytes, name: str) -> None:
+    start_s = time.monotonic()
     # -I would hide a user's PYTHONPATH, so the working folder alone is kept off the path.
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+", errors="replace") as log:
         (Path(folder) / _GRAPH).write_bytes(graph)
@@ -40,7 +42,7 @@ def run_job(job: Job, graph: bytes, name: str, heartbeat: Callable[[], None]) ->
                     try:
                         child.wait(_HEARTBEAT_S)
                     except subprocess.TimeoutExpired:
-                        heartbeat()
+                        progress(f"Building {name}, {time.monotonic() - start_s:.0f} s")
             finally:
                 child.kill()
         log.seek(0)

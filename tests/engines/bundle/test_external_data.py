@@ -38,7 +38,7 @@ def calibrated(tmp_path_factory):
         patch.setattr(SoundPreset, "stages", {STAGE.name: STAGE})
         patch.setattr(SoundPreset, "shares_weights", False)
         patch.setattr(SoundTrials, "_can_generate", False)
-        files, _ = exported_files(source, folder / "scratch", lambda stage: None)
+        files, _ = exported_files(source, folder / "scratch")
         write_bundle(folder / "bundle", source.manifest, files)
         calibrate(Bundle.open(folder / "bundle", SOUND), [])
         yield folder / "bundle"

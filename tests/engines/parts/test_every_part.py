@@ -7,6 +7,7 @@ import pytest
 from semlink.calibration.calibrate import calibrate
 from semlink.calibration.verify import verify
 from semlink.common.errors import SemlinkError
+from semlink.common.progress import listening
 from semlink.engines.backend import backend_for, open_backend
 from semlink.engines.bundle.bundle import (
     CHECKPOINT,
@@ -97,8 +98,8 @@ def test_cut_to_one_side_it_runs_and_is_refused_for_calibration_at_once(part, sh
         assert (cut.stages(), cut.stream_weights_id) == (shipped.stages(side), shipped.stream_weights_id)
         assert not (cut.folder / CHECKPOINT).exists()
         assert {check.passed for check in verify(backend_for(cut))} == {True}
-        with pytest.raises(SemlinkError, match="Use the whole bundle"):
-            calibrate(cut, stereo_pairs(1), pytest.fail)
+        with pytest.raises(SemlinkError, match="Use the whole bundle"), listening(lambda work, *_: pytest.fail(work)):
+            calibrate(cut, stereo_pairs(1))
 
 
 def test_doctor_finds_it_damaged(part, copied):

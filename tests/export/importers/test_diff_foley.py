@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import torch
 from semlink.common.errors import SemlinkError
+from semlink.common.progress import listening
 from semlink.engines.parts.sound import SOUND_PRESETS
 from semlink.export.importers import diff_foley
 from semlink.export.importers.diff_foley import import_diff_foley
@@ -110,7 +111,8 @@ def test_the_hubs_files_come_from_one_revision_and_must_have_their_hashes(folder
         for file in diff_foley._FILES
     ]
     monkeypatch.setattr(diff_foley, "_FILES", files)
-    assert "unet" in import_diff_foley(None, progress=work.append)
+    with listening(lambda line, *_: work.append(line)):
+        assert "unet" in import_diff_foley(None)
     assert asked == {("SimianLuo/Diff-Foley", "b17ddbe76e6d42f4b4135eeb443b1c1644267e3e")}
     assert {f"Fetching {LDM}", f"Reading {LDM}"} <= set(work)
 

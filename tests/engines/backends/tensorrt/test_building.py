@@ -5,6 +5,7 @@ import json
 import pytest
 from doubles.simulation import simulated_gpu
 from semlink.calibration.verify import verify
+from semlink.common.progress import listening
 from semlink.engines.backend import open_backend
 from semlink.engines.backends.tensorrt import machine
 from semlink.engines.build import building
@@ -46,17 +47,18 @@ def test_auto_leaves_out_a_precision_that_does_not_build_and_says_so(gpu, bundle
 
 @pytest.mark.long
 def test_a_stopped_build_resumes_and_shares_its_timings(gpu, bundle):
-    def stop_at_the_second(work):
+    def stop_at_the_second(work, *_):
         if work.startswith("Building global_encoder"):
             raise KeyboardInterrupt
 
     def built_now(**options):
         work = []
-        build(bundle, "server", precision="fp16", progress=work.append, **(SMALL | options))
+        with listening(lambda line, *_: work.append(line)):
+            build(bundle, "server", precision="fp16", **(SMALL | options))
         return list(dict.fromkeys(line.split()[1] for line in work))
 
-    with pytest.raises(KeyboardInterrupt):
-        build(bundle, "server", precision="fp16", progress=stop_at_the_second, **SMALL)
+    with pytest.raises(KeyboardInterrupt), listening(stop_at_the_second):
+        build(bundle, "server", precision="fp16", **SMALL)
     assert open_backend(bundle=bundle.folder).name == "onnxruntime"
     assert built_now() == ["global_encoder", "key_encoder"]
     (timings,) = bundle.folder.glob("tensorrt/timing-*.cache")
