@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..engines.parts.link import Preset
-from ..engines.parts.noise_schedule import Schedule
-from ..engines.parts.sound import MEL_BANDS, PROMPT_TOKENS, SoundPreset
+from ..engines.parts.sound import MEL_BANDS, PROMPT_TOKENS, Schedule, SoundPreset
 from ..engines.runner import Runner
 
 _STEP = 40.0

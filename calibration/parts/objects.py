@@ -7,7 +7,7 @@ import numpy as np
 
 from ...engines.runner import Runner
 from ...engines.stages import GraphKind, Precision
-from ...runtime.detection.detector_input import shrunk
+from ...runtime.detection.detector import shrunk
 from ...runtime.detection.overlap import overlaps
 from ...runtime.objects.description import crops_of, proposals, windows_around
 from ...runtime.objects.finder import find_objects

@@ -7,23 +7,42 @@ Features have unit length, and zeros in their place mean that there is no such c
 from dataclasses import dataclass, replace
 from typing import Literal
 
+import numpy as np
 from pydantic import Field
 
 from ..stages import Stage, TensorSpec
 from .part import Layout, Lengths, Manifest, Part, WeightsId
 
 SoundPresetName = Literal["edge", "paper", "diff-foley"]
+ScheduleName = Literal["cosine", "stable-diffusion"]
 
 SAMPLE_RATE_HZ = 16_000
 FFT_SAMPLES, HOP_SAMPLES = 1024, 256
 MEL_BANDS = 128
 PROMPT_TOKENS = 64
+LAST_TIME = 999
 MAX_BRANCHES = 4
 """Compositional guidance runs the UNet with no condition, the video, the prompt and the negative prompt."""
 VOCABULARY = "vocabulary.npz"
 TOKENIZER = "tokenizer.json"
 _BATCHED_STAGES = ("mixer", "unet")
 _USUAL_BRANCHES = 2
+
+
+class Schedule:
+    """How much noise a diffusion model expects at each time."""
+
+    def __init__(self, name: ScheduleName) -> None:
+        self.is_cosine = name == "cosine"
+        if self.is_cosine:
+            self._log_signal = np.log(np.cos(np.pi / 2 * np.linspace(0.01, 0.99, LAST_TIME + 1)))
+        else:
+            self._log_signal = 0.5 * np.cumsum(np.log1p(-(np.linspace(0.00085**0.5, 0.012**0.5, LAST_TIME + 1) ** 2)))
+
+    def levels(self, time: float) -> tuple[float, float]:
+        """The signal's and the noise's amplitude, whose squares add up to 1."""
+        log_signal = np.interp(time, range(LAST_TIME + 1), self._log_signal)
+        return float(np.exp(log_signal)), float(np.sqrt(-np.expm1(2 * log_signal)))
 
 
 class SoundManifest(Manifest):
@@ -65,7 +84,7 @@ class SoundPreset(Layout):
     window_steps: tuple[int, int]
     """The shortest and the longest window. Every window is a multiple of 8 steps."""
     mel_range_hz: tuple[float, float]
-    schedule: Literal["cosine", "stable-diffusion"]
+    schedule: ScheduleName
     has_mel_inverter: bool = False
 
     @property

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ...engines.parts.objects import CROP_PX, MAX_CROPS
 from ...engines.runner import Runner
-from ..detection.detector_input import shrunk
+from ..detection.detector import shrunk
 from ..detection.merging import Rules, cell_boxes, merged
 from ..detection.overlap import Boxes, areas, overlaps, shared_areas
 from ..values.frames import Image

@@ -16,7 +16,7 @@ from ...models.checkpoint import OBJECTS_PREFIX, RESNET_PREFIX, CheckpointError
 from ...models.detector import Detector
 from ...models.loading import load_weights
 from ...models.objects import Describer
-from ...runtime.detection.detector_input import shrunk
+from ...runtime.detection.detector import shrunk
 from ...runtime.detection.overlap import Boxes, areas, overlaps, shared_areas
 from ...runtime.objects.description import KINDS, crop_of, proposals, windows_around
 from ..data import cached_image, recoloured

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ...engines.parts.noise_schedule import LAST_TIME, Schedule
+from ...engines.parts.sound import LAST_TIME, Schedule
 from ...models.sound.edge.diffusion import UNet
 from ...models.sound.layers import unit_length
 from ...models.sound.networks import AlignmentClassifier

@@ -24,8 +24,7 @@ from ...models.checkpoint import Checkpoint, read_checkpoints
 from ...models.detector import CELL_PX
 from ...models.general_detector import GeneralDetector
 from ...runtime.detection.classes import label_of
-from ...runtime.detection.detector import open_detector
-from ...runtime.detection.detector_input import shrunk
+from ...runtime.detection.detector import open_detector, shrunk
 from ...runtime.values.frames import StereoPair, box_mask
 from ..data import PHOTOGRAPHS, photograph
 from ..detector.labels import UNSURE, Example

@@ -8,8 +8,7 @@ import numpy as np
 
 from ....common.errors import SemlinkError
 from ....engines.backend import Backend
-from ....engines.parts.noise_schedule import Schedule
-from ....engines.parts.sound import SAMPLE_RATE_HZ, SoundManifest, SoundPreset
+from ....engines.parts.sound import SAMPLE_RATE_HZ, Schedule, SoundManifest, SoundPreset
 from ..settings import SoundSettings
 from ..spectra import Floats, MelScale
 from ..text.known import KnownSounds

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ....engines.parts.noise_schedule import LAST_TIME, Schedule
+from ....engines.parts.sound import LAST_TIME, Schedule
 from ..spectra import Floats
 
 Predict = Callable[[Floats, float], Floats]

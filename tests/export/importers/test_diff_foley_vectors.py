@@ -5,8 +5,7 @@ import shutil
 import numpy as np
 import pytest
 from large_graphs import engine_bytes, exported, exported_with_data, in_fp16, relative_error, runner, stage_for
-from semlink.engines.parts.noise_schedule import Schedule
-from semlink.engines.parts.sound import MAX_BRANCHES, SOUND_PRESETS
+from semlink.engines.parts.sound import MAX_BRANCHES, SOUND_PRESETS, Schedule
 from semlink.export.importers.diff_foley import import_diff_foley
 from semlink.runtime.sound.generation.sampling import dpm_solver, guided_noise
 from stand_ins import needs_vectors, vectors, write_checkpoints

@@ -3,8 +3,7 @@ import pytest
 import torch
 from semlink.bench.sound.vocoders import UNTRAINED
 from semlink.engines.backend import open_backend
-from semlink.engines.parts.noise_schedule import Schedule
-from semlink.engines.parts.sound import EDGE_SOUND, SOUND
+from semlink.engines.parts.sound import EDGE_SOUND, SOUND, Schedule
 from semlink.models.sound.edge.diffusion import cosine_levels
 from semlink.models.sound.edge.mel import GROUP_BANDS, GROUP_BINS
 from semlink.models.sound.edge.presets import edge_networks

@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 from semlink.engines.parts.detector import ROAD_CLASSES, DetectorManifest, cell_stage, shrink_factor
 from semlink.engines.runner import Runner
-from semlink.runtime.detection.detector import Detector, open_detector
-from semlink.runtime.detection.detector_input import shrunk
+from semlink.runtime.detection.detector import Detector, open_detector, shrunk
 
 
 class PerfectDetector(Runner):

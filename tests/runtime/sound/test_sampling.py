@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from semlink.engines.parts.noise_schedule import Schedule
+from semlink.engines.parts.sound import Schedule
 from semlink.runtime.sound.generation.sampling import SAMPLERS, guidance_branches, guided_noise
 
 VIDEO, PROMPT, NEGATIVE = (np.full((2, 3), value, np.float32) for value in (1, 10, 100))
