@@ -107,10 +107,13 @@ class _Status:
     """A live line on a terminal, and a plain one every few seconds in a log."""
 
     def __init__(self) -> None:
+        self.is_silent = False
         self._bar: Progress | None = None
         self._logged_s: float | None = None
 
     def update(self, work: str, done: int, total: int | None) -> None:
+        if self.is_silent:
+            return
         if not (self._bar or sys.stderr.isatty()):
             self._logged_s = self._logged_s or time.monotonic()
             if time.monotonic() - self._logged_s >= _LOG_INTERVAL_S:
@@ -138,7 +141,7 @@ status = _Status()
 @contextmanager
 def printing(*, as_json: bool) -> Iterator[None]:
     """For the length of a command: its progress is shown, and its result in one form."""
-    before = wants_json.set(as_json)
+    before, status.is_silent = wants_json.set(as_json), False
     try:
         with listening(status.update):
             yield

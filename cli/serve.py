@@ -15,7 +15,7 @@ from ..common.errors import SemlinkError, needs_extra
 from ..runtime.serving.settings import ServerOptions, StreamSettings, read_streams
 from ..runtime.support.events import JsonLines, log_event
 from . import options
-from .console import peak_memory_mb, stopped_by_signal, wants_json
+from .console import peak_memory_mb, status, stopped_by_signal, wants_json
 
 _POLL_S = 0.1
 """The signal may reach another thread, and then wakes no wait in this one."""
@@ -53,6 +53,7 @@ def serve(
     handler.setFormatter(JsonLines())
     log.handlers = [handler]
     log.setLevel(logging.INFO)
+    status.is_silent = True  # The progress of a missing engine's build would be plain lines among the log's JSON.
     server = Server(first, running.open(), limits)
     # A signal is how a server is meant to end, so it is no failure.
     with suppress(Exit), stopped_by_signal() as stop, server:
