@@ -125,6 +125,7 @@ def receive(
             record=record,
             http=http,
             on_listening=say_listening,
+            only_counts=not viewing.wanted,
         )
     meter = Meter()
     with stopped_by_signal() as stop:

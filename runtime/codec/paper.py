@@ -16,7 +16,7 @@ from ..wire.assembly import CodedFrame
 from ..wire.packets import INDEPENDENT, MAX_TILE_CELLS, PictureBody, Tile
 from ..wire.parity import Protection
 from .plans import Plan, Scene, Size
-from .protocol import WHOLE, Allowed, Picture, Shot
+from .protocol import WHOLE, Allowed, Decoder, Picture, Shot
 
 Mask = NDArray[np.bool_]
 Factors = tuple[int, int]
@@ -86,19 +86,13 @@ def _tiles(plane: int, latents: Image, wanted: Mask) -> Iterator[Tile]:
                     yield Tile(plane, view, x0, y0, x1 - x0, first, cells[first : first + MAX_TILE_CELLS].tobytes())
 
 
-class PaperDecoder:
+class PaperDecoder(Decoder[CodedFrame]):
     """A lost part of the global latents shows as it last arrived, or else grey. A lost key area is no key area."""
 
     def __init__(self, runners: Runners, factors: Factors) -> None:
         self._runners, self._factors = runners, factors
         self._stream: tuple[int, int, int] | None = None
         self._global_latents = np.empty(0, np.uint8)
-        self.flow_px: Any = None
-        self.rejected, self.wants_refresh = 0, False
-
-    def decode(self, frame: CodedFrame) -> CodedFrame:
-        """No later frame needs this one."""
-        return frame
 
     def finish(self, frame: CodedFrame, allowed: Allowed = WHOLE) -> ReceivedFrame:
         """Only the networks make a picture of these latents, so there is no quicker way."""

@@ -1,9 +1,10 @@
 """What every codec does: a pair to packet bodies that fit a budget, and those back to a pair."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar, cast
 
 from ...engines.chains import Runners
 from ..values.frames import Image, ReceivedFrame, StereoBoxes
@@ -65,27 +66,27 @@ class Encoder(Protocol):
     def encode(self, shot: Shot, plan: Plan) -> Picture: ...
 
 
-class Decoder(Protocol[Decoded]):
+class Decoder(ABC, Generic[Decoded]):
     """It serves one stream at a time. Its two steps may each have a thread, and `finish` may lag behind.
 
     One that has a method `anticipate` is shown each live frame as it grows, on the thread that decodes.
     """
 
-    flow_px: Any
-    """Between the views of the frame that was finished last, where its backend left it; or None."""
-
-    rejected: int
+    flow_px: Any = None
+    """Between the views of the frame that was finished last, as an array or where its backend left it."""
+    rejected = 0
     """How many pieces of pictures it has dropped as damaged or forged."""
-
-    wants_refresh: bool
+    wants_refresh = False
     """Whether its pictures lack something that only a refresh can bring."""
 
     def decode(self, frame: CodedFrame) -> Decoded | None:
-        """Do the work that later frames depend on, with no network. None means that there is nothing to show.
+        """Do any work that later frames depend on, with no network. None means that there is nothing to show.
 
         It is given every frame, in order.
         """
+        return cast(Decoded, frame)
 
+    @abstractmethod
     def finish(self, decoded: Decoded, allowed: Allowed = WHOLE) -> ReceivedFrame:
         """Make the pictures of a frame that is to be shown."""
 

@@ -2,7 +2,7 @@
 
 import itertools
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from ...common.errors import SemlinkError
 from ..values.frames import Image, StereoPair, check_views, size_text
+from .calibration.files import KITTI_COLOUR, RigFiles
 from .calibration.rectifier import Rectifier
 from .calibration.rigs import Rig, Size
 from .filters import Packing
@@ -51,39 +52,41 @@ class Taken:
     frame_ids: Sequence[str] = ()
 
 
-def untagged_look(frames: Iterable[Taken]) -> Look | None:
-    """Judge a source whose frames are one picture with no stereo tag, and refuse it if they do not tell.
-
-    `blank` is one that starts without detail, and is as wide as two views. Other sources give None.
-    """
-    look, picture, name = None, None, None
-    for taken in frames:
-        if len(taken.pictures) == 2 or taken.packing:
-            return None
-        picture, name = taken.pictures[0], taken.names[0]
-        latest = look_of(picture)
-        look = look if look and latest == "blank" else latest
-        if look in ("pair", "one"):
-            break
-    if look == "one":
-        _log.warning("%s looks like one camera, and is taken as one. Add --mono to say so. %s", name, _PAIR_ADVICE)
-    elif picture is not None and (look == "unrelated" or (look == "blank" and picture.shape[1] < 2 * len(picture))):
-        why = "has too little detail" if look == "blank" else "has halves that share too little"
-        raise SemlinkError(
-            f"{name} is {size_text(picture)}, and {why} to tell one camera from two. {_MONO_ADVICE} {_PAIR_ADVICE}"
-        )
-    return look
-
-
 class Finisher:
-    """For one source. `layout` replaces its tags. With `in_doubt`, it is cut in two until it shows otherwise."""
+    """For one source. `layout` replaces its tags, and `calibs` its calibration. First `judge` it, and `calibrate`."""
 
-    def __init__(
-        self, mono: bool, find_rig: RigFinder | None, rectifier: Rectifier, layout: Packing | None, *, in_doubt: bool
-    ) -> None:
-        self.mono, self._find_rig, self._rectifier, self._layout = mono, find_rig, rectifier, layout
-        self._doubts = itertools.count() if in_doubt else None
+    def __init__(self, mono: bool, layout: Packing | None, calibs: Sequence[Path]) -> None:
+        self.mono, self._layout, self._calibs = mono, layout, calibs
+        self._doubts: Iterator[int] | None = None
+        """Counts the frames of a source that began blank. It is cut in two until it shows otherwise."""
         self._looks_of_one = 0
+
+    def judge(self, frames: Iterable[Taken]) -> None:
+        """Where neither the user nor a tag says whether one picture is a pair, the first frames must."""
+        look, picture, name = None, None, None
+        for taken in () if self.mono or self._layout else frames:
+            if taken.packing:
+                return
+            picture, name = taken.pictures[0], taken.names[0]
+            latest = look_of(picture)
+            look = look if look and latest == "blank" else latest
+            if look in ("pair", "one"):
+                break
+        if look == "one":
+            _log.warning("%s looks like one camera, and is taken as one. Add --mono to say so. %s", name, _PAIR_ADVICE)
+        elif picture is not None and (look == "unrelated" or (look == "blank" and picture.shape[1] < 2 * len(picture))):
+            why = "has too little detail" if look == "blank" else "has halves that share too little"
+            raise SemlinkError(
+                f"{name} is {size_text(picture)}, and {why} to tell one camera from two. {_MONO_ADVICE} {_PAIR_ADVICE}"
+            )
+        self.mono, self._doubts = self.mono or look == "one", itertools.count() if look == "blank" else None
+
+    def calibrate(self, own: RigFinder | None, numbers: Sequence[int] | None = None, why_not_scaled: str = "") -> None:
+        """Take the source's `own` calibration, and its cameras' `numbers` as KITTI counts them. A wrong file raises."""
+        self._rectifier = Rectifier(found=not self._calibs, why_not_scaled=why_not_scaled)
+        self._find_rig = None if self._calibs else own
+        if list(map(str, self._calibs)) not in ([], ["none"]):
+            self._find_rig = RigFiles(self._calibs, numbers or KITTI_COLOUR[: 1 if self.mono else 2]).checked()
 
     def pair(self, taken: Taken, time_s: float) -> StereoPair:
         views = self._views(taken)

@@ -13,8 +13,7 @@ from ..objects.results import frame_facts, json_line, kitti_text
 from ..support.clock import StampClock
 from ..values.frames import ReceivedFrame
 from .sink import Contents, Sink, side_by_side
-from .tracks import WavWriter
-from .video import VideoWriter
+from .video import VideoWriter, WavWriter
 
 _VIEW_FOLDERS = ("image_2", "image_3")
 _LABEL_FOLDER, _OBJECT_LINES, _SOUND_FILE, _TIMES = "label_2", "objects.jsonl", "sound.wav", "times.txt"

@@ -15,6 +15,7 @@ from ..values.object3d import Metres, Object3D
 @dataclass(frozen=True)
 class Sink:
     frame: Callable[[ReceivedFrame], object] = lambda frame: None
+    """Returns False if it could not take the frame."""
     sound: Callable[[NDArray[np.float32], float], object] = lambda samples, time_s: None
     """Takes samples, and their time after the first frame."""
     statistics: Callable[[Callable[[], Mapping[str, object]]], object] = lambda report: None

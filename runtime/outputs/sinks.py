@@ -26,8 +26,7 @@ from ..values.frames import MAX_CAMERAS, ReceivedFrame
 from .files import FOLDER, LINES, MCAP, VIDEO, VIDEO_ALONE, WAV, FileKind
 from .sink import Contents, Sink
 from .streams.sinks import STANDARD_LINES, STANDARD_VIDEO, is_stream, open_stream_sink, takes_lines
-from .tracks import check_chroma
-from .video import VIDEO_FORMATS
+from .video import VIDEO_FORMATS, check_chroma
 
 Out = str | os.PathLike[str]
 
@@ -40,7 +39,6 @@ MOST_CAMERAS = 4 * MAX_CAMERAS
 FILE_KINDS = dict.fromkeys(VIDEO_FORMATS, VIDEO) | {".mcap": MCAP, ".jsonl": LINES, ".wav": WAV}
 _FILE_SUFFIX = re.compile(r"\.(?!v\d+$)([a-z][a-z\d]{1,4}|3g[p2]|26[456]|sigmf.*)", re.IGNORECASE)
 """What reads as a kind of file, unlike the ends of `run.2`, `take.v2` and `ratio0.5`."""
-_MISSED = object()
 _log = logging.getLogger(__name__)
 
 
@@ -70,7 +68,9 @@ class Outputs:
         self._files: list[_File] = []
         self._places: dict[str | Path, Sink] = {}
         """Each destination, and what writes there."""
-        self._cameras: dict[str, tuple[list[Sink], _Numbering]] = {}
+        self._cameras: dict[str, list[Sink]] = {}
+        self._numbers: dict[str, tuple[int, int]] = {}
+        """By camera: its latest frame's number, and how much that was raised."""
         self._unwritten = 0
         self._latest: list[Sink] = []
         self._unnamed = self._planned("")
@@ -90,14 +90,17 @@ class Outputs:
         if frame.camera not in self._cameras and not self._add(frame.camera):
             self._unwritten += 1
             return False
-        self._latest, numbered = self._cameras[frame.camera]
-        frame = replace(frame, number=numbered(frame))
-        missed = [sink.frame(frame) is _MISSED for sink in self._latest]
+        # Frames keep their own numbers, but go on upwards when a restarted transmitter counts from 0 again.
+        last, offset = self._numbers.get(frame.camera, (-1, 0))
+        number = max(frame.number + offset, last + 1)
+        self._numbers[frame.camera] = number, number - frame.number
+        self._latest, frame = self._cameras[frame.camera], replace(frame, number=number)
+        missed = [sink.frame(frame) is False for sink in self._latest]
         self._unwritten += any(missed)
         return not all(missed)
 
     def sound(self, samples: NDArray[np.float32], time_s: float, camera: str = "") -> None:
-        for sink in self._cameras[camera][0] if camera in self._cameras else ():
+        for sink in self._cameras.get(camera, ()):
             sink.sound(samples, time_s)
 
     def statistics(self, report: Callable[[], Mapping[str, object]]) -> None:
@@ -108,8 +111,8 @@ class Outputs:
         try:
             if len(self._cameras) == MOST_CAMERAS:
                 raise SemlinkError(f"Frames have come from over {MOST_CAMERAS} cameras. The rest are not written.")
-            self._cameras[camera] = [Sink(lambda frame: _MISSED)], _Numbering()
-            self._cameras[camera] = self._planned(camera) if camera else self._unnamed, _Numbering()
+            self._cameras[camera] = [Sink(lambda frame: False)]
+            self._cameras[camera] = self._planned(camera) if camera else self._unnamed
         except SemlinkError as error:
             if not self._rule.live:
                 raise
@@ -135,7 +138,7 @@ class Outputs:
             elif place not in self._places:
                 opening = open_stream_sink(name, self._contents, live=self._rule.live)
                 sinks.append(self._places.setdefault(place, self._closing_streams.enter_context(opening)))
-            elif takes_lines(name) or not any(self._places[place] in own for own, _ in self._cameras.values()):
+            elif takes_lines(name) or not any(self._places[place] in own for own in self._cameras.values()):
                 sinks.append(self._places[place])
             else:
                 shown = printable_address(given)
@@ -224,13 +227,12 @@ class _File:
                 raise
             self._failed(failure)
 
-    def _frame(self, frame: ReceivedFrame) -> object:
+    def _frame(self, frame: ReceivedFrame) -> bool:
         self._clock.tick(frame.time_s)
-        if not self._do(lambda sink: sink.frame(frame)):
-            self.unwritten += 1
-            return _MISSED
-        self._frames, self.is_failing = self._frames + 1, False
-        return None
+        if is_written := self._do(lambda sink: sink.frame(frame)):
+            self._frames, self.is_failing = self._frames + 1, False
+        self.unwritten += not is_written
+        return is_written
 
     def _sound(self, samples: NDArray[np.float32], time_s: float) -> None:
         if self._sink and time_s >= self._began_s:
@@ -285,16 +287,3 @@ class _File:
             return lambda at: [part for part, has in self._kind.parts(at, self._contents).items() if has == written]
 
         return rule.claim(self._path, parts(written=True), leftovers=parts(written=False), folder=self._kind is FOLDER)
-
-
-class _Numbering:
-    """Frames keep their own numbers, but go on upwards when a restarted transmitter counts from 0 again."""
-
-    def __init__(self) -> None:
-        self._last, self._offset = -1, 0
-
-    def __call__(self, frame: ReceivedFrame) -> int:
-        if frame.number + self._offset <= self._last:
-            self._offset = self._last + 1 - frame.number
-        self._last = frame.number + self._offset
-        return self._last

@@ -16,7 +16,7 @@ from ...common.addresses import split_url
 from ...common.errors import SemlinkError
 from ...engines.targets import MAX_BATCH_PAIRS
 from ..outputs.sinks import CAMERA, uses_standard_output
-from ..outputs.tracks import CHROMAS
+from ..outputs.video import CHROMAS
 from ..stream.reception import DEFAULT_FINISH_MS
 from ..support.yaml_file import YamlFile, is_nothing
 from ..values.frames import MAX_FPS, MAX_SIDE_PX, MIN_FPS, MIN_SIDE_PX

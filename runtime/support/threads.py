@@ -1,11 +1,16 @@
-"""Threads that live as long as a loop, and the bounded queue between two of them."""
+"""Threads that live as long as a loop, the bounded queue between two of them, and spare ones for a frame's work."""
 
 import contextvars
+import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache, partial
+from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
+
+from ...common.cores import thread_count
 
 Item = TypeVar("Item")
 
@@ -95,3 +100,66 @@ class Ahead(Tray[Item]):
         except BaseException as error:
             self._error = error
         self.close()
+
+
+class Aside(Generic[Item]):
+    """Work that starts on a spare thread. Whoever wants its result before one is free does the work itself.
+
+    It pays beside work that releases the interpreter's lock.
+    An executor would make the caller wait instead, costs more a job, and refuses work once the main thread has ended.
+    """
+
+    def __init__(self, work: Callable[[], Item]) -> None:
+        self._untaken, self._unfinished = [work], threading.Lock()
+        self._unfinished.acquire()
+        self._error: BaseException | None = None
+        if thread_count() > 1:
+            _waiting().put(self)
+
+    def result(self) -> Item:
+        self.take()
+        with self._unfinished:
+            if self._error:
+                raise self._error
+            return self._result
+
+    def take(self) -> None:
+        """Do the work, unless another thread has begun it."""
+        try:
+            work = self._untaken.pop()
+        except IndexError:
+            return
+        try:
+            self._result = work()
+        except Exception as error:
+            self._error = error
+        finally:
+            self._unfinished.release()
+
+
+def results(jobs: Sequence[Aside[Item]]) -> list[Item]:
+    """Help with all that are not begun, before waiting for any."""
+    for job in jobs:
+        job.take()
+    return [job.result() for job in jobs]
+
+
+def side_by_side(work: Callable[..., Item], *arguments: Iterable[Any]) -> list[Item]:
+    """As `map`, over the cores."""
+    return results([Aside(partial(work, *own)) for own in zip(*arguments, strict=True)])
+
+
+@cache
+def _waiting() -> "SimpleQueue[Aside[Any]]":
+    jobs: SimpleQueue[Aside[Any]] = SimpleQueue()
+
+    def serve() -> None:
+        while True:
+            jobs.get().take()
+
+    for _ in range(thread_count() - 1):
+        threading.Thread(target=serve, name="semlink-aside", daemon=True).start()
+    return jobs
+
+
+os.register_at_fork(after_in_child=_waiting.cache_clear)

@@ -206,12 +206,6 @@ def exact_time_ns(time_s: float, time_ns: int | None) -> int:
     return int(time_ns)
 
 
-def check_number(number: int) -> int:
-    if not (isinstance(number, Integral) and 0 <= number <= MAX_FRAME_NUMBER):
-        raise SemlinkError(f"A frame's number must be a whole number from 0 to {MAX_FRAME_NUMBER}; got {number!r}.")
-    return int(number)
-
-
 def is_camera_name(name: object) -> bool:
     """Such a name is safe in a path, an address and a page."""
     return isinstance(name, str) and len(name) <= MAX_CAMERA_BYTES and bool(re.fullmatch(r"(?a)[A-Za-z][\w-]*", name))
@@ -236,7 +230,9 @@ def stamped_pair(pair: StereoPair, number: int, fps: float, *, mono: bool) -> St
         raise SemlinkError("boxes must be two sequences of Box: the left view's, then the right view's.")
     if ids and not (isinstance(ids, tuple | list) and len(ids) == 2 and all(map(_is_frame_id, ids))):
         raise SemlinkError(f"frame_ids must be two names of up to {MAX_FRAME_ID_BYTES} bytes; got {ids!r}.")
-    number = check_number(number if pair.number is None else pair.number)
+    number = number if pair.number is None else pair.number
+    if not (isinstance(number, Integral) and 0 <= (number := int(number)) <= MAX_FRAME_NUMBER):
+        raise SemlinkError(f"A frame's number must be a whole number from 0 to {MAX_FRAME_NUMBER}; got {number!r}.")
     time_ns = exact_time_ns(number / fps if pair.time_s is None else pair.time_s, pair.time_ns)
     return replace(pair, right=right, number=number, time_ns=time_ns, frame_ids=ids and (ids[0], ids[1]), boxes=views)
 

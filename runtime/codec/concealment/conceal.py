@@ -4,17 +4,16 @@ Each source is trusted, and its colours are matched, by how well it explains the
 So a frame before that shows another scene counts for little. All but the last blend is done on small copies.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeVar
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from ....engines.runner import Runner
-from ...support.spare_threads import Aside, results
+from ...support.threads import side_by_side
 from ...values.frames import Image
 from ...values.grid import BLOCK_PX
 from .blending import (
@@ -37,7 +36,6 @@ StereoFlow = Callable[[Plane], Plane]
 
 _HEAVY_LOSS = 0.25
 """Past it, so much is missing from both views that a second pass, from the views as filled, is worth its time."""
-_Result = TypeVar("_Result")
 _NEIGHBOURS_TRUST = 0.2
 """They explain a hole's rim far better than the middle of a large one."""
 _DOUBT, _BLAME = 2.0, 0.5
@@ -61,7 +59,7 @@ def conceal(
 ) -> Image:
     """Return the padded views [views, H, W, 3] with every block filled that has not `arrived`."""
     sides, whole = range(len(views)), np.ones_like(arrived[0])
-    now = _side_by_side(View, views, arrived)
+    now = side_by_side(View, views, arrived)
     then = None if before is None else [View(before[side], whole) for side in sides]
 
     def from_before(level: int, side: int, choices: Choices, grey: Plane) -> Choices:
@@ -74,26 +72,22 @@ def conceal(
         return choices if arrived[side].all() else replace(choices, other=moved(now[side], others[1 - side], flow))
 
     def filled(mend: Mend) -> list[Image]:
-        return _side_by_side(blended, views, found, *mend(found))
+        return side_by_side(blended, views, found, *mend(found))
 
-    found = _side_by_side(from_neighbours, now)
-    found = _side_by_side(partial(from_before, 0), sides, found, [grey_of(each.neighbours.colours) for each in found])
+    found = side_by_side(from_neighbours, now)
+    found = side_by_side(partial(from_before, 0), sides, found, [grey_of(each.neighbours.colours) for each in found])
     if stereo_flow:
         flows = stereo_flow(plainly_mended(found)[0])
         if before is None:
             both = [now[side].arrived * sampled(now[1 - side].arrived, flows[side]) for side in sides]
             flows = np.stack(list(map(across_holes, flows, both)))
-        found = _side_by_side(partial(from_other, now), sides, found, flows)
+        found = side_by_side(partial(from_other, now), sides, found, flows)
     if stereo_flow and 1 - arrived.mean() > _HEAVY_LOSS:
         first = [View(pixels, whole) for pixels in filled(plainly_mended)]
         flows = stereo_flow(np.stack([view.thumbnail for view in first]))
-        found = _side_by_side(partial(from_before, 1), sides, found, [view.greys[1] for view in first])
-        found = _side_by_side(partial(from_other, first), sides, found, flows)
+        found = side_by_side(partial(from_before, 1), sides, found, [view.greys[1] for view in first])
+        found = side_by_side(partial(from_other, first), sides, found, flows)
     return np.stack(filled(mend))
-
-
-def _side_by_side(work: Callable[..., _Result], *arguments: Iterable[Any]) -> list[_Result]:
-    return results([Aside(partial(work, *own)) for own in zip(*arguments, strict=True)])
 
 
 def conceal_quickly(view: Image, arrived: NDArray[np.bool_], before: Image | None) -> None:

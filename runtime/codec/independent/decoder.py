@@ -14,33 +14,24 @@ from ...wire.assembly import CodedFrame
 from ...wire.packets import STEP_UNIT
 from ..concealment.blending import CELL_PX, Mend, mended_by, plainly_mended
 from ..concealment.conceal import conceal, conceal_quickly, spynet_flow
-from ..protocol import WHOLE, Allowed
+from ..protocol import WHOLE, Allowed, Decoder
 from .entropy import EntropyTables, decode_patches
 from .rate import resized
 
 _MID_GREY_DC = 128 * LATENTS**0.5
 
 
-class BlockDecoder:
+class BlockDecoder(Decoder[CodedFrame]):
     """It keeps the last frame, from which lost blocks of the next are concealed."""
-
-    wants_refresh = False
 
     def __init__(self, runners: Runners, tables: EntropyTables) -> None:
         self.conceals_from_other_view = True
         self.mend: Mend = partial(mended_by, runners[CONCEALER]) if CONCEALER in runners else plainly_mended
-        self.flow_px: Any = None
-        """Of the latest frame, as an array or where its backend left it."""
-        self.rejected = 0
         self._runners, self._tables = runners, tables
         self._before: Image | None = None
         self._stream: tuple[int, int, int] | None = None
         self._latents = np.empty(0, np.float32)
         self._block_info = np.empty(0, np.float32)
-
-    def decode(self, frame: CodedFrame) -> CodedFrame:
-        """No later frame needs this one."""
-        return frame
 
     def finish(self, frame: CodedFrame, allowed: Allowed = WHOLE) -> ReceivedFrame:
         header, patches = frame.header, frame.patches

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ....engines.runner import Runner, borrowed
-from ...support.spare_threads import Aside
+from ...support.threads import Aside
 from ...values.frames import Image, StereoBoxes, padded_views
 from ...values.grid import BLOCK_PX, shrunk_size
 from ...wire.packets import LONGEST_USUAL_BYTES, STEP_UNIT, Patch, sent_bytes

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from ....common.errors import SemlinkError
 from ...support.c_calls import INT, POINTER, addresses, c_call
-from ...support.spare_threads import Aside, results
+from ...support.threads import Aside, results
 from ...values.grid import BANDS, LATENTS, Scan, scan
 from ...wire.packets import MAX_CODED_BYTES, MAX_PACKET_BYTES, MAX_PATCH_SQUARES, Patch
 

@@ -15,7 +15,7 @@ from ...wire.assembly import CodedFrame
 from ...wire.packets import Slices
 from ..concealment.blending import mended_by
 from ..concealment.conceal import cross_checked, spynet_flow
-from ..protocol import WHOLE, Allowed
+from ..protocol import WHOLE, Allowed, Decoder
 from .h264.decoder import DecodedView
 from .h264.units import Unit
 from .mending import Damage, Mender, patched
@@ -37,12 +37,10 @@ class DecodedFrame:
     damage: Sequence[Damage]
 
 
-class PredictedDecoder:
-    flow_px = None
+class PredictedDecoder(Decoder[DecodedFrame]):
+    wants_refresh = True
 
     def __init__(self, runners: Mapping[str, Runner]) -> None:
-        self.rejected = 0
-        self.wants_refresh = True
         self._runners, self._restorer = runners, Restorer(runners)
         self._checking_s = 0.0
         """How long cross-checking a damaged pair last took."""

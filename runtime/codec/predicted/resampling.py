@@ -14,18 +14,13 @@ FULL_STRENGTH = 128
 _SCRATCH_ROWS, _SCRATCH_MARGIN = 96, 32
 
 
-def plainly_enlarged(planes: Planes, ratio: float) -> Image:
-    """The picture that the restorer corrects."""
-    return _enlarged(planes, ratio)
-
-
 def enlarged(
     planes: Planes, scale: Scale, correction: Image | None = None, strengths: NDArray[np.uint8] | None = None
 ) -> Image:
     """At the source's size, with any output of the restorer added: in full, or at a strength for each cell."""
     if scale.decimation == 1:
-        return _enlarged(planes, scale.ratio, (scale.height, scale.width), correction, strengths)
-    image, factor = _enlarged(planes, scale.ratio, None, correction, strengths), scale.decimation
+        return plainly_enlarged(planes, scale.ratio, (scale.height, scale.width), correction, strengths)
+    image, factor = plainly_enlarged(planes, scale.ratio, None, correction, strengths), scale.decimation
     whole = cv2.resize(image, None, fx=factor, fy=factor, interpolation=cv2.INTER_CUBIC)
     return np.ascontiguousarray(whole[: scale.height, : scale.width], np.uint8)
 
@@ -42,13 +37,14 @@ def shrunk_planes(view: Image, scale: Scale) -> Planes:
     return Planes(luma, chroma)
 
 
-def _enlarged(
+def plainly_enlarged(
     planes: Planes,
     ratio: float,
     cut_to: tuple[int, int] | None = None,
     correction: Image | None = None,
     strengths: NDArray[np.uint8] | None = None,
 ) -> Image:
+    """With no correction, the picture that the restorer corrects."""
     (rows, columns), side_px = planes.chroma.shape[:2], round(CELL_PX * ratio)
     assert correction is None or correction.shape == (side_px * rows, side_px * columns, 3)
     assert strengths is None or strengths.shape == (rows, columns)

@@ -18,7 +18,7 @@ from ....common.cores import thread_count
 from ....engines.parts.predicted import CELL_CHANNELS, CELL_PX, RESTORERS, ZERO_LEVEL
 from ....engines.runner import Runner
 from ...support.c_calls import c_call
-from ...support.spare_threads import Aside, results
+from ...support.threads import Aside, results, side_by_side
 from ...values.frames import Box, Image
 from ...values.grid import BLOCK_PX
 from ..protocol import WHOLE, Allowed
@@ -48,7 +48,7 @@ _TRIES = 5
 
 def enlarge(views: Sequence[DecodedView], scale: Scale) -> list[Image]:
     """With no network."""
-    return results([Aside(partial(enlarged, view.planes, scale)) for view in views])
+    return side_by_side(partial(enlarged, scale=scale), [view.planes for view in views])
 
 
 def restore(
@@ -57,8 +57,7 @@ def restore(
     """The whole of each view. `boxes` holds their key areas, in the source's pixels."""
     cells = np.stack([cells_of(view, own, scale) for view, own in zip(views, boxes, strict=False)])
     corrections = _corrections(runners[RESTORERS[scale.ratio].name], cells)
-    jobs = [partial(enlarged, view.planes, scale, own) for view, own in zip(views, corrections, strict=True)]
-    return results(list(map(Aside, jobs)))
+    return side_by_side(enlarged, [view.planes for view in views], [scale] * len(views), corrections)
 
 
 def cells_of(view: DecodedView, boxes: Sequence[Box], scale: Scale) -> NDArray[np.uint8]:

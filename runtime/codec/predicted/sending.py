@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import cast
 
 from ....engines.runner import Runner
-from ...support.spare_threads import Aside
+from ...support.threads import Aside
 from ...values.frames import Image, StereoBoxes
 from ...wire.packets import CUT_COUNTS, Body, Companion, Slices, Standing, packed_slices, sent_bytes
 from ..concealment.trust import CutCounter

@@ -9,7 +9,7 @@ import numpy as np
 
 from ....engines.parts.predicted import SHRINKERS, margin_px
 from ....engines.runner import Runner
-from ...support.spare_threads import Aside, results
+from ...support.threads import side_by_side
 from ...values.frames import Image
 from .pictures import Planes, Scale
 from .resampling import shrunk_planes
@@ -22,7 +22,7 @@ def shrink(runners: Mapping[str, Runner], views: Sequence[Image], scale: Scale) 
     runner = runners[SHRINKERS[scale.ratio].name]
     if not (runner.on_cpu and _is_fixed_filter(runner, scale.ratio)):
         return shrunk_by(runner, views, scale)
-    return results([Aside(partial(_filtered, view, scale)) for view in views])
+    return side_by_side(partial(_filtered, scale=scale), views)
 
 
 def shrunk_by(runner: Runner, views: Sequence[Image], scale: Scale) -> list[Planes]:

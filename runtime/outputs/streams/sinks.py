@@ -29,7 +29,7 @@ from ...support.ros_node import ROS_SCHEME, ros_library, topic_name
 from ...support.threads import Tray, started
 from ...values.frames import ReceivedFrame
 from ..sink import Contents, Sink, side_by_side
-from ..tracks import VideoTrack
+from ..video import VideoTrack
 from . import publisher
 from .ros import ros_publisher
 

@@ -2,8 +2,7 @@ import itertools
 import threading
 
 import pytest
-from semlink.runtime.support.spare_threads import Aside, results
-from semlink.runtime.support.threads import Ahead
+from semlink.runtime.support.threads import Ahead, Aside, results
 
 
 def test_a_file_loses_nothing():

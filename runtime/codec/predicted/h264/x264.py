@@ -55,17 +55,13 @@ On a still scene, an encoder for each view therefore takes half the time and two
 """
 
 
-def check_x264() -> None:
-    if "libx264" not in av.codecs_available:
-        raise SemlinkError(
-            "Predicted coding needs libx264, and this PyAV's FFmpeg has none. Install PyAV's own wheel "
-            "(pip install --force-reinstall --only-binary av av), or use --coding independent."
-        )
-
-
 class X264:
     def __init__(self, scale: Scale, views: int) -> None:
-        check_x264()
+        if "libx264" not in av.codecs_available:
+            raise SemlinkError(
+                "Predicted coding needs libx264, and this PyAV's FFmpeg has none. Install PyAV's own wheel "
+                "(pip install --force-reinstall --only-binary av av), or use --coding independent."
+            )
         is_small = scale.coded_width * scale.coded_height <= _SMALL_VIEW_PIXELS
         if views == 2:
             layouts = (
