@@ -94,7 +94,8 @@ def run_live(
     on_page: Callable[[str], None],
 ) -> None:
     """Without a source, three cameras sweep across photographs that scikit-image ships."""
-    with Listener(Receiver(backend=backend), "udp://127.0.0.1:0", http=http, on_page=on_page) as listener:
+    receiver = Receiver(backend=backend)
+    with Listener(receiver, "udp://127.0.0.1:0", http=http, on_page=on_page, only_counts=True) as listener:
         assert listener.address
         if source:
             with open_source(source) as pairs:

@@ -61,11 +61,6 @@ def probe_track(path: Path, number: int = 0) -> Track:
         return Track(path, number, fps, stream.frames or None, times_s[0] if times_s else 0.0, packing, has_sound)
 
 
-def video_rate_and_length(path: Path) -> tuple[float, int | None]:
-    track = probe_track(path)
-    return track.fps, track.frames
-
-
 def stereo_tracks(path: Path) -> list[int]:
     """The file's tracks of the first one's size, which are its views. One whose title says right comes last."""
     with opened_container(path) as container:

@@ -15,7 +15,7 @@ from ...runtime.detection.classes import ALL_CLASSES
 from ...runtime.detection.detector import open_detector
 from ...runtime.inputs.datasets.folders import one_view_folder
 from ...runtime.inputs.images import IMAGE_SUFFIXES
-from ...runtime.inputs.video import read_video, video_rate_and_length
+from ...runtime.inputs.video import probe_track, read_video
 from .kinds import general_class, in_general_classes
 from .labels import UNSURE, Example, Labelled, labelled_pictures, pictures_under
 from .mosaics import picture_of, small_copy
@@ -75,6 +75,6 @@ def _unlabelled(path: Path) -> Iterator[Example]:
     else:
         videos = [path]
     for video in videos:
-        count = video_rate_and_length(video)[1]
+        count = probe_track(video).frames
         spaced = itertools.islice(read_video(video), 0, None, max(1, count // _PICTURES_A_VIDEO) if count else 30)
         yield from (Example(small_copy(frame[0]), []) for frame in spaced)

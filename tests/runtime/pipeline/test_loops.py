@@ -2,7 +2,7 @@ import threading
 
 import numpy as np
 import pytest
-from semlink.runtime import Receiver, SemlinkError, StereoPair, Transmitter, receive, transmit
+from semlink.runtime import Receiver, SemlinkError, Sender, StereoPair, Transmitter, receive, transmit
 from semlink.runtime.codec.protocol import WHOLE
 from semlink.runtime.pipeline import transmit_loop
 from semlink.runtime.pipeline.receive_loop import HURRY_FRAMES, MAX_BACKLOG_FRAMES, TimeShares, finished
@@ -145,3 +145,12 @@ def test_only_a_live_frame_has_a_deadline(finish_ms, is_whole):
 def test_a_slow_coder_sends_a_file_more_slowly_and_whole(monkeypatch):
     own_s, clock_s = paced(monkeypatch, np.arange(50) / 10, coding_s=0.25, may_skip=False)
     np.testing.assert_allclose([own_s, clock_s], np.outer([0.1, 0.25], np.arange(50)), atol=1e-6)
+
+
+def test_a_sender_takes_the_keywords_of_transmit_and_refuses_a_bad_link_at_once(int8, tmp_path):
+    transmitter, sizes, (pair,) = Transmitter(detector="none", backend=int8), [], stereo_pairs(1)
+    with Sender(transmitter, tmp_path / "a.sem", on_frame=sizes.append) as sender:
+        sender.push(pair.left, pair.right)
+    assert 0 < sum(sizes) < (tmp_path / "a.sem").stat().st_size
+    with pytest.raises(SemlinkError, match="Cannot read the key"):
+        Sender(transmitter, tmp_path / "b.sem", key_file=tmp_path / "none.key")
