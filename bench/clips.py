@@ -12,13 +12,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..common.errors import SemlinkError
+from ..runtime import Receiver, Transmitter, open_source
 from ..runtime.codec.protocol import WHOLE, Allowed
 from ..runtime.inputs.datasets.folders import stereo_paths
 from ..runtime.inputs.datasets.labels import LabelledObject, labels_for
-from ..runtime.inputs.sources import open_source
-from ..runtime.receiver import Receiver
 from ..runtime.support.psnr import psnr_db
-from ..runtime.transmitter import Transmitter
 from ..runtime.values.frames import Box, Image, ReceivedFrame, StereoBoxes, StereoPair, box_mask
 
 MAX_FRAMES = 300

@@ -8,6 +8,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 import av
@@ -28,13 +29,16 @@ _GOLDEN = (5**0.5 - 1) / 2
 _BUFFER_FRAMES = 3
 Offsets = Sequence[tuple[Box, float]]
 """Areas on whole pixels, each with its offset in QP. The first counts where two overlap."""
+Tried = dict[float, Sequence[bytes]]
+"""Coded frames, by their coarseness."""
 _EXACT_COLOUR = Interpolation.BICUBIC | 0x40000 | 0x2000  # Accurate rounding, and chroma at full size.
 
 
 @dataclass(frozen=True, eq=False)
 class Coded:
-    decode: Callable[[], list[Image]]
+    setting: float
     video_frames: Sequence[bytes]
+    decode: Callable[[], list[Image]]
 
     @property
     def size_bytes(self) -> int:
@@ -43,71 +47,67 @@ class Coded:
 
 @dataclass(frozen=True)
 class Peer:
-    code: Callable[[Sequence[Image], float, float], Coded]
+    encode: Callable[[Sequence[Image], float, float], list[bytes]]
     """Takes the pictures, their frame rate, and a coarseness."""
+    decode: Callable[[Sequence[bytes], Sequence[int]], list[Image]]
+    """Takes the coded frames, and a picture's shape."""
     coarseness: tuple[float, float]
     """The limits of a setting against which the logarithm of the size is about linear."""
-    first_guess: Callable[[float], float]
+    first_guess: Callable[[float], float] = math.log
     """From the ratio."""
-    slope: float
+    slope: float = 1.0
     """About how fast the logarithm of the size falls with coarseness."""
-    decoded: Callable[[Sequence[bytes], Sequence[int]], list[Image]]
-    """From the coded frames, and a picture's shape."""
 
 
-def at_size(peer: Peer, images: Sequence[Image], fps: float, target_bytes: int) -> Coded:
-    return nearest_setting(peer, images, fps, target_bytes)[1]
+def at_size(peer: Peer, images: Sequence[Image], fps: float, target_bytes: int, tried: Tried | None = None) -> Coded:
+    """Search for the setting whose size is nearest the target. It may be far, where the codec cannot go.
 
+    The search starts from any encodings of these pictures in `tried`, and adds its own.
+    """
+    tried = {} if tried is None else tried
 
-def nearest_setting(peer: Peer, images: Sequence[Image], fps: float, target_bytes: int) -> tuple[float, Coded]:
-    """Search for the setting whose size is nearest the target. It may be far, where the codec cannot go."""
-    tried: list[tuple[float, float, Coded]] = []
-    setting = peer.first_guess(sum(image.size for image in images) / target_bytes)
+    def excess(setting: float) -> float:
+        return math.log(sum(map(len, tried[setting])) / target_bytes)
+
     for _ in range(_MAX_TRIES):
-        setting = min(max(setting, peer.coarseness[0]), peer.coarseness[1])
-        if any(setting == earlier for earlier, _, _ in tried):
-            break
-        coded = peer.code(images, fps, setting)
-        tried.append((setting, excess := math.log(coded.size_bytes / target_bytes), coded))
-        if abs(excess) < _CLOSE_ENOUGH:
-            break
-        too_large = max(((at, by) for at, by, _ in tried if by > 0), default=None)
-        too_small = min(((at, by) for at, by, _ in tried if by < 0), default=None)
-        if too_large and too_small:
-            setting = too_large[0] + (too_small[0] - too_large[0]) * too_large[1] / (too_large[1] - too_small[1])
+        fine = max((each for each in tried if excess(each) > 0), default=None)
+        coarse = min((each for each in tried if excess(each) < 0), default=None)
+        if fine is not None and coarse is not None:
+            setting = fine + (coarse - fine) * excess(fine) / (excess(fine) - excess(coarse))
+        elif (last := coarse if fine is None else fine) is not None:
+            setting = last + excess(last) / peer.slope
         else:
-            setting += excess / peer.slope
-    setting, _, coded = min(tried, key=lambda attempt: abs(attempt[1]))
-    return setting, coded
+            setting = peer.first_guess(sum(image.size for image in images) / target_bytes)
+        setting = min(max(setting, peer.coarseness[0]), peer.coarseness[1])
+        if setting in tried or any(abs(excess(each)) < _CLOSE_ENOUGH for each in tried):
+            break
+        tried[setting] = peer.encode(images, fps, setting)
+    nearest = min(tried, key=lambda each: abs(excess(each)))
+    return Coded(nearest, tried[nearest], partial(peer.decode, tried[nearest], images[0].shape))
 
 
-def _stills(images: Sequence[Image], kind: str, options: Callable[[int], dict[str, object]]) -> Coded:
-    files = [io.BytesIO() for _ in images]
-    for number, (image, file) in enumerate(zip(images, files, strict=True)):
-        PIL.Image.fromarray(image).save(file, kind, **options(number))
-    coded = [file.getvalue() for file in files]
-    return Coded(lambda: _decoded_stills(coded), coded)
+def _still(image: Image, kind: str, **options: object) -> bytes:
+    PIL.Image.fromarray(image).save(file := io.BytesIO(), kind, **options)
+    return file.getvalue()
 
 
-def _decoded_stills(coded: Sequence[bytes], _shape: Sequence[int] = ()) -> list[Image]:
+def _decode_stills(coded: Sequence[bytes], _shape: Sequence[int]) -> list[Image]:
     return [np.asarray(PIL.Image.open(io.BytesIO(data))) for data in coded]
 
 
 def _jpeg(subsampling: str) -> Peer:
-    def code(images: Sequence[Image], _fps: float, coarseness: float) -> Coded:
-        def options(number: int) -> dict[str, object]:
-            # Quality is a whole number, so frames take turns at the two beside the one wanted.
-            quality = math.floor(math.exp(-coarseness) * (number + 1)) - math.floor(math.exp(-coarseness) * number)
-            return {"quality": max(1, quality), "optimize": True, "subsampling": subsampling}
+    def encode(images: Sequence[Image], _fps: float, coarseness: float) -> list[bytes]:
+        # Quality is a whole number, so frames take turns at the two beside the one wanted.
+        qualities = np.diff(np.floor(math.exp(-coarseness) * np.arange(len(images) + 1))).clip(1)
+        jpeg = partial(_still, kind="JPEG", optimize=True, subsampling=subsampling)
+        return [jpeg(image, quality=int(quality)) for image, quality in zip(images, qualities, strict=True)]
 
-        return _stills(images, "JPEG", options)
-
-    return Peer(code, (-math.log(100), 0), lambda ratio: math.log(ratio / 700), 0.7, _decoded_stills)
+    return Peer(encode, _decode_stills, (-math.log(100), 0), lambda ratio: math.log(ratio / 700), 0.7)
 
 
-def _jpeg2000(images: Sequence[Image], _fps: float, coarseness: float) -> Coded:
+def _jpeg2000(images: Sequence[Image], _fps: float, coarseness: float) -> list[bytes]:
     options = {"quality_mode": "rates", "quality_layers": [math.exp(coarseness)], "irreversible": True, "mct": 1}
-    return _stills(images, "JPEG2000", lambda _: options)
+    return [_still(image, "JPEG2000", **options) for image in images]
 
 
 @dataclass(frozen=True)
@@ -121,13 +121,12 @@ class VideoCodec:
     """Whether it is set by a rate. Its coarseness is then the logarithm of a ratio."""
     offsets: Callable[[int], Offsets] = lambda number: ()
 
-    def code(self, images: Sequence[Image], fps: float, coarseness: float) -> Coded:
+    def encode(self, images: Sequence[Image], fps: float, coarseness: float) -> list[bytes]:
         # A live x264 cuts each picture into a slice for each thread, and so is at its best with one.
         encoder = VideoEncoder(self, images[0].shape, fps, coarseness, threads=int(self.is_capped))
-        coded = [data for image in (*images, None) for data in encoder.encode(image)]
-        return Coded(lambda: self.decoded(coded, images[0].shape), coded)
+        return [data for image in (*images, None) for data in encoder.encode(image)]
 
-    def decoded(self, coded: Sequence[bytes], shape: Sequence[int]) -> list[Image]:
+    def decode(self, coded: Sequence[bytes], shape: Sequence[int]) -> list[Image]:
         decoder = VideoDecoder(self.decoder)
         pictures = (decoder.decode(number, data).values() for number, data in enumerate((*coded, None)))
         return [image[: shape[0], : shape[1]] for own in pictures for image in own]
@@ -135,8 +134,8 @@ class VideoCodec:
     @property
     def peer(self) -> Peer:
         if self.is_capped:
-            return Peer(self.code, (0.7, 12), math.log, 1.0, self.decoded)
-        return Peer(self.code, (1, 51), lambda ratio: 5 + 6.5 * math.log(ratio), 0.15, self.decoded)
+            return Peer(self.encode, self.decode, (0.7, 12))
+        return Peer(self.encode, self.decode, (1, 51), lambda ratio: 5 + 6.5 * math.log(ratio), 0.15)
 
     def with_regions(self, regions: Sequence[Sequence[Box]], gain: float) -> "VideoCodec":
         """Each picture's regions, on whole pixels, are quantised `gain` times more finely than the rest.
@@ -270,7 +269,7 @@ VIDEO_PEERS = {
 PEERS = {
     "JPEG": _jpeg("4:4:4"),
     "JPEG 4:2:0": _jpeg("4:2:0"),
-    "JPEG 2000": Peer(_jpeg2000, (0, 10), math.log, 1.0, _decoded_stills),
+    "JPEG 2000": Peer(_jpeg2000, _decode_stills, (0, 10)),
     **{name: VIDEO_PEERS[name].peer for name in ("x264", "x264 medium", "x265")},
 }
 WITH_REGIONS = {"x264 with regions": "x264", "x265 with regions": "x265"}

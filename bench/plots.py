@@ -3,6 +3,7 @@
 import io
 import itertools
 import math
+import textwrap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from operator import attrgetter
@@ -19,6 +20,7 @@ from .loss.scoring import IN_TIME_S, LossRow, Viewing
 from .quality.rates import Row
 
 _LONGEST_DRAWN_S = 1.0
+_TITLE_CHARACTERS, _TITLE_LINES = 34, 3
 _PSNR, _RATIO = "RGB PSNR (dB)", "Raw bytes / bytes sent"
 _PEER_LINES = {"x265": ".--", "JPEG": ".:"}
 
@@ -38,6 +40,14 @@ def _panels(file: Path | BinaryIO, count: int) -> Iterator[Figure]:
         for place in range(count):
             figure.add_subplot(lines, columns, place + 1)
         yield figure
+
+
+def _title(axes: Axes, text: str) -> None:
+    """A judge's name may be a long path, of which the end says the most."""
+    lines = textwrap.wrap(text, _TITLE_CHARACTERS)
+    if len(lines) > _TITLE_LINES:
+        lines = [lines[0] + "\N{HORIZONTAL ELLIPSIS}", *lines[1 - _TITLE_LINES :]]
+    axes.set_title("\n".join(lines), parse_math=False, fontsize=11)
 
 
 def _curves(axes: Axes, rows: Sequence[Any], across: Callable[[Any], float], up: str, **labels: Any) -> None:
@@ -100,7 +110,7 @@ def plot_task(panels: Mapping[str, Mapping[str, Sequence[Sequence[float]]]], rat
                 if coder == "semlink":
                     keys[coder].set(linewidth=3, zorder=3)
                     axes.fill_between(reached, lows, highs, color=colour, alpha=0.15, linewidth=0)
-            axes.set_title(title, parse_math=False)
+            _title(axes, title)
             _logarithmic(axes, _RATIO, ratios)
         figure.legend(keys.values(), keys.keys(), loc="outside upper center", ncols=2 * min(3, len(panels)))
     return file.getvalue()
@@ -116,7 +126,7 @@ def plot_equivalences(results: Sequence[Any], seconds: float, path: Path) -> Non
                 axes.plot(rates, values, "o-", color=colour, label=name)
                 axes.vlines(rates, lows, highs, colour, alpha=0.4)
             axes.axhline(result.semlink.ap.value, color="C0", linestyle="--", linewidth=1)
-            axes.set_title(f"{result.judge}, {result.rate}", parse_math=False)
+            _title(axes, f"{result.judge}, {result.rate}")
             axes.set(xlabel="kbit/s", ylabel="AP against the source's boxes", xlim=0)
             axes.legend(loc="lower right")
 

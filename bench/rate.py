@@ -6,11 +6,9 @@ from typing import Any
 
 from ..engines.backend import Backend
 from ..engines.bundle.bundle import Bundle
+from ..runtime import ReceivedFrame, Receiver, Transmitter
 from ..runtime.codec.choice import sent_ratios
-from ..runtime.receiver import Receiver
 from ..runtime.stream.budget import check_budget, parse_bitrate
-from ..runtime.transmitter import Transmitter
-from ..runtime.values.frames import ReceivedFrame
 from .clips import Clip, through_link
 
 USUAL_RATIOS = (10, 30, 50, 100, 200)

@@ -66,7 +66,7 @@ def run(
 ) -> None:
     """Time every stage and the whole link, beside their peers. `semlink bench compare A B` compares two runs."""
     with needs_extra("eval", "The benchmark"):
-        from ..bench.demo.run import motorcycle_clip
+        from ..bench.demo import motorcycle_clip
         from ..bench.latency.coders import SUBJECT, LinkCoder
         from ..bench.latency.plan import Plan, resized
         from ..bench.latency.plots import plot_report

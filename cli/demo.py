@@ -52,8 +52,7 @@ def demo(
 ) -> None:
     """Show a thin link beside x264. Both ends run over loopback UDP, and x264 gets as many bytes."""
     with needs_extra("demo", "The demo"):
-        from ..bench.demo import run as steps
-        from ..bench.demo.pictures import write_pictures
+        from ..bench import demo as steps
     if live:
         if ratio or view or view_file or wants_json.get():
             raise SemlinkError("--live takes a --bitrate and shows its own page. Leave out --ratio, --view and --json.")
@@ -98,7 +97,7 @@ def demo(
             rows, videos = zip(*at_equal_bytes(clip, rate, shown, sent["bytes"], ["x264"], regions), strict=True)
             captioned = {"Original": clip.stacked(), **dict(zip(map(_caption, rows), videos, strict=True))}
             with outputs:
-                write_pictures(captioned, shown, clip.fps, outputs.place, outputs.place.with_suffix(".png"))
+                steps.write_pictures(captioned, shown, clip.fps, outputs.place, outputs.place.with_suffix(".png"))
         video, picture = outputs.place, outputs.place.with_suffix(".png")
         files = {"video": video, "picture": picture, "regions": [box.corners for box in regions]}
         ends = {"transmitter": sent, "receiver": receiver.report(), "pairs_per_s": meter.pairs_per_s}

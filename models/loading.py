@@ -89,14 +89,10 @@ def unfilled_sound_networks(
     return presets.diff_foley_networks(agent_attention=agent_attention, embedded_classifier=embedded_classifier).eval()
 
 
-def sound_networks(
-    checkpoint: Checkpoint, preset: str, *, agent_attention: bool = False, embedded_classifier: bool = False
-) -> SoundNetworks:
+def sound_networks(checkpoint: Checkpoint, preset: str, **variants: bool) -> SoundNetworks:
     """From a checkpoint that holds them all."""
     with torch.device("cpu" if preset == "edge" else "meta"):
-        networks = unfilled_sound_networks(
-            checkpoint, preset, agent_attention=agent_attention, embedded_classifier=embedded_classifier
-        )
+        networks = unfilled_sound_networks(checkpoint, preset, **variants)
     if "mel_inverter" in networks and not checkpoint.part(f"{SOUND_PREFIXES[preset]}.mel_inverter"):
         del networks["mel_inverter"]  # Bundles from before 0.3 have none.
     load_weights(networks, checkpoint.tensors, f"{SOUND_PREFIXES[preset]}.")

@@ -1,6 +1,5 @@
 """The stereo paper's step 5: the channel codec, over Gaussian noise of every strength."""
 
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -122,33 +121,30 @@ def paper_radio_job(request: Request) -> Job:
     model = nn.ModuleDict({PAPER: codec, prefix: radio}).to(request.device)
     crops = Crops(request.folders, request.device)
 
-    def objective(end_to_end: bool) -> Callable[[np.random.Generator], Tensor]:
-        def loss(generator: np.random.Generator) -> Tensor:
-            batch = crop_batch(crops, generator)
-            key_pixels, factor = block_pixels(batch.key_mask), codec.key_encoder.factor
-            planes = codec.global_encoder.unrounded(batch.views), codec.key_encoder.unrounded(batch.views, key_pixels)
-            masks = torch.ones_like(planes[0][..., :1]), key_pixels[:, ::factor, ::factor]
-            planes = eight_bits(planes[0]), eight_bits(planes[1]) * masks[1]
-            sent = [radio.channel_encoder(plane) * mask for plane, mask in zip(planes, masks, strict=True)]
-            power = sum(each.square().sum() for each in sent) / (sent[0].shape[3] * sum(mask.sum() for mask in masks))
-            spread = (power * _noise_powers(generator, sent[0])).sqrt()
-            global_latents, key_latents = (
-                radio.channel_decoder.unrounded(values + spread * _noise(generator, values) * mask) * mask
-                for values, mask in zip(sent, masks, strict=True)
-            )
-            if not end_to_end:
-                return ((global_latents - planes[0]).square().mean() + (key_latents - planes[1]).square().mean()) / 255
-            global_latents = eight_bits(global_latents)
-            global_views = codec.global_decoder(global_latents, codec.spynet(global_latents))
-            rebuilt = codec.fusion.unrounded(global_views, codec.key_decoder(eight_bits(key_latents)), key_pixels)
-            return charbonnier(((rebuilt - batch.views) / 255).square(), torch.ones_like(key_pixels))
-
-        return loss
+    def loss(generator: np.random.Generator, *, end_to_end: bool) -> Tensor:
+        batch = crop_batch(crops, generator)
+        key_pixels, factor = block_pixels(batch.key_mask), codec.key_encoder.factor
+        planes = codec.global_encoder.unrounded(batch.views), codec.key_encoder.unrounded(batch.views, key_pixels)
+        masks = torch.ones_like(planes[0][..., :1]), key_pixels[:, ::factor, ::factor]
+        planes = eight_bits(planes[0]), eight_bits(planes[1]) * masks[1]
+        sent = [radio.channel_encoder(plane) * mask for plane, mask in zip(planes, masks, strict=True)]
+        power = sum(each.square().sum() for each in sent) / (sent[0].shape[3] * sum(mask.sum() for mask in masks))
+        spread = (power * _noise_powers(generator, sent[0])).sqrt()
+        global_latents, key_latents = (
+            radio.channel_decoder.unrounded(values + spread * _noise(generator, values) * mask) * mask
+            for values, mask in zip(sent, masks, strict=True)
+        )
+        if not end_to_end:
+            return ((global_latents - planes[0]).square().mean() + (key_latents - planes[1]).square().mean()) / 255
+        global_latents = eight_bits(global_latents)
+        global_views = codec.global_decoder(global_latents, codec.spynet(global_latents))
+        rebuilt = codec.fusion.unrounded(global_views, codec.key_decoder(eight_bits(key_latents)), key_pixels)
+        return charbonnier(((rebuilt - batch.views) / 255).square(), torch.ones_like(key_pixels))
 
     alone, together = (max(1, round(request.steps * epochs / sum(_PAPER_EPOCHS))) for epochs in _PAPER_EPOCHS)
     phases = [
-        Phase("channel codec", alone, [(radio, 1e-4)], objective(False)),
-        Phase("end to end", together, [(radio, 1e-4), *whole_network_rates(codec)], objective(True)),
+        Phase("channel codec", alone, [(radio, 1e-4)], partial(loss, end_to_end=False)),
+        Phase("end to end", together, [(radio, 1e-4), *whole_network_rates(codec)], partial(loss, end_to_end=True)),
     ]
     # The codec has changed too, so it goes along, with the recipe that holds its ratio.
     return Job(prefix, model, phases, lambda: Checkpoint(model.state_dict(), {PAPER: start.recipes[PAPER]}))

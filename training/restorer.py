@@ -17,15 +17,14 @@ from ..common.progress import tracked
 from ..engines.parts.predicted import CELL_PX, MACROBLOCK_PX, RATIOS, ZERO_LEVEL
 from ..models.loading import load_weights
 from ..models.predicted import RESTORER_PREFIX, Restorer, Shrinker
+from ..runtime import open_detector, open_source
 from ..runtime.codec.predicted.h264.decoder import Decoder
 from ..runtime.codec.predicted.h264.x264 import X264
 from ..runtime.codec.predicted.pictures import Scale
 from ..runtime.codec.predicted.resampling import plainly_enlarged
 from ..runtime.codec.predicted.restoring import cells_of
 from ..runtime.codec.predicted.shrinking import framed, planes_of
-from ..runtime.detection.detector import open_detector
 from ..runtime.inputs.datasets.folders import stereo_paths
-from ..runtime.inputs.sources import open_source
 from ..runtime.values.frames import Box, Image
 from .data import PHOTOGRAPHS, PORTRAITS, crop, photograph, random_corner, recoloured, scaled
 from .job import Job, Request

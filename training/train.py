@@ -21,7 +21,7 @@ from .link.concealer import concealer_job
 from .link.flow import flow_job
 from .link.paper import paper_job
 from .loop import Progress, Run, optimise, training_device
-from .objects.describer import describer_job, proposer_job
+from .objects import describer_job, proposer_job
 from .quantised import fine_tuning, round_like_int8
 from .radio import paper_radio_job, radio_job
 from .restorer import restorer_job

@@ -9,7 +9,6 @@ from scipy import stats
 
 from ...common.errors import SemlinkError
 from .coders import SUBJECT
-from .machine import CHANGING
 from .report import Quality, Report, Times, UdpRow
 
 _CONFIDENCE = 0.99
@@ -18,6 +17,8 @@ _DROPPED_SHARE = 0.02
 _SHORTEST_MS = 0.05
 """Smaller changes are a timer's jitter."""
 _TAIL_ALLOWANCE = 2
+_CHANGING = ("date", "load")
+"""What differs between two runs on one machine."""
 Verdict = Literal["same", "better", "worse", "missing"]
 
 
@@ -61,7 +62,7 @@ def differences(before: Report, after: Report) -> dict[str, tuple[str, str]]:
         for each in (before, after)
     )
     pairs = {name: (first.get(name, "none"), second.get(name, "none")) for name in first | second}
-    return {name: pair for name, pair in pairs.items() if pair[0] != pair[1] and name not in CHANGING}
+    return {name: pair for name, pair in pairs.items() if pair[0] != pair[1] and name not in _CHANGING}
 
 
 def _change(name: str, before: _Figure, after: _Figure | None, tolerance: float) -> Change:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
 from ...common.errors import SemlinkError
 
@@ -154,19 +154,14 @@ class Report(_Record):
 def read_report(path: Path) -> Report:
     """`path` is a run's folder, or its JSON."""
     file = path / "bench.json" if path.is_dir() else path
-    refusal = SemlinkError(f"{file} is not a report of `semlink bench`, or it is damaged. Give a run's bench.json.")
     with file.open("rb") as opened:
         data = opened.read(_MAX_REPORT_BYTES)
     try:
         # From bytes, so that a byte order mark and PowerShell's UTF-16 are understood.
         fields = json.loads(data)
-    except (ValueError, RecursionError) as error:
-        raise refusal from error
-    if not (isinstance(fields, dict) and fields.get("format") == "semlink-bench"):
-        raise refusal
-    if isinstance(version := fields.get("version"), int) and version > REPORT_VERSION:
-        raise SemlinkError(f"{file} has format {version}, newer than this release. Upgrade semlink.")
-    try:
+        if fields["format"] == "semlink-bench" and (version := fields["version"]) > REPORT_VERSION:
+            raise SemlinkError(f"{file} has format {version}, newer than this release. Upgrade semlink.")
         return Report.model_validate(fields)
-    except ValidationError as error:
-        raise refusal from error
+    except (KeyError, RecursionError, TypeError, ValueError) as error:
+        advice = "Give a run's bench.json."
+        raise SemlinkError(f"{file} is not a report of `semlink bench`, or it is damaged. {advice}") from error

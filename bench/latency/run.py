@@ -1,24 +1,29 @@
 """One run of the benchmark, section by section."""
 
 import hashlib
+import os
+import platform
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
+from datetime import datetime, timezone
 from functools import cached_property, partial
+from pathlib import Path
 
+from ...common.cores import core_count
 from ...common.errors import SemlinkError, chosen
 from ...common.progress import progress
 from ...engines.backend import backend_for
 from ...engines.bundle.bundle import open_parts
+from ...engines.doctor import hardware, package_versions
 from ...runtime.codec.choice import sent_ratios
 from ...runtime.codec.protocol import HURRIED
 from ...runtime.receiver import Receiver
 from ...runtime.stream.budget import DEFAULT_RATIO
 from ...runtime.values.frames import check_fps
 from ..clips import Clip, through_link
-from ..peers import nearest_setting
+from ..peers import at_size
 from .coders import Coder, LinkCoder, VideoCoder, chosen_peers
 from .link import measure_link
-from .machine import describe_environment
 from .plan import SCALING_SIZES, SECTIONS, Plan, Schedule, clip_size, resized
 from .report import Report, Workload
 from .stages import measure_stages, peak_gmacs_per_s
@@ -29,6 +34,9 @@ from .udp import over_udp
 _FLAT_OUT_IN_FLIGHT = 3
 """One at each end, and one between them."""
 _HOLDS_FRAMES_BACK = "x265"
+_INT8_FEATURES = ("avx2", "avx512f", "avx512_vnni", "avx_vnni", "amx_int8", "asimddp", "i8mm")
+_CPU_INFO = Path("/proc/cpuinfo")
+_GOVERNOR = Path("/sys/devices/system/cpu/cpufreq/policy0/scaling_governor")
 
 
 class Benchmark:
@@ -64,7 +72,7 @@ class Benchmark:
             precision=first.precision,
             weights_id=first.bundle.manifest.weights_id,
             workload=Workload.model_validate(about | {"ratio": ratio, "pictures": digest.hexdigest()[:16]}),
-            environment=describe_environment() | ({"detector": ours.detector} if ours.detector else {}),
+            environment=_environment() | ({"detector": ours.detector} if ours.detector else {}),
         )
         has_peers = {"link", "udp"} & set(self._sections)
         self._peers, self.report.absent_peers = chosen_peers(self._ours, peers if has_peers else ())
@@ -108,7 +116,7 @@ class Benchmark:
         if coder.name not in self._settings:
             progress(f"Finding {coder.name}'s setting")
             clip, size_bytes = self._sent
-            self._settings[coder.name] = nearest_setting(coder.codec.peer, clip.stacked(), clip.fps, size_bytes)[0]
+            self._settings[coder.name] = at_size(coder.codec.peer, clip.stacked(), clip.fps, size_bytes).setting
         return replace(coder, coarseness=self._settings[coder.name])
 
     def _stages(self) -> None:
@@ -134,3 +142,25 @@ class Benchmark:
     def _scaling(self, size: tuple[int, int]) -> None:
         in_turn = Schedule(None, 1, self._plan.warm_up, self._plan.seconds / 2)
         self.report.scaling.append(over_udp(self._ours, resized(self._sent[0], size), in_turn, self._plan.rounds)[0])
+
+
+def _environment() -> dict[str, str]:
+    lines = _CPU_INFO.read_text().partition("\n\n")[0].splitlines() if _CPU_INFO.is_file() else []
+    cpu = {name.strip(): value.strip() for name, _, value in (line.partition(":") for line in lines)}
+    features = (cpu.get("flags") or cpu.get("Features", "")).split()
+    model = ", ".join(f"{name} {cpu[name]}" for name in ("cpu family", "model", "CPU part") if name in cpu)
+    found = {
+        "cpu": f"{cpu.get('model name', platform.machine())} ({model})" if model else platform.processor(),
+        "cpu features": " ".join(name for name in _INT8_FEATURES if name in features),
+        "cores": str(core_count()),
+        "governor": _GOVERNOR.read_text().strip() if _GOVERNOR.is_file() else "",
+        "memory": f"{os.sysconf('SC_PHYS_PAGES') * os.sysconf('SC_PAGE_SIZE') / 1e9:.0f} GB",
+        **{finding.subject: finding.detail for finding in hardware() if finding.state == "ok"},
+        "system": f"{platform.system()} {platform.release()} {platform.machine()}",
+        "python": platform.python_version(),
+        **package_versions(),
+        "OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", ""),
+        "date": datetime.now(timezone.utc).isoformat(timespec="seconds"),
+        "load": f"{os.getloadavg()[0]:.2f}",
+    }
+    return {name: value for name, value in found.items() if value}

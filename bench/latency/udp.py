@@ -28,10 +28,9 @@ from ...runtime.wire.packets import MAX_PACKET_BYTES
 from ..clips import Clip, stacked
 from ..peers import VideoDecoder, VideoEncoder
 from .coders import Coder, LinkCoder, VideoCoder
-from .machine import find_sensors, readings, sampled
 from .plan import Camera, Schedule, clip_size, play, quality_of
 from .report import Times, UdpRow
-from .trace import Timeline, TracedRun, shares_s
+from .trace import Timeline, TracedRun, find_sensors, readings, sampled, shares_s
 
 LOOPBACK = "udp://127.0.0.1:0"
 _CODING, _DECODING, _REBUILDING = "encode", "decode", "rebuild"
@@ -106,8 +105,10 @@ def over_udp(coder: Coder, clip: Clip, schedule: Schedule, rounds: int) -> tuple
         return Times.of([part.tolist() for part in np.array_split(times_s, rounds)])
 
     def work_s(log: _Log, name: str) -> list[float]:
-        return [span.end_s - span.start_s for span in log.timeline.named(name) if span.start_s >= start_s]
+        spans = (span for span in log.timeline.spans if span.name == name)
+        return [span.end_s - span.start_s for span in spans if span.start_s >= start_s]
 
+    receiving_s = list(map(sum, zip(work_s(receiver, _DECODING), work_s(receiver, _REBUILDING), strict=False)))
     row = UdpRow(
         coder=coder.name,
         size=clip_size(clip),
@@ -118,9 +119,7 @@ def over_udp(coder: Coder, clip: Clip, schedule: Schedule, rounds: int) -> tuple
         lost=len(sent) - len(frames),
         pairs_per_s=round(len(frames) / (captured / schedule.fps if schedule.fps else end_s - start_s), 2),
         transmitter_ms=times(work_s(sender, _CODING)),
-        receiver_ms=times(
-            list(map(sum, zip(work_s(receiver, _DECODING), work_s(receiver, _REBUILDING), strict=False)))
-        ),
+        receiver_ms=times(receiving_s),
         latency_ms=times([output_s - due_s for due_s, output_s in frames.values()]),
         cpu_ms={side: log.cpu_ms(first) for side, log in sides.items()},
         steps_ms={name: round(1e3 * statistics.fmean(own.get(name, 0) for own in steps_s), 3) for name in steps},

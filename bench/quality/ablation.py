@@ -15,10 +15,9 @@ from ...engines.runner import Runner
 from ...engines.stages import Stage
 from ...export.exporter import TorchRunner
 from ...models.link.codec import Codec
+from ...runtime import Receiver, Transmitter
 from ...runtime.codec.choice import require_block_codec
 from ...runtime.detection.detector import detected
-from ...runtime.receiver import Receiver
-from ...runtime.transmitter import Transmitter
 from ..clips import Clip, Score, score, stacked, through_link
 
 _ENCODERS = ("global_encoder", "key_encoder")

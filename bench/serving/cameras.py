@@ -10,8 +10,7 @@ import numpy as np
 from ...common.errors import SemlinkError
 from ...common.progress import tracked
 from ...engines.backend import Backend
-from ...runtime.receiver import Receiver
-from ...runtime.transmitter import Transmitter
+from ...runtime import Receiver, Transmitter
 from ...runtime.values.frames import Box, Image, StereoPair, size_text
 from ...runtime.wire.packets import Packet, packet_bytes, parse_packet
 from ..clips import stacked

@@ -6,7 +6,6 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
@@ -48,8 +47,6 @@ class Soak:
     sent: int
     frames: dict[str, int]
     """Those written: `right`, as a lone receiver gives them; `mixed_up`, nearer to any other frame; or `damaged`."""
-    largest_difference: int
-    """In grey levels, among the right ones."""
     dropped_frames: int
     lost_packets: int
     memory_mb: dict[str, float]
@@ -60,10 +57,8 @@ class Soak:
     cpu_ms: float
     """The server's, for each pair that it wrote."""
     mean_batch: float
-    frame_ms: dict[str, float]
-    """From a frame's last packet to its output: the `mean`, and the bounds of the buckets that hold p50 and p99."""
-    stop_s: float
-    warnings: dict[str, int]
+    mean_frame_ms: float | None
+    """From a frame's last packet to its output."""
     trouble: dict[str, object]
     history: list[tuple[float, float]]
     """Seconds, and resident megabytes."""
@@ -160,23 +155,22 @@ def soak(cameras: Sequence[Camera], fps: float, seconds: float, options: Sequenc
             last = server.samples()
             history.append((round(time.monotonic() - start_s, 1), total(last, "process_resident_memory_bytes") / 1e6))
             checker.check()
-            progress(f"{history[-1][1]:.0f} MB, {checker.frames['mixed_up']} mixed up", checker.frames.total(), sent)
+            judged = checker.frames
+            progress(f"{history[-1][1]:.0f} MB, {judged['mixed_up']} mixed up", sum(judged.values()), sent)
         stop.set()
         for each in (*sending, *troubling):
             each.result()
-        stopping_s = time.monotonic()
         report = server.stop()
-        stop_s = time.monotonic() - stopping_s
         checker.check()
 
     times_s, memory_mb = np.transpose(history)
     cpu_s = total(last, "process_cpu_seconds_total") - total(first, "process_cpu_seconds_total")
     settled_mb, half = memory_mb[int(_SETTLED_SHARE * len(history))], len(history) // 2
-    events = (json.loads(line) for line in server.log if line.startswith("{"))
+    own = [each for each in last if each.labels.get("stream") in names]
+    written, frames_s = (total(own, f"semlink_frame_seconds_{part}") for part in ("count", "sum"))
     return Soak(
         sent=sent,
-        frames={verdict: checker.frames[verdict] for verdict in ("right", "mixed_up", "damaged")},
-        largest_difference=checker.largest_difference,
+        frames=checker.frames,
         dropped_frames=sum(sum(report["streams"][name]["dropped_frames"].values()) for name in names),
         lost_packets=sum(report["streams"][name]["packets"]["lost"] for name in names),
         memory_mb={"settled": round(settled_mb, 1), "last": round(memory_mb[-1], 1), "most": round(memory_mb.max(), 1)},
@@ -184,9 +178,7 @@ def soak(cameras: Sequence[Camera], fps: float, seconds: float, options: Sequenc
         cores=round(cpu_s / times_s[-1], 3),
         cpu_ms=round(1e3 * cpu_s / max(1, report["frames"]), 2),
         mean_batch=round(total(last, "semlink_batch_pairs_sum") / max(1, total(last, "semlink_batch_pairs_count")), 2),
-        frame_ms=_frame_ms([each for each in last if each.labels.get("stream") in names]),
-        stop_s=round(stop_s, 2),
-        warnings=dict(Counter(event["event"] for event in events if event["level"] != "info")),
+        mean_frame_ms=round(1e3 * frames_s / written, 2) if written else None,
         trouble={name: report["streams"][name] for name in TROUBLES * trouble},
         history=[(time_s, round(resident_mb, 2)) for time_s, resident_mb in history],
     )
@@ -225,8 +217,7 @@ class _Checker:
     """It deletes each frame that it has judged, so the disk does not fill."""
 
     def __init__(self, folder: Path, cameras: dict[str, Camera]) -> None:
-        self.frames: Counter[str] = Counter()
-        self.largest_difference = 0
+        self.frames = dict.fromkeys(("right", "mixed_up", "damaged"), 0)
         self._folder, self._cameras = folder, cameras
 
     def check(self) -> None:
@@ -243,20 +234,7 @@ class _Checker:
                 view.unlink()
 
     def judge(self, picture: Image, expected: Image) -> str:
-        if (difference := int(cv2.norm(picture, expected, cv2.NORM_INF))) <= _ROUNDING:
-            self.largest_difference = max(self.largest_difference, difference)
+        if cv2.norm(picture, expected, cv2.NORM_INF) <= _ROUNDING:
             return "right"
         known = (frame for camera in self._cameras.values() for frame in camera.rebuilt)
         return "damaged" if min(known, key=lambda frame: cv2.norm(picture, frame)) is expected else "mixed_up"
-
-
-def _frame_ms(samples: Sequence[Sample]) -> dict[str, float]:
-    name = "semlink_frame_seconds"
-    if not (count := total(samples, f"{name}_count")):
-        return {}
-    bounds = sorted({each.labels["le"] for each in samples if each.name == f"{name}_bucket"} - {"+Inf"}, key=float)
-    found = {"mean": round(1e3 * total(samples, f"{name}_sum") / count, 2)}
-    for rank in (50, 99):
-        within = (bound for bound in bounds if total(samples, f"{name}_bucket", le=bound) >= count * rank / 100)
-        found |= {f"p{rank}_under": 1e3 * float(bound) for bound in itertools.islice(within, 1)}
-    return found

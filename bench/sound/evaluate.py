@@ -19,9 +19,8 @@ from ...runtime.inputs.datasets.sound_clips import ClipFile, find_clips
 from ...runtime.inputs.video import moving_pictures, opened_container
 from ...runtime.sound.spectra import Floats, MelScale
 from .judging import SoundJudge
-from .text import measure_both, measure_text
+from .steering import measure_both, measure_text, measure_video
 from .trial import LoadedOnce, Trial
-from .video import measure_video
 from .vocoders import measure_vocoders
 
 _PROMPTED = ("text", "both")

@@ -17,7 +17,7 @@ from ...training.detector.scores import average_precision, matched
 from ..clips import Clip
 from ..peers import VIDEO_PEERS
 from ..rate import Rate
-from .judge import SURE_SCORE, OutsideJudge
+from .cached import SURE_SCORE, OutsideJudge
 from .scores import Estimate, estimate, resamplings
 
 PEER = "x264"
@@ -47,12 +47,7 @@ class Equivalence:
 
 
 def measure_equivalence(
-    clip: Clip,
-    rate: Rate,
-    backend: Backend,
-    judges: Mapping[str, OutsideJudge],
-    judged_frames: int,
-    **settings: Any,
+    clip: Clip, rate: Rate, backend: Backend, judges: Mapping[str, OutsideJudge], judged_frames: int, **settings: Any
 ) -> list[Equivalence]:
     """Each judge's sure boxes in the source's left views are its truth. `settings` are the transmitter's."""
     originals, height = clip.stacked(), len(clip.pairs[0].left)
@@ -87,8 +82,8 @@ def measure_equivalence(
     views = [np.zeros_like(clip.pairs[0].left)] * (len(originals) - len(frames)) + [frame.left for frame in frames]
     ours, theirs, ratio = judged(sent_bytes, views)[1], [], sum(each.size for each in originals) / sent_bytes
     for multiple in MULTIPLES:
-        coded = VIDEO_PEERS[PEER].code(originals, clip.fps, math.log(ratio / multiple))
-        theirs.append(judged(coded.size_bytes, coded.decode()))
+        coded = VIDEO_PEERS[PEER].encode(originals, clip.fps, math.log(ratio / multiple))
+        theirs.append(judged(sum(map(len, coded)), VIDEO_PEERS[PEER].decode(coded, originals[0].shape)))
     theirs.sort(key=lambda each: each[0])
     multiples = [size_bytes / sent_bytes for size_bytes, _ in theirs]
     return [

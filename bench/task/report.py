@@ -12,9 +12,8 @@ import PIL.Image
 from ...runtime.values.frames import Image
 from ..plots import plot_task
 from .ap.precision import RECALL_SAMPLES
-from .coders import SOURCE_CASE
 from .scores import DRAWS, NEAR_M, SAME_CAR_IOU, Estimate, is_moderate_car, is_sure_car
-from .trial import SIZE_TOLERANCE, TaskResult, TaskRow
+from .trial import SIZE_TOLERANCE, SOURCE_CASE, TaskResult, TaskRow
 
 METRIC_NAMES = {"2d": "Left view", "right": "Right view", "bev": "Bird's-eye", "3d": "3D"}
 

@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 
 from ...runtime.inputs.datasets.labels import LabelledObject
 from ...runtime.objects import Object3D
-from .ap.overlap import picture_iou
-from .ap.precision import DIFFICULTIES, Curve, Objects, curves, summary
+from .ap.precision import DIFFICULTIES, Curve, Objects, curves, picture_iou, summary
 
 NEAR_M = 30.0
 SAME_CAR_IOU = 0.5

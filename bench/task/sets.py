@@ -8,17 +8,15 @@ from pathlib import Path
 import numpy as np
 
 from ...common.errors import SemlinkError
+from ...runtime import Calibration, StereoPair
 from ...runtime.inputs.datasets.folders import stereo_folders
 from ...runtime.inputs.datasets.frames import stored_frames
 from ...runtime.inputs.datasets.labels import LabelledObject, labels_for
 from ...runtime.inputs.names import split_settings
 from ...runtime.inputs.sources import Source, open_source
-from ...runtime.values.calibration import Calibration
-from ...runtime.values.frames import StereoPair
 from ...runtime.values.object3d import projected
 from ..clips import Clip
-from .ap.overlap import footprint
-from .ap.precision import Objects
+from .ap.precision import Objects, footprint
 
 RUN_FRAMES = 50
 """The most that are held in memory, and coded as one video."""

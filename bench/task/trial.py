@@ -1,24 +1,63 @@
 """How much detection survives each coder: every pair through each of them, before each judge."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from ...common.progress import progress
+from ...engines.backend import Backend
 from ...runtime.objects import Finder, Object3D
-from ...runtime.values.frames import Image
-from ..clips import Clip, Score, score, stacked, vehicle_boxes
+from ...runtime.values.frames import Image, StereoPair
+from ..clips import Clip, Score, score, stacked, stacked_boxes, vehicle_boxes
+from ..peers import VIDEO_PEERS, WITH_REGIONS, at_size, chosen_peers, peer_for, regions_gain
 from ..rate import Rate
 from .ap.precision import DIFFICULTIES, Objects
-from .coders import LINK, SOURCE_CASE, Case, Coders, Delivery
+from .cached import Encodings
 from .scores import Scorer, Verdict, is_moderate_car
 from .sets import LabelledSet, right_labels
 
+SOURCE, LINK = "Uncompressed", "semlink"
+USUAL_PEERS = ("JPEG", "JPEG 2000", "x265", "x265 with regions")
+Case = tuple[str, float]
+"""A coder, and the ratio that was asked for."""
+SOURCE_CASE: Case = (SOURCE, 1.0)
 SIZE_TOLERANCE = 0.03
 _MAX_SAMPLES = 3
 _SAMPLE_WIDTH_PX, _SAMPLE_HEIGHT_PX = 300, 130
+
+
+class Coders:
+    def __init__(
+        self, backend: Backend, rates: Mapping[float, Rate], peers: Sequence[str], cache: Path | None, **settings: Any
+    ) -> None:
+        """Each rate goes by the ratio that it amounts to. `settings` are the transmitter's."""
+        self.rates, self._settings = dict(sorted(rates.items())), settings
+        self._peers, self._backend, self._cache = chosen_peers(peers), backend, cache
+        self.cases = [SOURCE_CASE, *((name, ratio) for ratio in self.rates for name in (LINK, *self._peers))]
+
+    def deliver(self, clip: Clip) -> Iterator[tuple[int, list[Image]]]:
+        """For each case in turn, its bytes and its stacked pairs."""
+        originals = clip.stacked()
+        tried = {name: Encodings(originals, clip.fps, self._cache, name) for name in self._peers}
+        yield sum(image.size for image in originals), originals
+        for rate in self.rates.values():
+            frames, sent_bytes = rate.send(clip, self._backend, **self._settings)
+            regions = list(map(stacked_boxes, frames))
+            yield sent_bytes, list(map(stacked, frames))
+            for name in self._peers:
+                peer = peer_for(name, originals, sent_bytes, regions)
+                if name == "x265":
+                    # With no regions, this only smooths the steps in which its size moves.
+                    peer = VIDEO_PEERS[name].with_regions([()] * len(originals), 1).peer
+                if name in WITH_REGIONS:
+                    about = name, regions_gain(originals, sent_bytes), [[box.corners for box in own] for own in regions]
+                    tried[name] = Encodings(originals, clip.fps, self._cache, about)
+                coded = at_size(peer, originals, clip.fps, sent_bytes, tried[name])
+                yield coded.size_bytes, coded.decode()
 
 
 @dataclass(frozen=True)
@@ -29,9 +68,6 @@ class Judge:
     """From this up, a finding counts car by car. AP uses them all."""
     ratios: Collection[float] | None = None
     """A slow judge may sit only at some."""
-
-    def sits_at(self, case: Case) -> bool:
-        return case == SOURCE_CASE or self.ratios is None or case[1] in self.ratios
 
 
 @dataclass(frozen=True)
@@ -104,16 +140,14 @@ def run_trial(sets: Sequence[LabelledSet], coders: Coders, judges: Sequence[Judg
         for places, clip in each.runs():
             own_labels = each.labels[places.start : places.stop]
             right += map(right_labels, own_labels, clip.pairs)
-
-            def starting(case: Case, folder: object = each.folder) -> None:
-                progress(f"{folder}: {case[0]}" + f" at {case[1]:.0f}x" * (case != SOURCE_CASE), done, total)  # noqa: B023
-
-            for delivery in coders.deliver(clip, starting):
-                own = evidence[delivery.case]
-                _examine(delivery, clip, own_labels, judges, own)
+            for case, (size_bytes, pictures) in zip(coders.cases, coders.deliver(clip), strict=True):
+                progress(f"{each.folder}: {case[0]}" + f" at {case[1]:.0f}x" * (case != SOURCE_CASE), done, total)
+                evidence[case].size_bytes += size_bytes
+                for picture, pair, own in zip(pictures, clip.pairs, own_labels, strict=True):
+                    _examine(case, picture, pair, own, judges, evidence[case])
                 if shown in places:
-                    left = np.vsplit(delivery.pictures[shown - places.start], 2)[0]
-                    samples[-1].keep(delivery.case, left, own.findings[judges[0].name][shown - places.stop])
+                    left = np.vsplit(pictures[shown - places.start], 2)[0]
+                    samples[-1].keep(case, left, evidence[case].findings[judges[0].name][shown - places.stop])
                 done += len(places)
     progress("Resampling the frames", done, total)
     source = evidence[SOURCE_CASE]
@@ -130,17 +164,15 @@ def run_trial(sets: Sequence[LabelledSet], coders: Coders, judges: Sequence[Judg
 
 
 def _examine(
-    delivery: Delivery, clip: Clip, labels: Sequence[Objects], judges: Sequence[Judge], evidence: _Evidence
+    case: Case, picture: Image, pair: StereoPair, labels: Objects, judges: Sequence[Judge], evidence: _Evidence
 ) -> None:
-    evidence.size_bytes += delivery.size_bytes
-    for picture, pair, own in zip(delivery.pictures, clip.pairs, labels, strict=True):
-        if delivery.case != SOURCE_CASE:
-            evidence.scores.append(score([stacked(pair)], [picture], [vehicle_boxes(own)]))
-        for judge in judges:
-            if judge.sits_at(delivery.case):
-                # Copies, since a user's finder may draw on its views.
-                left, right = np.vsplit(picture.copy(), 2)
-                evidence.findings[judge.name].append(judge.find(left, right, pair.calibration))
+    if case != SOURCE_CASE:
+        evidence.scores.append(score([stacked(pair)], [picture], [vehicle_boxes(labels)]))
+    for judge in judges:
+        if case == SOURCE_CASE or judge.ratios is None or case[1] in judge.ratios:
+            # Copies, since a user's finder may draw on its views.
+            left, right = np.vsplit(picture.copy(), 2)
+            evidence.findings[judge.name].append(judge.find(left, right, pair.calibration))
 
 
 def _row(case: Case, rate: Rate | None, evidence: dict[Case, _Evidence], scorers: dict[str, Scorer]) -> TaskRow:

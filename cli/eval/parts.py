@@ -29,8 +29,7 @@ def detector(
     classes: options.Classes = None,
 ) -> None:
     """The share of labelled pixels that a detector's boxes cover, the area that they mark, and their AP."""
-    from ...training.detector.kinds import in_general_classes
-    from ...training.detector.labels import labelled_pictures
+    from ...training.detector.labels import in_general_classes, labelled_pictures
     from ...training.detector.scores import Agreement
 
     examples = []

@@ -144,7 +144,7 @@ def channel(
     """Measure the radio's PSNR against SNR. JPEG and x265, with LDPC and QAM, get as many symbols."""
     with needs_extra("radio-eval", "Measuring the channel codec"):
         from ...bench.plots import plot_channels
-        from ...bench.radio.trial import SCHEMES, SYMBOLS, compare_channels, curves, steepest_db_per_db
+        from ...bench.radio import SCHEMES, SYMBOLS, compare_channels, curves, steepest_db_per_db
     peers = [name for name in chosen("peer", peer or SCHEMES, (*SCHEMES, "none")) if name in SCHEMES]
     plot = options.claimed_plot(out, "channel.png", source, overwrite=overwrite)
     opened, clip = running.open(), load_clip(source, frames)

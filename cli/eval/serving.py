@@ -69,7 +69,7 @@ def serving(
     )
     show(
         f"The server took {found.cores} cores, or {found.cpu_ms} ms a pair, with {found.mean_batch} pairs a batch. "
-        f"A frame was written {figure(found.frame_ms.get('mean'), 1)} ms after its last packet, on average."
+        f"A frame was written {figure(found.mean_frame_ms, 1)} ms after its last packet, on average."
     )
     if frames["mixed_up"] or not frames["right"]:
         mixed_up = counted(frames["mixed_up"], "frame was", "frames were")

@@ -82,12 +82,11 @@ def task(
     """
     with needs_extra("eval", "Measuring detection"):
         from ...bench.plots import plot_equivalences
-        from ...bench.task.coders import USUAL_PEERS, Coders
+        from ...bench.task.cached import SURE_SCORE, OutsideJudge
         from ...bench.task.equivalence import measure_equivalence
-        from ...bench.task.judge import SURE_SCORE, OutsideJudge
         from ...bench.task.report import write_report
         from ...bench.task.sets import open_sets
-        from ...bench.task.trial import Judge, run_trial
+        from ...bench.task.trial import USUAL_PEERS, Coders, Judge, run_trial
     _check_iou(iou)
     opened, settings = running.open(), {"detector": detector, "classes": classes}
 

@@ -66,8 +66,7 @@ class Agreement:
     _covered: Counter[str] = field(default_factory=Counter)
     _matches: dict[str, list[Matches]] = field(default_factory=dict)
 
-    def add(self, image: Image, labels: Sequence[Labelled]) -> tuple[Box, ...]:
-        """Return the picture's key areas."""
+    def add(self, image: Image, labels: Sequence[Labelled]) -> None:
         shape, boxes = image.shape[:2], in_pixels(labels, image)
         key_areas, ranked = self.detector.start(image)()[0], self.detector(image, LEAST_RANKED_SCORE)
         marked, labelled = box_mask(key_areas, *shape) > 0, np.zeros(shape, bool)
@@ -81,7 +80,6 @@ class Agreement:
         masks = {"marked": marked, "labelled": labelled, "covered": marked & labelled}
         self._pixels.update({name: int(mask.sum()) for name, mask in masks.items()}, all=marked.size)
         self.pictures += 1
-        return key_areas
 
     def report(self) -> dict[str, object]:
         """Cover is the share of labelled pixels that lie in any key area."""

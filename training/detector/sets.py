@@ -16,8 +16,7 @@ from ...runtime.detection.detector import open_detector
 from ...runtime.inputs.datasets.folders import one_view_folder
 from ...runtime.inputs.images import IMAGE_SUFFIXES
 from ...runtime.inputs.video import probe_track, read_video
-from .kinds import general_class, in_general_classes
-from .labels import UNSURE, Example, Labelled, labelled_pictures, pictures_under
+from .labels import UNSURE, Example, Labelled, general_class, in_general_classes, labelled_pictures, pictures_under
 from .mosaics import picture_of, small_copy
 
 _VIDEO_SUFFIXES = frozenset({".mp4", ".mkv", ".mov", ".avi", ".webm", ".m4v", ".ts", ".mts", ".mpg", ".gif"})

@@ -1,19 +1,22 @@
-"""The stereo paper's staged schedule and masked Charbonnier losses, with a rate term."""
+"""Training the codec: the stereo paper's staged schedule and masked Charbonnier losses, with a rate term."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from ...calibration.tables import fit_tables
 from ...common.errors import SemlinkError
 from ...engines.parts.link import CONCEALER, EDGE_STAGES, LINK
 from ...export.exporter import TorchRunner
 from ...models.checkpoint import Checkpoint
-from ...models.link.codec import KEY_FEATURES, Codec
+from ...models.layers import tiles
+from ...models.link.codec import BANDS, KEY_FEATURES, Codec
 from ...models.link.concealer import Concealer
-from ...models.link.transform import BLOCK_PX, LATENTS, Analysis, Synthesis
+from ...models.link.transform import BLOCK_PX, DC_LATENTS, LATENTS, Analysis, Synthesis, Transform
 from ...models.loading import load_weights
 from ...runtime.values.frames import StereoBoxes, StereoPair
 from ..data import read_views
@@ -22,13 +25,91 @@ from ..loop import Phase
 from ..teaching.frames import varied_frames
 from .crops import Batch, Crops
 from .flow import flow_loss
-from .rate import RateModel, Rotation, quantise, transform_phase
 
+_ROUNDING = 0.44
+_SOFTNESS = 0.05
 _PAIRS, _WIDTH_PX, _HEIGHT_PX = 4, 192, 96
 _EPSILON = 1e-3
 _ERROR_PER_BIT = 0.09
 """The squared error, in steps, that one bit is worth."""
 _MOST_TABLE_PAIRS, _PLAIN_TABLE_FRAMES = 96, 16
+Weights = tuple[float, float]
+"""In a loss: that of the key areas, and that of the whole frame."""
+
+
+def _levels(latents: Tensor, steps: Tensor, thresholds: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Return each latent's size in steps, its level if it is sent, and how far it clears its threshold."""
+    size = latents.abs() / steps
+    return size, (size + _ROUNDING).floor().clamp(min=1), size - thresholds.repeat_interleave(LATENTS // BANDS, 3)
+
+
+def quantise(latents: Tensor, steps: Tensor, thresholds: Tensor) -> Tensor:
+    """Return the integers that the runtime's entropy coder sends."""
+    _, level, margin = _levels(latents, steps, thresholds)
+    symbols = latents.sign() * level * (margin >= 0)
+    symbols[..., :DC_LATENTS] = (latents[..., :DC_LATENTS] / steps).round()
+    return symbols
+
+
+class RateModel(nn.Module):
+    """A geometric distribution whose mean follows earlier latents and neighbouring blocks, as the real tables do."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        count = LATENTS - DC_LATENTS
+        self.log_earlier = nn.Parameter(torch.full((count, count), -5.0))
+        self.log_neighbours = nn.Parameter(torch.full((2, count), -3.0))
+        self.log_floor = nn.Parameter(torch.linspace(-3.0, -8.0, count))
+
+    def forward(self, latents: Tensor, steps: Tensor, thresholds: Tensor) -> tuple[Tensor, Tensor]:
+        """Return each block's expected squared error in steps, and its bits, when thresholds act softly."""
+        size, level, margin = (part[..., DC_LATENTS:] for part in _levels(latents, steps, thresholds))
+        sent = torch.sigmoid(margin / _SOFTNESS) * (size > 0.4)
+        error = torch.lerp(size.square(), (size - level).square(), sent)
+        magnitude = sent * level
+        around = (
+            functional.pad(magnitude, (0, 0, 1, 0))[:, :, :-1] + functional.pad(magnitude, (0, 0, 0, 0, 1, 0))[:, :-1]
+        )
+        same, overall = self.log_neighbours.exp()
+        mean = magnitude @ self.log_earlier.exp().triu(1) + self.log_floor.exp()
+        mean = mean + same * around + overall * around.mean(3, keepdim=True)
+        bits = (1 + magnitude) * torch.log2(1 + mean) - magnitude * torch.log2(mean) + sent
+        return error.sum(3, keepdim=True), bits.sum(3, keepdim=True)
+
+
+class Rotation(nn.Module):
+    """Of the block DCT, to one that needs fewer bits. It keeps the means, so that a flat area shows no pattern."""
+
+    start: Tensor
+
+    def __init__(self, start: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("start", start.clone(), persistent=False)
+        self.angles = nn.Parameter(torch.zeros(LATENTS - DC_LATENTS, LATENTS - DC_LATENTS))
+
+    def forward(self) -> Tensor:
+        """Return the rotated basis, through Cayley's map."""
+        skew = nn.functional.pad(self.angles - self.angles.T, (DC_LATENTS, 0, DC_LATENTS, 0))
+        identity = torch.eye(LATENTS, device=skew.device)
+        return torch.linalg.solve(identity + skew, identity - skew) @ self.start
+
+
+def transform_phase(transform: Transform, rotation: Rotation, crops: Crops, steps: int) -> Phase:
+    def costs(generator: np.random.Generator) -> Tensor:
+        """Rate plus distortion of each latent, smoothed: squared error while it is small, its logarithm after."""
+        batch = crops.draw(generator, 16, 96, 96)
+        latents = tiles(batch.views.float(), BLOCK_PX, 3) @ rotation()[DC_LATENTS:].T
+        return torch.log1p((latents / (0.3 * batch.step)).square()).mean((0, 1, 2))
+
+    @torch.no_grad()
+    def finish() -> None:
+        # The entropy coder stops at a block's last non-zero latent, so the busiest go first.
+        cost = torch.stack([costs(np.random.default_rng(seed)) for seed in range(32)]).sum(0)
+        order = torch.argsort(cost, descending=True, stable=True) + DC_LATENTS
+        basis = rotation()
+        transform.basis = torch.cat([basis[:DC_LATENTS], basis[order]])
+
+    return Phase("transform", steps, [(rotation, 1e-3)], lambda generator: costs(generator).sum(), finish=finish)
 
 
 def charbonnier(squared_errors: Tensor, mask: Tensor) -> Tensor:
@@ -52,12 +133,15 @@ def _decode(codec: Codec, batch: Batch, symbols: Tensor, *, keyed: bool) -> Tens
     return codec.fusion.unrounded(cells, features, key_features, batch.step).clamp(0, 255)
 
 
-def _link_loss(codec: Codec, rate: RateModel, batch: Batch, weights: tuple[float, float], *, keyed: bool) -> Tensor:
-    """Score the rebuilt views, and the encoders on error plus bits. `weights` are the key areas' and the whole frame's.
+def _link_loss(
+    codec: Codec, rate: RateModel, crops: Crops, generator: np.random.Generator, *, weights: Weights, keyed: bool = True
+) -> Tensor:
+    """Score the rebuilt views, and the encoders on error plus bits.
 
     The decoders get the real quantiser's output. No gradient passes through that, so the encoders are scored on
     the linear path, where the error of the latents is the error of the pixels.
     """
+    batch = crops.draw(generator, _PAIRS, _WIDTH_PX, _HEIGHT_PX)
     latents = Analysis(codec.transform)(batch.views)
     thresholds, context = codec.global_encoder(latents, batch.steps)
     thresholds = codec.key_encoder(context, thresholds, batch.key_mask) if keyed else thresholds
@@ -75,18 +159,9 @@ def _link_loss(codec: Codec, rate: RateModel, batch: Batch, weights: tuple[float
 
 def _codec_phases(codec: Codec, rate: RateModel, crops: Crops, steps: int, device: torch.device) -> list[Phase]:
     """The paper's steps 1 to 4, sharing `steps` between them."""
-
-    def objective(
-        key_weight: float, whole_weight: float, *, keyed: bool = True
-    ) -> Callable[[np.random.Generator], Tensor]:
-        def loss(generator: np.random.Generator) -> Tensor:
-            batch = crops.draw(generator, _PAIRS, _WIDTH_PX, _HEIGHT_PX)
-            return _link_loss(codec, rate, batch, (key_weight, whole_weight), keyed=keyed)
-
-        return loss
-
-    global_loss, masked_loss = objective(0, 1, keyed=False), objective(1, 0)
-    hybrid_loss, plain_loss = objective(1, 0.5), objective(0, 1)
+    loss = partial(_link_loss, codec, rate, crops)
+    global_loss, masked_loss = partial(loss, weights=(0, 1), keyed=False), partial(loss, weights=(1, 0))
+    hybrid_loss, plain_loss = partial(loss, weights=(1, 0.5)), partial(loss, weights=(0, 1))
 
     def with_flow(generator: np.random.Generator) -> Tensor:
         # A clean link hardly needs the flow, so alone it would not keep the flow true.
@@ -150,7 +225,5 @@ def _with_tables(
 ) -> Checkpoint:
     """With entropy tables for what its encoders send."""
     runners = {name: TorchRunner(EDGE_STAGES[name], stage) for name, stage in codec.stages().items()}
-    tables = {
-        f"entropy.{name}": torch.from_numpy(each) for name, each in vars(fit_tables(runners, frames, count)).items()
-    }
-    return Checkpoint(codec.state_dict() | tables)
+    tables = vars(fit_tables(runners, frames, count))
+    return Checkpoint(codec.state_dict() | {f"entropy.{name}": torch.from_numpy(each) for name, each in tables.items()})

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
@@ -14,11 +15,12 @@ from ...models.paper.networks import PaperCodec
 from ..job import Job, Request
 from ..loop import Phase
 from ..quantised import straight_through
-from .codec import block_pixels, charbonnier
+from .codec import Weights, block_pixels, charbonnier
 from .crops import Batch, Crops
 
 _PAIRS, _WIDTH_PX, _HEIGHT_PX = 2, 192, 96
 _EPOCHS = 38
+_Path = Callable[[PaperCodec, Tensor, Tensor], Tensor]
 _log = logging.getLogger(__name__)
 
 
@@ -69,32 +71,27 @@ def paper_job(request: Request) -> Job:
 
 
 def _paper_phases(codec: PaperCodec, crops: Crops, steps: int) -> list[Phase]:
-    def objective(
-        path: Callable[[PaperCodec, Tensor, Tensor], Tensor], key_weight: float, whole_weight: float, keyed: bool = True
-    ) -> Callable[[np.random.Generator], Tensor]:
-        def loss(generator: np.random.Generator) -> Tensor:
-            batch = crop_batch(crops, generator)
-            key_pixels = block_pixels(batch.key_mask) * keyed
-            errors = ((path(codec, batch.views, key_pixels) - batch.views) / 255).square()
-            whole = charbonnier(errors, torch.ones_like(key_pixels))
-            return key_weight * charbonnier(errors, key_pixels) + whole_weight * whole
-
-        return loss
+    def loss(path: _Path, weights: Weights, generator: np.random.Generator, *, keyed: bool = True) -> Tensor:
+        batch = crop_batch(crops, generator)
+        key_pixels = block_pixels(batch.key_mask) * keyed
+        errors = ((path(codec, batch.views, key_pixels) - batch.views) / 255).square()
+        whole = charbonnier(errors, torch.ones_like(key_pixels))
+        return weights[0] * charbonnier(errors, key_pixels) + weights[1] * whole
 
     global_path = nn.ModuleList([codec.global_encoder, codec.global_decoder])
     first = [(global_path, 2e-4), (codec.fusion, 1e-4)]
     keys = [(codec.key_encoder, 1e-4), (codec.key_decoder, 2e-4)] if codec.key_encoder.factor > 1 else []
-    everything = whole_network_rates(codec)
+    global_loss, everything = partial(loss, _rebuilt, (0, 1), keyed=False), whole_network_rates(codec)
     schedule = (
-        ("global path", 2, first, objective(_rebuilt, 0, 1, keyed=False)),
-        ("global path and SpyNet", 10, [*first, (codec.spynet, 2.5e-5)], objective(_rebuilt, 0, 1, keyed=False)),
-        ("key-area path", 10, keys, objective(_key_views, 1, 0)),
-        ("fusion", 6, [(codec.fusion, 1e-4)], objective(_rebuilt, 1, 0.5)),
-        ("end to end, hybrid loss", 7, everything, objective(_rebuilt, 1, 0.5)),
-        ("end to end", 3, everything, objective(_rebuilt, 0, 1)),
+        ("global path", 2, first, global_loss),
+        ("global path and SpyNet", 10, [*first, (codec.spynet, 2.5e-5)], global_loss),
+        ("key-area path", 10, keys, partial(loss, _key_views, (1, 0))),
+        ("fusion", 6, [(codec.fusion, 1e-4)], partial(loss, _rebuilt, (1, 0.5))),
+        ("end to end, hybrid loss", 7, everything, partial(loss, _rebuilt, (1, 0.5))),
+        ("end to end", 3, everything, partial(loss, _rebuilt, (0, 1))),
     )
     return [
-        Phase(name, max(1, round(steps * epochs / _EPOCHS)), rates, loss)
-        for name, epochs, rates, loss in schedule
+        Phase(name, max(1, round(steps * epochs / _EPOCHS)), rates, own)
+        for name, epochs, rates, own in schedule
         if rates
     ]

@@ -32,9 +32,8 @@ class Lesson:
 
     def tensor(self, arrays: NDArray[Any] | Sequence[Any]) -> Tensor:
         array = np.asarray(arrays)
-        return torch.from_numpy(array.astype(np.float32) if array.dtype == np.float64 else array).to(
-            self.request.device
-        )
+        tensor = torch.from_numpy(array.astype(np.float32) if array.dtype == np.float64 else array)
+        return tensor.to(self.request.device)
 
     def noise(self, like: Tensor, generator: np.random.Generator) -> Tensor:
         return self.tensor(generator.standard_normal(tuple(like.shape), np.float32))

@@ -97,16 +97,10 @@ class Cnn14(nn.Module):
     def __init__(self, feature_width: int) -> None:
         super().__init__()
         self.band_norm = nn.BatchNorm1d(MEL_BANDS)
-        self.blocks = nn.Sequential(
-            *(
-                _AudioBlock(*widths, pool)
-                for widths, pool in zip(itertools.pairwise(_AUDIO_WIDTHS), _POOLS, strict=True)
-            )
-        )
-        self.hidden, self.projection = (
-            nn.Linear(_AUDIO_WIDTHS[-1], _AUDIO_WIDTHS[-1]),
-            nn.Linear(_AUDIO_WIDTHS[-1], feature_width),
-        )
+        sizes = zip(itertools.pairwise(_AUDIO_WIDTHS), _POOLS, strict=True)
+        self.blocks = nn.Sequential(*(_AudioBlock(*widths, pool) for widths, pool in sizes))
+        self.hidden = nn.Linear(_AUDIO_WIDTHS[-1], _AUDIO_WIDTHS[-1])
+        self.projection = nn.Linear(_AUDIO_WIDTHS[-1], feature_width)
 
     def forward(self, mel: Tensor) -> Tensor:
         steps = self.blocks(self.band_norm(mel.transpose(1, 2)).transpose(1, 2)[:, None]).mean(3)

@@ -2,7 +2,7 @@ import threading
 import time
 
 from semlink.bench.clips import Clip
-from semlink.bench.demo.run import over_loopback
+from semlink.bench.demo import over_loopback
 from semlink.runtime import Receiver, StereoPair, Transmitter
 from support import stereo_pairs
 

@@ -4,8 +4,7 @@ import time
 
 import pytest
 import typer
-from semlink.bench.gpu_report.__main__ import main, run_steps
-from semlink.bench.gpu_report.steps import Step, gpu_steps
+from semlink.bench.gpu_report import Step, gpu_steps, main, run_steps
 from semlink.cli.main import app
 from semlink.engines.doctor import hardware
 from support import ROOT

@@ -10,7 +10,7 @@ import pytest
 from doubles.device import COPY_MS_PER_BYTE, KERNEL_MS
 from doubles.simulation import simulated_gpu
 from semlink.bench.clips import Clip
-from semlink.bench.latency import machine, plan
+from semlink.bench.latency import plan, trace
 from semlink.bench.latency.coders import LinkCoder, VideoCoder, chosen_peers
 from semlink.bench.latency.plan import Plan, resized
 from semlink.bench.latency.report import read_report
@@ -177,9 +177,9 @@ def test_a_jetsons_rails_clocks_and_temperatures_are_read_in_their_units(tmp_pat
         (tmp_path / folder).mkdir(parents=True, exist_ok=True)
         for name, value in contents.items():
             (tmp_path / folder / name).write_text(f"{value}\n")
-    with machine.sampled(machine.find_sensors(tmp_path)) as series:
+    with trace.sampled(trace.find_sensors(tmp_path)) as series:
         pass
-    means = {name: reading.mean for name, reading in machine.readings(series, 0, time.perf_counter()).items()}
+    means = {name: reading.mean for name, reading in trace.readings(series, 0, time.perf_counter()).items()}
     assert means == {"VDD_IN W": 7, "17000000.gpu MHz": 624.75, "CPU 4 MHz": 1510.4, "gpu-thermal °C": 48.5}
 
 

@@ -5,8 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from semlink.bench.task.ap.files import paired_files, read_frames
-from semlink.bench.task.ap.overlap import spatial_ious
-from semlink.bench.task.ap.precision import curves, summary
+from semlink.bench.task.ap.precision import curves, spatial_ious, summary
 from semlink.runtime import SemlinkError
 from semlink.runtime.inputs.datasets.labels import parse_labels
 from support import KITTI, label_line, needs_data, semlink_here

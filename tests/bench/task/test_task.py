@@ -10,10 +10,9 @@ import numpy as np
 import PIL.Image
 import pytest
 from semlink.bench.clips import stacked
-from semlink.bench.peers import PEERS, VIDEO_PEERS
+from semlink.bench.peers import PEERS, VIDEO_PEERS, at_size
 from semlink.bench.task import scores, sets
-from semlink.bench.task.coders import Search
-from semlink.bench.task.judge import OutsideJudge
+from semlink.bench.task.cached import Encodings, OutsideJudge
 from semlink.bench.task.scores import Estimate, Scorer
 from semlink.runtime import Box, Calibration, Object3D, SemlinkError, StereoPair
 from semlink.runtime.detection.detector import open_detector
@@ -76,10 +75,8 @@ def test_right_labels_move_by_their_disparity():
 
 def test_regions_get_x265s_bits():
     pictures = list(map(stacked, stereo_pairs(2)))
-    plain, marked = (
-        VIDEO_PEERS["x265"].with_regions([boxes] * 2, 2).code(pictures, 10, 35).decode()[0]
-        for boxes in ([], [Box(0, 96, 80, 192)])
-    )
+    codecs = (VIDEO_PEERS["x265"].with_regions([boxes] * 2, 2) for boxes in ([], [Box(0, 96, 80, 192)]))
+    plain, marked = (codec.decode(codec.encode(pictures, 10, 35), pictures[0].shape)[0] for codec in codecs)
     inside, outside = (
         psnr_db(pictures[0][area], marked[area]) - psnr_db(pictures[0][area], plain[area])
         for area in (np.s_[96:, :80], np.s_[:96, 80:])
@@ -90,18 +87,22 @@ def test_regions_get_x265s_bits():
 
 def test_a_cached_search_codes_nothing_again_unless_its_pictures_change(tmp_path):
     settings = []
-    peer = replace(PEERS["JPEG"], code=lambda *given: settings.append(given[2]) or PEERS["JPEG"].code(*given))
+    peer = replace(PEERS["JPEG"], encode=lambda *given: settings.append(given[2]) or PEERS["JPEG"].encode(*given))
     pictures = list(map(stacked, stereo_pairs(4)))
-    frames = Search(peer, pictures, 10, tmp_path, "JPEG").frames_at(20_000)
+
+    def search():
+        return at_size(peer, pictures, 10, 20_000, Encodings(pictures, 10, tmp_path, "JPEG")).video_frames
+
+    frames = search()
     assert sum(map(len, frames)) == pytest.approx(20_000, rel=0.02)
     settings.clear()
-    assert Search(peer, pictures, 10, tmp_path, "JPEG").frames_at(20_000) == frames
+    assert search() == frames
     assert not settings
     next(tmp_path.rglob("*.npz")).write_bytes(b"PK\3\4")
     with pytest.raises(SemlinkError, match="is damaged"):
-        Search(peer, pictures, 10, tmp_path, "JPEG")
+        search()
     pictures[3][0, 0, 0] ^= 1
-    Search(peer, pictures, 10, tmp_path, "JPEG").frames_at(20_000)
+    search()
     assert settings
 
 

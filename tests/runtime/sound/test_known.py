@@ -52,7 +52,7 @@ def test_a_prompt_with_nothing_to_go_by_is_told_every_sound(backend, caplog):
 
 def test_held_out_prompts_are_mostly_told_apart(backend):
     pytest.importorskip("torch")
-    from semlink.bench.sound.text import PROMPTS
+    from semlink.bench.sound.steering import PROMPTS
 
     known = [prompt for prompts in PROMPTS.values() for prompt in prompts]
     unknown = " ".join(UNKNOWN.split()).split(", ")

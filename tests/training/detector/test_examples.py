@@ -8,8 +8,14 @@ import torch
 from semlink.common.errors import SemlinkError
 from semlink.models.general_detector import GeneralDetector
 from semlink.training.detector.equalising import equalise
-from semlink.training.detector.kinds import in_general_classes
-from semlink.training.detector.labels import UNSURE, Example, Labelled, labelled_pictures, read_boxes
+from semlink.training.detector.labels import (
+    UNSURE,
+    Example,
+    Labelled,
+    in_general_classes,
+    labelled_pictures,
+    read_boxes,
+)
 from semlink.training.detector.loss import cell_targets, detection_loss
 from semlink.training.detector.mosaics import NO_LABEL, UNSURE_LABEL, Mosaics
 from semlink.training.detector.sets import general_sets

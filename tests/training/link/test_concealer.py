@@ -9,8 +9,7 @@ from semlink.export.exporter import TorchRunner
 from semlink.models.link.concealer import Concealer
 from semlink.runtime.codec.concealment.blending import Choices, Source, blended, mended_by, plainly_mended, thumbnail_of
 from semlink.runtime.support.psnr import psnr_db
-from semlink.training.link.concealer import detail_error, detail_products
-from semlink.training.link.drives import synthetic_drive
+from semlink.training.link.concealer import detail_error, detail_products, synthetic_drive
 from support import stereo_pair, stereo_pairs, write_folder
 
 TRUTH = cv2.cvtColor(stereo_pair().left[..., 1], cv2.COLOR_GRAY2RGB)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from semlink.bench.sound.judging import SoundJudge
-from semlink.bench.sound.text import PROMPTS
+from semlink.bench.sound.steering import PROMPTS
 from semlink.common.errors import SemlinkError
 from semlink.models.checkpoint import read_checkpoints
 from semlink.runtime.sound.text.prompts import words_of

@@ -33,7 +33,7 @@ def decoded(tables, patches, like):
 )
 def test_the_receiver_gets_exactly_the_symbols_that_training_assumes(tables, seed, rows, columns, spread, step):
     torch = pytest.importorskip("torch")
-    from semlink.training.link.rate import quantise
+    from semlink.training.link.codec import quantise
 
     latents, thresholds, key_mask = random_blocks(seed, rows, columns, spread)
     patches = encode_patches(tables, latents, thresholds, key_mask, (step * STEP_UNIT, step * STEP_UNIT // 2))

@@ -1,6 +1,7 @@
 """`make gpu-report`: check and time semlink on whatever GPU this machine has. Run it in a checkout, with pytest."""
 
 import json
+import math
 import os
 import signal
 import subprocess
@@ -8,9 +9,9 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from xml.etree import ElementTree
@@ -18,18 +19,89 @@ from xml.etree import ElementTree
 import PIL.Image
 import typer
 
-from ...common.errors import SemlinkError
-from ...common.files import staged
-from ...engines.backend import open_backend
-from ...engines.backends.tensorrt.backend import TensorRtBackend
-from ...engines.doctor import hardware, package_versions
-from ..demo.run import motorcycle_clip
-from .steps import Step, gpu_steps, rehearsal_steps
+from ..common.errors import SemlinkError
+from ..common.files import staged
+from ..engines.backend import open_backend
+from ..engines.backends.tensorrt.backend import TensorRtBackend
+from ..engines.doctor import hardware, package_versions
+from . import SEMLINK
+from .demo import motorcycle_clip
 
+_CUDA_TESTS = "tests/engines/backends/tensorrt/test_cuda.py"
+_CONTRACT_TESTS = "tests/engines/test_contract.py"
+_VIDEO_PARTS = ("--part", "link", "--part", "detector", "--part", "predicted")
 NOTHING_RAN = 3
 _GPU_BACKENDS = ("tensorrt", "tensorrt-rtx", "torch-cuda", "onnxruntime-cuda", "onnxruntime-tensorrt")
 _SHORTEST_STEP_S, _LEAVING_S = 3.0, 5.0
 _MESSAGE_CHARACTERS = 2000
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    command: tuple[str, ...]
+    limit_s: float
+    skipped_because: str | None = None
+
+
+def semlink(*arguments: object) -> tuple[str, ...]:
+    return *SEMLINK, *map(str, arguments), "--json"
+
+
+def _tests(file: str, marks: str, chosen: str = "") -> tuple[str, ...]:
+    return sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", file, "-m", marks, "-k", chosen
+
+
+def gpu_steps(lacks: Mapping[str, str], scratch: Path) -> Iterator[Step]:
+    """The most telling first, since the last may find no time left. `lacks` is from `_what_is_lacking`."""
+
+    def contract(backend: str, limit_s: float, chosen: str, needs: str) -> Step:
+        return Step(f"contract: {backend}", _tests(_CONTRACT_TESTS, "gpu", chosen), limit_s, lacks.get(needs))
+
+    no_torch = lacks.get("torch-cuda")
+    yield Step("CUDA layer", _tests(_CUDA_TESTS, "gpu"), 45, lacks.get("GPU"))
+    yield contract("torch-cuda", 120, "torch-cuda", "torch-cuda")
+    yield contract("the TensorRT runner on PyTorch", 120, "torch-engines", "torch-cuda")
+    yield _training(scratch, "cuda", no_torch)
+    building = semlink("build", "--target", "server", "--precision", "fp16", "--size", "741x500", *_VIDEO_PARTS)
+    yield Step("TensorRT's engines", building, 180, lacks.get("tensorrt"))
+    present = [name for name in ("tensorrt", "torch-cuda", "onnxruntime-cuda") if name not in lacks]
+    for backend in ("tensorrt", "torch-cuda", "onnxruntime-cuda"):
+        yield _parity(scratch, backend, lacks.get(backend))
+    peers = [] if no_torch else ["torch-cuda", "torch-cuda-fp32"]
+    yield _bench(scratch, [*present, ""][0], peers, None if present else "No GPU backend runs here.")
+    yield contract("onnxruntime-cuda", 120, "onnxruntime-cuda", "onnxruntime-cuda")
+    yield contract("tensorrt", 300, "tensorrt and fp16 and not rtx and not onnxruntime", "tensorrt")
+    yield contract("tensorrt-rtx", 120, "tensorrt-rtx and fp16", "tensorrt-rtx")
+    yield contract("onnxruntime-tensorrt", 200, "onnxruntime-tensorrt and fp16", "onnxruntime-tensorrt")
+
+
+def rehearsal_steps(scratch: Path) -> Iterator[Step]:
+    """One step of each kind, with the CPU and the test doubles in the place of a GPU, and no limit of its own."""
+    steps = (
+        Step("CUDA layer", _tests(_CUDA_TESTS, "not gpu"), 0),
+        Step("contract", _tests(_CONTRACT_TESTS, "not gpu", "(torch-cuda or torch-engines) and chain"), 0),
+        _training(scratch, "cpu"),
+        _parity(scratch, "tensorrt-on-cpu"),
+        _bench(scratch, "tensorrt-on-cpu", ["onnxruntime-fp32"], None, "--size", "96x64", "--frames", "2"),
+    )
+    return (replace(step, limit_s=math.inf) for step in steps)
+
+
+def _training(scratch: Path, device: str, lack: str | None = None) -> Step:
+    options = "--data", scratch / "pairs", "--out", scratch / "flow.safetensors", "--steps", 6, "--device", device
+    return Step("training", semlink("train", "flow", *options), 60, lack)
+
+
+def _parity(scratch: Path, backend: str, lack: str | None = None) -> Step:
+    options = "--data", scratch / "pairs", "--backend", backend, "--precision", "fp16", *_VIDEO_PARTS
+    return Step(f"FP16 parity: {backend}", semlink("verify", *options), 60, lack)
+
+
+def _bench(scratch: Path, backend: str, peers: list[str], lack: str | None, *more: str) -> Step:
+    options = "--backend", backend, "--precision", "fp16", "--only", "link", "--rounds", 3, "--out", scratch / "bench"
+    peer_options = [word for peer in peers or ["none"] for word in ("--peer", peer)]
+    return Step("bench", semlink("bench", *options, *peer_options, *more), 90, lack)
 
 
 @dataclass(frozen=True)

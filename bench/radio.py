@@ -13,16 +13,16 @@ from numpy.typing import NDArray
 from sionna.phy.fec.ldpc import LDPC5GDecoder, LDPC5GEncoder
 from sionna.phy.mapping import Demapper, Mapper
 
-from ...common.progress import progress
-from ...engines.backend import Backend
-from ...runtime.codec.choice import sent_ratios
-from ...runtime.radio import Channel, RadioReceiver, RadioTransmitter
-from ...runtime.radio.transceivers import BITS_PER_SYMBOL
-from ...runtime.support.psnr import psnr_db
-from ...runtime.values.frames import Box, Image
-from ..clips import Clip, key_psnr_db, known_mean, stacked
-from ..quality.rates import through_peer
-from ..rate import Rate
+from ..common.progress import progress
+from ..engines.backend import Backend
+from ..runtime.codec.choice import sent_ratios
+from ..runtime.radio import Channel, RadioReceiver, RadioTransmitter
+from ..runtime.radio.transceivers import BITS_PER_SYMBOL
+from ..runtime.support.psnr import psnr_db
+from ..runtime.values.frames import Box, Image
+from .clips import Clip, key_psnr_db, known_mean, stacked
+from .quality.rates import through_peer
+from .rate import Rate
 
 SYMBOLS = "semlink symbols"
 PACKETS = "semlink packets"
