@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ..common.errors import SemlinkError
 from ..common.files import file_hash
-from .paper.spynet import weights_from_basicsr
+from .paper.networks import weights_from_basicsr
 from .state_dicts import TORCH_SUFFIXES, read_state_dict
 
 CHECKPOINT_VERSION = 1

@@ -1,8 +1,15 @@
-"""What is timed: semlink on some backend, or a video codec. Each is plain data, so another process can open it."""
+"""What is timed, semlink on some backend or a video codec, and each one's two ends flat out in memory.
+
+A coder is plain data, so that another process can open it.
+"""
 
 import os
 import shutil
-from collections.abc import Sequence
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -19,9 +26,14 @@ from ...engines.bundle.bundle import MANIFEST, Bundle
 from ...engines.parts.link import PAPER_SHRINK
 from ...engines.runner import Runner
 from ...engines.stages import Stage
+from ...runtime.receiver import Receiver
 from ...runtime.transmitter import Transmitter
-from ..peers import VIDEO_PEERS, VideoCodec, VideoEncoder
+from ...runtime.values.frames import Image, StereoPair
+from ..clips import Clip, stacked
+from ..peers import VIDEO_PEERS, VideoCodec, VideoDecoder, VideoEncoder
 from ..rate import Rate, reachable
+from .plan import LONGEST_TURN_S, Plan, quality_of
+from .report import LinkRow, Times
 
 SUBJECT, PLAIN, COMPILED = "semlink", "onnxruntime-plain", "torch-compile"
 _NETWORK_PEERS = {"torch": "torch", COMPILED: COMPILED, "onnxruntime-fp32": PLAIN}
@@ -31,6 +43,7 @@ _PAPER_PEERS = {f"paper-{ratio}": ratio for ratio in PAPER_SHRINK}
 USUAL_PEERS = (*_NETWORK_PEERS, *_GPU_PEERS, *(name for name in VIDEO_PEERS if " " not in name))
 PEER_NAMES = (*USUAL_PEERS, *_PAPER_PEERS)
 _PROBE_SHAPE = (256, 256, 3)
+_SIDES = ("transmitter", "receiver")
 
 
 class _PlainOnnxRuntime(Backend):
@@ -160,3 +173,78 @@ def _untrained_paper(ratio: int) -> Path:
         with staged(folder) as scratch:
             export_parts(scratch, (), "paper", part="link", ratio=ratio, untrained=True)
     return folder
+
+
+class _Player:
+    def __init__(self, coder: Coder, clip: Clip, stack: ExitStack) -> None:
+        self.coder, self.name = coder, coder.name
+        self._clip, self._is_per_frame = clip, True
+        self._sizes_bytes: list[int] = []
+        self._rebuilt: dict[int, Image] = {}
+        if isinstance(coder, LinkCoder):
+            self._transmitter = stack.enter_context(coder.transmitter(clip.fps))
+            self._receiver = stack.enter_context(Receiver(backend=coder.open()))
+
+    def turn(self, warm_up: int = 0) -> dict[str, list[float]]:
+        frames = warm_up or len(self._clip.pairs)
+        self._sizes_bytes, self._rebuilt, times_s = [], {}, defaultdict[str, list[float]](list)
+        end_s, places = time.perf_counter() + LONGEST_TURN_S, (at % len(self._clip.pairs) for at in range(frames))
+        pairs = ((at, self._clip.pairs[at]) for at in places if not at or time.perf_counter() < end_s)
+        timed = self._video(self.coder, pairs) if isinstance(self.coder, VideoCoder) else self._link(pairs)
+        for name, taken_s in timed:
+            times_s[name].append(taken_s)
+        return times_s
+
+    def row(self, times: dict[str, Times]) -> LinkRow:
+        pair_bytes = statistics.fmean(self._sizes_bytes)
+        return LinkRow(
+            coder=self.coder.name,
+            quality=quality_of(self._clip, self._rebuilt, pair_bytes, untrained=self.coder.untrained),
+            transmitter_ms=times.pop("transmitter"),
+            receiver_ms=times.pop("receiver"),
+            is_per_frame=self._is_per_frame,
+            networks_ms={side: times.pop(f"{side} networks") for side in _SIDES if f"{side} networks" in times},
+            stages_ms=times,
+        )
+
+    def _link(self, pairs: Iterator[tuple[int, StereoPair]]) -> Iterator[tuple[str, float]]:
+        for place, pair in pairs:
+            before_s, start_s = self._busy_s(), time.perf_counter()
+            packets = self._transmitter.encode(pair.left, pair.right)
+            sent_s = time.perf_counter()
+            self._sizes_bytes.append(sum(map(len, packets)))
+            for frame in [frame for packet in packets for frame in self._receiver.push(packet)]:
+                yield from (("receiver", time.perf_counter() - sent_s), ("transmitter", sent_s - start_s))
+                yield from ((name, busy_s - before_s.get(name, 0)) for name, busy_s in self._busy_s().items())
+                self._rebuilt[place] = stacked(frame)
+
+    def _busy_s(self) -> dict[str, float]:
+        runners = self._transmitter.networks.runners, self._receiver.networks.runners
+        busy_s = {name: runner.busy_s for own in runners for name, runner in own.items()}
+        return busy_s | {f"{side} networks": own.busy_s for side, own in zip(_SIDES, runners, strict=True)}
+
+    def _video(self, coder: VideoCoder, pairs: Iterator[tuple[int, StereoPair]]) -> Iterator[tuple[str, float]]:
+        """Each play is a stream of its own, as in the search for its setting. Opening the codec is not timed."""
+        encoder = VideoEncoder(coder.codec, stacked(self._clip.pairs[0]).shape, self._clip.fps, coder.coarseness)
+        coded, times_s = list[bytes](), []
+        for image in (stacked(pair) for _, pair in pairs):
+            start_s = time.perf_counter()
+            coded += encoder.encode(image)
+            times_s.append(time.perf_counter() - start_s)
+            self._is_per_frame &= len(coded) == len(times_s)
+        start_s = time.perf_counter()
+        coded += encoder.encode(None)
+        mean_s = (sum(times_s) + time.perf_counter() - start_s) / max(len(coded), 1)
+        yield from (("transmitter", each) for each in (times_s if self._is_per_frame else [mean_s]))
+        decoder, self._sizes_bytes = VideoDecoder(coder.codec.decoder, threads=0), list(map(len, coded))
+        for number, data in enumerate(coded):
+            start_s = time.perf_counter()
+            self._rebuilt |= decoder.decode(number, data)
+            yield "receiver", time.perf_counter() - start_s
+        self._rebuilt |= decoder.decode(len(coded), None)
+
+
+def measure_link(coders: Sequence[Coder], clip: Clip, plan: Plan) -> list[LinkRow]:
+    with ExitStack() as stack:
+        players = [_Player(coder, clip, stack) for coder in coders]
+        return list(map(_Player.row, players, plan.in_turns(players)))

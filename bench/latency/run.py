@@ -22,8 +22,7 @@ from ...runtime.stream.budget import DEFAULT_RATIO
 from ...runtime.values.frames import check_fps
 from ..clips import Clip, through_link
 from ..peers import at_size
-from .coders import Coder, LinkCoder, VideoCoder, chosen_peers
-from .link import measure_link
+from .coders import Coder, LinkCoder, VideoCoder, chosen_peers, measure_link
 from .plan import SCALING_SIZES, SECTIONS, Plan, Schedule, clip_size, resized
 from .report import Report, Workload
 from .stages import measure_stages, peak_gmacs_per_s

@@ -5,8 +5,7 @@ import pytest
 import torch
 from semlink.engines.parts.link import PAPER_SHRINK
 from semlink.models.checkpoint import CheckpointError, read_checkpoints
-from semlink.models.paper.networks import PaperCodec
-from semlink.models.paper.spynet import FullSpyNet
+from semlink.models.paper.networks import FullSpyNet, PaperCodec
 from semlink.models.radio import PaperRadio
 from support import ROOT
 

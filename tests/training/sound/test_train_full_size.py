@@ -1,7 +1,6 @@
 import pytest
 from semlink.models.checkpoint import read_checkpoints
-from semlink.training.sound import cvalp, diffusion
-from semlink.training.sound.data import features
+from semlink.training.sound import diffusion
 from semlink.training.train import train
 from sound_support import clicks, moving_pictures, tone, write_clip
 
@@ -27,8 +26,8 @@ def trained(tmp_path_factory):
         return read_checkpoints([folder / network], "paper").tensors, losses[0]
 
     with pytest.MonkeyPatch.context() as patch:
-        for module, name in ((cvalp, "_SOUNDS"), (cvalp, "_VIDEOS"), (features, "_TAKES"), (features, "_CAMERA_MOVES")):
-            patch.setattr(module, name, 1)
+        for name in ("cvalp._SOUNDS", "cvalp._VIDEOS", "diffusion._TAKES", "diffusion._CAMERA_MOVES"):
+            patch.setattr(f"semlink.training.sound.{name}", 1)
         patch.setattr(diffusion, "_BATCH_STEPS", {False: 64})
         yield run
 

@@ -8,11 +8,10 @@ from semlink.bench.sound.judging import SoundJudge
 from semlink.bench.sound.steering import PROMPTS
 from semlink.common.errors import SemlinkError
 from semlink.models.checkpoint import read_checkpoints
-from semlink.runtime.sound.text.prompts import words_of
+from semlink.runtime.sound.text.prompts import word_key, words_of
 from semlink.training import loop
-from semlink.training.sound import diffusion, distil, vae
+from semlink.training.sound import diffusion, vae
 from semlink.training.sound.cvalp import contrast
-from semlink.training.sound.data import features
 from semlink.training.sound.data.wordings import known_sounds, known_words, paraphrase
 from semlink.training.train import train
 from sound_support import RATE, clicks, moving_pictures, tone, write_clip
@@ -56,8 +55,8 @@ def text_model(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _small_batches(monkeypatch):
     monkeypatch.setattr(vae, "_FITTED_CROPS", 40)
-    monkeypatch.setattr(features, "_CAMERA_MOVES", 2)
-    monkeypatch.setattr(features, "_TAKES", 1)
+    monkeypatch.setattr(diffusion, "_CAMERA_MOVES", 2)
+    monkeypatch.setattr(diffusion, "_TAKES", 1)
     monkeypatch.setattr(diffusion, "_BATCH_STEPS", {True: 256, False: 64})
     monkeypatch.setattr(diffusion, "_FITTED_CROPS", 10)
 
@@ -78,7 +77,7 @@ def test_a_users_own_clips_go_from_training_to_sound(data, text_model, tmp_path,
         "siren",
         "zither plucked",
     ]
-    assert {distil.word_key("zither"), distil.word_key("unheard")} <= set(keys.tolist())
+    assert {word_key("zither"), word_key("unheard")} <= set(keys.tolist())
 
     with pytest.raises(SemlinkError, match="trained on top of another"):
         semlink_here("export", "--part", "sound", "--weights", files["cvalp"], "--out", tmp_path / "mixed")
