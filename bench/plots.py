@@ -20,7 +20,7 @@ from .loss.scoring import IN_TIME_S, LossRow, Viewing
 from .quality.rates import Row
 
 _LONGEST_DRAWN_S = 1.0
-_TITLE_CHARACTERS, _TITLE_LINES = 34, 3
+_TITLE_CHARACTERS = 32
 _PSNR, _RATIO = "RGB PSNR (dB)", "Raw bytes / bytes sent"
 _PEER_LINES = {"x265": ".--", "JPEG": ".:"}
 
@@ -42,12 +42,11 @@ def _panels(file: Path | BinaryIO, count: int) -> Iterator[Figure]:
         yield figure
 
 
-def _title(axes: Axes, text: str) -> None:
-    """A judge's name may be a long path, of which the end says the most."""
-    lines = textwrap.wrap(text, _TITLE_CHARACTERS)
-    if len(lines) > _TITLE_LINES:
-        lines = [lines[0] + "\N{HORIZONTAL ELLIPSIS}", *lines[1 - _TITLE_LINES :]]
-    axes.set_title("\n".join(lines), parse_math=False, fontsize=11)
+def _title(axes: Axes, name: str, *more_lines: str) -> None:
+    """It may hold a judge's long path, of which the middle says the least."""
+    if len(name) > 2 * _TITLE_CHARACTERS:
+        name = f"{name[:_TITLE_CHARACTERS]}\N{HORIZONTAL ELLIPSIS}{name[1 - _TITLE_CHARACTERS :]}"
+    axes.set_title("\n".join([*textwrap.wrap(name, _TITLE_CHARACTERS), *more_lines]), parse_math=False, fontsize=11)
 
 
 def _curves(axes: Axes, rows: Sequence[Any], across: Callable[[Any], float], up: str, **labels: Any) -> None:
@@ -126,7 +125,7 @@ def plot_equivalences(results: Sequence[Any], seconds: float, path: Path) -> Non
                 axes.plot(rates, values, "o-", color=colour, label=name)
                 axes.vlines(rates, lows, highs, colour, alpha=0.4)
             axes.axhline(result.semlink.ap.value, color="C0", linestyle="--", linewidth=1)
-            _title(axes, f"{result.judge}, {result.rate}")
+            _title(axes, result.judge, result.rate)
             axes.set(xlabel="kbit/s", ylabel="AP against the source's boxes", xlim=0)
             axes.legend(loc="lower right")
 

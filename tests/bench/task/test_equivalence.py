@@ -1,6 +1,9 @@
 import numpy as np
+import PIL.Image
 import pytest
-from semlink.bench.task.equivalence import multiple_needed
+from semlink.bench.plots import plot_equivalences
+from semlink.bench.task.equivalence import Equivalence, Point, multiple_needed
+from semlink.bench.task.scores import Estimate
 from semlink.engines.bundle.bundle import SHIPPED_BUNDLE
 from semlink.runtime import Box
 from semlink.training.detector.scores import average_precision, matched
@@ -20,6 +23,14 @@ def test_the_multiple_is_where_the_peers_curve_first_reaches_our_figure():
     theirs = np.array([[40.0, 60, 80], [40, 60, 80], [40, 60, 80], [100, 100, 100], [70, 50, 80]])
     needed = multiple_needed(np.array([70.0, 10, 90, 100, 60]), [1, 2, 4], theirs)
     assert needed == pytest.approx([8**0.5, 1, 4, 1, 1])
+
+
+def test_a_judges_long_name_stays_inside_the_plot(tmp_path):
+    point = Point(9000, Estimate(50, 40, 60))
+    result = Equivalence("/home/someone/Detectors" * 6 + "/best.onnx", "0.3 Mbit/s", 9, point, [point], point.ap)
+    plot_equivalences([result], 1.0, tmp_path / "task.png")
+    picture = np.asarray(PIL.Image.open(tmp_path / "task.png").convert("L"))
+    assert picture[:, [0, 1, -2, -1]].min() == 255 > picture[:20].min()
 
 
 @needs_data
