@@ -435,7 +435,8 @@ class _Camera:
         if not (self._waiting and self._is_refreshable):
             return False
         oldest = self._waiting[min(self._waiting)]
-        refresh = min((number for number, frame in self._waiting.items() if frame.is_predicted_refresh), default=0)
+        later = sorted(self._waiting)[1:]
+        refresh = next((number for number in later if self._waiting[number].is_predicted_refresh), 0)
         if oldest.is_whole and oldest.header.number == self._next_number:
             return False
         stale = [number for number in self._waiting if number < refresh]

@@ -31,6 +31,7 @@ from .messages import MESSAGE_BPS, Messenger, is_bulk
 from .packets import MAX_PACKET_BYTES, BadPacketError, FrameHeader, is_end, is_refresh, packet_place, resent
 from .recent import put_last
 from .repair.history import History, Kept
+from .repair.planning import DELAY_S
 from .sealing import Direction, Opener, ReplayedError, Sealer
 
 OUTAGE_S = 0.45
@@ -88,6 +89,10 @@ class _Stream:
     wants_refresh_soon: bool = False
     refresh_number: int = -1
     refreshed_s: float = -math.inf
+
+    def give_up(self) -> None:
+        self.history.clear()
+        self.wants_refresh = True
 
 
 @dataclass
@@ -348,8 +353,14 @@ class Outbound:
         if stream.refresh_number < wants.next_number and now_s - stream.refreshed_s >= REFRESH_GAP_S:
             stream.wants_refresh |= wants.refresh
             stream.wants_refresh_soon |= wants.refresh_soon
-        for kept, resending in stream.history.due(wants, partial(self.path.is_lost, request), now_s):
-            self._queue.resendings.append(Leaving(now_s, kept, None, resending))
+        due = list(stream.history.due(wants, partial(self.path.is_lost, request), now_s))
+        lost = [kept.packet for kept, resending in due if resending == 1]
+        frames = {packet_place(packet)[0].number for packet in lost}
+        if len(frames) > 2 and 8 * sum(map(len, lost)) > DELAY_S * self._queue.bitrate:
+            # So many frames would come too late, and would hold up the refresh that takes their place.
+            stream.give_up()
+        else:
+            self._queue.resendings.extend(Leaving(now_s, kept, None, resending) for kept, resending in due)
 
     def _note_outage(self, now_s: float) -> None:
         if OUTAGE_S < now_s - self.path.silent_since_s <= ONE_WAY_S:
@@ -357,8 +368,7 @@ class Outbound:
 
     def _give_up(self) -> None:
         for stream in self._streams.values():
-            stream.history.clear()
-            stream.wants_refresh = True
+            stream.give_up()
 
     def _spread_s(self, size_bytes: int) -> float:
         """How long the packets that wait are to take to leave."""

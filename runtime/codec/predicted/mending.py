@@ -187,6 +187,9 @@ class Mender:
         if before:
             change = grey_of(cv2.absdiff(pixels, before.pixels)).astype(np.float32)
             error = np.sqrt(error**2 + _ERROR_SHARE**2 * np.abs(cv2.blur(shrunk(change**2, BLOCK_PX), (3, 3))))
+            if not other:
+                # What has moved into view is in no earlier picture.
+                error = np.maximum(error, MOST_ERROR * (1 - sampled(np.ones_like(error), motion, cv2.BORDER_CONSTANT)))
         return patched(view, pixels, ~arrived), error
 
     def _pixels(self, moment: _Moment, side: int) -> Image:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from ..feedback.congestion import Sent
 from ..feedback.control import Wants
+from ..packets import MAX_PACKET_BYTES
 from .planning import LONGEST_WAIT_S
 
 _KEPT_S = LONGEST_WAIT_S + 0.2
@@ -26,8 +27,8 @@ class _Frame:
     data: dict[int, Kept] = field(default_factory=dict)
     parity: Kept | None = None
     """Its last."""
-    credit_bytes: int = 0
-    """What may still be resent of it."""
+    credit_bytes: int = (_MOST_RESENDINGS - 1) * MAX_PACKET_BYTES
+    """What may still be resent, with its own size added. A frame of a packet or two may need each several times."""
 
 
 class History:
@@ -38,8 +39,7 @@ class History:
         """Parity has no index."""
         self._forget(now_s)
         frame = self._frames.setdefault(number, _Frame(now_s))
-        # A frame of a packet or two may well need each of them several times.
-        frame.credit_bytes += len(kept.packet) * (1 if frame.credit_bytes else _MOST_RESENDINGS)
+        frame.credit_bytes += len(kept.packet)
         if index is None:
             frame.parity = kept
         else:
