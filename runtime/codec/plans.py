@@ -15,6 +15,8 @@ Curve = NDArray[np.float64]
 """A value at each of `QPS`."""
 KEY_QPS = 8
 """How much finer a key area of weight 1 is coded than the rest, where the rest can afford that."""
+MARGIN = 0.06
+"""The one margin: a predicted frame's size cannot be foretold exactly, so this share of the bytes is left free."""
 
 
 @dataclass(frozen=True, eq=False)

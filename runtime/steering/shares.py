@@ -12,8 +12,6 @@ from ..values.frames import StereoBoxes
 
 _EVEN_PART = 0.25
 """Of its share by weight alone, what no camera falls below."""
-_SPARE = 0.06
-"""Above the least bitrate that keeps a camera's frame rate. The planner leaves as much of each second free."""
 _SETTLING_S = 1.0
 """A ceiling spans a second, so a share that moved faster could not be followed."""
 _SILENT_S, _SILENT_FRAMES = 0.5, 3
@@ -63,7 +61,7 @@ class Shares:
         for name, camera in live.items():
             claims[name] = weights[name] * math.exp(usual if camera.log_worth is None else camera.log_worth)
             fair = weights[name] / all_weights
-            floors[name] = min(fair, max(_EVEN_PART * fair, camera.least_bps / (1 - _SPARE) / bitrate))
+            floors[name] = min(fair, max(_EVEN_PART * fair, camera.least_bps / bitrate))
         shares: dict[str, float] = {}
         # Those whose claims are furthest below their floors come first, and the others share what is left.
         for name in sorted(live, key=lambda name: claims[name] / floors[name]):

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..codec.plans import KEY_QPS, QPS, Curve, Option, Plan, Scene
+from ..codec.plans import KEY_QPS, MARGIN, QPS, Curve, Option, Plan, Scene
 from ..wire.outbound import BLIND_INTERVAL_S as HORIZON_S
 from ..wire.outbound import Allowance
 from ..wire.packets import FULL_PACKET_BYTES
@@ -22,20 +22,16 @@ _RICH_RATIO = 52.0
 """Up to this many raw bytes for each one sent, frames are coded on their own."""
 _DETAIL_WEIGHT = 1.3
 """What shrinking loses counts so many times, since key areas and print lose the most by it."""
-_SWITCH_DB = 0.5
-"""The price of a new size. It covers the forecast's noise."""
 _LOSS_DB = 0.5
-"""What a refresh is meant to lose beside the frame before, and the most that key areas are meant to cost the rest."""
+"""What a refresh is meant to lose, and so the price of a new size. Key areas may cost the rest as much."""
 _USELESS_QP = 46
 """Frames are skipped before the smallest size passes it."""
-_DIP_ERROR = 22.0**2
-"""About 21 dB. A dip in the path is short, so it costs up to two frames in three before it makes the picture worse."""
+_DIP_ERROR = 25.5**2
+"""20 dB. A dip in the path is short, so it costs up to two frames in three before it makes the picture worse."""
 _SMALLEST_SIDE_PX = 300
 """Of a coded view's longer side. Below it, fewer frames serve better than smaller ones."""
 _LONGEST_S = 0.6
 """Of the budget, the most that one frame takes."""
-_SPARE_S = 0.06
-"""The one margin: a predicted frame's size cannot be foretold exactly, so this much of each second is left free."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +62,7 @@ class Path:
     @property
     def is_full(self) -> bool:
         """Whether the path carries clearly less than the budget."""
-        return self.link.rate_bps / 8 < (1 - 2 * _SPARE_S) * self.second_bytes
+        return self.link.rate_bps / 8 < (1 - 2 * MARGIN) * self.second_bytes
 
 
 @dataclass(frozen=True)
@@ -122,13 +118,13 @@ def plan(path: Path, scene: Scene, history: History) -> Plan | None:
     plain = Plan(
         int(shares.now_bytes + 1e-6),
         int(shares.usual_bytes + 1e-6),
-        path.room_bytes + shares.late_bytes * _LONGEST_S / DELAY_S,
+        path.room_bytes + (bool(scene.options) and path.link.has_feedback) * _LONGEST_S * path.second_bytes,
         path.room_bytes,
         path.packet_extra_bytes,
         None if path.expected_loss == 0 else loss,
         parity,
         path.link.has_feedback,
-        least_bps=8 * least_bytes * path.fps / (1 - resending),
+        least_bps=8 * least_bytes * path.fps / (1 - resending) / (1 - MARGIN),
     )
     return _Outlook(path, scene, history, shares, plain).plan() if scene.options else plain
 
@@ -164,8 +160,8 @@ class _Shares:
     now_bytes: float
     """Of this one, given what those before it took."""
     per_s: float
-    late_bytes: float
-    """By which a frame may pass its room. A live link holds the ceiling itself, and sends such a frame late."""
+    room_bytes: float
+    """The most to plan for this one. A live link holds the ceiling itself, and can send a frame a little late."""
 
 
 def _shares(
@@ -181,15 +177,16 @@ def _shares(
         return None
     count, per_s = math.ceil(path.frames / stride), path.fps / stride
     # In frames. Where they are few, each still needs as much as at ten a second.
-    spare = is_predicted * _SPARE_S * max(count, 10)
-    late_bytes = (is_predicted and path.link.has_feedback) * DELAY_S * path.second_bytes
+    spare = is_predicted * MARGIN * max(count, 10)
+    # Resendings wait for room too, and come too late if frames have taken it.
+    late_bytes = (is_predicted and path.link.has_feedback) * max(0.0, DELAY_S - (1 - unresent)) * path.second_bytes
     usual_bytes = min(stride * path.frame_bytes, most_bytes, path.second_bytes / count if has_ceiling else math.inf)
     room_bytes = max(path.second_bytes, usual_bytes) - sum(path.spent_bytes)
     usual_bytes *= unresent * count / (count + spare)
     # The most that this frame and each that follows can take alike, as earlier ones leave the second.
     rooms_bytes = list(itertools.accumulate(path.spent_bytes, initial=room_bytes))[::stride][:count]
     even_bytes, late_even_bytes = (
-        min((each + more) / (frames + spare + path.is_uneven) for frames, each in enumerate(rooms_bytes, 1))
+        unresent * min((each + more) / (frames + spare + path.is_uneven) for frames, each in enumerate(rooms_bytes, 1))
         for more in (0, late_bytes)
     )
     # What was sent late is paid back with half of each frame.
@@ -197,10 +194,9 @@ def _shares(
     draining_bytes = max(dip_bytes, unresent * path.link.draining_bps / 8 / per_s)
     # What earlier frames left unspent is not lost, unless the path or its losses set the limit.
     is_free = is_predicted and unresent == 1 and not path.is_full
-    now_bytes = min(
-        usual_bytes * (1 + 2 * _SPARE_S * is_free), even_bytes, draining_bytes, path.room_bytes + late_bytes
-    )
-    return _Shares(usual_bytes, now_bytes, per_s, late_bytes) if now_bytes >= least_bytes / 2 else None
+    room_bytes = unresent * (path.room_bytes + late_bytes)
+    now_bytes = min(usual_bytes * (1 + 2 * MARGIN * is_free), even_bytes, draining_bytes, room_bytes)
+    return _Shares(usual_bytes, now_bytes, per_s, room_bytes) if now_bytes >= least_bytes / 2 else None
 
 
 class _Outlook:
@@ -216,7 +212,7 @@ class _Outlook:
         self._wait_s = min(
             DELAY_S - history.waited_s if self._is_broken or link.wants_refresh else math.inf,
             HORIZON_S - history.waited_s if link.wants_refresh_soon else math.inf,
-            math.inf if link.has_feedback else HORIZON_S - history.unrefreshed_s,
+            math.inf if link.has_feedback else self._blind_interval_s() - history.unrefreshed_s,
         )
         longest_bytes = DELAY_S * link.rate_bps / 8 if path.is_full else _LONGEST_S * path.second_bytes
         self._longest_bytes = max(self._data_share * longest_bytes, 1.5 * self._frame_bytes)
@@ -238,11 +234,11 @@ class _Outlook:
         is_wanted = is_switch or self._is_broken or path.link.wants_refresh or path.link.wants_refresh_soon
         # A scene that is changing its pace would go through every size on the way, so a narrow win must last.
         win_db = self._cost_db(present) - self._cost_db(best) if present else math.inf
-        is_sure = not is_switch or self._is_broken or saved_s >= DELAY_S or win_db > 6 * _SWITCH_DB
+        is_sure = not is_switch or self._is_broken or saved_s >= DELAY_S or win_db > 6 * _LOSS_DB
         # A size that cannot keep up with the scene cannot save up either.
         is_behind = is_switch and present is not None and present.change_bytes[-1] > self._frame_bytes
         is_due = self._wait_s < 0.5 / shares.per_s or is_behind or (is_wanted and saved_s >= HORIZON_S)
-        room_bytes = data_share * (path.room_bytes + shares.late_bytes)
+        room_bytes = data_share * shares.room_bytes
         if is_due or (is_wanted and is_sure and room_bytes >= steady_bytes):
             if data_share * plain.most_bytes < least_bytes:
                 return None
@@ -262,13 +258,20 @@ class _Outlook:
         finest_qp = round(self._scene.held_qp) if is_wanted else plain.finest_qp
         return replace(plain, share_bytes=share_bytes, is_saving=is_wanted, finest_qp=finest_qp)
 
+    def _blind_interval_s(self) -> float:
+        """Where nobody says what is lost, damage lasts until a refresh. They come as often as the margin pays for."""
+        if self._present is None or self._path.expected_loss is not None:
+            return HORIZON_S
+        frames = _at(self._present.refresh_bytes / self._present.change_bytes, self._scene.held_qp)
+        return min(HORIZON_S, (max(frames, 1.5) - 1) / MARGIN / self._shares.per_s)
+
     def _cost_db(self, option: Option) -> float:
         if self._is_broken or not self._path.link.has_feedback:
             is_possible = _at(option.refresh_bytes, _USELESS_QP) <= self._longest_bytes
         else:
             is_possible = option is self._present or self._steady_bytes(option) <= self._affordable_bytes(option)
         error = self._error(option) + (_DETAIL_WEIGHT * self._scene.weight - 1) * option.shrinking_error
-        return 10 * math.log10(error) + (option is not self._present) * _SWITCH_DB if is_possible else math.inf
+        return 10 * math.log10(error) + (option is not self._present) * _LOSS_DB if is_possible else math.inf
 
     def _error(self, option: Option, times: float = 1) -> float:
         """At the horizon, with so many `times` the bytes. Between regular refreshes, halfway stands for all."""

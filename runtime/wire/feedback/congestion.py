@@ -8,16 +8,14 @@ from dataclasses import dataclass
 
 from ..halves import Halver
 from .control import REPORT_INTERVAL_S, Report, Request
-from .rate import LASTING_S, LATEST_S, NOISE_S, RateControl
+from .rate import LASTING_S, LATEST_S, LEAST_SHARE, NOISE_S, RateControl
 
 _STANDING_QUEUE_S = 0.04
 """Besides the path's jitter."""
-_STALL_S, _MOST_BACKLOG_S = 0.22, 0.3
-"""No frame is coded after this much silence, or with this much on its way."""
+_STALL_S = 0.25
+"""No frame is coded while the receiver is unheard for this long, or it would wait so long behind others."""
 _PATIENCE_S = 1.0
-"""Lost reports look like a stall, so both grow by this for all that is lost."""
-_LEAST_SHARE = 0.35
-"""Of the rate, while a queue drains."""
+"""Lost reports look like a stall, so that grows by this for all that is lost."""
 _LOSS_PACKETS = 300
 """What loss is averaged over. Jitter and bursts take a tenth as many samples."""
 _SAMPLES = _LOSS_PACKETS // 10
@@ -80,14 +78,13 @@ class PathEstimator:
     def draining_bps(self, now_s: float, late_s: float, bitrate: float) -> float:
         """The rate that lets queues drain: the path's, and one of `late_s` that waits here."""
         backlog_s = 8 * self._flying_bytes / self.control.capacity_bps - self.round_trip_s
-        silent_s = now_s - self.silent_since_s
-        unheard_s = max(backlog_s, silent_s) - REPORT_INTERVAL_S - self._patience_s
-        if late_s + max(0.0, unheard_s) > _MOST_BACKLOG_S or silent_s > _STALL_S + self._patience_s:
+        unheard_s = max(backlog_s, now_s - self.silent_since_s) - REPORT_INTERVAL_S - self._patience_s
+        if late_s + max(0.0, unheard_s) > _STALL_S:
             return 0.0
         queue_s, rate_bps = max(self.queue_s, unheard_s), min(self.control.rate_bps, self.control.capacity_bps)
         return min(
-            rate_bps * max(1 - queue_s / LATEST_S, _LEAST_SHARE) if queue_s > _STANDING_QUEUE_S else math.inf,
-            min(rate_bps, bitrate) * max(1 - late_s / _STALL_S, _LEAST_SHARE) if late_s else math.inf,
+            rate_bps * max(1 - queue_s / _STALL_S, LEAST_SHARE) if queue_s > _STANDING_QUEUE_S else math.inf,
+            min(rate_bps, bitrate) * max(1 - late_s / _STALL_S, LEAST_SHARE) if late_s else math.inf,
         )
 
     @property

@@ -12,8 +12,8 @@ LATEST_S, USUAL_S, LASTING_S = 0.12, 0.6, 3.0
 """What measures are averaged over: the path as it is now, as it usually is, and what belongs to the route."""
 NOISE_S = 0.004
 """What timing varies by on any path."""
-_FILL = 0.9
-"""The share of a capacity that is used."""
+_FILL, LEAST_SHARE = 0.9, 0.35
+"""The share of a capacity that is used, and the least that caution or a draining queue leaves of it."""
 _DIP_MEMORY_S, _DIP_WEIGHT = 6.0, 0.25
 """A path that often dips is filled less: by half, if four queues have stood within about that time."""
 _PACE_GAIN, _DEEP_PACE_GAIN = 1.3, 4.0
@@ -142,16 +142,18 @@ class RateControl:
     def follow(self, elapsed_s: float, jitter_s: float, loss: float, *, is_queued: bool) -> None:
         """Call it after each report's pairs. A silence is no evidence, so it counts for little."""
         for limit in (self._queued, self._policed):
-            limit.climb(min(elapsed_s, LATEST_S))
+            limit.climb(min(elapsed_s, USUAL_S))
         is_dip = is_queued and self._unqueued_s > USUAL_S and self._queued.bps < math.inf
         self._dips = self._dips * math.exp(-elapsed_s / _DIP_MEMORY_S) + is_dip
         self._unqueued_s = 0.0 if is_queued else self._unqueued_s + elapsed_s
         self.most_bps = self._usual.most_bps(jitter_s + NOISE_S)
-        fill = _FILL / (1 + _DIP_WEIGHT * self._dips)
+        fill, seen_bps = _FILL / (1 + _DIP_WEIGHT * self._dips), min(self._latest.bps, self._usual.bps)
         if is_queued:
-            self._queued.bps, self._queued.age_s = fill * min(self._latest.bps, self._usual.bps), 0.0
+            self._queued.bps, self._queued.age_s = fill * seen_bps, 0.0
         elif self._queued.bps < math.inf or self.is_cautious or loss * _CLEAN_PACKETS > 1:
+            # A climb from the bottom of a dip would take many seconds, on a path that is seen to be back.
+            least_bps = LEAST_SHARE * seen_bps if seen_bps < math.inf else 0.0
             # A queue too short to stand overflows instead.
-            self._queued.bps = min(self._queued.bps, fill * self.most_bps)
+            self._queued.bps = min(max(self._queued.bps, least_bps), fill * self.most_bps)
         for spacing in (self._latest, self._usual):
             spacing.fade(min(elapsed_s, USUAL_S))

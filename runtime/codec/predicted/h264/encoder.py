@@ -8,7 +8,7 @@ import numpy as np
 
 from .....engines.parts.predicted import MACROBLOCK_PX
 from ....values.frames import Box
-from ...plans import KEY_QPS, QPS
+from ...plans import KEY_QPS, MARGIN, QPS
 from ..pictures import Planes, Scale
 from .rate import Map, ViewModel
 from .units import REFRESH_SLICE, Unit
@@ -19,8 +19,6 @@ RIGHT_SHARE = 0.65
 _RIGHT_QPS = 2
 """Bits spent on the left view serve both, so the right one is this much coarser."""
 _SWEEP_QPS = 6
-_REFRESH_AIM = 0.92
-"""Of its allowance. One that misses by more is coded again."""
 
 
 @dataclass(frozen=True)
@@ -172,7 +170,9 @@ class Encoder:
 
         # A sudden change is expected to cost the most that it can, and may have a few frames' bytes.
         target_bytes += views[0].model.surprise * max(0, min(max_bytes / 2, 4 * target_bytes) - target_bytes)
-        qp = _qp_for(target_bytes, expected_bytes, qp, *limits)
+        qp, last_qp = _qp_for(target_bytes, expected_bytes, qp, *limits), min(self._sweeps[0].qp, limits[1])
+        # Grain that costs nothing at one quantiser may cost much at a far finer one, so that is neared by halves.
+        qp = max(qp, min(last_qp - 2, (qp + last_qp) // 2))
         finer_bytes = np.sum([view.costs(qp - 1 + side * right_qps) for side, view in enumerate(views)], 0)
         is_still = finer_bytes[1] > finer_bytes[0]
         units, change_bytes, own_qps = list[Unit](), 0.0, []
@@ -205,15 +205,15 @@ class Encoder:
             left, *right = (float(view.model.fresh_map(view.qps(qp)).sum()) for view in views)
             return self._refresh_gain * (left + sum(right) * (1 if self.scale.views_apart else RIGHT_SHARE))
 
-        (finest, coarsest), tries = limits, 0
-        qp = _qp_for(_REFRESH_AIM * allowance_bytes, expected_bytes, self._qp or coarsest, finest, coarsest)
+        (finest, coarsest), tries, aim_bytes = limits, 0, (1 - MARGIN) * allowance_bytes
+        qp = _qp_for(aim_bytes, expected_bytes, self._qp or coarsest, finest, coarsest)
         while True:
             units = [unit for view in views for unit in view.code(self._coder, qp, refresh=view is views[0])[0]]
             size_bytes, tries = _size_bytes(units), tries + 1
             self._refresh_gain *= size_bytes / expected_bytes(qp)
             finest = finest if size_bytes <= allowance_bytes else min(qp + tries, coarsest)
-            better = _qp_for(_REFRESH_AIM * allowance_bytes, expected_bytes, qp, finest, coarsest)
-            if better == qp or ((2 * _REFRESH_AIM - 1) * (tries < 3) <= size_bytes / allowance_bytes <= 1):
+            better = _qp_for(aim_bytes, expected_bytes, qp, finest, coarsest)
+            if better == qp or ((1 - 3 * MARGIN) * (tries < 3) <= size_bytes / allowance_bytes <= 1):
                 break
             qp = better
         for view in views:

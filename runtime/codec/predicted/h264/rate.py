@@ -60,23 +60,30 @@ class ViewModel:
         """The bytes for what has changed, and for bringing the rest to a finer quantiser than the decoder holds."""
         fresh, changed = _bytes(self._details, qps), self._changed(qps)
         refining = np.maximum(0, 1 - changed / (fresh + 1e-6)) * np.maximum(0, fresh - self._held_bytes)
-        # A finer reference leaves less to code.
-        savings = np.exp2(np.minimum(0, self._held_qps - qps) / 10)
-        return changed * savings + self._gain * (_EMPTY_BYTES / 100 + 10 / qps.size), self._refining_gain * refining
+        headers = self._gain * (_EMPTY_BYTES / 100 + 10 / qps.size)
+        return changed * self._left_shares(qps) + headers, self._refining_gain * refining
 
     def refreshed(self, qps: Map) -> None:
         self._held_qps = qps
 
     def coded(self, qps: Map, size_bytes: int) -> float:
-        """Return the bytes that went to what had changed."""
+        """Return the bytes that what had changed would take, if the reference were no finer than this."""
         change_bytes, refining_bytes = (float(each.sum()) for each in self.costs(qps))
         changed = np.minimum(1, self._changed(qps) / (_bytes(self._details, qps) + 1e-6))
         expected = change_bytes + refining_bytes
-        step, blame = (size_bytes / expected) ** max(_LEARNING_RATE, self.surprise), change_bytes / expected
-        self._gain = min(max(self._gain_now * step**blame, 0.05), 4.0)
+        left_share = float(np.average(self._left_shares(qps), weights=self._changed(qps) + 1e-6))
+        # A frame far coarser than its reference is mostly skipped, so its small size says little of the scene.
+        trust = 1.0 if size_bytes > expected else left_share**3
+        step, blame = (size_bytes / expected) ** (trust * max(_LEARNING_RATE, self.surprise)), change_bytes / expected
+        # Too many bytes build a queue, and grain can hide behind the cost of refining. So change is blamed for all.
+        self._gain = min(max(self._gain_now * max(step, step**blame), 0.05), 4.0)
         self._refining_gain = min(max(self._refining_gain * step ** (1 - blame), 0.3), 3.0)
         self._held_qps = np.minimum(qps, self._held_qps + changed * (qps - self._held_qps))
-        return blame * size_bytes
+        return max(blame * size_bytes, min(size_bytes, change_bytes)) / left_share
+
+    def _left_shares(self, qps: Map) -> Map:
+        """Of a change, what a finer reference leaves to code."""
+        return np.asarray(np.exp2(np.minimum(0, self._held_qps - qps) / 10), np.float32)
 
     @property
     def _gain_now(self) -> float:
