@@ -134,12 +134,13 @@ def test_a_transmitter_may_refuse_all_steering(link):
 
 def test_a_still_is_sharp_and_is_paid_for_inside_the_bitrate(link):
     confirmed(link, {"cameras": {"rear": {"size": "64x64", "paused": True}}})
-    before = len(link.deliveries)
+    start_s = link.now_s
     took_s = link.until((asked := link.remote.still("rear")).done)
+    link.play(0.3)
     still = asked.result()
     assert psnr_db(busy_pair(still.number % 10).left, still.picture) > 35
     assert (still.camera, link.remote.stills) == ("rear", {"rear": still})
-    assert len(link.deliveries) - before >= 10 * took_s - 2
+    assert sum(0 <= each.captured_s - start_s < took_s for each in link.deliveries) >= 10 * took_s - 2
     times_s, sizes = np.transpose(link.sent)
     assert max(8 * sizes[(times_s >= start_s) & (times_s < start_s + 1)].sum() for start_s in times_s) <= 400e3
 
@@ -233,7 +234,7 @@ def test_any_json_is_a_setting_or_is_refused(key, value):
 
 
 def test_shares_follow_need_add_up_to_one_and_starve_nobody():
-    shares, needs = Shares(), {"hard": Need(300), "easy": Need(100), "still": Need(0), "quick": Need(0, 141e3)}
+    shares, needs = Shares(), {"hard": Need(300), "easy": Need(100), "still": Need(0), "quick": Need(0, 150e3)}
     for tick in range(50):
         for name, need in needs.items():
             shares.note_frame(name, tick / 10, 0.1, need)

@@ -114,9 +114,9 @@ def test_a_key_area_of_a_third_of_the_picture_gains_and_costs_the_whole_frame_li
 
 def test_a_refresh_that_can_wait_is_saved_up_for_and_one_that_cannot_comes_at_once(int8):
     def first_refresh(**need):
-        shown = played(int8, [0] * 32, 150e3, lambda number: replace(TWO_WAY, **need) if number >= 12 else TWO_WAY)
+        shown = played(int8, [0] * 22, 200e3, lambda number: replace(TWO_WAY, **need) if number >= 16 else TWO_WAY)
         assert all(shown)
-        return next((number, each.psnr_db) for number, each in enumerate(shown[12:]) if each.is_refresh)
+        return next((number, each.psnr_db) for number, each in enumerate(shown[16:]) if each.is_refresh)
 
     (soon, soon_db), (now, now_db) = first_refresh(wants_refresh_soon=True), first_refresh(wants_refresh=True)
     assert now <= 2 < soon < 2 * FPS

@@ -70,7 +70,7 @@ def receive():
 
 
 def transmit():
-    from filler import FillerCoder
+    from real_link import RealCoder
     from semlink.runtime.transport.udp import UdpSender
 
     def fill():
@@ -82,7 +82,7 @@ def transmit():
     while flow.connect_ex((FAR, TCP_PORT)):
         time.sleep(0.1)
     threading.Thread(target=fill, daemon=True).start()
-    code, start_s = FillerCoder(1, 2 * RATE_BPS, 10, None, 0.93), time.monotonic()
+    code, start_s = RealCoder(2 * RATE_BPS, 10), time.monotonic()
     with UdpSender(f"udp://{FAR}:{UDP_PORT}", 0.1, bitrate=2 * RATE_BPS) as sender:
         for number in range(10 * SECONDS):
             time.sleep(max(0, start_s + number / 10 - time.monotonic()))

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from filler import FillerLink
 from full_disk import disk_with_room
+from real_link import RealLink
 from semlink.common.output_rule import OutputRule
 from semlink.runtime import Receiver, Transmitter, receive
 from semlink.runtime.transport import recording
@@ -39,7 +39,7 @@ def stored(path):
 
 @pytest.mark.parametrize("full_from_s", [0, 2])
 def test_a_full_disk_costs_counted_frames_and_the_recording_goes_on_from_a_refresh(tmp_path, full_from_s):
-    link, path = FillerLink(delay_s=0.02, bitrate=2e5), tmp_path / "a.sem"
+    link, path = RealLink(delay_s=0.02, bitrate=2e5), tmp_path / "a.sem"
     with Recorder(path, rule=OutputRule(live=True)) as recorder:
         frames = record(link, recorder, full_from_s)
         with disk_with_room(path.stat().st_size + 100 if full_from_s else 0):
@@ -53,7 +53,7 @@ def test_a_full_disk_costs_counted_frames_and_the_recording_goes_on_from_a_refre
 
 
 def test_a_recording_that_joins_late_begins_with_a_refresh(tmp_path):
-    link = FillerLink(delay_s=0.02, bitrate=2e5, one_way=True)
+    link = RealLink(delay_s=0.02, bitrate=2e5, one_way=True)
     link.play(0.5)
     with Recorder(tmp_path / "a.sem", rule=OutputRule(live=True)) as recorder:
         record(link, recorder, 3)
@@ -63,7 +63,7 @@ def test_a_recording_that_joins_late_begins_with_a_refresh(tmp_path):
 
 @pytest.mark.parametrize("fps", [1, 10])
 def test_a_recording_of_a_clean_two_way_link_has_a_refresh_in_every_10_s_and_few_more(tmp_path, fps):
-    link = FillerLink(delay_s=0.02, bitrate=2e5, fps=fps)
+    link = RealLink(delay_s=0.02, bitrate=2e5, fps=fps)
     with Recorder(tmp_path / "a.sem", rule=OutputRule(live=True)) as recorder:
         record(link, recorder, 32)
     gaps_s = np.diff([number for number, is_refresh in stored(tmp_path / "a.sem").items() if is_refresh]) / fps
@@ -85,8 +85,8 @@ def test_a_live_camera_into_a_recording_outlasts_a_full_disk_too(tmp_path, int8)
         with disk_with_room(0):
             send(2)
         send(4)
-        # One frame finds the room, and the next saves up for the refresh.
-        assert outlet.report()["unwritten_frames"] == 4
+        # One frame finds the room, and the next is a refresh.
+        assert outlet.report()["unwritten_frames"] == 3
     frames = []
     receive(Receiver(backend=int8), path, on_frame=frames.append)
-    assert [(frame.number, frame.lost_fraction) for frame in frames] == [(0, 0), (1, 0), (6, 0), (7, 0)]
+    assert [(frame.number, frame.lost_fraction) for frame in frames] == [(0, 0), (1, 0), (5, 0), (6, 0), (7, 0)]

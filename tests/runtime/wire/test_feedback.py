@@ -1,11 +1,13 @@
 import math
 import secrets
+from copy import copy
 
 import numpy as np
 import pytest
-from filler import WEIGHTS, FillerLink, patch_packets
+from filler import WEIGHTS, patch_packets
 from hypothesis import given
 from hypothesis import strategies as st
+from real_link import RealLink
 from semlink.runtime.transport.impairment import Channel, Impairments
 from semlink.runtime.transport.seen_runs import SeenRuns
 from semlink.runtime.wire.feedback.control import Answer, Probe, Report, Request, Wants, control_bytes, parse_control
@@ -62,17 +64,19 @@ def test_the_layouts_are_the_documented_ones():
     ],
 )
 def test_when_capacity_halves_delay_is_normal_within_two_seconds_and_the_rate_comes_back(path):
-    link = FillerLink(fill=1, bitrate=2e6, capacity_bps=2.2e6, clock={"ahead_s": -500}, **{"delay_s": 0.02, **path})
+    link = RealLink(bitrate=2e6, capacity_bps=2.2e6, clock={"ahead_s": -500}, **{"delay_s": 0.02, **path})
 
     def longest_s(frames):
-        """A frame that is repaired ends later than the path's delay alone would have it."""
-        return max(each.frame.first_s - each.captured_s if "loss" in path else each.delay_s for each in frames)
+        """Loss delays a frame's end, and one in ten frames' start, with no queue on the path."""
+        if "loss" in path:
+            return np.percentile([each.frame.first_s - each.captured_s for each in frames], 90)
+        return max(each.delay_s for each in frames)
 
     normal_s = longest_s(link.play(3)[-10:])
     link.forward.capacity_bps = 1.1e6
     frames = link.play(5)
     settled = [frame for frame in frames if frame.captured_s >= 3 + 2]
-    assert longest_s(frames) > normal_s + 0.05 > longest_s(settled)
+    assert longest_s(frames[:10]) > normal_s + 0.05 > longest_s(settled)
     assert 0.8e6 < rate_bps(link, settled) < 1.15e6
     link.forward.capacity_bps = 2.2e6
     link.play(3)
@@ -80,15 +84,17 @@ def test_when_capacity_halves_delay_is_normal_within_two_seconds_and_the_rate_co
 
 
 def test_a_queue_too_short_to_stand_lowers_the_rate_too():
-    link = FillerLink(bitrate=4e6, capacity_bps=2e6, queue_s=0.02)
+    link = RealLink(bitrate=4e6, capacity_bps=2e6, queue_s=0.02)
     link.play(2)
-    overflowed = link.forward.counts.overflowed
-    assert (len(link.play(1)), link.forward.counts.overflowed) == (10, overflowed)
+    before, after = copy(link.forward.counts), link.forward.counts
+    assert len(link.play(1)) == 10
+    # At the full bitrate, half would overflow. A real frame now and then passes its size by more than the queue holds.
+    assert after.overflowed - before.overflowed < 0.02 * (after.packets - before.packets)
 
 
 @pytest.mark.parametrize("loss", [0, 0.1, 0.3])
 def test_loss_in_both_directions_is_measured_and_not_taken_for_congestion(loss):
-    link, estimates = FillerLink(bitrate=2e6, loss=loss, duplicate=0.1, reorder=0.1, delay_s=0.02), []
+    link, estimates = RealLink(bitrate=2e6, loss=loss, duplicate=0.1, reorder=0.1, delay_s=0.02), []
     for _ in range(8):
         link.play(1)
         estimates.append(link.outbound.path.loss)
@@ -97,7 +103,7 @@ def test_loss_in_both_directions_is_measured_and_not_taken_for_congestion(loss):
 
 
 def test_a_longer_route_is_not_taken_for_congestion():
-    link = FillerLink(fill=1, bitrate=2e6, delay_s=0.01)
+    link = RealLink(bitrate=2e6, delay_s=0.01)
     link.play(2)
     link.forward = Channel(Impairments(delay_s=0.3))
     link.play(2)
@@ -109,14 +115,14 @@ def test_a_longer_route_is_not_taken_for_congestion():
 
 @pytest.mark.parametrize("key", [None, KEY])
 def test_a_one_way_link_carries_the_whole_budget_and_nothing_else(key):
-    link = FillerLink(bitrate=1e6, key=key, one_way=True)
+    link = RealLink(bitrate=1e6, key=key, one_way=True)
     assert len(link.play(1)) == 10
     assert (link.outbound.answers, link.inbound.states) == (0, {})
 
 
 @pytest.mark.parametrize("ahead_s", [-3600.0, 0.25, 1.8e9])
 def test_a_skewed_and_drifting_clock_is_found_within_the_stated_uncertainty(ahead_s):
-    link = FillerLink(bitrate=2e5, clock={"ahead_s": ahead_s, "drift": 1e-4}, delay_s=0.01, jitter_s=0.01)
+    link = RealLink(bitrate=2e5, clock={"ahead_s": ahead_s, "drift": 1e-4}, delay_s=0.01, jitter_s=0.01)
     link.back = Channel(Impairments(delay_s=0.04))
     link.play(20)
     offset = link.inbound.states[link.stream]
@@ -156,7 +162,7 @@ def test_many_sources_and_unanswered_packets_take_bounded_room():
 
 
 def test_a_sealed_transmitter_heeds_no_plain_replayed_or_reflected_report():
-    link = FillerLink(bitrate=2e5, key=KEY)
+    link = RealLink(bitrate=2e5, key=KEY)
     link.play(0.5)
     plain = control_bytes(Report(bytes(8), link.stream, 0, 0, True, ()))
     assert [link.outbound.push(datagram, 9, 9) for datagram in (plain, link.returned[0], link.sent[0][1])] == [None] * 3
@@ -164,7 +170,7 @@ def test_a_sealed_transmitter_heeds_no_plain_replayed_or_reflected_report():
 
 
 def recorded_run():
-    link = FillerLink(bitrate=2e5, key=KEY)
+    link = RealLink(bitrate=2e5, key=KEY)
     link.play(1)
     return link, [datagram for _, datagram in link.sent]
 

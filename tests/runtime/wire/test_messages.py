@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from filler import FillerLink, fullest_second_bits, picture_bps
+from real_link import RealLink, fullest_second_bits, picture_bps
 from semlink.runtime import SemlinkError
 from semlink.runtime.transport.impairment import Channel, Impairments
 from semlink.runtime.transport.udp import UdpListener, UdpSender
@@ -24,7 +24,7 @@ def ends(link, forward):
 
 
 def met(**options):
-    link = FillerLink(**{"delay_s": 0.02, "key": KEY, **options})
+    link = RealLink(**{"delay_s": 0.02, "key": KEY, **options})
     link.play(1)
     for end in ends(link, True):
         assert [message.name for message in end.take(reserved=True)] == [NEW_PEER]
@@ -79,7 +79,7 @@ def test_at_a_tenth_lost_a_setting_comes_in_time():
 
 @pytest.mark.parametrize(("fps", "capacity_bps"), [(10, np.inf), (30, np.inf), (10, 1.1e6), (30, 9e5)])
 def test_video_that_fills_the_link_holds_up_no_message(fps, capacity_bps):
-    link = met(fill=1, fps=fps, capacity_bps=capacity_bps)
+    link = met(fps=fps, capacity_bps=capacity_bps)
     delays_s(link, True, 10)
     idle_s = 0.02 + 8 * 200 / capacity_bps
     assert np.percentile(delays_s(link, True, 150), 99) < idle_s + 0.02

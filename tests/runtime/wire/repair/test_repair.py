@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from filler import WEIGHTS, FillerLink, fullest_second_bits, patch_packets, picture_bps, slices
+from filler import WEIGHTS, patch_packets, slices
+from real_link import RealLink, fullest_second_bits, picture_bps
 from semlink.bench.loss.simulation import SimulatedLink
 from semlink.runtime.transport.impairment import Channel, Impairments, Trace
 from semlink.runtime.wire.assembly import Assembler
@@ -33,7 +34,7 @@ def sent_bytes(link, start_s):
     ],
 )
 def test_lost_packets_are_made_good_in_time_and_inside_the_bitrate(path, latest_s, least_bps):
-    link = FillerLink(**{"delay_s": 0.02, **path})
+    link = RealLink(**{"delay_s": 0.02, **path})
     link.play(2)
     frames = [frame for frame in link.play(16) if 2 <= frame.captured_s < 17]
     assert len(frames) >= 0.99 * 15 * link.fps
@@ -43,7 +44,7 @@ def test_lost_packets_are_made_good_in_time_and_inside_the_bitrate(path, latest_
 
 
 def test_a_path_that_loses_nothing_carries_no_parity_and_no_resending():
-    link = FillerLink(delay_s=0.02, capacity_bps=1.3e6)
+    link = RealLink(delay_s=0.02, capacity_bps=1.3e6)
     link.play(1)
     link.sent.clear()
     assert len(link.play(3)) == 30
@@ -52,7 +53,7 @@ def test_a_path_that_loses_nothing_carries_no_parity_and_no_resending():
 
 
 def test_bursts_are_measured():
-    link = FillerLink(delay_s=0.02, loss=0.1, burst=4, bitrate=3e6)
+    link = RealLink(delay_s=0.02, loss=0.1, burst=4, bitrate=3e6)
     link.play(8)
     assert link.outbound.path.burst == pytest.approx(4, abs=1)
 
@@ -75,7 +76,7 @@ def test_a_transmitter_of_stream_2_is_asked_for_nothing_and_not_waited_for():
 
 @pytest.mark.parametrize("key", [None, KEY])
 def test_a_flood_of_requests_neither_passes_the_bitrate_nor_causes_a_storm_of_refreshes(key):
-    link = FillerLink(delay_s=0.02, key=key)
+    link = RealLink(delay_s=0.02, key=key)
     link.play(0.5)
     token = bytes(8) if key else parse_control(link.returned[0]).token
     for _ in range(300):
@@ -89,7 +90,7 @@ def test_a_flood_of_requests_neither_passes_the_bitrate_nor_causes_a_storm_of_re
 
 
 def test_a_frame_that_the_decoder_refuses_brings_one_refresh():
-    link = FillerLink(delay_s=0.075)
+    link = RealLink(delay_s=0.075)
     link.play(1)
     link.assembler.note_decoded(link.clean[-1].frame, wants_refresh=True)
     while not any(each.frame.is_predicted_refresh for each in link.play(0.1)) and link.now_s < 2:
@@ -102,7 +103,7 @@ def test_a_frame_that_the_decoder_refuses_brings_one_refresh():
 @pytest.mark.parametrize("outage_s", [0.25, 1.0, 9.0])
 @pytest.mark.parametrize("key", [None, KEY])
 def test_an_outage_is_sent_little_and_ends_with_a_new_picture(outage_s, key):
-    link = FillerLink(delay_s=0.02, key=key)
+    link = RealLink(delay_s=0.02, key=key)
     link.play(1.03)
     link.forward = Channel(CUT)
     link.play(outage_s)
@@ -111,6 +112,20 @@ def test_an_outage_is_sent_little_and_ends_with_a_new_picture(outage_s, key):
     frames = link.play(2)
     assert next(frame for frame in frames if frame.captured_s >= end_s).shown_s < end_s + 0.5
     assert picture_bps(link, frames[-10:]) > 8e5
+
+
+def test_a_refresh_that_an_outage_cut_short_is_not_shown_before_the_next():
+    link, shown = SimulatedLink(Impairments(delay_s=0.02), 10), []
+
+    def code(number, _):
+        header = FrameHeader(1, NO_WEIGHTS, min(number, 11), number * 10**8, 64, 64, PREDICTED)
+        packets = frame_packets(header, slices(4000, is_refresh=number in (0, 10, 25)))
+        return packets[:1] if number == 10 else [] if 10 < number < 25 else packets
+
+    link.start_transmitter(code, 26)
+    link.start_receiver(Assembler([NO_WEIGHTS]))
+    link.run(3.5, shown.append)
+    assert [each.frame.header.number for each in shown] == [*range(10), 11]
 
 
 def test_several_streams_share_one_ceiling_and_each_is_repaired_and_refreshed_alone():
@@ -139,18 +154,18 @@ def test_several_streams_share_one_ceiling_and_each_is_repaired_and_refreshed_al
 
 
 def test_with_only_the_way_back_cut_pictures_go_on_slowly():
-    link = FillerLink(delay_s=0.02)
+    link = RealLink(delay_s=0.02)
     link.play(1)
     link.back = Channel(CUT)
     assert max(np.diff([frame.shown_s for frame in link.play(10)] + [link.now_s])) < 2
 
 
 @pytest.mark.parametrize("key", [None, KEY])
-@pytest.mark.parametrize("restart", [FillerLink.restart_transmitter, FillerLink.restart_receiver])
+@pytest.mark.parametrize("restart", [RealLink.restart_transmitter, RealLink.restart_receiver])
 @pytest.mark.parametrize(("one_way", "within_s"), [(False, 0.5), (True, 2.0)])
 @pytest.mark.parametrize("at_s", [0.12, 1.075])
 def test_after_either_end_restarts_a_clean_picture_is_soon_back(key, restart, one_way, within_s, at_s):
-    link = FillerLink(delay_s=0.02, key=key, one_way=one_way)
+    link = RealLink(delay_s=0.02, key=key, one_way=one_way)
     link.play(at_s)
     restart(link)
     assert link.play(within_s)[0].shown_s <= at_s + within_s
@@ -160,7 +175,7 @@ def test_after_either_end_restarts_a_clean_picture_is_soon_back(key, restart, on
 @pytest.mark.parametrize("key", [None, KEY])
 @pytest.mark.parametrize("heard_s", [0, 1])
 def test_a_receiver_that_joins_late_or_comes_back_is_served_in_half_a_second(key, heard_s):
-    link = FillerLink(delay_s=0.02, key=key)
+    link = RealLink(delay_s=0.02, key=key)
     link.play(heard_s)
     link.forward = Channel(CUT)
     link.play(6.04)
@@ -171,16 +186,17 @@ def test_a_receiver_that_joins_late_or_comes_back_is_served_in_half_a_second(key
 
 @pytest.mark.parametrize("at_s", [3.0, 3.05])
 def test_when_capacity_falls_to_a_quarter_delay_and_rate_are_soon_those_of_such_a_link(at_s):
-    link, thin = (FillerLink(delay_s=0.02, capacity_bps=capacity_bps) for capacity_bps in (1.1e6, 275e3))
-    normal_s = max(frame.delay_s for frame in link.play(at_s)[-10:])
+    link, thin = (RealLink(delay_s=0.02, capacity_bps=capacity_bps) for capacity_bps in (1.1e6, 275e3))
+    link.play(at_s)
     link.forward.capacity_bps /= 4
     frames = [frame for frame in link.play(4) if frame.captured_s >= at_s + 1.5]
-    assert max(frame.delay_s for frame in frames) < normal_s + 0.05
-    assert picture_bps(link, frames) > 0.8 * picture_bps(thin, thin.play(8)[-20:])
+    usual = thin.play(8)[-50:]
+    assert max(frame.delay_s for frame in frames) < max(frame.delay_s for frame in usual) + 0.05
+    assert picture_bps(link, frames) > 0.8 * picture_bps(thin, usual)
 
 
 @pytest.mark.skipif(not LTE.is_file(), reason="needs the trace in ../shared/data")
 @pytest.mark.long
 def test_on_the_lte_trace_four_frames_in_five_are_shown_in_time():
-    link = FillerLink(bitrate=4e6, delay_s=0.02, trace=Trace.read(LTE))
+    link = RealLink(bitrate=4e6, delay_s=0.02, trace=Trace.read(LTE))
     assert sum(frame.delay_s <= 0.3 for frame in link.play(120)) >= 0.8 * 1200
