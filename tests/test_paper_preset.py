@@ -1,6 +1,7 @@
 """The `paper` preset through every step, with untrained or barely trained weights."""
 
 import numpy as np
+import PIL.Image
 import pytest
 from semlink.engines.bundle.bundle import Bundle
 from semlink.export.bundling import export_parts
@@ -9,6 +10,8 @@ from semlink.runtime.radio import Channel, RadioReceiver, RadioTransmitter
 from semlink.runtime.support.psnr import psnr_db
 from semlink.training.link import paper
 from support import built_with_rtx, pushed, semlink, semlink_here, semlink_json, stereo_pair, stereo_pairs, write_folder
+
+pytestmark = pytest.mark.long
 
 
 @pytest.fixture(scope="module")
@@ -36,6 +39,8 @@ def test_a_trained_bundle_verifies_and_streams_in_int8(bundle, data, tmp_path):
     sent = semlink_json("transmit", data, "--to", tmp_path / "a.sem", "--bundle", bundle, "--region", "10,10,50,40")
     received = semlink_json("receive", tmp_path / "a.sem", "--out", tmp_path / "out", "--bundle", bundle)
     assert (sent["preset"], sent["untrained"], received["precision"], received["frames"]) == ("paper", False, "int8", 1)
+    # The networks add to a plain resize, so untrained ones give 21.0 dB.
+    assert psnr_db(stereo_pair(96, 64).left, np.asarray(PIL.Image.open(tmp_path / "out/image_2/000000.png"))) > 21.5
     other_ratio = semlink("transmit", data, "--to", tmp_path / "b.sem", "--bundle", bundle, "--ratio", 77)
     assert "no rate control" in other_ratio.stderr
 
@@ -55,7 +60,8 @@ def test_the_channel_codec_sends_nine_values_for_each_cell(bundle):
         (frame,) = receiver.push(*Channel(snr_db, "rayleigh")(symbols))
         assert frame.boxes == ((box,), ())
         scores.append(psnr_db(pair.left, frame.left))
-    assert scores[1] > max(15, scores[0] + 1)
+    # Untrained networks give 20.8 dB.
+    assert scores[1] > max(21.3, scores[0] + 1)
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 import json
 import math
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -7,16 +8,23 @@ import torch
 from semlink.bench.sound.judging import SoundJudge
 from semlink.bench.sound.steering import PROMPTS
 from semlink.common.errors import SemlinkError
+from semlink.engines.parts.sound import EDGE_SOUND
 from semlink.models.checkpoint import read_checkpoints
+from semlink.models.loading import load_weights
+from semlink.models.sound.edge.presets import edge_networks
+from semlink.runtime.sound.spectra import DB_PER_UNIT, MelScale
 from semlink.runtime.sound.text.prompts import word_key, words_of
 from semlink.training import loop
-from semlink.training.sound import diffusion, vae
+from semlink.training.sound import cvalp, diffusion, vae
 from semlink.training.sound.cvalp import contrast
+from semlink.training.sound.data.clips import Clips
 from semlink.training.sound.data.wordings import known_sounds, known_words, paraphrase
 from semlink.training.train import train
 from sound_support import RATE, clicks, moving_pictures, tone, write_clip
 from support import semlink_here
 from transformers import AutoTokenizer, T5Config, T5EncoderModel
+
+STEPS = {"cvalp": 8, "vae": 2, "unet": 5, "alignment": 12, "inverter": 6, "vocoder": 8}
 
 
 @pytest.fixture(scope="module")
@@ -52,25 +60,79 @@ def text_model(tmp_path_factory):
     return str(folder)
 
 
-@pytest.fixture(autouse=True)
-def _small_batches(monkeypatch):
-    monkeypatch.setattr(vae, "_FITTED_CROPS", 40)
-    monkeypatch.setattr(diffusion, "_CAMERA_MOVES", 2)
-    monkeypatch.setattr(diffusion, "_TAKES", 1)
-    monkeypatch.setattr(diffusion, "_BATCH_STEPS", {True: 256, False: 64})
-    monkeypatch.setattr(diffusion, "_FITTED_CROPS", 10)
+@pytest.fixture(scope="module", autouse=True)
+def _small_batches():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(vae, "_FITTED_CROPS", 40)
+        patch.setattr(cvalp, "_SOUNDS", 6)
+        patch.setattr(cvalp, "_VIDEOS", 1)
+        patch.setattr(diffusion, "_CAMERA_MOVES", 2)
+        patch.setattr(diffusion, "_TAKES", 1)
+        patch.setattr(diffusion, "_BATCH_STEPS", {True: 256, False: 64})
+        patch.setattr(diffusion, "_FITTED_CROPS", 10)
+        yield
+
+
+@pytest.fixture(scope="module")
+def files(data, text_model, tmp_path_factory):
+    """Each network's checkpoint, after a few steps on one batch."""
+    folder = tmp_path_factory.mktemp("weights")
+    files = {name: folder / f"{name}.safetensors" for name in STEPS}
+    frozen = ["--init", files["cvalp"], "--init", files["vae"]]
+    options = {"cvalp": ["--text-model", text_model], "unet": [*frozen, "--mixer", "average"], "alignment": frozen}
+    with one_batch():
+        for name, file in files.items():
+            semlink_here("train", name, "--data", data, "--out", file, "--steps", STEPS[name], *options.get(name, []))
+    return files
+
+
+def one_batch():
+    """A few steps learn much of one batch, and next to nothing of a whole set."""
+    return mock.patch.object(loop, "_draws", lambda phase, seed, steps: (np.random.default_rng(0) for _ in steps))
+
+
+def first_loss(network, data, init, out, **options):
+    """It is scored before anything is learnt."""
+
+    def stop(phase, done, total, loss):
+        raise KeyboardInterrupt(loss)
+
+    with one_batch(), pytest.raises(KeyboardInterrupt) as stopped:
+        train(network, [data], out, init=init, progress=stop, **options)
+    return stopped.value.args[0]
 
 
 @pytest.mark.long
-def test_a_users_own_clips_go_from_training_to_sound(data, text_model, tmp_path, caplog):
-    files = {
-        name: tmp_path / f"{name}.safetensors" for name in ("cvalp", "vae", "unet", "alignment", "inverter", "vocoder")
-    }
-    frozen = ["--init", files["cvalp"], "--init", files["vae"]]
-    options = {"cvalp": ["--text-model", text_model], "unet": [*frozen, "--mixer", "average"], "alignment": frozen}
-    for name, file in files.items():
-        semlink_here("train", name, "--data", data, "--out", file, "--steps", 2, *options.get(name, []))
+@pytest.mark.parametrize(
+    ("network", "most_share"),
+    [("cvalp", 0.6), ("unet", 0.85), ("alignment", 0.6), ("inverter", 0.994), ("vocoder", 0.998)],
+)
+def test_a_checkpoint_has_less_loss_than_untrained_weights(data, text_model, files, tmp_path, network, most_share):
+    frozen = [files["cvalp"], files["vae"]] if network in ("unet", "alignment") else []
+    options = {"cvalp": {"text_model": text_model}, "unet": {"mixer": "average"}}.get(network, {})
+    untrained, trained = (
+        first_loss(network, data, init, tmp_path / "out", **options) for init in (frozen, [*frozen, files[network]])
+    )
+    assert trained < most_share * untrained
+
+
+@pytest.mark.long
+def test_the_trained_vae_gives_a_spectrogram_back(files):
+    networks, tensors = edge_networks(), read_checkpoints([files["vae"]]).tensors
+    mel = torch.from_numpy(MelScale(EDGE_SOUND.mel_range_hz).mel(clicks([0.3, 0.8], 1.024)))[None]
+    for half in ("mel_encoder", "mel_decoder"):
+        load_weights(networks[half], tensors, f"sound.{half}.")
+    error_db = DB_PER_UNIT * (networks["mel_decoder"](networks["mel_encoder"](mel)) - mel).abs().mean()
+    assert error_db < 2
+
+
+def test_a_clip_with_no_sound_is_left_out_by_name(data, caplog):
+    assert len(Clips([data], EDGE_SOUND, pictures=False).all) == 4
     assert "silent.mp4, which has no sound" in caplog.text
+
+
+@pytest.mark.long
+def test_a_users_own_clips_go_from_training_to_sound(data, files, tmp_path):
     keys = read_checkpoints([files["cvalp"]]).tensors["sound.text_encoder.keys"]
     assert list(read_checkpoints([files["unet"]]).recipes["sound.unet"]["sounds"]) == [
         "dog bark",
