@@ -49,7 +49,8 @@ def detection_loss(logits: Tensor, edges_px: Tensor, objects: Tensor) -> Tensor:
     scores = functional.one_hot(labels, logits.shape[-1]) * (closeness * overlap.detach().sqrt())[..., None]
     cross_entropy = functional.binary_cross_entropy_with_logits(logits, scores, reduction="none")
     focal = (cross_entropy * (torch.sigmoid(logits) - scores).square()).sum(-1)
-    # A cell of a small object stands for more of that object, so it weighs more.
-    weight = torch.where(closeness > 0, (_USUAL_SIDE_PX / area(true_edges_px).sqrt()).clamp(0.4, 3.0), 1.0)
-    total = (weight * (2 * focal * counts + 2 * closeness * (2 - overlap - joined / around))).sum()
-    return total / (weight * closeness).sum().clamp(min=20.0)
+    # A cell of a small object stands for more of that object, so it weighs more, and most of all for its box.
+    smallness = _USUAL_SIDE_PX / area(true_edges_px).sqrt()
+    weight = torch.where(closeness > 0, smallness.clamp(0.4, 3.0), 1.0)
+    placing = closeness * (smallness**1.5).clamp(0.25, 4.0) * (2 - overlap - joined / around)
+    return (2 * weight * focal * counts + 3 * placing).sum() / (weight * closeness).sum().clamp(min=20.0)

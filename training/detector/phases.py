@@ -24,7 +24,7 @@ from .mosaics import Mosaics
 
 _BATCHES = {"cpu": (8, 256), "cuda": (160, 320)}
 """How many pictures, and their side in pixels."""
-_BACKBONE_RATE, _HEAD_RATE = 6e-4, 2e-3
+_BACKBONE_RATE, _HEAD_RATE = 4e-4, 2e-3
 _WEIGHT_DECAY = 0.1
 _EQUALISING_BATCHES = 4
 
@@ -57,9 +57,9 @@ def started_detector(classes: Sequence[str], start: Checkpoint) -> GeneralDetect
 def detector_phase(detector: GeneralDetector, sets: Sets, steps: int, device: torch.device) -> Phase:
     """The backbone learns gently, so that it keeps what it knew of things that these pictures do not show.
 
-    On a CPU its first layers stay as they are, which halves the time of a step.
+    On a CPU its first layers stay as they are, which saves a third of a step's time.
     """
-    learning = detector.backbone if device.type == "cuda" else detector.backbone.blocks[2:]
+    learning = detector.backbone if device.type == "cuda" else detector.backbone.blocks[1:]
     rates = [(learning, _BACKBONE_RATE), (detector.head, _HEAD_RATE)]
     phase = _phase("detector", detector, detector.class_names, rates, sets, steps, device)
 
@@ -99,5 +99,5 @@ def _phase(
         return detection_loss(logits.float(), edges_px.float(), objects)
 
     workers = max(0, core_count() - 2) if is_gpu else 0
-    by_muon = [rates[-1][0]]
+    by_muon = [part for part, _ in rates]
     return Phase(name, steps, rates, loss, _WEIGHT_DECAY, by_muon=by_muon, muon_dtype=dtype, draw=draw, workers=workers)
