@@ -53,13 +53,22 @@ def through_one_way(views, backend, is_lost):
     return [psnr_db(views[frame.number], frame.left) for frame in shown], receiver.report()["withheld_frames"]
 
 
-def test_ordinary_loss_in_a_fast_pan_withholds_nothing(int8):
-    views, draw = panned(skimage.data.astronaut, 30, 17), np.random.default_rng(0)
+@pytest.mark.parametrize("seed", [1, 2])
+def test_ordinary_loss_in_a_fast_pan_withholds_nothing(int8, seed):
+    views, draw = panned(skimage.data.astronaut, 30, 17), np.random.default_rng(seed)
     shown, withheld = through_one_way(views, int8, lambda frame, _: frame > 1 and draw.random() < 0.1)
     assert withheld == 0
     assert len(shown) >= 0.9 * len(views)
     frozen_db = psnr_db(views[0], views[2])
     assert frozen_db < min(shown) < shown[0] - 3
+
+
+def test_a_pan_is_withheld_once_most_of_it_has_moved_into_view_unseen(int8):
+    views = panned(skimage.data.astronaut, 24, 17)
+    shown, withheld = through_one_way(views, int8, lambda frame, _: frame == 3)
+    assert withheld > 0
+    assert min(shown) > 13
+    assert shown[-1] > 25
 
 
 def test_a_cut_that_arrives_whole_is_shown_though_earlier_frames_were_damaged(int8):

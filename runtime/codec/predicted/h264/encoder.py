@@ -205,7 +205,7 @@ class Encoder:
             left, *right = (float(view.model.fresh_map(view.qps(qp)).sum()) for view in views)
             return self._refresh_gain * (left + sum(right) * (1 if self.scale.views_apart else RIGHT_SHARE))
 
-        (finest, coarsest), tries, aim_bytes = limits, 0, (1 - MARGIN) * allowance_bytes
+        (finest, coarsest), tries, aim_bytes = limits, 0, (1 - 1.5 * MARGIN) * allowance_bytes
         qp = _qp_for(aim_bytes, expected_bytes, self._qp or coarsest, finest, coarsest)
         while True:
             units = [unit for view in views for unit in view.code(self._coder, qp, refresh=view is views[0])[0]]
