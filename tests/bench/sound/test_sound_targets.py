@@ -48,6 +48,7 @@ def both(hits, tmp_path_factory):
 
 
 @needs_sounds
+@pytest.mark.long
 def test_text_steers(report):
     text = report["text"]
     assert (text["clips"], text["all_real_clips"]) == (30, 249)
@@ -57,12 +58,14 @@ def test_text_steers(report):
 
 
 @needs_sounds
+@pytest.mark.long
 def test_video_steers(report):
     timing = report["video"]["timing"]
     assert timing["generated"]["onset_f1"] >= max(0.45, 1.5 * timing["wrong_video"]["onset_f1"])
 
 
 @needs_sounds
+@pytest.mark.long
 def test_the_alignment_classifier_tells_a_sounds_own_video_from_another(report):
     accuracy = {row: each["alignment_accuracy"] for row, each in report["video"]["timing"].items()}
     assert min(accuracy["real"], accuracy["generated"]) > accuracy["wrong_video"] + 0.3
@@ -86,6 +89,7 @@ def test_a_steady_sound_is_heard_and_does_not_pulse(both, name):
 
 
 @needs_sounds
+@pytest.mark.long
 def test_the_mel_inverter_beats_griffin_lim_and_only_once_trained(vocoders):
     plain, trained, untrained = (vocoders[name] for name in ("griffin-lim", "mel-inverter", "mel-inverter, untrained"))
     assert trained["stft_distance"] <= 0.9 * plain["stft_distance"] < 0.9 * untrained["stft_distance"]
@@ -93,6 +97,7 @@ def test_the_mel_inverter_beats_griffin_lim_and_only_once_trained(vocoders):
 
 
 @needs_sounds
+@pytest.mark.long
 def test_gla_grad_is_as_true_to_the_mel_as_griffin_lim(vocoders):
     errors_db = {name: row["log_mel_error_db"] for name, row in vocoders.items()}
     assert errors_db["gla-grad"] <= 1.1 * errors_db["griffin-lim"]
@@ -114,6 +119,7 @@ def test_wavegrad_finds_the_noise_in_real_sound_better_than_before_training():
 
 
 @needs_sounds
+@pytest.mark.long
 def test_the_report_names_its_evaluator_and_draws_spectrograms(report):
     assert "15-class" in report["evaluator"]
     assert "do not compare" in report["note"]
