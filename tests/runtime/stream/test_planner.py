@@ -112,6 +112,15 @@ def test_a_key_area_of_a_third_of_the_picture_gains_and_costs_the_whole_frame_li
     assert cv2.PSNR(view(-1)[area], keyed[-1].picture[area]) > cv2.PSNR(view(-1)[area], plain[-1].picture[area]) + 0.5
 
 
+def test_a_doubtful_box_takes_fewer_bits_from_a_sure_one(int8):
+    def sure_db(other_score):
+        boxes = [Box(16, 48, 176, 240), Box(208, 48, 608, 240, score=other_score)]
+        picture = played(int8, range(-8, 0), 600e3, boxes=lambda number: boxes)[-1].picture
+        return cv2.PSNR(view(-1)[48:240, 16:176], picture[48:240, 16:176])
+
+    assert sure_db(0.2) > sure_db(0.9) + 0.5
+
+
 def test_a_refresh_that_can_wait_is_saved_up_for_and_one_that_cannot_comes_at_once(int8):
     def first_refresh(**need):
         shown = played(int8, [0] * 22, 200e3, lambda number: replace(TWO_WAY, **need) if number >= 16 else TWO_WAY)

@@ -49,9 +49,8 @@ class _View:
         self.planes, self.model = planes, model
         self.offsets = np.zeros(scale.macroblocks, np.float32)
         self._areas: list[Area] = []
-        for box in sorted(boxes, key=lambda box: -box.weight):
-            # Squared error doubles every three quantisers, so this spends bits as the weights ask.
-            offset = min(-1, -round(key_qps + 3 * math.log2(box.weight)))
+        for box in sorted(boxes, key=lambda box: _offset(box, key_qps)):
+            offset = _offset(box, key_qps)
             # A box that barely reaches into a block is not worth the whole block's bits.
             span = scale.spanned(box, MACROBLOCK_PX, overlap=0.25)
             if (self.offsets[span] > offset).any():
@@ -220,6 +219,14 @@ class Encoder:
             view.model.refreshed(view.qps(qp))
         self._sweeps = [_Sweep(qp) for _ in views]
         return qp, units
+
+
+def _offset(box: Box, key_qps: int) -> int:
+    """Squared error doubles every three quantisers, so this spends bits as the weights ask.
+
+    A box that is more likely wrong than right gets less, so that it takes little from the sure ones.
+    """
+    return min(-1, -round(key_qps * min(1, 2 * box.score) + 3 * math.log2(box.weight)))
 
 
 def _size_bytes(units: Sequence[Unit]) -> int:
