@@ -32,6 +32,8 @@ def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("bench")
     source = write_folder(folder / "clip", stereo_pairs(3))
     options = ("--only", "Stages,link", "--only", "udp", "--part", "link", "--ratio", 15, "--size", "161x97")
+    # Precisions may disagree on a doubtful box, which would move the bits.
+    options += ("--detector", "none")
     printed = semlink_here(
         "bench", source, "--out", folder, "--peer", "onnxruntime-fp32", "--peer", "x265", *options, *BRIEF
     )

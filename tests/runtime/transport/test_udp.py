@@ -83,7 +83,7 @@ def test_udp_carries_the_same_pictures_as_memory(int8):
 
 def test_noise_is_counted_and_silence_releases_a_broken_frame(int8):
     (pair,), receiver = stereo_pairs(1), Receiver(backend=int8)
-    packets = Transmitter(ratio=10, backend=int8).encode(pair.left, pair.right)
+    packets = Transmitter(ratio=10, expected_loss=0, backend=int8).encode(pair.left, pair.right)
     with listening(receiver, frames=1) as (address, frames):
         send(address, [b"", b"hello", bytes(9000), *packets[:-1]])
     assert 0 < frames[0].lost_fraction < 0.5
