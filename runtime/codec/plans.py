@@ -38,7 +38,7 @@ class Option:
 @dataclass(frozen=True)
 class Scene:
     least_bytes: int
-    """Of a frame that is of any use, beyond what its option takes."""
+    """Of any frame. A predicted one is of use only if it holds as much again."""
     options: Sequence[Option] = ()
     """From the largest size down. An encoder whose every frame stands alone has none, and chooses its own size."""
     present: Option | None = None

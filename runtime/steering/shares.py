@@ -71,6 +71,6 @@ class Shares:
 
 
 def interest(boxes: StereoBoxes, width: int, height: int) -> float:
-    """1 for a view with no key area."""
-    area = sum(box.weight * (box.x1 - box.x0) * (box.y1 - box.y0) for box in boxes[0])
+    """1 for a view with no key area. Each counts by how likely it is to be right."""
+    area = sum(box.score * box.weight * (box.x1 - box.x0) * (box.y1 - box.y0) for box in boxes[0])
     return 1 + _SEEING_GAIN * math.sqrt(min(1.0, area / width / height))

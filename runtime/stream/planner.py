@@ -109,7 +109,7 @@ def plan(path: Path, scene: Scene, history: History) -> Plan | None:
     scene = replace(scene, options=_usable(scene, (1 - parity) * path.second_bytes))
     least_bytes = dip_bytes = float(scene.least_bytes)
     if options := scene.options:
-        least_bytes += _at(options[-1].change_bytes, _USELESS_QP) / (1 - parity)
+        least_bytes = max(2 * least_bytes, _at(options[-1].change_bytes, _USELESS_QP)) / (1 - parity)
         fair_bytes = (float(np.interp(_DIP_ERROR, each.errors, each.change_bytes)) for each in options)
         dip_bytes += min(fair_bytes) / (1 - parity)
     shares = _shares(path, history, least_bytes, dip_bytes, 1 - resending, is_predicted=bool(scene.options))

@@ -51,9 +51,8 @@ class Survey:
         if present not in scales and any(scale.factor == present.factor for scale in scales):
             scales = sorted([present, *scales], key=lambda scale: scale.factor)
         options = list(map(self._option, scales))
-        # A frame is worth sending if it can hold as much again as its headers and boxes.
-        least_bytes = round(self._overhead[1])
-        return Scene(least_bytes, options, self._option(present), frame.held_qp, frame.key_share, min(self._weights))
+        header_bytes = round(self._overhead[1])
+        return Scene(header_bytes, options, self._option(present), frame.held_qp, frame.key_share, min(self._weights))
 
     def coded(
         self, view: Image, scale: Scale, frame: CodedFrame, growth: float, fixed_bytes: float, *, is_surprised: bool
