@@ -49,8 +49,7 @@ class _View:
         self.planes, self.model = planes, model
         self.offsets = np.zeros(scale.macroblocks, np.float32)
         self._areas: list[Area] = []
-        for box in sorted(boxes, key=lambda box: _offset(box, key_qps)):
-            offset = _offset(box, key_qps)
+        for offset, box in sorted(((_offset(box, key_qps), box) for box in boxes), key=lambda each: each[0]):
             # A box that barely reaches into a block is not worth the whole block's bits.
             span = scale.spanned(box, MACROBLOCK_PX, overlap=0.25)
             if (self.offsets[span] > offset).any():

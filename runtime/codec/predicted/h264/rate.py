@@ -69,9 +69,10 @@ class ViewModel:
     def coded(self, qps: Map, size_bytes: int) -> float:
         """Return the bytes that what had changed would take, if the reference were no finer than this."""
         change_bytes, refining_bytes = (float(each.sum()) for each in self.costs(qps))
-        changed = np.minimum(1, self._changed(qps) / (_bytes(self._details, qps) + 1e-6))
+        change_map = self._changed(qps)
+        changed = np.minimum(1, change_map / (_bytes(self._details, qps) + 1e-6))
         expected = change_bytes + refining_bytes
-        left_share = float(np.average(self._left_shares(qps), weights=self._changed(qps) + 1e-6))
+        left_share = float(np.average(self._left_shares(qps), weights=change_map + 1e-6))
         # A frame far coarser than its reference is mostly skipped, so its small size says little of the scene.
         trust = 1.0 if size_bytes > expected else left_share**3
         step, blame = (size_bytes / expected) ** (trust * max(_LEARNING_RATE, self.surprise)), change_bytes / expected
