@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
-from ..common.errors import SemlinkError
+from ..common.errors import SemlinkError, check_choice
 from ..common.files import staged
 from ..common.output_rule import Claim
 from ..models.checkpoint import Checkpoint
@@ -67,8 +67,7 @@ class Run:
 
 
 def training_device(name: str) -> torch.device:
-    if name not in ("auto", "cpu", "cuda"):
-        raise SemlinkError(f"There is no device {name!r}. Choose from auto, cpu, cuda.")
+    check_choice("device", name, ("auto", "cpu", "cuda"))
     if name == "cuda" and not torch.cuda.is_available():
         raise SemlinkError("PyTorch finds no CUDA device. Install a CUDA build of torch, or use --device cpu.")
     return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")

@@ -4,7 +4,7 @@ import logging
 import threading
 from collections.abc import Sequence
 
-from ...common.errors import SemlinkError
+from ...common.errors import SemlinkError, check_choice
 from ...engines.bundle.bundle import Bundle
 from ...engines.chains import Runners
 from ...engines.parts.link import ENTROPY_TABLES
@@ -61,8 +61,8 @@ def codec_of(bundle: Bundle) -> Codec:
 
 def codings_for(bundle: Bundle, coding: str | None) -> tuple[str, ...]:
     """Those that a transmitter's choice may use, or for None, all that a receiver may meet."""
-    if coding not in (None, *CODINGS):
-        raise SemlinkError(f"There is no coding {coding!r}. Choose from {', '.join(CODINGS)}.")
+    if coding is not None:
+        check_choice("coding", coding, CODINGS)
     if coding in (INDEPENDENT, PREDICTED):
         return (str(coding),)
     return (INDEPENDENT,) if coding and bundle.preset.paper_ratio else (INDEPENDENT, PREDICTED)

@@ -1,10 +1,23 @@
 """How much boxes overlap."""
 
+from collections.abc import Iterable
+from typing import Protocol
+
 import numpy as np
 from numpy.typing import NDArray
 
 Boxes = NDArray[np.float64]
 """[..., 4]: x0, y0, x1, y1 in pixels."""
+
+
+class _Cornered(Protocol):
+    @property
+    def corners(self) -> tuple[float, float, float, float]: ...
+
+
+def corners_of(boxes: Iterable[_Cornered]) -> Boxes:
+    """[N, 4], also where there are none."""
+    return np.array([box.corners for box in boxes], np.float64).reshape(-1, 4)
 
 
 def areas(boxes: Boxes) -> NDArray[np.float64]:

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..values.frames import Box
-from .overlap import areas, shared_areas
+from .overlap import areas, corners_of, shared_areas
 from .tracking import Track, Tracker
 
 _PATIENCE_S = 0.25
@@ -29,7 +29,7 @@ class SteadyBoxes:
 
     def see(self, boxes: Sequence[Box], time_s: float) -> None:
         """Take the detector's boxes. One that is less than sure only keeps a key area going."""
-        corners = np.array([box.corners for box in boxes]).reshape(-1, 4)
+        corners = corners_of(boxes)
         sure = [box.score >= self._sure_score for box in boxes]
         tracks = self._tracker.update(corners, [box.label for box in boxes], sure, time_s)
         held = [

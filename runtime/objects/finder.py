@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ...engines.runner import Runner
 from ..detection.detector import Detector
-from ..detection.overlap import Boxes, overlaps
+from ..detection.overlap import Boxes, corners_of, overlaps
 from ..values.calibration import Calibration
 from ..values.frames import Image
 from ..values.object3d import Object3D, wrapped
@@ -53,7 +53,7 @@ def find_objects(
 def _backing(witness: Detector, view: Image, described: Descriptions) -> NDArray[np.float64]:
     """For each object, from 0 where the witness sees nothing of its kind there, to 1 where it is sure."""
     seen = witness(view, _FAINTEST_BACKING)
-    corners = np.array([box.corners for box in seen]).reshape(-1, 4)
+    corners = corners_of(seen)
     is_vehicle = described.kinds < KINDS.index("Pedestrian")
     is_alike = is_vehicle[:, None] == np.array([box.label == "vehicle" for box in seen], bool)
     backs = is_alike & (overlaps(described.boxes, corners) >= _BACKING_OVERLAP)

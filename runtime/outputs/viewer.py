@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 
 from ...common.errors import SemlinkError
 from ...common.output_rule import OutputRule
+from ..detection.overlap import corners_of
 from ..inputs.images import encode_jpeg
 from ..objects.drawing import drawn
 from ..objects.results import stamp_ns
@@ -171,7 +172,7 @@ class _CameraView:
         for name, view, boxes in zip(("left", "right"), frame.views, frame.boxes, strict=False):
             jpeg = encode_jpeg(drawn(view, frame.objects or (), frame.calibration, right=name == "right"), *_JPEG)
             self._log(f"{name}/picture", rr.EncodedImage(contents=jpeg, media_type="image/jpeg"))
-            corners = np.array([box.corners for box in boxes], float).reshape(-1, 4)
+            corners = corners_of(boxes)
             outlines = rr.Boxes2D(
                 array=corners,
                 array_format=rr.Box2DFormat.XYXY,

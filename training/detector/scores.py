@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...runtime.detection.detector import Detector
-from ...runtime.detection.overlap import Boxes, areas, overlaps, shared_areas
+from ...runtime.detection.overlap import areas, corners_of, overlaps, shared_areas
 from ...runtime.values.frames import Box, Image, box_mask
 from .labels import UNSURE, Labelled
 
@@ -28,10 +28,10 @@ class Matches:
 def matched(found: Sequence[Box], true: Sequence[Box], unsure: Sequence[Box] = ()) -> Matches:
     """The surest box chooses first, among those of its label. A miss mostly in an `unsure` area is left out."""
     ranked = sorted(found, key=lambda box: -box.score)
-    corners = _corners(ranked)
-    fits = overlaps(corners, _corners(true))
+    corners = corners_of(ranked)
+    fits = overlaps(corners, corners_of(true))
     fits *= np.array([[box.label == each.label for each in true] for box in ranked]).reshape(fits.shape)
-    is_excused = shared_areas(corners, _corners(unsure)).max(1, initial=0) > SAME_OBJECT_OVERLAP * areas(corners)
+    is_excused = shared_areas(corners, corners_of(unsure)).max(1, initial=0) > SAME_OBJECT_OVERLAP * areas(corners)
     matches = Matches(len(true), [], [])
     for box, own, excused in zip(ranked, fits, is_excused, strict=True):
         if is_hit := bool(own.max(initial=0) >= SAME_OBJECT_OVERLAP):
@@ -98,7 +98,3 @@ def in_pixels(labels: Sequence[Labelled], image: Image) -> list[Box]:
     height, width = image.shape[:2]
     solid = (each for each in labels if each.x0 < each.x1 and each.y0 < each.y1)
     return [Box(x0 * width, y0 * height, x1 * width, y1 * height, name) for name, x0, y0, x1, y1 in solid]
-
-
-def _corners(boxes: Sequence[Box]) -> Boxes:
-    return np.array([box.corners for box in boxes], np.float64).reshape(-1, 4)

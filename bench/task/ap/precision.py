@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from ....runtime.detection.overlap import Boxes, areas, overlaps, shared_areas
+from ....runtime.detection.overlap import areas, corners_of, overlaps, shared_areas
 from ....runtime.inputs.datasets.labels import LabelledObject
 
 Objects = Sequence[LabelledObject]
@@ -173,12 +173,12 @@ def _height_px(each: LabelledObject) -> float:
 
 def picture_iou(first: Sequence[LabelledObject], second: Sequence[LabelledObject]) -> Overlaps:
     """Intersection over union of each [first, second] pair of 2D boxes."""
-    return overlaps(_corners(first), _corners(second))
+    return overlaps(corners_of(first), corners_of(second))
 
 
 def share_inside(regions: Sequence[LabelledObject], objects: Sequence[LabelledObject]) -> Overlaps:
     """For each [region, object], the share of the object's 2D box that lies in the region."""
-    return shared_areas(_corners(regions), _corners(objects)) / np.maximum(areas(_corners(objects)), _TINY)
+    return shared_areas(corners_of(regions), corners_of(objects)) / np.maximum(areas(corners_of(objects)), _TINY)
 
 
 def spatial_ious(first: Sequence[LabelledObject], second: Sequence[LabelledObject]) -> tuple[Overlaps, Overlaps]:
@@ -204,10 +204,6 @@ def footprint(solid: LabelledObject) -> list[_Point]:
     cos, sin = math.cos(solid.yaw_rad), math.sin(solid.yaw_rad)
     halves = [(along * length / 2, across * width / 2) for along, across in ((1, 1), (-1, 1), (-1, -1), (1, -1))]
     return [(x + cos * along + sin * across, z - sin * along + cos * across) for along, across in halves]
-
-
-def _corners(objects: Sequence[LabelledObject]) -> Boxes:
-    return np.array([each.corners for each in objects], float).reshape(-1, 4)
 
 
 def _radius_m(solid: LabelledObject) -> float:
